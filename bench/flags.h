@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace xfer::bench {
+
+/// The command line as typed. An empty string is a flag that was not given.
+struct Flags {
+  std::string operation;
+  std::string schema = "d2d";
+  std::string buffers = "xfer";
+  std::string device_id;
+  std::string format;
+  std::string output_dtype;
+  std::string versus;
+  std::string json;
+  std::string rounds = "5";
+  std::string min_bytes;
+  std::string max_bytes;
+  std::string step_bytes;
+  std::string step_factor;
+  std::string iterations;
+  std::string warmup = "5";
+  std::string op = "sum";
+  std::string datatype;
+  std::string root = "0";
+  std::string checks = "1";
+  std::string devices_per_rank = "1";
+  std::string threads = "1";
+  std::string devices_per_host = "0";
+};
+
+/// Nothing if it printed the help or the version. Throws on a command line that it cannot read.
+std::optional<Flags> read_flags(int argc, char** argv);
+
+}  // namespace xfer::bench

@@ -1,0 +1,79 @@
+#include "json_report.h"
+
+#include <cerrno>
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <system_error>
+
+#include "core/error.h"
+
+namespace xfer::bench {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kFormatVersion = 1;
+constexpr double kMicroseconds = 1e6;
+
+Json to_json(const Row& row, const Measurement& measured) {
+  Json json = {{"time_us", measured.time * kMicroseconds},
+               {"algbw", row.algorithm_bandwidth(measured)},
+               {"busbw", row.bus_bandwidth(measured)},
+               {"wrong", measured.wrong ? Json(*measured.wrong) : Json()}};
+  if (measured.peer_time && measured.ratio) {
+    json["peer_time_us"] = *measured.peer_time * kMicroseconds;
+    json["ratio"] = *measured.ratio;
+  }
+  return json;
+}
+
+Json to_json(const Options& options, const Series& series) {
+  Json json = {{"schema", series.schema.name},
+               {"type", impl::describe(series.variant.input)},
+               {"output_type", impl::name_of(series.variant.output)},
+               {"op", options.reduces() ? Json(impl::name_of(series.variant.op)) : Json()}};
+  for (const bool in_place : {false, true}) {
+    if (const auto ratios = summarize_ratios(series, in_place)) {
+      json[in_place ? "in_place_ratio" : "ratio"] = {{"geometric_mean", ratios->geometric_mean},
+                                                     {"lowest", ratios->lowest}};
+    }
+  }
+  for (const Row& row : series.rows) {
+    json["rows"].push_back({{"bytes", row.bytes},
+                            {"count", row.count},
+                            {"out_of_place", to_json(row, row.out_of_place)},
+                            {"in_place", row.in_place ? to_json(row, *row.in_place) : Json()}});
+  }
+  return json;
+}
+
+}  // namespace
+
+std::string probe_output_file(const std::string& path) {
+  std::error_code ignored;
+  const bool existed = std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+  if (!std::ofstream(path, std::ios::app)) return std::generic_category().message(errno);
+  if (!existed) std::filesystem::remove(path, ignored);
+  return {};
+}
+
+void write_json(const Options& options, const Circumstances& circumstances,
+                std::span<const Series> all) {
+  Json json = {{"format_version", kFormatVersion},
+               {"xfer_version", xfer_version()},
+               {"operation", name_of(options.operation)},
+               {"ranks", circumstances.ranks.size()},
+               {"buffers", options.user_buffers ? "user" : "xfer"},
+               {"device", circumstances.device},
+               {"simd", circumstances.simd},
+               {"peer", options.versus_mpi ? Json(circumstances.peer) : Json()},
+               {"rounds", options.timing.rounds}};
+  for (const Series& series : all) json["series"].push_back(to_json(options, series));
+
+  std::ofstream file(options.json);
+  file << json.dump(2, ' ', false, Json::error_handler_t::replace) << '\n' << std::flush;
+  if (!file) impl::fail_errno("--json: writing " + options.json);
+}
+
+}  // namespace xfer::bench

@@ -1,0 +1,105 @@
+#include "measure.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
+#include "core/clock.h"
+#include "mpi_peer.h"
+
+namespace xfer::bench {
+namespace {
+
+constexpr double kRoundSeconds = 5e-3;
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+/// Times one side, which is a Workload or an MpiPeer.
+template <class Side>
+class Stopwatch {
+ public:
+  Stopwatch(Side& side, bool in_place, const Timing& timing, const Job& job)
+      : side_(side), in_place_(in_place), job_(job), calls_(timing.iterations.value_or(1)) {
+    for (int64_t i = 0; i < timing.warmup; ++i) side.run(in_place);
+    while (!timing.iterations) {
+      const double each = round();
+      if (each * static_cast<double>(calls_) > kRoundSeconds / 2) break;
+      calls_ = std::min(100 * calls_, static_cast<int64_t>(std::ceil(kRoundSeconds / each)));
+    }
+  }
+
+  double round() {
+    // A call that is not timed takes the caches back from the other side.
+    side_.run(in_place_);
+    job_.barrier();
+    const impl::Time start = impl::Clock::now();
+    for (int64_t i = 0; i < calls_; ++i) side_.run(in_place_);
+    const auto elapsed = std::max(impl::Clock::now() - start, impl::Duration(1));
+    return job_.max(impl::to_seconds(elapsed)) / static_cast<double>(calls_);
+  }
+
+ private:
+  Side& side_;
+  bool in_place_;
+  const Job& job_;
+  int64_t calls_;
+};
+
+std::optional<uint64_t> check_results(Workload& workload, bool in_place, int64_t checks,
+                                      const Job& job) {
+  if (checks == 0) {
+    workload.fill(0, in_place);
+    return std::nullopt;
+  }
+  uint64_t wrong = 0;
+  for (int64_t i = 0; i < checks; ++i) {
+    const uint64_t seed = workload.bytes() + i;
+    workload.fill(seed, in_place);
+    job.barrier();
+    workload.run(in_place);
+    wrong += workload.count_wrong(seed);
+  }
+  return job.sum(wrong);
+}
+
+Measurement measure_one_way(Workload& workload, std::optional<MpiPeer>& peer, bool in_place,
+                            const Options& options, const Job& job) {
+  Measurement result;
+  result.wrong = check_results(workload, in_place, options.checks, job);
+
+  Stopwatch own(workload, in_place, options.timing, job);
+  std::optional<Stopwatch<MpiPeer>> other;
+  if (peer) other.emplace(*peer, in_place, options.timing, job);
+
+  std::vector<double> times;
+  std::vector<double> peer_times;
+  std::vector<double> ratios;
+  for (int64_t round = 0; round < options.timing.rounds; ++round) {
+    times.push_back(own.round());
+    if (!other) continue;
+    peer_times.push_back(other->round());
+    ratios.push_back(peer_times.back() / times.back());
+  }
+  result.time = median(times);
+  if (other) {
+    result.peer_time = median(peer_times);
+    result.ratio = median(ratios);
+  }
+  return result;
+}
+
+}  // namespace
+
+Row measure(Workload& workload, const Options& options, const Job& job) {
+  std::optional<MpiPeer> peer;
+  if (options.versus_mpi) peer.emplace(workload, Placement{XFER_HOST, options.user_buffers});
+  Row row{workload.bytes(), workload.output_count(), workload.bus_factor(),
+          measure_one_way(workload, peer, false, options, job)};
+  if (workload.can_run_in_place()) row.in_place = measure_one_way(workload, peer, true, options, job);
+  return row;
+}
+
+}  // namespace xfer::bench

@@ -1,0 +1,242 @@
+#include "options.h"
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <sstream>
+#include <xfer/xfer.hpp>
+
+#include "core/error.h"
+#include "core/text.h"
+
+namespace xfer::bench {
+namespace {
+
+using impl::fail;
+
+constexpr std::array<std::string_view, 5> kOperations = {
+    "quant_all_reduce", "quant_reduce_scatter", "all_reduce", "sendrecv", "barrier"};
+
+constexpr std::array<Schema, 4> kSchemas = {
+    {{"h2h", false, false}, {"h2d", false, true}, {"d2h", true, false}, {"d2d", true, true}}};
+
+/// The names that nccl-tests, hccl_test and PyTorch have for types.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 14> kTypeAliases = {{
+    {"float", "fp32"},
+    {"float32", "fp32"},
+    {"half", "fp16"},
+    {"float16", "fp16"},
+    {"bfp16", "bf16"},
+    {"bfloat16", "bf16"},
+    {"double", "fp64"},
+    {"float64", "fp64"},
+    {"int", "int32"},
+    {"f8e4m3", "e4m3"},
+    {"fp8e4m3", "e4m3"},
+    {"f8e5m2", "e5m2"},
+    {"fp8e5m2", "e5m2"},
+    {"hifloat8", "hif8"},
+}};
+
+constexpr size_t kMaxSizes = 100'000;
+
+/// Runs `parse`, and puts the flag's name before its errors.
+template <class Parse>
+auto in_flag(std::string_view flag, Parse parse) {
+  try {
+    return parse();
+  } catch (const impl::Error& error) {
+    throw error.within(flag);
+  }
+}
+
+int64_t integer(std::string_view flag, const std::string& text, int64_t lowest, int64_t highest) {
+  return in_flag(flag, [&] { return impl::parse_integer(text, lowest, highest); });
+}
+
+uint64_t size(std::string_view flag, const std::string& text, uint64_t otherwise) {
+  return text.empty() ? otherwise : in_flag(flag, [&] { return impl::parse_size(text); });
+}
+
+std::vector<std::string> split(const std::string& list) {
+  std::vector<std::string> items;
+  std::istringstream stream(list + ",");
+  for (std::string item; std::getline(stream, item, ',');) items.push_back(item);
+  return items;
+}
+
+std::string_view unalias(std::string_view name) {
+  const auto* const alias = std::ranges::find(kTypeAliases, name, [](auto& a) { return a.first; });
+  return alias == kTypeAliases.end() ? name : alias->second;
+}
+
+std::string_view name_in_flags(const Schema& schema) { return schema.name; }
+std::string_view name_in_flags(const impl::NamedFormat& format) { return format.name; }
+std::string_view name_in_flags(std::string_view name) { return name; }
+std::string_view name_in_flags(xfer_dtype type) { return impl::name_of(type); }
+std::string_view name_in_flags(xfer_op op) { return impl::name_of(op); }
+
+/// The choices that a comma-separated list names, or all of them for "all".
+template <class Choices>
+auto choose(std::string_view flag, std::string_view what, const std::string& list,
+            const Choices& choices) {
+  std::vector<std::string_view> names;
+  for (const auto& choice : choices) names.push_back(name_in_flags(choice));
+  names.emplace_back("all");
+  std::vector<std::ranges::range_value_t<Choices>> chosen;
+  for (const std::string& item : split(list)) {
+    const bool known = std::ranges::find(names, unalias(item)) != names.end();
+    const size_t index =
+        in_flag(flag, [&] { return impl::parse_choice(what, known ? unalias(item) : item, names); });
+    if (index == choices.size()) return decltype(chosen)(choices.begin(), choices.end());
+    chosen.push_back(choices[index]);
+  }
+  return chosen;
+}
+
+std::vector<impl::Reduction> quantized_variants(Flags flags) {
+  if (!flags.datatype.empty()) {
+    // Stock argument lists have -d. It stands for whichever of the two flags can take its value.
+    std::vector<std::string_view> names;
+    for (const xfer_dtype type : impl::kQuantOutputs) names.push_back(impl::name_of(type));
+    for (const impl::NamedFormat& format : impl::kNamedFormats) names.push_back(format.name);
+    const std::string_view first = choose("-d", "type", flags.datatype, names).front();
+    const bool is_output = flags.datatype != "all" &&
+                           std::ranges::find(names, first) < names.begin() + impl::kQuantOutputs.size();
+    std::string& meant = is_output ? flags.output_dtype : flags.format;
+    if (!meant.empty() && unalias(meant) != unalias(flags.datatype)) {
+      fail(XFER_INVALID_ARGUMENT, "-d {} contradicts {} {}; give one of them", flags.datatype,
+           is_output ? "--output_dtype" : "--format", meant);
+    }
+    meant = flags.datatype;
+  }
+  if (flags.format.empty()) flags.format = "int8";
+  if (flags.output_dtype.empty()) flags.output_dtype = "fp32";
+
+  std::vector<impl::Reduction> variants;
+  for (const auto& named : choose("--format", "format", flags.format, impl::kNamedFormats)) {
+    for (const xfer_dtype output :
+         choose("--output_dtype", "output type", flags.output_dtype, impl::kQuantOutputs)) {
+      for (const xfer_op op : choose("-o", "op", flags.op, impl::kQuantOps)) {
+        variants.push_back({impl::Encoding::quantized(named.format), output, op});
+      }
+    }
+  }
+  return variants;
+}
+
+std::vector<impl::Reduction> plain_variants(const Flags& flags, Operation operation) {
+  if (!flags.format.empty() || !flags.output_dtype.empty()) {
+    fail(XFER_INVALID_ARGUMENT,
+         "--format and --output_dtype are for quant_all_reduce and quant_reduce_scatter; {} takes -d",
+         name_of(operation));
+  }
+  const bool reduces = operation == Operation::kAllReduce;
+  const std::span<const xfer_dtype> types =
+      reduces ? impl::kPlainTypes : std::span<const xfer_dtype>(impl::kAllTypes);
+  std::vector<impl::Reduction> variants;
+  for (const xfer_dtype type :
+       choose("-d", "type", flags.datatype.empty() ? "fp32" : flags.datatype, types)) {
+    auto ops = choose("-o", fmt::format("op for {}", impl::name_of(type)), flags.op,
+                      reduces ? impl::ops_for(type) : impl::kAllOps);
+    if (!reduces) ops = {XFER_SUM};
+    for (const xfer_op op : ops) variants.push_back({impl::Encoding::plain(type), type, op});
+  }
+  if (operation == Operation::kBarrier) variants.resize(1);
+  return variants;
+}
+
+std::vector<uint64_t> sizes(const Flags& flags, Operation operation) {
+  uint64_t first = size("-b", flags.min_bytes, operation == Operation::kSendRecv ? 8 : impl::kKiB);
+  const uint64_t last = size("-e", flags.max_bytes, std::max<uint64_t>(first, 64 * impl::kMiB));
+  if (flags.min_bytes.empty()) first = std::min(first, last);
+  if (first > last) {
+    fail(XFER_INVALID_ARGUMENT, "-b {} is more than -e {}", flags.min_bytes, flags.max_bytes);
+  }
+  const uint64_t step = size("-i", flags.step_bytes, 0);
+  double factor = flags.step_bytes.empty() ? 2 : 1;
+  if (!flags.step_factor.empty()) {
+    factor = in_flag("-f", [&] { return impl::parse_real(flags.step_factor, 1, 1024); });
+  }
+  if (operation == Operation::kBarrier) return {0};
+
+  std::vector<uint64_t> all;
+  for (uint64_t bytes = first; bytes <= last;) {
+    if (all.size() == kMaxSizes) {
+      fail(XFER_INVALID_ARGUMENT, "these flags give over {} sizes; take larger steps", kMaxSizes);
+    }
+    all.push_back(bytes);
+    if (factor == 1 && step == 0) break;
+    bytes = factor == 1
+                ? bytes + step
+                : std::max(bytes + 1, static_cast<uint64_t>(static_cast<double>(bytes) * factor));
+  }
+  return all;
+}
+
+std::vector<int> device_ids(const Flags& flags, int local_ranks) {
+  const int devices = device_count();
+  const auto used = static_cast<int>(integer("-p", flags.devices_per_host, 0, devices));
+  std::vector<int> ids;
+  if (flags.device_id.empty()) {
+    for (int rank = 0; used > 0 && rank < local_ranks; ++rank) ids.push_back(rank % used);
+    return ids;
+  }
+  for (const std::string& item : split(flags.device_id)) {
+    const int64_t id = integer("--device_id", item, INT_MIN, INT_MAX);
+    if (id < 0 || id >= devices) {
+      fail(XFER_INVALID_ARGUMENT, "--device_id: there is no device {}; choose 0 to {}", id,
+           devices - 1);
+    }
+    ids.push_back(static_cast<int>(id));
+  }
+  if (ids.size() == 1) ids.resize(local_ranks, ids.front());
+  if (std::ssize(ids) < local_ranks) {
+    fail(XFER_INVALID_ARGUMENT, "--device_id: {} names {} devices, and a host has {} ranks",
+         flags.device_id, ids.size(), local_ranks);
+  }
+  return ids;
+}
+
+size_t one_of(std::string_view flag, std::string_view what, const std::string& text,
+              std::initializer_list<std::string_view> choices) {
+  return in_flag(flag, [&] { return impl::parse_choice(what, text, choices); });
+}
+
+}  // namespace
+
+std::string_view name_of(Operation operation) { return kOperations[static_cast<size_t>(operation)]; }
+
+Options check_flags(const Flags& flags, int ranks, int local_ranks) {
+  if (flags.operation.empty()) {
+    fail(XFER_INVALID_ARGUMENT, "name an operation: {}", impl::list_choices(kOperations));
+  }
+  if (flags.devices_per_rank != "1" || flags.threads != "1") {
+    fail(XFER_INVALID_ARGUMENT,
+         "-g {} -t {}: a rank is a process with one device, so only 1 is valid; start more ranks "
+         "with mpirun -n",
+         flags.devices_per_rank, flags.threads);
+  }
+  if (flags.root != "all") integer("-r", flags.root, 0, ranks - 1);
+
+  Options options;
+  options.operation =
+      static_cast<Operation>(impl::parse_choice("operation", flags.operation, kOperations));
+  options.schemas = choose("--schema", "schema", flags.schema, kSchemas);
+  options.variants =
+      options.is_quantized() ? quantized_variants(flags) : plain_variants(flags, options.operation);
+  options.sizes = sizes(flags, options.operation);
+  options.user_buffers = one_of("--buffers", "kind", flags.buffers, {"xfer", "user"}) == 1;
+  options.device_ids = device_ids(flags, local_ranks);
+  options.versus_mpi = !flags.versus.empty() && one_of("--vs", "peer", flags.versus, {"mpi"}) == 0;
+  if (!flags.iterations.empty()) {
+    options.timing.iterations = integer("-n", flags.iterations, 1, INT_MAX);
+  }
+  options.timing.warmup = integer("-w", flags.warmup, 0, INT_MAX);
+  options.timing.rounds = integer("--rounds", flags.rounds, 1, 10'000);
+  options.checks = integer("-c", flags.checks, 0, INT_MAX);
+  options.json = flags.json;
+  return options;
+}
+
+}  // namespace xfer::bench

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "options.h"
+
+namespace xfer::bench {
+
+/// One way of running one row. Times are seconds for a call, on the slowest rank.
+struct Measurement {
+  double time = 0;                  ///< The median of the rounds.
+  std::optional<uint64_t> wrong;    ///< Elements, over all ranks and checks.
+  std::optional<double> peer_time;  ///< Likewise the median.
+  std::optional<double> ratio;      ///< The median of each round's peer time over its own time.
+};
+
+struct Row {
+  uint64_t bytes = 0;
+  uint64_t count = 0;
+  double bus_factor = 0;
+  Measurement out_of_place;
+  std::optional<Measurement> in_place;
+
+  /// In GB/s.
+  double algorithm_bandwidth(const Measurement& measured) const {
+    return static_cast<double>(bytes) / measured.time / 1e9;
+  }
+  double bus_bandwidth(const Measurement& measured) const {
+    return algorithm_bandwidth(measured) * bus_factor;
+  }
+  uint64_t wrong() const {
+    return out_of_place.wrong.value_or(0) + (in_place ? in_place->wrong.value_or(0) : 0);
+  }
+};
+
+/// All sizes of one schema and variant.
+struct Series {
+  Schema schema;
+  impl::Reduction variant;
+  std::vector<Row> rows;
+};
+
+struct RatioSummary {
+  double geometric_mean = 0;
+  double lowest = 0;
+};
+
+/// Nothing if no peer was timed that way.
+std::optional<RatioSummary> summarize_ratios(const Series& series, bool in_place);
+
+/// Who ran, and against what.
+struct Circumstances {
+  std::vector<std::string> ranks;  ///< A line about each.
+  std::string device;
+  std::string simd;
+  std::string peer;  ///< Empty if there is none.
+};
+
+}  // namespace xfer::bench

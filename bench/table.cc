@@ -1,0 +1,124 @@
+#include "table.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "core/text.h"
+
+namespace xfer::bench {
+namespace {
+
+constexpr double kMicroseconds = 1e6;
+
+bool has_in_place_columns(const Options& options) {
+  return options.operation == Operation::kAllReduce;
+}
+
+std::string columns(const Row& row, const std::optional<Measurement>& measured) {
+  if (!measured) return fmt::format("  {0:>9}  {0:>7}  {0:>7} {0:>6}", "N/A");
+  return fmt::format("  {:9.2f}  {:7.2f}  {:7.2f} {:>6}", measured->time * kMicroseconds,
+                     row.algorithm_bandwidth(*measured), row.bus_bandwidth(*measured),
+                     measured->wrong ? std::to_string(*measured->wrong) : "N/A");
+}
+
+std::string peer_columns(const std::optional<Measurement>& measured) {
+  if (!measured) return fmt::format("  {0:>10} {0:>6}", "N/A");
+  return fmt::format("  {:10.2f} {:6.2f}", measured->peer_time.value_or(0) * kMicroseconds,
+                     measured->ratio.value_or(0));
+}
+
+/// `own` stands over each of xfer's two groups of columns, and `peer` over the peer's.
+void print_titles(const Options& options, const std::string& lead, const std::string& own,
+                  const std::string& peer) {
+  fmt::print("#{}{}{}{}{}\n", lead, own, own, options.versus_mpi ? peer : "",
+             options.versus_mpi && has_in_place_columns(options) ? peer : "");
+}
+
+}  // namespace
+
+void print_preamble(const Options& options, const Circumstances& circumstances) {
+  const Timing& timing = options.timing;
+  fmt::print("# xfer-bench {}: {} on {} rank{}, {} kernels\n", xfer_version(),
+             name_of(options.operation), circumstances.ranks.size(),
+             circumstances.ranks.size() == 1 ? "" : "s", circumstances.simd);
+  fmt::print("# warmup iters: {} iters: {} rounds: {} validation: {}\n", timing.warmup,
+             timing.iterations ? std::to_string(*timing.iterations) : "auto", timing.rounds,
+             options.checks);
+  if (options.versus_mpi) fmt::print("# peer: {}\n", circumstances.peer);
+  fmt::print("#\n# Using devices\n");
+  for (const std::string& line : circumstances.ranks) fmt::print("#  {}\n", line);
+}
+
+void print_heading(const Options& options, const Series& series) {
+  const Schema& schema = series.schema;
+  std::string title = fmt::format("{} {}, {} buffers", name_of(options.operation), schema.name,
+                                  options.user_buffers ? "user" : "xfer");
+  if (options.is_quantized()) {
+    title += fmt::format(", {} in, {} out", impl::describe(series.variant.input),
+                         impl::name_of(series.variant.output));
+  }
+  if (schema.input_on_device || schema.output_on_device) title += ", on emulated devices";
+  fmt::print("#\n# {}\n#{:51}{:^36}{:^36}", title, "", "out-of-place", "in-place");
+  if (options.versus_mpi) fmt::print("{:>19}", "MPI");
+  if (options.versus_mpi && has_in_place_columns(options)) fmt::print("{:>19}", "MPI in-place");
+  fmt::print("\n");
+
+  constexpr std::string_view kLead = "{:>11}  {:>12}  {:>10}  {:>6}  {:>4}";
+  constexpr std::string_view kOwn = "  {:>9}  {:>7}  {:>7} {:>6}";
+  constexpr std::string_view kPeer = "  {:>10} {:>6}";
+  print_titles(options, fmt::format(kLead, "size", "count", "type", "redop", "root"),
+               fmt::format(kOwn, "time", "algbw", "busbw", "#wrong"),
+               fmt::format(kPeer, "time", "ratio"));
+  print_titles(options, fmt::format(kLead, "(B)", "(elements)", "", "", ""),
+               fmt::format(kOwn, "(us)", "(GB/s)", "(GB/s)", ""), fmt::format(kPeer, "(us)", "(x)"));
+}
+
+void print_row(const Options& options, const Series& series, const Row& row) {
+  fmt::print("{:12}  {:12}  {:>10}  {:>6}  {:4}{}{}", row.bytes, row.count,
+             impl::describe(series.variant.input),
+             options.reduces() ? impl::name_of(series.variant.op) : "none", -1,
+             columns(row, row.out_of_place), columns(row, row.in_place));
+  if (options.versus_mpi) fmt::print("{}", peer_columns(row.out_of_place));
+  if (options.versus_mpi && has_in_place_columns(options)) fmt::print("{}", peer_columns(row.in_place));
+  fmt::print("\n");
+  std::fflush(stdout);
+}
+
+void print_summary(const Options& options, const Series& series) {
+  if (options.operation == Operation::kSendRecv) {
+    const Row& first = series.rows.front();
+    const auto bandwidth = [](const Row& row) { return row.bus_bandwidth(row.out_of_place); };
+    const Row& best = *std::ranges::max_element(series.rows, {}, bandwidth);
+    fmt::print("# Latency {:.2f} us at {}; bandwidth {:.2f} GB/s each way at {}\n",
+               first.out_of_place.time * kMicroseconds, impl::format_size(first.bytes),
+               bandwidth(best), impl::format_size(best.bytes));
+  }
+  for (const bool in_place : {false, true}) {
+    if (const auto ratios = summarize_ratios(series, in_place)) {
+      fmt::print("# MPI's time over xfer's{}: geometric mean {:.2f}, lowest {:.2f}\n",
+                 in_place ? ", in place" : "", ratios->geometric_mean, ratios->lowest);
+    }
+  }
+}
+
+void print_closing(const Options& options, std::span<const Series> all) {
+  uint64_t wrong = 0;
+  double bandwidth = 0;
+  double measurements = 0;
+  for (const Series& series : all) {
+    for (const Row& row : series.rows) {
+      wrong += row.wrong();
+      bandwidth += row.bus_bandwidth(row.out_of_place);
+      if (row.in_place) bandwidth += row.bus_bandwidth(*row.in_place);
+      measurements += row.in_place ? 2 : 1;
+    }
+  }
+  const std::string verdict = fmt::format("{} {}", wrong, wrong == 0 ? "OK" : "FAILED");
+  fmt::print("#\n# Out of bounds values : {}\n", options.checks == 0 ? "not checked" : verdict);
+  fmt::print("# Avg bus bandwidth    : {:.4g}\n", bandwidth / measurements);
+  std::fflush(stdout);
+}
+
+}  // namespace xfer::bench

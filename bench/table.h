@@ -1,0 +1,18 @@
+#pragma once
+
+// The printed report. Its first 13 columns and its closing lines are those of nccl-tests, so that
+// tools that read those can read it. Every other line starts with '#'.
+
+#include <span>
+
+#include "result.h"
+
+namespace xfer::bench {
+
+void print_preamble(const Options& options, const Circumstances& circumstances);
+void print_heading(const Options& options, const Series& series);
+void print_row(const Options& options, const Series& series, const Row& row);
+void print_summary(const Options& options, const Series& series);
+void print_closing(const Options& options, std::span<const Series> all);
+
+}  // namespace xfer::bench

@@ -1,0 +1,307 @@
+/* The C interface of xfer.
+ *
+ * Errors.   A call that can fail returns an xfer_status, and xfer_last_error() gives the cause.
+ * Pointers. Any buffer may be host or device memory, at any alignment: xfer tells which from the
+ *           pointer. Memory from xfer_alloc() is read in place by peers; the rest is staged.
+ * Streams.  With a null stream, a call returns when it is done. With a stream, it checks its
+ *           arguments and is queued; its buffers are in use until the stream has run it, and a
+ *           failure shows when the stream, or an event recorded after the call, is waited for.
+ * Buffers.  Once a call has completed or failed, nothing writes to its buffers any more. After a
+ *           failure the output's contents are unspecified.
+ * Threads.  Every function may be called from any thread. An object must not be destroyed while
+ *           another thread is in a call on it.
+ */
+#ifndef XFER_XFER_H
+#define XFER_XFER_H
+
+/* NOLINTBEGIN(modernize-*, performance-enum-size, readability-identifier-naming): this is C. */
+#include <stddef.h>
+#include <stdint.h>
+
+#define XFER_VERSION_MAJOR 0
+#define XFER_VERSION_MINOR 1
+#define XFER_VERSION_PATCH 0
+
+#define XFER_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+/* In C++ only an enum with a fixed type may hold every int, as it can in C. */
+#define XFER_ENUM(name) enum name : int
+extern "C" {
+#else
+#define XFER_ENUM(name) enum name
+#endif
+
+/* ---- Errors ---------------------------------------------------------------------------------- */
+
+/* clang-format off */
+typedef XFER_ENUM(xfer_status) {
+  XFER_OK = 0,
+  XFER_INVALID_ARGUMENT = 1, /* an argument or a setting of this rank is wrong */
+  XFER_OUT_OF_MEMORY = 2,
+  XFER_UNSUPPORTED = 3,      /* valid, but not possible in this build or on this machine */
+  XFER_TIMED_OUT = 4,        /* nothing moved for XFER_TIMEOUT seconds */
+  XFER_ABORTED = 5,          /* some rank called xfer_comm_abort() */
+  XFER_MISMATCH = 6,         /* ranks disagree on a call or on a setting */
+  XFER_PEER_FAILED = 7,      /* another rank died, left, or had an error of its own */
+  XFER_SYSTEM_ERROR = 8,     /* the operating system or a callback refused */
+  XFER_INTERNAL_ERROR = 9    /* a bug in xfer */
+} xfer_status;
+/* clang-format on */
+
+/* This thread's last failure in words, valid until its next one. Never null. */
+XFER_API const char* xfer_last_error(void);
+
+/* A short name, such as "timed out". Never null. */
+XFER_API const char* xfer_status_name(xfer_status status);
+
+/* The version of the loaded library, as "major.minor.patch". */
+XFER_API const char* xfer_version(void);
+
+/* ---- Types and formats ----------------------------------------------------------------------- */
+
+/* clang-format off */
+typedef XFER_ENUM(xfer_dtype) {
+  XFER_INT8 = 0,
+  XFER_UINT8 = 1,
+  XFER_INT16 = 2,
+  XFER_UINT16 = 3,
+  XFER_INT32 = 4,
+  XFER_UINT32 = 5,
+  XFER_INT64 = 6,
+  XFER_UINT64 = 7,
+  XFER_FP16 = 8,
+  XFER_BF16 = 9,
+  XFER_FP32 = 10,
+  XFER_FP64 = 11,
+  XFER_INT4 = 12, /* two a byte, low nibble first */
+  XFER_E2M1 = 13, /* FP4; two a byte, low nibble first */
+  XFER_E4M3 = 14, /* FP8 without infinities ("fn") */
+  XFER_E5M2 = 15,
+  XFER_HIF8 = 16, /* HiFloat8 */
+  XFER_E8M0 = 17  /* the MX scale: 2^(code - 127) */
+} xfer_dtype;
+
+typedef XFER_ENUM(xfer_op) {
+  XFER_SUM = 0,
+  XFER_PROD = 1,
+  XFER_MAX = 2,
+  XFER_MIN = 3,
+  XFER_AVG = 4,  /* the sum divided by the number of ranks; toward zero for integers */
+  XFER_BAND = 5, /* the bitwise ops take integers alone */
+  XFER_BOR = 6,
+  XFER_BXOR = 7
+} xfer_op;
+/* clang-format on */
+
+/* A quantized format: one scale for each `group_size` consecutive elements. Any combination of
+ * the values below is valid, and an array's last group may be short. */
+typedef struct xfer_quant {
+  xfer_dtype element;  /* XFER_INT8, _INT4, _E2M1, _E4M3, _E5M2 or _HIF8 */
+  xfer_dtype scale;    /* XFER_FP32 or XFER_E8M0 */
+  uint32_t group_size; /* 128 or 32 */
+} xfer_quant;
+
+/* Looks up int8, int4, e4m3, e5m2, hif8, mxfp8, mxfp8_e5m2 or mxfp4. */
+XFER_API xfer_status xfer_quant_from_name(xfer_quant* format, const char* name);
+
+/* The sizes of the two arrays that hold `count` elements. */
+XFER_API xfer_status xfer_quant_bytes(xfer_quant format, uint64_t count, size_t* element_bytes,
+                                      size_t* scale_bytes);
+
+/* ---- Settings -------------------------------------------------------------------------------- */
+
+/* Settings that override the environment. `xfer info` lists the keys. */
+typedef struct xfer_config xfer_config;
+
+XFER_API xfer_status xfer_config_create(xfer_config** config);
+
+/* Fails, changing nothing, on an unknown key or a malformed value. */
+XFER_API xfer_status xfer_config_set(xfer_config* config, const char* key, const char* value);
+
+/* A communicator does not need its config once it is made. Null is ignored. */
+XFER_API void xfer_config_destroy(xfer_config* config);
+
+/* ---- Devices and memory ---------------------------------------------------------------------- */
+
+/* Stands for the host wherever a device id is expected. */
+#define XFER_HOST (-1)
+
+XFER_API xfer_status xfer_device_count(int* count);
+
+/* What a device is, such as "emulated device 3". The text lives as long as the process. */
+XFER_API xfer_status xfer_device_name(const char** name, int device);
+
+/* Allocates memory that peers read without a copy, aligned to 2 MiB. Its pages are taken now, so
+ * running out is an error here and not a fault later. Zero bytes give a null pointer. */
+XFER_API xfer_status xfer_alloc(void** ptr, size_t bytes, int device);
+
+/* Returns a buffer's pages to the system; no call may still be using it. Null is ignored. A second
+ * free, or a pointer that xfer_alloc() did not return, is XFER_INVALID_ARGUMENT. */
+XFER_API xfer_status xfer_free(void* ptr);
+
+/* ---- Streams and events ---------------------------------------------------------------------- */
+
+/* Runs calls one after another, in the background. */
+typedef struct xfer_stream xfer_stream;
+
+/* A point in a stream. */
+typedef struct xfer_event xfer_event;
+
+/* A stream of any device, or of XFER_HOST, takes buffers of every kind. */
+XFER_API xfer_status xfer_stream_create(xfer_stream** stream, int device);
+
+/* Sets *done to whether all queued calls have run. Fails if one of them failed. */
+XFER_API xfer_status xfer_stream_query(xfer_stream* stream, int* done);
+
+/* Waits for all queued calls. Returns the first failure among them, and forgets it. */
+XFER_API xfer_status xfer_stream_synchronize(xfer_stream* stream);
+
+/* Holds back the stream's later calls until the event's latest record is reached. */
+XFER_API xfer_status xfer_stream_wait_event(xfer_stream* stream, xfer_event* event);
+
+/* Synchronizes, then frees the stream whatever the result. Null is ignored. */
+XFER_API xfer_status xfer_stream_destroy(xfer_stream* stream);
+
+/* An event that was never recorded counts as reached. */
+XFER_API xfer_status xfer_event_create(xfer_event** event);
+
+/* Moves the event to the present end of the stream. */
+XFER_API xfer_status xfer_event_record(xfer_event* event, xfer_stream* stream);
+
+/* These two fail if a call before the event failed. */
+XFER_API xfer_status xfer_event_query(xfer_event* event, int* done);
+XFER_API xfer_status xfer_event_synchronize(xfer_event* event);
+
+/* Does not wait. Null is ignored. */
+XFER_API void xfer_event_destroy(xfer_event* event);
+
+/* Copies between any two kinds of memory. The ranges must not overlap. */
+XFER_API xfer_status xfer_memcpy(void* dst, const void* src, size_t bytes, xfer_stream* stream);
+
+/* ---- Communicators --------------------------------------------------------------------------- */
+
+/* A group of processes, its ranks. Its first failure reaches every rank, and is final: each later
+ * call returns it. */
+typedef struct xfer_comm xfer_comm;
+
+/* Gathers `bytes` from each rank into `recv`, in rank order, on every rank. Returns XFER_OK, or
+ * XFER_TIMED_OUT after `timeout` seconds, or another status. It must not touch `send` or `recv`
+ * after returning. */
+typedef xfer_status (*xfer_all_gather_fn)(const void* send, void* recv, size_t bytes,
+                                          double timeout, void* context);
+
+/* Makes a communicator of `size` processes on one host, which all call this. `all_gather` is used
+ * only until it returns. `config` may be null. If one rank cannot start, all fail and name it.
+ * <xfer/mpi.h> has this for MPI. */
+XFER_API xfer_status xfer_comm_init_all_gather(xfer_comm** comm, int rank, int size,
+                                               xfer_all_gather_fn all_gather, void* context,
+                                               const xfer_config* config);
+
+XFER_API xfer_status xfer_comm_rank(const xfer_comm* comm, int* rank);
+XFER_API xfer_status xfer_comm_size(const xfer_comm* comm, int* size);
+
+/* This rank's device: XFER_DEVICE_ID, or else its local rank modulo the number of devices. */
+XFER_API xfer_status xfer_comm_device(const xfer_comm* comm, int* device);
+
+/* Why a communicator failed. The pointers are valid until it is destroyed. */
+typedef struct xfer_error {
+  size_t size;        /* sizeof(xfer_error), set by the caller */
+  xfer_status status; /* XFER_OK while the communicator works */
+  int rank_count;
+  const int* ranks; /* the ranks at fault */
+  const char* text;
+} xfer_error;
+
+#define XFER_ERROR_INIT {sizeof(xfer_error), XFER_OK, 0, NULL, NULL}
+
+/* Fills in `error`. Does not wait; returns XFER_OK also when the communicator has failed. */
+XFER_API xfer_status xfer_comm_error(xfer_comm* comm, xfer_error* error);
+
+/* Fails the communicator on every rank with XFER_ABORTED, ending calls under way. Returns at once.
+ * The communicator must still be destroyed. */
+XFER_API xfer_status xfer_comm_abort(xfer_comm* comm);
+
+/* Waits for this rank's queued calls, but not for other ranks. Null is ignored. */
+XFER_API xfer_status xfer_comm_destroy(xfer_comm* comm);
+
+/* ---- Collectives -------------------------------------------------------------------------------
+ *
+ * All ranks make the same collective calls in the same order; a disagreement is XFER_MISMATCH.
+ * Calls run in the order in which they were made, also when they are on different streams. A
+ * buffer may be null when its count is 0.
+ *
+ * A call with a wrong argument is refused at once with XFER_INVALID_ARGUMENT, and counts as made.
+ * If all ranks refuse it, the communicator goes on. A rank that does make it gets
+ * XFER_PEER_FAILED with the refusing rank's reason, which fails the communicator.
+ *
+ * Reductions go in rank order, and give all ranks the same bits. fp16 and bf16 accumulate in fp32
+ * and round once. NaN passes through every op and comes out canonical; for max and min, -0 < +0.
+ * Integers wrap.
+ */
+
+/* Returns once every rank has called it. */
+XFER_API xfer_status xfer_barrier(xfer_comm* comm, xfer_stream* stream);
+
+/* recv[i] = send_0[i] op send_1[i] op ..., for the integer types of 8 to 64 bits and XFER_FP16,
+ * _BF16, _FP32 and _FP64. In place when send == recv; no other overlap is allowed. */
+XFER_API xfer_status xfer_all_reduce(const void* send, void* recv, uint64_t count, xfer_dtype type,
+                                     xfer_op op, xfer_comm* comm, xfer_stream* stream);
+
+/* recv[i] = term_0[i] op term_1[i] op ..., where term_r[i] is rank r's x[i] times
+ * scales[i / group_size], in fp32. `op` is XFER_SUM, _MAX or _MIN, and the result is rounded once
+ * to `output`: XFER_FP32, _FP16 or _BF16. `recv` must overlap neither input. */
+XFER_API xfer_status xfer_quant_all_reduce(const void* x, const void* scales, void* recv,
+                                           uint64_t count, xfer_quant format, xfer_dtype output,
+                                           xfer_op op, xfer_comm* comm, xfer_stream* stream);
+
+/* The same for an `x` of size * recv_count elements, leaving rank r the r-th part of the result.
+ * Groups run through the whole of `x`, so a part may begin within a group or a byte. */
+XFER_API xfer_status xfer_quant_reduce_scatter(const void* x, const void* scales, void* recv,
+                                               uint64_t recv_count, xfer_quant format,
+                                               xfer_dtype output, xfer_op op, xfer_comm* comm,
+                                               xfer_stream* stream);
+
+/* For language bindings: refuses the next collective for a reason that only the caller can see,
+ * such as a wrong shape. Returns XFER_INVALID_ARGUMENT with `reason` as its text. With a null
+ * `comm` it only sets the text. */
+XFER_API xfer_status xfer_comm_refuse(xfer_comm* comm, const char* reason);
+
+/* ---- Send and receive --------------------------------------------------------------------------
+ *
+ * A receive takes the oldest message from `peer` with its `tag` (0 or more), whose count and type
+ * must equal its own. A small send may complete before its receive is made; any other waits for
+ * it. Transfers are independent of collectives, and those on different threads or streams run
+ * side by side. A wrong argument fails the communicator, since a peer may be waiting.
+ */
+
+XFER_API xfer_status xfer_send(const void* buffer, uint64_t count, xfer_dtype type, int peer,
+                               int tag, xfer_comm* comm, xfer_stream* stream);
+
+XFER_API xfer_status xfer_recv(void* buffer, uint64_t count, xfer_dtype type, int peer, int tag,
+                               xfer_comm* comm, xfer_stream* stream);
+
+/* clang-format off */
+typedef XFER_ENUM(xfer_direction) { XFER_SEND = 0, XFER_RECV = 1 } xfer_direction;
+/* clang-format on */
+
+typedef struct xfer_transfer {
+  xfer_direction direction;
+  void* buffer; /* a send only reads it */
+  uint64_t count;
+  xfer_dtype type;
+  int peer;
+  int tag;
+} xfer_transfer;
+
+/* Runs sends and receives side by side, so that their order cannot deadlock. A receive's buffer
+ * must overlap no other in the batch. The array itself is not needed after the call returns. */
+XFER_API xfer_status xfer_send_recv_batch(const xfer_transfer* transfers, size_t count,
+                                          xfer_comm* comm, xfer_stream* stream);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*, performance-enum-size, readability-identifier-naming) */
+
+#endif

@@ -1,0 +1,52 @@
+#pragma once
+
+// What the C entry points share: the types behind the handles, and the way failures leave.
+
+#include <xfer/xfer.h>
+
+#include <memory>
+#include <string_view>
+
+#include "collectives/communicator.h"
+#include "core/error.h"
+#include "core/settings.h"
+#include "device/stream.h"
+
+// NOLINTBEGIN(readability-identifier-naming): the C interface names these.
+struct xfer_config : xfer::impl::Config {};
+struct xfer_stream : xfer::impl::Stream {};
+struct xfer_event : xfer::impl::StreamEvent {};
+struct xfer_comm {
+  std::unique_ptr<xfer::impl::Communicator> communicator;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace xfer::impl {
+
+/// Makes the exception being handled this thread's last error, led by `context` if there is one.
+xfer_status report_current(std::string_view context) noexcept;
+
+/// Runs the body of an entry point.
+template <class Body>
+xfer_status enter(std::string_view context, Body body) noexcept {
+  try {
+    body();
+    return XFER_OK;
+  } catch (...) {
+    return report_current(context);
+  }
+}
+
+template <class T>
+T* require(std::string_view name, T* pointer) {
+  if (pointer == nullptr) fail(XFER_INVALID_ARGUMENT, "{} is null", name);
+  return pointer;
+}
+
+inline Communicator& open(const xfer_comm* comm) {
+  Communicator& communicator = *require("comm", comm)->communicator;
+  communicator.birthplace().require_own("communicator");
+  return communicator;
+}
+
+}  // namespace xfer::impl

@@ -1,0 +1,57 @@
+#include "api/entry.h"
+
+using namespace xfer::impl;
+
+xfer_status xfer_stream_create(xfer_stream** stream, int device) {
+  return enter(__func__, [&] {
+    *require("stream", stream) = nullptr;
+    find_device(device);
+    *stream = new xfer_stream;
+  });
+}
+
+xfer_status xfer_stream_query(xfer_stream* stream, int* done) {
+  return enter({}, [&] {
+    require("done", done);
+    *done = require("stream", stream)->query() ? 1 : 0;
+  });
+}
+
+xfer_status xfer_stream_synchronize(xfer_stream* stream) {
+  return enter({}, [&] { require("stream", stream)->synchronize(); });
+}
+
+xfer_status xfer_stream_wait_event(xfer_stream* stream, xfer_event* event) {
+  return enter(__func__,
+               [&] { require("stream", stream)->wait_for(require("event", event)->latest()); });
+}
+
+xfer_status xfer_stream_destroy(xfer_stream* stream) {
+  // A forked child has no thread to join.
+  if (stream == nullptr || stream->inherited()) return XFER_OK;
+  return enter({}, [&] { std::unique_ptr<xfer_stream>(stream)->synchronize(); });
+}
+
+xfer_status xfer_event_create(xfer_event** event) {
+  return enter(__func__, [&] {
+    require("event", event);
+    *event = new xfer_event;
+  });
+}
+
+xfer_status xfer_event_record(xfer_event* event, xfer_stream* stream) {
+  return enter(__func__, [&] { require("event", event)->record(*require("stream", stream)); });
+}
+
+xfer_status xfer_event_query(xfer_event* event, int* done) {
+  return enter({}, [&] {
+    require("done", done);
+    *done = require("event", event)->query() ? 1 : 0;
+  });
+}
+
+xfer_status xfer_event_synchronize(xfer_event* event) {
+  return enter({}, [&] { require("event", event)->synchronize(); });
+}
+
+void xfer_event_destroy(xfer_event* event) { delete event; }

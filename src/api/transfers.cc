@@ -1,0 +1,52 @@
+#include <vector>
+
+#include "api/entry.h"
+
+using namespace xfer::impl;
+
+namespace {
+
+xfer_status transfer(std::string_view name, const xfer_transfer* transfers, size_t count,
+                     xfer_comm* comm, xfer_stream* stream) {
+  return enter({}, [&] {
+    Communicator& communicator = open(comm);
+    // Kept between calls, which then allocate nothing.
+    thread_local std::vector<Transfer> checked;
+    thread_local std::vector<Request> requests;
+    try {
+      if (count > 0) require("transfers", transfers);
+      checked.clear();
+      for (const xfer_transfer& each : std::span(transfers, count)) {
+        checked.push_back(checked_transfer(each, communicator.size()));
+      }
+      if (count > 1) require_apart(checked);
+      requests.clear();
+      for (const Transfer& each : checked) requests.push_back({each});
+    } catch (...) {
+      const Error error = Error::current().within(name);
+      communicator.refuse_transfer(error);
+      throw Error(error);
+    }
+    communicator.transfer(name, requests, stream);
+  });
+}
+
+}  // namespace
+
+xfer_status xfer_send(const void* buffer, uint64_t count, xfer_dtype type, int peer, int tag,
+                      xfer_comm* comm, xfer_stream* stream) {
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): a send only reads its buffer.
+  const xfer_transfer one{XFER_SEND, const_cast<void*>(buffer), count, type, peer, tag};
+  return transfer("send", &one, 1, comm, stream);
+}
+
+xfer_status xfer_recv(void* buffer, uint64_t count, xfer_dtype type, int peer, int tag,
+                      xfer_comm* comm, xfer_stream* stream) {
+  const xfer_transfer one{XFER_RECV, buffer, count, type, peer, tag};
+  return transfer("recv", &one, 1, comm, stream);
+}
+
+xfer_status xfer_send_recv_batch(const xfer_transfer* transfers, size_t count, xfer_comm* comm,
+                                 xfer_stream* stream) {
+  return transfer("send_recv_batch", transfers, count, comm, stream);
+}

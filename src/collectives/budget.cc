@@ -1,0 +1,38 @@
+#include "collectives/budget.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/sizes.h"
+#include "core/text.h"
+
+namespace xfer::impl {
+namespace {
+
+constexpr size_t kAlignment = 256;
+
+/// A message may exceed its chunk by the rest of a group, and by padding.
+constexpr size_t kMessageSlack = kKiB;
+/// A group of the widest type.
+constexpr size_t kSmallestChunk = kKiB;
+/// What is left of this for one message of one tick covers both.
+constexpr size_t kLeastPerRank = 12 * kKiB;
+
+}  // namespace
+
+Budget::Budget(const Settings& settings, int ranks)
+    : collectives(round_down(settings.staging_size / 4 * 3, kAlignment)),
+      // Two ticks are in flight, and a ring wastes room where it wraps.
+      tick(collectives / 4),
+      message(std::min(settings.chunk_size, (tick / ranks) - kMessageSlack)),
+      eager_per_peer(round_down(std::min(settings.staging_size / 8 / ranks, 256 * kKiB), kAlignment)),
+      bulk(round_down(settings.staging_size / 8, kAlignment)),
+      bulk_chunk(std::min(settings.chunk_size, bulk / 4)) {
+  static_assert(kLeastPerRank / 4 * 3 / 4 >= kSmallestChunk + kMessageSlack);
+  if (settings.staging_size < ranks * kLeastPerRank) {
+    fail(XFER_INVALID_ARGUMENT, "XFER_STAGING_SIZE is {}, and {} ranks need at least {}",
+         format_size(settings.staging_size), ranks, format_size(ranks * kLeastPerRank));
+  }
+}
+
+}  // namespace xfer::impl

@@ -1,0 +1,204 @@
+#include "collectives/communicator.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "collectives/waiter.h"
+#include "core/text.h"
+
+namespace xfer::impl {
+namespace {
+
+std::unique_ptr<Transport> connect(Faults& faults, const Communicator::MakeTransport& make) {
+  std::unique_ptr<Transport> transport = make(faults);
+  faults.connect(*transport);
+  return transport;
+}
+
+Lane::Options lane_options(const Communicator::Setup& setup) {
+  return {setup.kernels, setup.device, setup.settings.device_ipc, setup.budget.tick};
+}
+
+Buffer staging_from(size_t offset, size_t bytes, const ControlBlock& control, int ranks) {
+  return control.staging(ranks, offset + bytes).slice(offset, bytes);
+}
+
+std::string after_timeout(const Settings& settings) {
+  return fmt::format("timed out after {:g} s", to_seconds(settings.timeout));
+}
+
+Error transfer_timeout(std::span<const Request> batch) {
+  const Transfer& first = std::ranges::find_if(batch, [](const Request& request) {
+                            return request.state != Request::State::kDone;
+                          })->transfer;
+  return {XFER_TIMED_OUT,
+          fmt::format("rank {} did not {} the message with tag {}", first.peer,
+                      first.direction == XFER_SEND ? "receive" : "send", first.tag),
+          {first.peer}};
+}
+
+}  // namespace
+
+Communicator::Communicator(const Setup& setup, const MakeTransport& make_transport)
+    : setup_(setup),
+      ranks_(setup.rank, setup.size),
+      faults_(ranks_),
+      transport_(connect(faults_, make_transport)),
+      control_(transport_->attach(setup.rank, Transport::kControlBlock)),
+      collective_lane_(*transport_, setup.rank, setup.size, Traffic::kCollective,
+                       lane_options(setup)),
+      engine_(ranks_, setup_.settings, setup_.budget, collective_lane_,
+              staging_from(0, setup.budget.collectives, control_, setup.size)),
+      transfer_lane_(*transport_, setup.rank, setup.size, Traffic::kTransfer, lane_options(setup)),
+      point_to_point_(
+          ranks_, setup_.settings, setup_.budget, transfer_lane_,
+          staging_from(setup.budget.collectives,
+                       setup.settings.staging_size - setup.budget.collectives, control_, setup.size),
+          kEpoch),
+      progress_thread_(*transport_) {}
+
+Communicator::~Communicator() {
+  std::unique_lock lock(queued_mutex_);
+  none_queued_.wait(lock, [this] { return queued_ == 0; });
+  faults_.leave();
+}
+
+void Communicator::abort() {
+  faults_.raise({XFER_ABORTED, fmt::format("rank {} aborted the communicator", rank()), {rank()}});
+}
+
+void Communicator::enqueue(Stream& stream, std::function<void()> task) {
+  // Counts the task out however it ends, even if it is never queued.
+  const auto count_out = [](Communicator* self) {
+    const std::scoped_lock lock(self->queued_mutex_);
+    if (--self->queued_ == 0) self->none_queued_.notify_all();
+  };
+  {
+    const std::scoped_lock lock(queued_mutex_);
+    ++queued_;
+  }
+  stream.enqueue([task = std::move(task), counted = std::shared_ptr<Communicator>(this, count_out)] {
+    task();
+  });
+}
+
+Communicator::Place Communicator::take_place() {
+  const uint64_t ticket = turnstile_.take_ticket();
+  return {ticket, ticket + refused_.load(std::memory_order_relaxed) + 1};
+}
+
+void Communicator::refuse_collective(const Error& reason) {
+  faults_.refuse(turnstile_.issued() + ++refused_, reason);
+}
+
+void Communicator::collective(const Call& call, Stream* stream) {
+  if (stream == nullptr) {
+    run(call, take_place());
+    return;
+  }
+  const std::scoped_lock lock(queue_mutex_);
+  const Place place = take_place();
+  try {
+    enqueue(*stream, [this, call, place] { run(call, place); });
+  } catch (...) {
+    faults_.raise(Error::current());
+    run(call, place);  // Uses up the ticket, and throws the failure.
+  }
+}
+
+void Communicator::run(const Call& call, Place place) {
+  const Turnstile::Turn turn(turnstile_, place.ticket);
+  RankState& state = control_.state();
+  try {
+    faults_.check();
+    state.entered.store(place.number, std::memory_order_relaxed);
+    engine_.start(call, Signature::of(call.shape, place.number, kEpoch));
+    drive_collective(place.number);
+    state.completed.store(place.number, std::memory_order_release);
+  } catch (...) {
+    Error error = Error::current();
+    // A peer that refused this call shows first as one that has skipped it.
+    transport_->progress();
+    if (error.status() == XFER_MISMATCH) error = faults_.refusal_of(place.number).value_or(error);
+    error = faults_.raise(error.within(call_name(call.shape.operation, place.number)));
+    collective_lane_.abandon();
+    throw error;
+  }
+}
+
+void Communicator::drive_collective(uint64_t number) {
+  Waiter waiter(collective_lane_.doorbell(), setup_.settings.timeout);
+  for (Progress progress{}; (progress = engine_.advance()) != Progress::kDone;
+       waiter.pause(progress)) {
+    faults_.check(number);
+    if (progress != Progress::kStalled || !waiter.is_long()) continue;
+    engine_.look_for_mismatch();
+    if (const auto obstacle = faults_.obstacle_to(number)) throw Error(*obstacle);
+    if (waiter.timed_out()) throw collective_timeout(number).within(after_timeout(setup_.settings));
+  }
+}
+
+Error Communicator::collective_timeout(uint64_t number) {
+  if (const auto late = faults_.latecomers_to(number)) return *late;
+  const std::vector<int> awaited = engine_.awaited();
+  return {XFER_TIMED_OUT,
+          fmt::format("all ranks have arrived, and this one waits for {}", format_ranks(awaited)),
+          awaited};
+}
+
+void Communicator::transfer(std::string_view name, std::span<Request> batch, Stream* stream) {
+  if (stream == nullptr) {
+    run(name, batch);
+    return;
+  }
+  try {
+    enqueue(*stream, [this, name, copy = std::vector(batch.begin(), batch.end())]() mutable {
+      run(name, copy);
+    });
+  } catch (...) {
+    throw faults_.raise(Error::current());
+  }
+}
+
+void Communicator::run(std::string_view name, std::span<Request> batch) {
+  std::unique_lock lock(transfer_mutex_);
+  try {
+    faults_.check();
+    point_to_point_.post(batch);
+    drive_transfers(batch, lock);
+  } catch (...) {
+    // Still under the lock, so that no other thread advances what was left half done.
+    const Error error = faults_.raise(Error::current().within(name));
+    point_to_point_.cancel(batch);
+    throw Error(error);
+  }
+}
+
+void Communicator::drive_transfers(std::span<const Request> batch,
+                                   std::unique_lock<std::mutex>& lock) {
+  Waiter waiter(transfer_lane_.doorbell(), setup_.settings.timeout);
+  for (;;) {
+    // Asked before advancing, so that all that the peer sent before it went has been seen.
+    const auto absence = waiter.is_long() ? find_absence(batch) : std::nullopt;
+    const Progress progress = point_to_point_.advance(batch, waiter.is_long());
+    if (progress == Progress::kDone) return;
+    if (progress == Progress::kStalled && absence) throw Error(*absence);
+    if (progress != Progress::kMoved && waiter.timed_out()) {
+      throw transfer_timeout(batch).within(after_timeout(setup_.settings));
+    }
+    lock.unlock();
+    waiter.pause(progress);
+    lock.lock();
+    faults_.check();
+  }
+}
+
+std::optional<Error> Communicator::find_absence(std::span<const Request> batch) const {
+  for (const Request& request : batch) {
+    if (request.state == Request::State::kDone) continue;
+    if (auto absence = faults_.absence_of(request.transfer.peer)) return absence;
+  }
+  return std::nullopt;
+}
+
+}  // namespace xfer::impl

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <span>
+
+#include "collectives/engine.h"
+#include "collectives/faults.h"
+#include "collectives/point_to_point.h"
+#include "collectives/turnstile.h"
+#include "core/fork.h"
+#include "device/stream.h"
+#include "transport/progress_thread.h"
+
+namespace xfer::impl {
+
+/// One rank's end of a group. It gives the state machines their thread, their order and their
+/// deadlines. Thread-safe.
+class Communicator {
+ public:
+  /// What start-up settles for a rank before it connects.
+  struct Setup {
+    int rank;
+    int size;
+    int device;
+    Settings settings;
+    Budget budget;
+    Kernels kernels;
+  };
+
+  using MakeTransport = std::function<std::unique_ptr<Transport>(Transport::Listener&)>;
+
+  Communicator(const Setup& setup, const MakeTransport& make_transport);
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  /// Waits for the calls that are queued on streams.
+  ~Communicator();
+
+  int rank() const { return setup_.rank; }
+  int size() const { return setup_.size; }
+  int device() const { return setup_.device; }
+  const Birthplace& birthplace() const { return birthplace_; }
+  const Error* failure() const { return faults_.failure(); }
+
+  /// With a null stream these return when done.
+  void collective(const Call& call, Stream* stream);
+  void transfer(std::string_view name, std::span<Request> batch, Stream* stream);
+
+  /// Takes the place of a collective whose arguments were wrong.
+  void refuse_collective(const Error& reason);
+  /// Fails the communicator, for a transfer whose arguments were wrong.
+  void refuse_transfer(const Error& reason) { faults_.raise(reason); }
+
+  void abort();
+
+ private:
+  /// No operation changes a communicator's membership yet.
+  static constexpr uint64_t kEpoch = 0;
+
+  struct Place {
+    uint64_t ticket;
+    uint64_t number;  ///< Counts refused calls too.
+  };
+
+  Place take_place();
+  void run(const Call& call, Place place);
+  void drive_collective(uint64_t number);
+  Error collective_timeout(uint64_t number);
+  void run(std::string_view name, std::span<Request> batch);
+  void drive_transfers(std::span<const Request> batch, std::unique_lock<std::mutex>& lock);
+  std::optional<Error> find_absence(std::span<const Request> batch) const;
+  void enqueue(Stream& stream, std::function<void()> task);
+
+  Birthplace birthplace_;
+  Setup setup_;
+  Topology ranks_;
+  Faults faults_;
+  std::unique_ptr<Transport> transport_;
+  ControlBlock control_;
+
+  Turnstile turnstile_;
+  std::atomic<uint64_t> refused_{0};
+  Lane collective_lane_;
+  Engine engine_;
+
+  std::mutex transfer_mutex_;
+  Lane transfer_lane_;
+  PointToPoint point_to_point_;
+
+  std::mutex queue_mutex_;  ///< Keeps tickets in the order of their streams.
+  std::mutex queued_mutex_;
+  std::condition_variable none_queued_;
+  size_t queued_ = 0;
+
+  ProgressThread progress_thread_;  ///< Last, so that it stops first.
+};
+
+}  // namespace xfer::impl

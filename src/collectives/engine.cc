@@ -1,0 +1,187 @@
+#include "collectives/engine.h"
+
+#include <algorithm>
+
+namespace xfer::impl {
+
+Engine::Engine(const Topology& ranks, const Settings& settings, const Budget& budget, Lane& lane,
+               Buffer staging)
+    : ranks_(ranks),
+      settings_(settings),
+      budget_(budget),
+      lane_(lane),
+      staging_(staging, ranks.size() * Outbox::kCells),
+      last_loan_(ranks.size()) {
+  operands_.reserve(ranks.size());
+  borrowers_.reserve(ranks.size());
+}
+
+void Engine::start(const Call& call, const Signature& signature) {
+  if (planned_ != call.shape) {
+    planned_.reset();
+    plan_.make(call.shape, ranks_, budget_, settings_.algorithm);
+    planned_ = call.shape;
+  }
+  call_ = &call;
+  label_ = signature.label();
+  tick_ = 0;
+  step_ = 0;
+}
+
+Progress Engine::advance() {
+  const std::span<const Step> steps = plan_.schedule.steps();
+  Progress progress = Progress::kStalled;
+  if (tick_ < plan_.ticks) {
+    for (; step_ < steps.size() && steps[step_].lag <= tick_; ++step_) {
+      if (!run(steps[step_], tick_ - steps[step_].lag)) {
+        lane_.drain();
+        lane_.ring();
+        return progress;
+      }
+      progress = Progress::kMoved;
+    }
+    step_ = 0;
+    if (++tick_ < plan_.ticks) {
+      lane_.settle();
+      // Ringing waits for this rank's stores to land, so a short call puts it off until it stalls.
+      if (tick_ > 1) lane_.ring();
+      return Progress::kMoved;
+    }
+  }
+  lane_.drain();
+  lane_.ring();
+  return loans_returned() ? Progress::kDone : progress;
+}
+
+bool Engine::run(const Step& step, uint64_t chunk) {
+  // An empty slice still makes one message, which carries the signature.
+  if (chunk > 0 && chunk * plan_.chunk >= step.count()) return true;
+  switch (step.kind) {
+    case Step::kSend: return send(step, chunk_of(step.from, chunk));
+    case Step::kReduce: return reduce(step, chunk_of(step.from, chunk), chunk_of(step.to, chunk));
+    case Step::kCopy: return copy(step, chunk_of(step.to, chunk));
+  }
+  return true;
+}
+
+bool Engine::send(const Step& step, const Slice& from) {
+  const bool may_lend = !step.overwritten_early || !call_->output.overlaps(call_->input[0]);
+  const auto carriage =
+      lane_.send(step.peers, label_, parts_of(from), may_lend, {staging_, plan_.window});
+  if (carriage == Carriage::kLent) {
+    for (const int peer : step.peers) {
+      if (last_loan_[peer] == 0) borrowers_.push_back(peer);
+      last_loan_[peer] = lane_.channel(peer).last_reserved();
+    }
+  }
+  return carriage.has_value();
+}
+
+bool Engine::reduce(const Step& step, const Slice& own, const Slice& to) {
+  const Parts mine = parts_of(own);
+  while (operands_.size() < step.peers.size()) {
+    const int peer = step.peers[operands_.size()];
+    if (peer == ranks_.rank()) {
+      operands_.push_back(mine);
+    } else if (const Message* const message = receive(peer, mine)) {
+      operands_.push_back(message->parts);
+    } else {
+      return false;
+    }
+  }
+  const Reduction& reduction = call_->shape.reduction;
+  lane_.reduce({reduction, {}, reduction.input.offset_in_group(own.first), own.count, nullptr,
+                stores_for(step)},
+               operands_, parts_of(to)[0]);
+  operands_.clear();
+  for (const int peer : step.peers) {
+    if (peer != ranks_.rank()) lane_.consume(lane_.channel(peer));
+  }
+  return true;
+}
+
+bool Engine::copy(const Step& step, const Slice& to) {
+  const Parts destination = parts_of(to);
+  const Message* const message = receive(step.peers[0], destination);
+  if (message == nullptr) return false;
+  lane_.copy(destination[0], message->parts[0], stores_for(step));
+  lane_.consume(lane_.channel(step.peers[0]));
+  return true;
+}
+
+bool Engine::loans_returned() {
+  for (; !borrowers_.empty(); borrowers_.pop_back()) {
+    const int peer = borrowers_.back();
+    if (!lane_.channel(peer).is_released(last_loan_[peer])) return false;
+    last_loan_[peer] = 0;
+  }
+  return true;
+}
+
+const Message* Engine::receive(int peer, const Parts& expected) {
+  const Message* const message = lane_.channel(peer).peek();
+  if (message == nullptr) return nullptr;
+  if (message->label != label_) {
+    throw mismatch(ranks_.rank(), Signature::from(label_), peer, Signature::from(message->label));
+  }
+  if (message->parts[0].bytes != expected[0].bytes || message->parts[1].bytes != expected[1].bytes) {
+    throw Error(XFER_PEER_FAILED, fmt::format("rank {} sent a chunk of the wrong size", peer),
+                {peer});
+  }
+  return message;
+}
+
+std::vector<int> Engine::awaited() {
+  const Step* const step = tick_ < plan_.ticks ? &plan_.schedule.steps()[step_] : nullptr;
+  const bool receiving = step != nullptr && step->kind != Step::kSend;
+  std::vector<int> peers;
+  for (const int peer : receiving ? step->peers : ranks_.everyone()) {
+    if (peer == ranks_.rank()) continue;
+    Channel& channel = lane_.channel(peer);
+    if (receiving ? channel.peek() == nullptr : !channel.is_released(channel.last_reserved())) {
+      peers.push_back(peer);
+    }
+  }
+  return peers;
+}
+
+void Engine::look_for_mismatch() {
+  const Signature mine = Signature::from(label_);
+  for (const int peer : ranks_.others()) {
+    const Message* const message = lane_.channel(peer).peek();
+    if (message == nullptr || message->label == label_) continue;
+    // A peer that has finished this call may well have begun the next.
+    const Signature theirs = Signature::from(message->label);
+    if (theirs.call <= mine.call) throw mismatch(ranks_.rank(), mine, peer, theirs);
+  }
+}
+
+Slice Engine::chunk_of(const Slice& slice, uint64_t chunk) const {
+  const uint64_t done = chunk * plan_.chunk;
+  return {slice.area, slice.first + done, std::min(plan_.chunk, slice.count - done)};
+}
+
+Parts Engine::parts_of(const Slice& slice) const {
+  if (slice.count == 0) return {};
+  const Reduction& reduction = call_->shape.reduction;
+  if (slice.area == Area::kOutput) {
+    return {call_->output.slice(bytes_of(reduction.output, slice.first),
+                                bytes_of(reduction.output, slice.count))};
+  }
+  // Quantized data travels from the start of a group.
+  const Encoding& input = reduction.input;
+  const uint32_t lead = input.offset_in_group(slice.first);
+  const uint64_t first = slice.first - lead;
+  const uint64_t count = slice.count + lead;
+  return {call_->input[0].slice(input.element_bytes(first), input.element_bytes(count)),
+          call_->input[1].slice(input.scale_bytes(first), input.scale_bytes(count))};
+}
+
+Stores Engine::stores_for(const Step& step) const {
+  // In place, the lines are in the cache already, having just been read.
+  const bool stream = call_->output.bytes >= settings_.streaming_size &&
+                      step.lag > plan_.forwarded_lag && !call_->output.overlaps(call_->input[0]);
+  return stream ? Stores::kStreaming : Stores::kCached;
+}
+
+}  // namespace xfer::impl

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "collectives/lane.h"
+#include "collectives/plan.h"
+#include "collectives/progress.h"
+#include "collectives/signature.h"
+
+namespace xfer::impl {
+
+/// Runs one collective at a time. It never waits for a peer, and sees no clock or thread.
+///
+/// A call proceeds in ticks. In tick t each step of the schedule handles its chunk t - lag, and a
+/// round's receives lag its sends by one. So a rank sends a chunk while its peers work on the one
+/// before, both ends of a channel meet its messages in the same order, and since a tick needs
+/// nothing of its peers but their earlier ticks, no cycle of waiting can form.
+class Engine {
+ public:
+  Engine(const Topology& ranks, const Settings& settings, const Budget& budget, Lane& lane,
+         Buffer staging);
+
+  /// `call` must stay valid until advance() says that it is done, or throws.
+  void start(const Call& call, const Signature& signature);
+  Progress advance();
+
+  /// The peers for which a stalled call waits.
+  std::vector<int> awaited();
+
+  /// Throws if any peer's next message shows a mismatch. Ranks that chose different algorithms
+  /// may be waiting on the wrong channels to see it.
+  void look_for_mismatch();
+
+ private:
+  bool run(const Step& step, uint64_t chunk);
+  bool send(const Step& step, const Slice& from);
+  bool reduce(const Step& step, const Slice& own, const Slice& to);
+  bool copy(const Step& step, const Slice& to);
+  bool loans_returned();
+
+  /// The peer's next message, if it has come. Throws unless it is shaped like `expected`.
+  const Message* receive(int peer, const Parts& expected);
+  Slice chunk_of(const Slice& slice, uint64_t chunk) const;
+  Parts parts_of(const Slice& slice) const;
+  Stores stores_for(const Step& step) const;
+
+  const Topology& ranks_;
+  const Settings& settings_;
+  const Budget& budget_;
+  Lane& lane_;
+  StagingRing staging_;
+
+  std::optional<Shape> planned_;
+  Plan plan_;
+
+  const Call* call_ = nullptr;
+  Label label_{};
+  uint64_t tick_ = 0;
+  size_t step_ = 0;
+  std::vector<Parts> operands_;  ///< Those that the present reduction has so far.
+  std::vector<uint64_t> last_loan_;  ///< By peer: the last message that lent it memory, or 0.
+  std::vector<int> borrowers_;
+};
+
+}  // namespace xfer::impl

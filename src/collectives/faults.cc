@@ -1,0 +1,144 @@
+#include "collectives/faults.h"
+
+#include "collectives/notice.h"
+#include "core/log.h"
+#include "core/text.h"
+
+namespace xfer::impl {
+namespace {
+
+/// A peer that runs ahead refusing calls cannot fill memory. A call whose refusal was dropped
+/// still fails, as a mismatch.
+constexpr size_t kMaxRefusals = 1024;
+
+}  // namespace
+
+void Faults::connect(Transport& transport) {
+  transport_ = &transport;
+  for (const int rank : ranks_.everyone()) {
+    states_.push_back(&ControlBlock(transport.attach(rank, Transport::kControlBlock)).state());
+  }
+}
+
+const Error* Faults::failure() const {
+  const std::scoped_lock lock(mutex_);
+  return failure_ ? &*failure_ : nullptr;
+}
+
+void Faults::record(const Error& error, uint64_t last_spared_call) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!failure_) {
+      failure_ = error;
+      log(LogLevel::kInfo, "rank {}: the communicator has failed: {}", ranks_.rank(), error.what());
+    }
+    last_spared_call_ = std::min({last_spared_call_.load(), last_spared_call, kAnyCall - 1});
+  }
+  wake_own_calls();
+}
+
+Error Faults::raise(const Error& error) {
+  const int rank = ranks_.rank();
+  // What a peer has already reported may be the cause, and this error only its effect.
+  transport_->progress();
+  const bool is_first = failure() == nullptr;
+  record(error.ranks().empty() ? Error(error.status(), error.what(), {rank}) : error, 0);
+
+  if (!announced_.exchange(true)) {
+    // A failure that was only heard of is passed on too: it may have spared a peer's present
+    // call, which this rank now leaves.
+    const Error told =
+        is_first && error.ranks().empty()
+            ? Error(XFER_PEER_FAILED, fmt::format("rank {} failed: {}", rank, error.what()), {rank})
+            : *failure();
+    tell_peers(Notice{Notice::kFailed, state_of(rank).completed, told}.encode());
+  }
+  // After the notice, so that a reader who sees this finds the cause waiting.
+  states_[rank]->generation.fetch_add(1);
+  return *failure();
+}
+
+void Faults::refuse(uint64_t call, const Error& reason) {
+  tell_peers(Notice{Notice::kRefused, call, reason}.encode());
+}
+
+void Faults::leave() { tell_peers(Notice{}.encode()); }
+
+std::optional<Error> Faults::refusal_of(uint64_t call) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = refusals_.find(call);
+  return found == refusals_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::optional<Error> Faults::obstacle_to(uint64_t call) const {
+  if (auto refusal = refusal_of(call)) return refusal;
+  for (const int peer : ranks_.others()) {
+    // In this order: a peer that is gone has stored its last word.
+    auto absence = absence_of(peer);
+    if (absence && state_of(peer).completed < call) return absence;
+  }
+  return std::nullopt;
+}
+
+std::optional<Error> Faults::absence_of(int peer) const {
+  const std::scoped_lock lock(mutex_);
+  if (presence_[peer] == Presence::kLeft) {
+    return Error(XFER_PEER_FAILED, fmt::format("rank {} has destroyed its communicator", peer),
+                 {peer});
+  }
+  if (presence_[peer] == Presence::kDead) {
+    return Error(XFER_PEER_FAILED, fmt::format("the process of rank {} has ended", peer), {peer});
+  }
+  return std::nullopt;
+}
+
+std::optional<Error> Faults::latecomers_to(uint64_t call) const {
+  std::vector<int> late;
+  uint64_t last = 0;
+  for (const int rank : ranks_.everyone()) {
+    const uint64_t entered = state_of(rank).entered;
+    if (entered >= call) continue;
+    if (late.empty()) last = entered;
+    late.push_back(rank);
+  }
+  if (late.empty()) return std::nullopt;
+  const std::string did =
+      last == 0 ? std::string("has made no call") : fmt::format("last made call #{}", last);
+  return Error(XFER_TIMED_OUT,
+               fmt::format("{} did not arrive (rank {} {})", format_ranks(late), late[0], did), late);
+}
+
+void Faults::on_notice(int peer, std::string_view notice) {
+  const std::optional<Notice> heard = Notice::decode(notice, ranks_.size());
+  if (!heard) {
+    record({XFER_PEER_FAILED, fmt::format("rank {} sent a malformed notice", peer), {peer}}, 0);
+  } else if (heard->kind == Notice::kFailed) {
+    record(heard->error, heard->call);
+  } else if (heard->kind == Notice::kRefused) {
+    const std::string text = fmt::format("rank {} refused the call: {}", peer, heard->error.what());
+    const std::scoped_lock lock(mutex_);
+    refusals_.erase(refusals_.begin(), refusals_.lower_bound(state_of(ranks_.rank()).entered));
+    if (refusals_.size() == kMaxRefusals) refusals_.erase(refusals_.begin());
+    refusals_.try_emplace(heard->call, XFER_PEER_FAILED, text, std::vector{peer});
+    wake_own_calls();
+  } else {
+    const std::scoped_lock lock(mutex_);
+    presence_[peer] = Presence::kLeaving;
+  }
+}
+
+void Faults::on_gone(int peer) {
+  const std::scoped_lock lock(mutex_);
+  presence_[peer] = presence_[peer] == Presence::kLeaving ? Presence::kLeft : Presence::kDead;
+  wake_own_calls();
+}
+
+void Faults::tell_peers(std::string_view notice) {
+  for (const int peer : ranks_.others()) transport_->notify(peer, notice);
+}
+
+void Faults::wake_own_calls() {
+  for (auto& [bell] : transport_->doorbells(ranks_.rank()).by_traffic) bell.ring();
+}
+
+}  // namespace xfer::impl

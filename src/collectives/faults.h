@@ -1,0 +1,82 @@
+#pragma once
+
+#include <atomic>
+#include <limits>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "collectives/topology.h"
+#include "core/error.h"
+#include "transport/transport.h"
+
+namespace xfer::impl {
+
+/// What one rank knows to have gone wrong in its communicator, and the notices that spread it.
+/// Thread-safe.
+class Faults final : public Transport::Listener {
+ public:
+  /// Stands for a call that any failure ends: one that has yet to start, or a transfer.
+  static constexpr uint64_t kAnyCall = std::numeric_limits<uint64_t>::max();
+
+  explicit Faults(const Topology& ranks) : ranks_(ranks), presence_(ranks.size()) {}
+
+  /// Comes before any other call.
+  void connect(Transport& transport);
+
+  /// Throws the communicator's failure, if it ends collective `call`. One that the failed rank had
+  /// completed is spared, so that a fast rank's abort does not undo a slow rank's last call.
+  void check(uint64_t call = kAnyCall) const {
+    if (call > last_spared_call_.load(std::memory_order_acquire)) throw Error(*failure());
+  }
+
+  /// The first failure, or null. It never changes once set.
+  const Error* failure() const;
+
+  /// Fails the communicator here and on every peer, and returns the first failure, which may be an
+  /// earlier one. A call that fails must come through here before it returns.
+  Error raise(const Error& error);
+
+  /// Tells the peers that this rank will not take part in collective `call`.
+  void refuse(uint64_t call, const Error& reason);
+
+  /// Tells the peers that this rank's going is no death.
+  void leave();
+
+  /// Set if a peer has refused collective `call`.
+  std::optional<Error> refusal_of(uint64_t call) const;
+
+  /// Why collective `call` can never finish, if that is so.
+  std::optional<Error> obstacle_to(uint64_t call) const;
+
+  /// Set if the peer has died or left.
+  std::optional<Error> absence_of(int peer) const;
+
+  /// The ranks that have yet to begin collective `call`, in an error that says what they did last.
+  std::optional<Error> latecomers_to(uint64_t call) const;
+
+  void on_notice(int peer, std::string_view notice) override;
+  void on_gone(int peer) override;
+
+ private:
+  enum class Presence : uint8_t { kHere, kLeaving, kLeft, kDead };
+
+  const RankState& state_of(int rank) const { return *states_[rank]; }
+  void record(const Error& error, uint64_t last_spared_call);
+  void tell_peers(std::string_view notice);
+  void wake_own_calls();
+
+  const Topology& ranks_;
+  Transport* transport_ = nullptr;
+  std::vector<RankState*> states_;
+  std::atomic<uint64_t> last_spared_call_{kAnyCall};
+  std::atomic<bool> announced_{false};
+
+  mutable std::mutex mutex_;  ///< Never held while calling the transport, which calls in here.
+  std::optional<Error> failure_;
+  std::map<uint64_t, Error> refusals_;  ///< Those of peers, by call.
+  std::vector<Presence> presence_;
+};
+
+}  // namespace xfer::impl

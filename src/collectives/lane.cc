@@ -1,0 +1,205 @@
+#include "collectives/lane.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+
+namespace xfer::impl {
+namespace {
+
+/// Below this, copying host memory costs less than waiting for its readers to give it back.
+constexpr size_t kSmallestLoan = 4 * kKiB;
+
+}  // namespace
+
+Lane::Lane(Transport& transport, int rank, int size, Traffic traffic, const Options& options)
+    : transport_(transport),
+      rank_(rank),
+      traffic_(traffic),
+      options_(options),
+      doorbell_(transport.doorbells(rank)[traffic]),
+      channels_(size),
+      will_ring_(size),
+      host_(options.kernels) {
+  to_ring_.reserve(size);
+  sources_.reserve(size);
+}
+
+bool Lane::can_lend(std::span<const int> peers, const Buffer& part, size_t message_bytes) {
+  if (part.memory == nullptr) return false;
+  if (part.on_device() ? !options_.lend_device_memory : message_bytes < kSmallestLoan) return false;
+  return std::ranges::all_of(peers, [&](int peer) { return channel(peer).can_reach(part); });
+}
+
+std::optional<Carriage> Lane::send(std::span<const int> peers, const Label& label, Parts parts,
+                                   bool may_lend, Staging staging) {
+  if (!std::ranges::all_of(peers, [&](int peer) { return channel(peer).has_room(); })) {
+    return std::nullopt;
+  }
+  const size_t bytes = parts[0].bytes + parts[1].bytes;
+  const bool on_host = !parts[0].on_device() && !parts[1].on_device();
+  Carriage carriage = Carriage::kInline;
+  std::array<size_t, kParts> staged{};
+
+  if (peers.empty() || bytes == 0 || (bytes <= Cell::kInlineBytes && on_host)) {
+    host();
+  } else {
+    carriage = Carriage::kStaged;
+    for (size_t i = 0; i < kParts; ++i) {
+      if (parts[i].bytes > 0 && may_lend && can_lend(peers, parts[i], bytes)) {
+        carriage = Carriage::kLent;
+      } else {
+        staged[i] = parts[i].bytes;
+      }
+    }
+  }
+
+  const bool stages = staged[0] + staged[1] > 0;
+  if (stages) {
+    // The parts lie back to back, which spares a small message a cache line.
+    const auto slot = staging.ring.borrow(staged[0] + staged[1], peers.size(), staging.window);
+    if (!slot) return std::nullopt;
+    for (size_t i = 0, offset = 0; i < kParts; offset += staged[i++]) {
+      if (staged[i] == 0) continue;
+      const Buffer source = std::exchange(parts[i], slot->slice(offset, staged[i]));
+      Executor& executor = source.on_device() ? device(source.device()) : host();
+      executor.copy(parts[i].data, source.data, source.bytes, Stores::kCached);
+    }
+  }
+
+  for (const int peer : peers) {
+    Channel& to = channel(peer);
+    const uint64_t number = to.reserve(label, parts, carriage);
+    if (stages) staging.ring.add_reader(to, number);
+    after_work(to, Action::kPublish);
+  }
+  return carriage;
+}
+
+bool Lane::signal(Channel& channel, const Label& label) {
+  if (!channel.has_room()) return false;
+  channel.reserve(label, {}, Carriage::kInline);
+  after_work(channel, Action::kPublish);
+  return true;
+}
+
+void Lane::copy(const Buffer& to, const Buffer& from, Stores stores) {
+  if (from.bytes == 0) return;
+  if (to.on_device()) {
+    device(to.device()).copy(to.data, from.data, from.bytes, stores);
+  } else if (from.on_device()) {
+    device(device_ ? device_id_ : options_.default_device)
+        .copy(to.data, from.data, from.bytes, stores);
+    device_writes_host_ = true;
+  } else {
+    host().copy(to.data, from.data, from.bytes, stores);
+  }
+}
+
+void Lane::reduce(ReduceJob job, std::span<const Parts> operands, const Buffer& output) {
+  if (job.count == 0) return;
+  size_t fetched = 0;
+  const auto local = [&](const Buffer& part) {
+    if (part.bytes == 0 || part.on_device() == output.on_device()) return part.data;
+    const Buffer copied = scratch(output.device()).slice(fetched, part.bytes);
+    fetched += round_up(part.bytes, kCacheLine);
+    if (fetched > options_.scratch_bytes) fail(XFER_INTERNAL_ERROR, "a chunk outgrew the scratch");
+    copy(copied, part, Stores::kCached);
+    return copied.data;
+  };
+  sources_.clear();
+  for (const Parts& operand : operands) sources_.push_back({local(operand[0]), local(operand[1])});
+  job.sources = sources_;
+  job.output = output.data;
+  if (output.on_device()) {
+    device(output.device()).reduce(job);
+  } else {
+    host().reduce(job);
+  }
+}
+
+void Lane::consume(Channel& channel) {
+  const bool lent = channel.peek()->lent;
+  channel.pop();
+  after_work(channel, lent ? Action::kReturnLoan : Action::kRelease);
+}
+
+HostExecutor& Lane::host() {
+  if (device_writes_host_) drain();
+  return host_;
+}
+
+Executor& Lane::device(int id) {
+  if (id != device_id_) {
+    drain();
+    device_ = find_device(id).make_executor(options_.kernels);
+    device_id_ = id;
+  }
+  device_busy_ = true;
+  return *device_;
+}
+
+Buffer Lane::scratch(int device) {
+  std::unique_ptr<Memory>& memory = device == XFER_HOST ? host_scratch_ : device_scratch_;
+  if (!memory || memory->device() != device) {
+    drain();
+    auto made = find_device(device).reserve(options_.scratch_bytes);
+    made->commit(0, options_.scratch_bytes);
+    memory = std::move(made);
+  }
+  return {memory->base(), options_.scratch_bytes, memory.get()};
+}
+
+void Lane::after_work(Channel& channel, Action action) {
+  if (device_busy_) {
+    deferred_.push_back({device_->record(), &channel, action});
+  } else {
+    act(channel, action);
+  }
+}
+
+void Lane::act(Channel& channel, Action action) {
+  const int peer = channel.peer();
+  if (action == Action::kReturnLoan && !channel.loan_held()) {
+    throw Error(XFER_PEER_FAILED, fmt::format("rank {} failed while its data was being read", peer),
+                {peer});
+  }
+  if (action == Action::kPublish) {
+    channel.publish();
+  } else {
+    channel.release();
+  }
+  if (std::exchange(will_ring_[peer], 1) == 0) to_ring_.push_back(&channel);
+}
+
+void Lane::settle() {
+  auto next = deferred_.begin();
+  for (; next != deferred_.end() && device_->reached(next->event); ++next) {
+    act(*next->channel, next->action);
+  }
+  deferred_.erase(deferred_.begin(), next);
+}
+
+void Lane::drain() {
+  if (!device_busy_) return;
+  device_->synchronize();
+  device_busy_ = device_writes_host_ = false;
+  settle();
+}
+
+void Lane::ring() {
+  if (to_ring_.empty()) return;
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  for (const Channel* const channel : to_ring_) {
+    channel->doorbell().ring_after_fence();
+    will_ring_[channel->peer()] = 0;
+  }
+  to_ring_.clear();
+}
+
+void Lane::abandon() {
+  deferred_.clear();
+  drain();
+}
+
+}  // namespace xfer::impl

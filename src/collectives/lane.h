@@ -1,0 +1,102 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "device/host.h"
+#include "transport/channel.h"
+#include "transport/staging_ring.h"
+
+namespace xfer::impl {
+
+/// The channels of one kind of traffic, and the executors that fill and empty them. Here alone it
+/// matters what kind of memory a buffer is. One thread uses it at a time.
+///
+/// Host work is done on return. Device work is queued, and the messages that depend on it are
+/// published or released, in order, by settle() or drain(). Peers are woken by ring().
+class Lane {
+ public:
+  struct Options {
+    Kernels kernels;
+    int default_device;  ///< Fetches a peer's device memory for a call that is all on the host.
+    bool lend_device_memory;
+    size_t scratch_bytes;  ///< The most that one reduction fetches.
+  };
+
+  /// Where a send stages what it does not lend.
+  struct Staging {
+    StagingRing& ring;
+    size_t window;
+  };
+
+  Lane(Transport& transport, int rank, int size, Traffic traffic, const Options& options);
+
+  Channel& channel(int peer) {
+    std::optional<Channel>& channel = channels_[peer];
+    return channel ? *channel : channel.emplace(transport_, rank_, peer, traffic_);
+  }
+  Doorbell& doorbell() const { return doorbell_; }
+
+  /// Sends one message to all of `peers`, or to none if there is no credit for it. Parts that were
+  /// lent must stay as they are until the peers have released the message.
+  std::optional<Carriage> send(std::span<const int> peers, const Label& label, Parts parts,
+                               bool may_lend, Staging staging);
+
+  /// Sends a message that is all label.
+  bool signal(Channel& channel, const Label& label);
+
+  void copy(const Buffer& to, const Buffer& from, Stores stores);
+
+  /// Runs `job` on `operands` where `output` lives, first fetching those that live elsewhere.
+  void reduce(ReduceJob job, std::span<const Parts> operands, const Buffer& output);
+
+  /// Pops the channel's oldest message, and releases it once the work given so far is done.
+  void consume(Channel& channel);
+
+  void settle();
+  void drain();
+  void ring();
+
+  /// After a failure: waits for the device, and publishes nothing more.
+  void abandon();
+
+ private:
+  enum class Action : uint8_t { kPublish, kRelease, kReturnLoan };
+
+  struct Deferred {
+    Executor::Event event;
+    Channel* channel;
+    Action action;
+  };
+
+  bool can_lend(std::span<const int> peers, const Buffer& part, size_t message_bytes);
+  HostExecutor& host();
+  Executor& device(int id);
+  Buffer scratch(int device);
+  void after_work(Channel& channel, Action action);
+  void act(Channel& channel, Action action);
+
+  Transport& transport_;
+  int rank_;
+  Traffic traffic_;
+  Options options_;
+  Doorbell& doorbell_;
+  std::vector<std::optional<Channel>> channels_;
+  std::vector<Channel*> to_ring_;
+  std::vector<uint8_t> will_ring_;  ///< By peer: whether it is in to_ring_.
+  std::vector<Source> sources_;
+
+  HostExecutor host_;
+  std::unique_ptr<Memory> host_scratch_;
+  // One device at a time, so that a caller who visits many does not multiply the scratch.
+  int device_id_ = XFER_HOST;
+  std::unique_ptr<Memory> device_scratch_;
+  std::unique_ptr<Executor> device_;
+  bool device_busy_ = false;
+  bool device_writes_host_ = false;  ///< Memory that host work might go on to read.
+  std::vector<Deferred> deferred_;
+};
+
+}  // namespace xfer::impl

@@ -1,0 +1,274 @@
+#include "collectives/point_to_point.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/error.h"
+
+namespace xfer::impl {
+namespace {
+
+using State = Request::State;
+
+constexpr size_t kLargestEager = 16 * kKiB;
+
+/// What an eager message takes of the credit: its bytes, and its padding or its place on a list.
+size_t credit_for(size_t bytes) { return bytes + 256; }
+
+/// Grows whenever one of the requests moves.
+uint64_t distance_covered(std::span<const Request> batch) {
+  uint64_t total = 0;
+  for (const Request& request : batch) total += static_cast<uint64_t>(request.state) + request.moved;
+  return total;
+}
+
+[[noreturn]] void fail_protocol(int peer) {
+  throw Error(XFER_PEER_FAILED, fmt::format("rank {} sent a message that fits no transfer", peer),
+              {peer});
+}
+
+}  // namespace
+
+PointToPoint::PointToPoint(const Topology& ranks, const Settings& settings, const Budget& budget,
+                           Lane& lane, Buffer staging, uint64_t epoch)
+    : ranks_(ranks),
+      settings_(settings),
+      budget_(budget),
+      lane_(lane),
+      staging_(staging),
+      epoch_(static_cast<uint32_t>(epoch)),
+      // The rest of a peer's ring is for what it wastes where it wraps.
+      full_credit_(budget.eager_per_peer / 4 * 3),
+      bulk_(staging.slice(ranks.size() * budget.eager_per_peer, budget.bulk), 4 * Outbox::kCells),
+      peers_(ranks.size()) {}
+
+void PointToPoint::post(std::span<Request> batch) {
+  for (Request& request : batch) active_.push_back(&request);
+}
+
+void PointToPoint::cancel(std::span<Request> batch) {
+  for (Request& request : batch) request.state = State::kDone;
+  std::erase_if(active_, [](const Request* request) { return request->state == State::kDone; });
+  lane_.abandon();
+}
+
+Progress PointToPoint::advance(std::span<const Request> batch, bool every_peer) {
+  const uint64_t before = distance_covered(batch);
+  busy_ = false;
+  ++round_;
+  // New receives take what came early before anything newer is read.
+  for (Request* const request : active_) {
+    if (request->transfer.direction == XFER_RECV) advance_receive(*request);
+  }
+  for (Request* const request : active_) {
+    if (request->transfer.direction == XFER_SEND) advance_send(*request);
+  }
+  for (const Request* const request : active_) {
+    if (request->state != State::kDone) read_channel(request->transfer.peer);
+  }
+  if (every_peer) {
+    for (const int from : ranks_.everyone()) read_channel(from);
+  }
+  lane_.drain();
+  lane_.ring();
+  std::erase_if(active_, [](const Request* request) { return request->state == State::kDone; });
+
+  if (std::ranges::all_of(batch, [](const Request& r) { return r.state == State::kDone; })) {
+    return Progress::kDone;
+  }
+  if (distance_covered(batch) != before) return Progress::kMoved;
+  return busy_ ? Progress::kBusy : Progress::kStalled;
+}
+
+void PointToPoint::advance_send(Request& request) {
+  const int to = request.transfer.peer;
+  if (request.state == State::kNew) {
+    // Sends to one peer begin in order, even if room appears halfway through a round.
+    Peer& receiver = peer(to);
+    if (receiver.blocked_in_round != round_ && !begin_send(request)) {
+      receiver.blocked_in_round = round_;
+    }
+  }
+  if (request.state == State::kMoving) send_chunks(request);
+  if (request.state == State::kLent && lane_.channel(to).is_released(request.last_loan)) {
+    enter(request, State::kDone);
+  }
+}
+
+bool PointToPoint::begin_send(Request& request) {
+  const int to = request.transfer.peer;
+  const Buffer& buffer = request.transfer.buffer;
+  Peer& receiver = peer(to);
+  const size_t price = credit_for(buffer.bytes);
+  const bool small = buffer.bytes <= kLargestEager && price <= full_credit_ / 3;
+  if (small && receiver.credit < price) read_channel(to);
+  if (small && receiver.credit >= price) {
+    if (!lane_.send(ranks_.only(to), label(Envelope::kEager, request), {buffer}, false,
+                    {receiver.eager, receiver.eager.capacity()})) {
+      return false;
+    }
+    receiver.credit -= price;
+    enter(request, State::kDone);
+    return true;
+  }
+  request.id = ++last_id_;
+  if (!lane_.signal(lane_.channel(to), label(Envelope::kOffer, request))) return false;
+  enter(request, State::kWaiting);
+  return true;
+}
+
+void PointToPoint::send_chunks(Request& request) {
+  const int to = request.transfer.peer;
+  const Buffer& buffer = request.transfer.buffer;
+  // A few at a time, so that what comes the other way is not kept waiting.
+  for (int chunks = 0; chunks < 2 && request.moved < buffer.bytes; ++chunks) {
+    const size_t bytes = std::min(budget_.bulk_chunk, buffer.bytes - request.moved);
+    const auto carriage = lane_.send(ranks_.only(to), label(Envelope::kChunk, request),
+                                     {buffer.slice(request.moved, bytes)}, true,
+                                     {bulk_, 8 * budget_.bulk_chunk});
+    if (!carriage) return;
+    if (carriage == Carriage::kLent) request.last_loan = lane_.channel(to).last_reserved();
+    request.moved += bytes;
+    busy_ = true;
+  }
+  if (request.moved == buffer.bytes) enter(request, State::kLent);
+}
+
+void PointToPoint::advance_receive(Request& request) {
+  const int from = request.transfer.peer;
+  if (request.state == State::kNew) {
+    enter(request, State::kWaiting);
+    std::deque<Early>& early = peer(from).early;
+    const auto found = std::ranges::find(early, request.transfer.tag,
+                                         [](const Early& each) { return each.envelope.tag; });
+    if (found != early.end()) {
+      match(request, found->envelope, {found->data.data(), found->data.size()});
+      lane_.drain();
+      early.erase(found);
+    }
+  }
+  if (request.state == State::kAccepting &&
+      lane_.signal(lane_.channel(from), label(Envelope::kAccept, request))) {
+    enter(request, request.transfer.buffer.bytes == 0 ? State::kDone : State::kMoving);
+  }
+}
+
+void PointToPoint::read_channel(int from) {
+  Channel& channel = lane_.channel(from);
+  // Bounded, so that a fast sender cannot keep the caller from seeing an abort.
+  for (uint64_t read = 0; read < Outbox::kCells; ++read) {
+    const Message* const message = channel.peek();
+    if (message == nullptr) return;
+    const bool was_chunk = std::bit_cast<Envelope>(message->label).kind == Envelope::kChunk;
+    dispatch(from, *message);
+    lane_.consume(channel);
+    busy_ = true;
+    // Reading on when nothing here waits for this peer would only put messages aside.
+    if (was_chunk || std::ranges::none_of(active_, [&](const Request* request) {
+          return request->transfer.peer == from && request->state != State::kDone;
+        })) {
+      return;
+    }
+  }
+}
+
+void PointToPoint::dispatch(int from, const Message& message) {
+  const auto envelope = std::bit_cast<Envelope>(message.label);
+  const Buffer& data = message.parts[0];
+  if (envelope.epoch != epoch_) fail_protocol(from);
+  switch (envelope.kind) {
+    case Envelope::kEager:
+    case Envelope::kOffer:
+      if (Request* const request = find(from, XFER_RECV, State::kWaiting, envelope)) {
+        match(*request, envelope, data);
+      } else {
+        if (data.on_device() || data.bytes > kLargestEager) fail_protocol(from);
+        peer(from).early.push_back({envelope, {data.data, data.data + data.bytes}});
+      }
+      return;
+    case Envelope::kAccept:
+      if (Request* const request = find(from, XFER_SEND, State::kWaiting, envelope)) {
+        enter(*request, State::kMoving);
+        return;
+      }
+      break;
+    case Envelope::kChunk:
+      if (Request* const request = find(from, XFER_RECV, State::kMoving, envelope)) {
+        receive_chunk(*request, data);
+        return;
+      }
+      break;
+    case Envelope::kCredit: peer(from).credit += envelope.count; return;
+  }
+  fail_protocol(from);
+}
+
+void PointToPoint::match(Request& request, const Envelope& envelope, const Buffer& data) {
+  const Transfer& transfer = request.transfer;
+  if (envelope.count != transfer.count || envelope.type != transfer.type) {
+    throw Error(XFER_MISMATCH,
+                fmt::format("with tag {}, rank {} sent {} {} elements; rank {} expected {} {}",
+                            transfer.tag, transfer.peer, envelope.count, name_of(envelope.type),
+                            ranks_.rank(), transfer.count, name_of(transfer.type)),
+                {std::min(ranks_.rank(), transfer.peer), std::max(ranks_.rank(), transfer.peer)});
+  }
+  if (envelope.kind == Envelope::kOffer) {
+    request.id = envelope.id;
+    enter(request, State::kAccepting);
+    return;
+  }
+  if (data.bytes != transfer.buffer.bytes) fail_protocol(transfer.peer);
+  receive_chunk(request, data);
+
+  Peer& sender = peer(transfer.peer);
+  sender.owed += credit_for(data.bytes);
+  const Envelope refund{0, sender.owed, epoch_, Envelope::kCredit};
+  if (sender.owed >= full_credit_ / 2 &&
+      lane_.signal(lane_.channel(transfer.peer), std::bit_cast<Label>(refund))) {
+    sender.owed = 0;
+  }
+}
+
+void PointToPoint::receive_chunk(Request& request, const Buffer& data) {
+  const Buffer& buffer = request.transfer.buffer;
+  if (data.bytes > buffer.bytes - request.moved) fail_protocol(request.transfer.peer);
+  lane_.copy(buffer.slice(request.moved, data.bytes), data,
+             buffer.bytes >= settings_.streaming_size ? Stores::kStreaming : Stores::kCached);
+  request.moved += data.bytes;
+  if (request.moved == buffer.bytes) enter(request, State::kDone);
+}
+
+PointToPoint::Peer& PointToPoint::peer(int rank) {
+  std::unique_ptr<Peer>& found = peers_[rank];
+  if (!found) {
+    const size_t each = budget_.eager_per_peer;
+    found = std::make_unique<Peer>(staging_.slice(rank * each, each), full_credit_);
+  }
+  return *found;
+}
+
+Request* PointToPoint::find(int rank, xfer_direction direction, State state,
+                            const Envelope& envelope) {
+  const bool by_tag = envelope.kind == Envelope::kEager || envelope.kind == Envelope::kOffer;
+  for (Request* const request : active_) {
+    const Transfer& transfer = request->transfer;
+    if (transfer.peer == rank && transfer.direction == direction && request->state == state &&
+        (by_tag ? transfer.tag == envelope.tag : request->id == envelope.id)) {
+      return request;
+    }
+  }
+  return nullptr;
+}
+
+Label PointToPoint::label(Envelope::Kind kind, const Request& request) const {
+  const Transfer& transfer = request.transfer;
+  return std::bit_cast<Label>(
+      Envelope{request.id, transfer.count, epoch_, kind, transfer.type, transfer.tag});
+}
+
+void PointToPoint::enter(Request& request, State state) {
+  request.state = state;
+  busy_ = true;
+}
+
+}  // namespace xfer::impl

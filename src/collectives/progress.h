@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+
+namespace xfer::impl {
+
+/// What became of a call when it was advanced.
+enum class Progress : uint8_t {
+  kDone,
+  kMoved,
+  kBusy,     ///< Only other calls moved. There may be more to do, so do not sleep.
+  kStalled,  ///< Nothing can move until the doorbell rings.
+};
+
+}  // namespace xfer::impl

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "core/doorbell.h"
+
+namespace xfer::impl {
+
+/// Lets a communicator's collectives through one at a time, in the order in which they were made,
+/// whichever threads and streams run them. Without contention it makes no system call.
+///
+/// Waiting here needs no deadline, since the calls ahead have theirs.
+class Turnstile {
+ public:
+  /// Each ticket must be used for exactly one Turn, or later ones wait forever.
+  uint64_t take_ticket() { return issued_.fetch_add(1, std::memory_order_relaxed); }
+  uint64_t issued() const { return issued_.load(std::memory_order_relaxed); }
+
+  /// Waits until all tickets before `ticket` have had their turn.
+  void wait_for(uint64_t ticket) {
+    while (serving_.load(std::memory_order_acquire) < ticket) {
+      const uint32_t armed = doorbell_.arm();
+      if (serving_.load(std::memory_order_acquire) < ticket) {
+        doorbell_.sleep(armed, std::chrono::hours(1));
+      }
+    }
+  }
+
+  class Turn {
+   public:
+    Turn(Turnstile& turnstile, uint64_t ticket) : turnstile_(turnstile), ticket_(ticket) {
+      turnstile.wait_for(ticket);
+    }
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn() {
+      turnstile_.serving_.store(ticket_ + 1, std::memory_order_release);
+      turnstile_.doorbell_.ring();
+    }
+
+   private:
+    Turnstile& turnstile_;
+    uint64_t ticket_;
+  };
+
+ private:
+  std::atomic<uint64_t> issued_{0};
+  std::atomic<uint64_t> serving_{0};
+  Doorbell doorbell_;
+};
+
+}  // namespace xfer::impl

@@ -1,0 +1,35 @@
+#include "collectives/waiter.h"
+
+#include <sched.h>
+
+#include <utility>
+
+namespace xfer::impl {
+namespace {
+
+/// Several times what waking a sleeper takes. With less, two ranks can fall into sleeping by
+/// turns, each because the other was slow to wake.
+constexpr Duration kYieldTime = std::chrono::microseconds(300);
+
+}  // namespace
+
+void Waiter::wait(Progress progress) {
+  const Time now = Clock::now();
+  if (!stalled_since_) stalled_since_ = now;
+  const Duration waited = now - *stalled_since_;
+  if (waited < kYieldTime) {
+    ::sched_yield();
+    return;
+  }
+  is_long_ = true;
+  timed_out_ = waited >= timeout_;
+  if (timed_out_ || progress == Progress::kBusy) return;
+  // The attempt between arming and sleeping catches whatever came just before the arming.
+  if (const auto ticket = std::exchange(ticket_, std::nullopt)) {
+    doorbell_.sleep(*ticket, timeout_ - waited);
+  } else {
+    ticket_ = doorbell_.arm();
+  }
+}
+
+}  // namespace xfer::impl

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "collectives/progress.h"
+#include "core/clock.h"
+#include "core/doorbell.h"
+
+namespace xfer::impl {
+
+/// Paces a caller's attempts to advance a call: it spins for a moment, then yields its core, then
+/// sleeps. So a short wait makes no system call, and a long one leaves the core to other ranks.
+class Waiter {
+ public:
+  Waiter(Doorbell& doorbell, Duration timeout) : doorbell_(doorbell), timeout_(timeout) {}
+
+  /// Comes after each attempt that did not finish the call.
+  void pause(Progress progress) {
+    if (progress == Progress::kMoved) {
+      spins_ = 0;
+      stalled_since_.reset();
+      ticket_.reset();
+      is_long_ = timed_out_ = false;
+    } else if (spins_ < kSpins) {
+      ++spins_;
+      relax();
+    } else {
+      wait(progress);
+    }
+  }
+
+  /// Whether the wait is long enough to be worth asking why. Sleep comes only after an attempt
+  /// for which this was true.
+  bool is_long() const { return is_long_; }
+  bool timed_out() const { return timed_out_; }
+
+ private:
+  static constexpr uint32_t kSpins = 48;
+
+  static void relax() {
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("isb");
+#endif
+  }
+
+  void wait(Progress progress);
+
+  Doorbell& doorbell_;
+  Duration timeout_;
+  uint32_t spins_ = 0;
+  std::optional<Time> stalled_since_;
+  std::optional<uint32_t> ticket_;
+  bool is_long_ = false;
+  bool timed_out_ = false;
+};
+
+}  // namespace xfer::impl

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <chrono>
+
+namespace xfer::impl {
+
+using Clock = std::chrono::steady_clock;
+using Duration = Clock::duration;
+using Time = Clock::time_point;
+
+inline double to_seconds(Duration duration) {
+  return std::chrono::duration<double>(duration).count();
+}
+
+inline Duration from_seconds(double seconds) {
+  return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
+}
+
+}  // namespace xfer::impl

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "core/clock.h"
+
+namespace xfer::impl {
+
+/// Lets threads sleep until some state changes, at the price of one load for whoever changes it
+/// while nobody sleeps. It works across processes, and zeroed memory is a valid one.
+///
+/// The sleeper arms, looks at the state, and sleeps. The waker changes the state, fences, and
+/// rings. With a full fence on both sides, one of them sees what the other wrote.
+class Doorbell {
+ public:
+  uint32_t arm() {
+    const uint32_t ticket = word_.fetch_or(kArmed) | kArmed;
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    return ticket;
+  }
+
+  /// Returns after a ring since arm(), after `limit`, or for no reason.
+  void sleep(uint32_t ticket, Duration limit);
+
+  /// For a caller that rings several bells after one fence.
+  void ring_after_fence() {
+    uint32_t word = word_.load(std::memory_order_relaxed);
+    // Adding 1 disarms and counts at once. If the exchange fails, another waker has rung.
+    if ((word & kArmed) != 0 && word_.compare_exchange_strong(word, word + 1)) wake_all();
+  }
+
+  void ring() {
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    ring_after_fence();
+  }
+
+ private:
+  static constexpr uint32_t kArmed = 1;
+
+  void wake_all();
+
+  std::atomic<uint32_t> word_{0};
+};
+
+}  // namespace xfer::impl

@@ -1,0 +1,225 @@
+#include "core/settings.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cstdlib>
+#include <mutex>
+#include <vector>
+
+#include "core/error.h"
+#include "core/fork.h"
+#include "core/sizes.h"
+#include "core/text.h"
+
+namespace xfer::impl {
+namespace {
+
+// Each in the order of its enum.
+constexpr std::array<std::string_view, 3> kAlgorithms = {"auto", "one_shot", "two_shot"};
+constexpr std::array<std::string_view, 6> kSimdLevels = {"auto", "avx512", "avx2",
+                                                         "sse4", "neon",   "portable"};
+constexpr std::array<std::string_view, 2> kDeviceTypes = {"auto", "emulated"};
+constexpr std::array<std::string_view, 4> kLogLevels = {"debug", "info", "warn", "off"};
+constexpr std::array<std::string_view, 3> kScopes = {"rank", "job", "process"};
+
+// A kind of value says how it is described, parsed and printed.
+
+template <const auto& kNames, class Enum>
+struct Choice {
+  static std::string type() { return list_choices(kNames); }
+  static Enum parse(std::string_view text) {
+    return static_cast<Enum>(parse_choice("value", text, kNames));
+  }
+  static std::string print(Enum value) { return std::string(kNames[static_cast<size_t>(value)]); }
+};
+
+template <uint64_t kLowest, uint64_t kHighest>
+struct Size {
+  static std::string type() {
+    return fmt::format("size, {} to {}", format_size(kLowest), format_size(kHighest));
+  }
+  static uint64_t parse(std::string_view text) {
+    const uint64_t bytes = parse_size(text);
+    if (bytes >= kLowest && bytes <= kHighest) return bytes;
+    fail(XFER_INVALID_ARGUMENT, "'{}' is not a size from {} to {}", text, format_size(kLowest),
+         format_size(kHighest));
+  }
+  static std::string print(uint64_t bytes) {
+    const std::string brief = format_size(bytes);
+    return parse_size(brief) == bytes ? brief : std::to_string(bytes);
+  }
+};
+
+struct Seconds {
+  static std::string type() { return "seconds"; }
+  static Duration parse(std::string_view text) { return from_seconds(parse_real(text, 1e-3, 1e9)); }
+  static std::string print(Duration value) { return fmt::format("{}", to_seconds(value)); }
+};
+
+struct Switch {
+  static std::string type() { return "true or false"; }
+  static bool parse(std::string_view text) { return parse_bool(text); }
+  static std::string print(bool value) { return value ? "true" : "false"; }
+};
+
+struct DeviceId {
+  static std::string type() { return "auto or a number"; }
+  static std::optional<int> parse(std::string_view text) {
+    if (text == "auto") return std::nullopt;
+    return static_cast<int>(parse_integer(text, 0, INT32_MAX));
+  }
+  static std::string print(std::optional<int> id) { return id ? std::to_string(*id) : "auto"; }
+};
+
+template <auto kMember, class Kind>
+Setting declare(std::string_view key, Scope scope, std::string_view default_value,
+                std::string_view help) {
+  return {key,
+          scope,
+          Kind::type(),
+          default_value,
+          help,
+          [](Settings& into, std::string_view text) { into.*kMember = Kind::parse(text); },
+          [](const Settings& from) { return Kind::print(from.*kMember); }};
+}
+
+std::vector<Setting> make_table() {
+  return {
+      declare<&Settings::timeout, Seconds>(
+          "timeout", Scope::kRank, "600",
+          "How long start-up or a call may wait with nothing moving before it fails."),
+      declare<&Settings::device_id, DeviceId>(
+          "device_id", Scope::kRank, "auto",
+          "This rank's device. auto is the local rank modulo the number of devices."),
+      declare<&Settings::device_ipc, Switch>(
+          "device_ipc", Scope::kRank, "true",
+          "Whether peers read this rank's device memory by handle. If not, it is staged."),
+      declare<&Settings::simd, Choice<kSimdLevels, Simd>>(
+          "simd", Scope::kRank, "auto",
+          "The kernels' instruction set. All give the same bits; auto is the widest available."),
+      declare<&Settings::streaming_size, Size<0, kTiB>>(
+          "streaming_size", Scope::kRank, "16M",
+          "Outputs of this size and more are written past the cache."),
+      declare<&Settings::staging_size, Size<kMiB, kGiB>>(
+          "staging_size", Scope::kJob, "20M",
+          "A communicator's buffer for memory that peers cannot read in place."),
+      declare<&Settings::chunk_size, Size<kKiB, 16 * kMiB>>(
+          "chunk_size", Scope::kJob, "64K", "The largest piece in which a message moves."),
+      declare<&Settings::algorithm, Choice<kAlgorithms, Algorithm>>(
+          "algorithm", Scope::kJob, "auto",
+          "How all-reduces run. All give the same bits; auto takes the one that costs less."),
+      declare<&Settings::log, Choice<kLogLevels, LogLevel>>(
+          "log", Scope::kProcess, "warn", "The least important messages written to stderr."),
+      declare<&Settings::device_type, Choice<kDeviceTypes, DeviceType>>(
+          "device_type", Scope::kProcess, "auto",
+          "The kind of device. This version has only the emulated one."),
+      declare<&Settings::segment_size, Size<kHugePage, kTiB>>(
+          "segment_size", Scope::kProcess, "1G",
+          "The address space that xfer_alloc reserves at a time. Pages are taken as allocated."),
+      declare<&Settings::memory_limit, Size<0, 1024 * kTiB>>(
+          "memory_limit", Scope::kProcess, "0",
+          "The most that xfer_alloc holds on the host, and on each device. 0 is no limit."),
+      declare<&Settings::huge_pages, Switch>(
+          "huge_pages", Scope::kProcess, "true",
+          "Whether segments ask Linux for 2 MiB pages."),
+  };
+}
+
+void parse_named(const Setting& setting, std::string_view name, std::string_view text,
+                 Settings& into) {
+  try {
+    setting.parse(into, text);
+  } catch (const Error& error) {
+    throw error.within(name);
+  }
+}
+
+void warn_of_unknown_variables() {
+  for (char* const* entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view assignment = *entry;
+    const std::string_view name = assignment.substr(0, assignment.find('='));
+    // CMake's find_package reads XFER_ROOT and XFER_DIR.
+    if (!name.starts_with("XFER_") || name == "XFER_ROOT" || name == "XFER_DIR") continue;
+    if (std::ranges::none_of(settings_table(),
+                             [&](const Setting& known) { return known.variable() == name; })) {
+      log(LogLevel::kWarn, "{} is not a setting and has no effect; `xfer info` lists the settings",
+          name);
+    }
+  }
+}
+
+/// Calls `use` on the process's settings, which `first` supplies if this is their first use.
+template <class Use>
+auto with_process_settings(const Config& first, Use use) {
+  static std::mutex& mutex = make_fork_safe_mutex();
+  static std::optional<Settings> settings;
+  const std::scoped_lock lock(mutex);
+  if (!settings) {
+    settings = first.resolve();
+    set_log_level(settings->log);
+    warn_of_unknown_variables();
+  }
+  return use(*settings);
+}
+
+}  // namespace
+
+std::string_view name_of(Algorithm algorithm) {
+  return kAlgorithms[static_cast<size_t>(algorithm)];
+}
+std::string_view name_of(Simd simd) { return kSimdLevels[static_cast<size_t>(simd)]; }
+std::string_view name_of(Scope scope) { return kScopes[static_cast<size_t>(scope)]; }
+
+std::string Setting::variable() const {
+  std::string name = "XFER_";
+  for (const char letter : key) name += static_cast<char>(std::toupper(letter));
+  return name;
+}
+
+std::span<const Setting> settings_table() {
+  static const auto* const table = new std::vector<Setting>(make_table());
+  return *table;
+}
+
+void Config::set(std::string_view key, std::string_view value) {
+  std::vector<std::string_view> keys;
+  for (const Setting& setting : settings_table()) keys.push_back(setting.key);
+  const Setting& setting = settings_table()[parse_choice("setting", key, keys)];
+  Settings trial;
+  parse_named(setting, setting.key, value, trial);
+  values_[&setting] = value;
+}
+
+Settings Config::resolve() const {
+  Settings settings;
+  for (const Setting& setting : settings_table()) {
+    const std::string variable = setting.variable();
+    const char* inherited = std::getenv(variable.c_str());
+    if (const auto given = values_.find(&setting); given != values_.end()) {
+      setting.parse(settings, given->second);
+    } else if (inherited != nullptr && *inherited != '\0') {
+      parse_named(setting, variable, inherited, settings);
+    } else {
+      setting.parse(settings, setting.default_value);
+    }
+  }
+  return settings;
+}
+
+void Config::apply_to_process() const {
+  with_process_settings(*this, [&](Settings& settings) {
+    for (const auto& [setting, value] : values_) {
+      if (setting->scope == Scope::kProcess) setting->parse(settings, value);
+    }
+    set_log_level(settings.log);
+  });
+}
+
+Settings process_settings() {
+  return with_process_settings(Config(), [](const Settings& settings) { return settings; });
+}
+
+}  // namespace xfer::impl

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "core/clock.h"
+#include "core/log.h"
+
+namespace xfer::impl {
+
+enum class Algorithm : uint8_t { kAuto, kOneShot, kTwoShot };
+enum class Simd : uint8_t { kAuto, kAvx512, kAvx2, kSse4, kNeon, kPortable };
+enum class DeviceType : uint8_t { kAuto, kEmulated };
+
+std::string_view name_of(Algorithm algorithm);
+std::string_view name_of(Simd simd);
+
+/// The value of every setting. settings_table() has their defaults and meanings.
+struct Settings {
+  Duration timeout{};
+  std::optional<int> device_id;
+  bool device_ipc{};
+  Simd simd{};
+  uint64_t streaming_size{};
+  uint64_t staging_size{};
+  uint64_t chunk_size{};
+  Algorithm algorithm{};
+  LogLevel log{};
+  DeviceType device_type{};
+  uint64_t segment_size{};
+  uint64_t memory_limit{};
+  bool huge_pages{};
+};
+
+enum class Scope : uint8_t {
+  kRank,     ///< One rank of one communicator.
+  kJob,      ///< One communicator, whose ranks must agree on it.
+  kProcess,  ///< The whole process.
+};
+
+std::string_view name_of(Scope scope);
+
+struct Setting {
+  std::string_view key;
+  Scope scope;
+  std::string type;
+  std::string_view default_value;
+  std::string_view help;
+  void (*parse)(Settings& into, std::string_view text);
+  /// The value in one spelling, so that "1M" and "1024K" compare equal.
+  std::string (*print)(const Settings& from);
+
+  /// "XFER_" and the key in capitals.
+  std::string variable() const;
+};
+
+std::span<const Setting> settings_table();
+
+/// Values given by the program. They beat the environment, which beats the defaults.
+class Config {
+ public:
+  /// Throws on an unknown key or a malformed value.
+  void set(std::string_view key, std::string_view value);
+
+  /// Reads the environment for the rest, and throws if a variable is malformed.
+  Settings resolve() const;
+
+  /// Makes the process-scoped values that were set here the process's own, from now on.
+  void apply_to_process() const;
+
+ private:
+  std::map<const Setting*, std::string> values_;
+};
+
+/// The settings of whatever has no communicator. The first use reads the environment, sets up
+/// logging, and warns of XFER_* variables that mean nothing.
+Settings process_settings();
+
+}  // namespace xfer::impl

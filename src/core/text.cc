@@ -1,0 +1,121 @@
+#include "core/text.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <optional>
+
+#include "core/error.h"
+
+namespace xfer::impl {
+namespace {
+
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view kBlanks = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
+  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
+}
+
+bool same_ignoring_case(std::string_view a, std::string_view b) {
+  return std::ranges::equal(
+      a, b, [](unsigned char x, unsigned char y) { return std::tolower(x) == std::tolower(y); });
+}
+
+template <class Number>
+std::optional<Number> to_number(std::string_view text) {
+  text = trim(text);
+  Number value{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error != std::errc{} || end != text.end()) return std::nullopt;
+  return value;
+}
+
+/// The power of two that a unit such as "K", "MB" or "GiB" stands for.
+std::optional<int> unit_shift(std::string_view unit) {
+  if (unit.empty() || same_ignoring_case(unit, "B")) return 0;
+  const size_t power = std::string_view("KMGT").find(static_cast<char>(std::toupper(unit[0])));
+  const std::string_view rest = unit.substr(1);
+  if (power == std::string_view::npos) return std::nullopt;
+  if (!rest.empty() && !same_ignoring_case(rest, "B") && !same_ignoring_case(rest, "i") &&
+      !same_ignoring_case(rest, "iB")) {
+    return std::nullopt;
+  }
+  return 10 * static_cast<int>(power + 1);
+}
+
+}  // namespace
+
+std::string list_choices(std::span<const std::string_view> choices) {
+  std::string text;
+  for (size_t i = 0; i < choices.size(); ++i) {
+    if (i > 0) text += i + 1 == choices.size() ? " or " : ", ";
+    text += choices[i];
+  }
+  return text;
+}
+
+size_t parse_choice(std::string_view what, std::string_view text,
+                    std::span<const std::string_view> choices) {
+  for (size_t i = 0; i < choices.size(); ++i) {
+    if (same_ignoring_case(trim(text), choices[i])) return i;
+  }
+  fail(XFER_INVALID_ARGUMENT, "unknown {} '{}'; choose {}", what, text, list_choices(choices));
+}
+
+uint64_t parse_size(std::string_view text) {
+  const std::string_view whole = trim(text);
+  const size_t digits = std::min(whole.find_first_not_of("0123456789."), whole.size());
+  const auto number = to_number<double>(whole.substr(0, digits));
+  const auto shift = unit_shift(trim(whole.substr(digits)));
+  if (!number || !shift) {
+    fail(XFER_INVALID_ARGUMENT, "'{}' is not a size; write bytes, or a number and K, M, G or T",
+         text);
+  }
+  // Up to this bound a double holds every whole number.
+  const double bytes = std::ldexp(*number, *shift);
+  if (bytes > 0x1p52) fail(XFER_INVALID_ARGUMENT, "the size '{}' is over 4096T", text);
+  return static_cast<uint64_t>(bytes);
+}
+
+int64_t parse_integer(std::string_view text, int64_t lowest, int64_t highest) {
+  const auto value = to_number<int64_t>(text);
+  if (value && *value >= lowest && *value <= highest) return *value;
+  fail(XFER_INVALID_ARGUMENT, "'{}' is not a whole number from {} to {}", text, lowest, highest);
+}
+
+double parse_real(std::string_view text, double lowest, double highest) {
+  const auto value = to_number<double>(text);
+  if (value && *value >= lowest && *value <= highest) return *value;
+  fail(XFER_INVALID_ARGUMENT, "'{}' is not a number from {} to {}", text, lowest, highest);
+}
+
+bool parse_bool(std::string_view text) {
+  constexpr std::array<std::string_view, 8> kWords = {"true", "false", "1",   "0",
+                                                      "on",   "off",   "yes", "no"};
+  return parse_choice("value", text, kWords) % 2 == 0;
+}
+
+std::string format_size(uint64_t bytes) {
+  constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  size_t unit = 0;
+  while (unit + 1 < kUnits.size() && bytes >> (10 * (unit + 1)) != 0) ++unit;
+  const uint64_t step = uint64_t{1} << (10 * unit);
+  if (bytes % step == 0) return fmt::format("{} {}", bytes / step, kUnits[unit]);
+  return fmt::format("{:.2f} {}", static_cast<double>(bytes) / static_cast<double>(step),
+                     kUnits[unit]);
+}
+
+std::string format_ranks(std::span<const int> ranks) {
+  const size_t shown = std::min<size_t>(ranks.size(), 16);
+  std::string text = ranks.size() == 1 ? "rank " : "ranks ";
+  for (size_t i = 0; i < shown; ++i) {
+    if (i > 0) text += i + 1 == ranks.size() ? " and " : ", ";
+    text += std::to_string(ranks[i]);
+  }
+  if (shown < ranks.size()) text += fmt::format(" and {} more", ranks.size() - shown);
+  return text;
+}
+
+}  // namespace xfer::impl

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "device/device.h"
+
+namespace xfer::impl {
+
+/// Works at once, on the caller's thread.
+class HostExecutor final : public Executor {
+ public:
+  explicit HostExecutor(const Kernels& kernels) : kernels_(kernels) {}
+
+  const Kernels& kernels() const { return kernels_; }
+
+  void copy(std::byte* to, const std::byte* from, size_t bytes, Stores stores) override {
+    kernels_.copy(to, from, bytes, stores);
+  }
+  void reduce(const ReduceJob& job) override { kernels_.reduce(job); }
+  Event record() override { return 0; }
+  bool reached(Event /*event*/) override { return true; }
+  void synchronize() override {}
+
+ private:
+  Kernels kernels_;
+};
+
+class HostDevice final : public Device {
+ public:
+  const std::string& name() const override { return name_; }
+  uint64_t free_bytes() const override;
+  std::unique_ptr<Memory> reserve(size_t bytes) const override;
+  std::unique_ptr<Memory> open(int handle, size_t bytes) const override;
+  std::unique_ptr<Executor> make_executor(const Kernels& kernels) const override;
+
+ private:
+  std::string name_ = "the host";
+};
+
+}  // namespace xfer::impl

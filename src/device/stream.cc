@@ -1,0 +1,112 @@
+#include "device/stream.h"
+
+#include <memory>
+#include <utility>
+
+#include "core/thread.h"
+
+namespace xfer::impl {
+namespace {
+
+void await(const StreamMark& mark) {
+  if (!mark.valid()) return;
+  if (const std::optional<Error>& failure = mark.get()) throw Error(*failure);
+}
+
+}  // namespace
+
+Stream::Stream() : thread_(start_thread("xfer-stream", [this] { serve(); })) {}
+
+Stream::~Stream() {
+  {
+    const std::scoped_lock held(mutex_);
+    closing_ = true;
+  }
+  work_arrived_.notify_one();
+  thread_.join();
+}
+
+std::unique_lock<std::mutex> Stream::lock() {
+  birthplace_.require_own("stream");
+  return std::unique_lock(mutex_);
+}
+
+void Stream::enqueue(std::function<void()> task) {
+  const auto held = lock();
+  tasks_.push_back(std::move(task));
+  ++queued_;
+  work_arrived_.notify_one();
+}
+
+StreamMark Stream::mark() {
+  const auto promise = std::make_shared<std::promise<std::optional<Error>>>();
+  StreamMark mark = promise->get_future().share();
+  enqueue([this, promise] {
+    const std::scoped_lock held(mutex_);
+    promise->set_value(failure_);
+  });
+  return mark;
+}
+
+void Stream::wait_for(StreamMark mark) {
+  enqueue([mark = std::move(mark)] { await(mark); });
+}
+
+bool Stream::query() {
+  const auto held = lock();
+  if (failure_) throw Error(*failure_);
+  return finished_ == queued_;
+}
+
+void Stream::synchronize() {
+  auto held = lock();
+  work_finished_.wait(held, [this, last = queued_] { return finished_ >= last; });
+  if (const auto failure = std::exchange(failure_, std::nullopt)) throw Error(*failure);
+}
+
+void Stream::serve() {
+  std::unique_lock held(mutex_);
+  for (;;) {
+    work_arrived_.wait(held, [this] { return closing_ || !tasks_.empty(); });
+    if (tasks_.empty()) return;
+    std::function<void()> task = std::move(tasks_.front());
+    tasks_.pop_front();
+    held.unlock();
+    std::optional<Error> failure;
+    try {
+      task();
+    } catch (...) {
+      failure = Error::current();
+    }
+    task = nullptr;
+    held.lock();
+    if (!failure_) failure_ = std::move(failure);
+    ++finished_;
+    work_finished_.notify_all();
+  }
+}
+
+void StreamEvent::record(Stream& stream) {
+  birthplace_.require_own("event");
+  const std::scoped_lock held(mutex_);
+  mark_ = stream.mark();
+}
+
+StreamMark StreamEvent::latest() {
+  birthplace_.require_own("event");
+  const std::scoped_lock held(mutex_);
+  return mark_;
+}
+
+bool StreamEvent::query() {
+  const StreamMark mark = latest();
+  if (mark.valid() && mark.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+    return false;
+  }
+  await(mark);
+  return true;
+}
+
+void StreamEvent::synchronize() { await(latest()); }
+
+}  // namespace xfer::impl

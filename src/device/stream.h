@@ -1,0 +1,76 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <future>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "core/error.h"
+#include "core/fork.h"
+
+namespace xfer::impl {
+
+/// A point in a stream. It becomes ready with the failure, if any, of the work before it.
+using StreamMark = std::shared_future<std::optional<Error>>;
+
+/// Runs tasks in order on a thread of its own.
+///
+/// Its waits need no deadline: each task has one, or waits only for tasks that were queued before
+/// it. A task that throws does not stop the later ones, which others may be waiting for.
+class Stream {
+ public:
+  Stream();
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  /// Runs what is queued first.
+  ~Stream();
+
+  bool inherited() const { return birthplace_.inherited(); }
+
+  void enqueue(std::function<void()> task);
+  StreamMark mark();
+  /// Holds back later tasks until `mark` is ready, and takes on its failure.
+  void wait_for(StreamMark mark);
+
+  /// Whether all tasks have run. Throws the first failure among them.
+  bool query();
+  /// Waits for the tasks queued so far, then throws the first failure and forgets it.
+  void synchronize();
+
+ private:
+  std::unique_lock<std::mutex> lock();
+  void serve();
+
+  Birthplace birthplace_;
+  std::mutex mutex_;
+  std::condition_variable work_arrived_;
+  std::condition_variable work_finished_;
+  std::deque<std::function<void()>> tasks_;
+  uint64_t queued_ = 0;
+  uint64_t finished_ = 0;
+  std::optional<Error> failure_;
+  bool closing_ = false;
+  std::thread thread_;
+};
+
+/// The latest mark that the user recorded, if any.
+class StreamEvent {
+ public:
+  void record(Stream& stream);
+  /// Not valid() before the first record.
+  StreamMark latest();
+
+  /// These two throw the failure of the work before the mark.
+  bool query();
+  void synchronize();
+
+ private:
+  Birthplace birthplace_;
+  std::mutex mutex_;
+  StreamMark mark_;
+};
+
+}  // namespace xfer::impl

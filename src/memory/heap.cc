@@ -1,0 +1,175 @@
+#include "memory/heap.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <map>
+#include <mutex>
+#include <span>
+
+#include "core/error.h"
+#include "core/settings.h"
+#include "core/text.h"
+#include "memory/segment.h"
+
+namespace xfer::impl {
+namespace {
+
+/// Append-only: an entry is written before the count that makes it visible.
+class SegmentList {
+ public:
+  static constexpr size_t kCapacity = 4096;
+
+  std::span<Segment* const> all() const {
+    return std::span(segments_).first(count_.load(std::memory_order_acquire));
+  }
+
+  void append(std::unique_ptr<Segment> segment) {
+    const size_t count = count_.load(std::memory_order_relaxed);
+    if (count == kCapacity) {
+      fail(XFER_OUT_OF_MEMORY, "the process has {} segments, the most; raise XFER_SEGMENT_SIZE",
+           count);
+    }
+    segments_[count] = segment.release();
+    count_.store(count + 1, std::memory_order_release);
+  }
+
+ private:
+  std::array<Segment*, kCapacity> segments_{};
+  std::atomic<size_t> count_{0};
+};
+
+constinit SegmentList segments;
+
+struct Place {
+  Segment* segment = nullptr;
+  size_t offset = 0;
+};
+
+Place find(const void* address) {
+  for (Segment* const segment : segments.all()) {
+    if (const auto offset = segment->offset_of(address)) return {segment, *offset};
+  }
+  return {};
+}
+
+class Heap {
+ public:
+  static Heap& get() {
+    static auto* const instance = new Heap;
+    return *instance;
+  }
+
+  std::byte* allocate(size_t bytes, int device) {
+    const Place place = reserve(bytes, device);
+    try {
+      place.segment->memory().commit(place.offset, bytes);
+    } catch (...) {
+      release(place, bytes);
+      throw;
+    }
+    const std::scoped_lock lock(mutex_);
+    place.segment->mark_buffer(place.offset, bytes);
+    return place.segment->memory().base() + place.offset;
+  }
+
+  void deallocate(Place place, const void* address) {
+    std::unique_lock lock(mutex_);
+    const size_t end = place.segment->buffer_end(place.offset);
+    if (end == 0) {
+      fail(XFER_INVALID_ARGUMENT, "{} is not allocated; was it freed already?", address);
+    }
+    if (!place.segment->starts_buffer(place.offset)) {
+      fail(XFER_INVALID_ARGUMENT, "{} is inside a buffer; pass the pointer that xfer_alloc gave",
+           address);
+    }
+    const size_t bytes = end - place.offset;
+    place.segment->unmark_buffer(place.offset, bytes);
+    lock.unlock();
+    if (!place.segment->inherited()) place.segment->memory().decommit(place.offset, bytes);
+    release(place, bytes);
+  }
+
+ private:
+  Place reserve(size_t bytes, int device) {
+    const Settings settings = process_settings();
+    const Device& owner = find_device(device);
+    if (const uint64_t room = std::min(owner.free_bytes(), kTiB); bytes > room) {
+      fail(XFER_OUT_OF_MEMORY, "{} were asked for, and {} has room for {}", format_size(bytes),
+           owner.name(), format_size(room));
+    }
+    std::unique_lock lock(mutex_);
+    for (;;) {
+      if (settings.memory_limit != 0 && held_[device] + bytes > settings.memory_limit) {
+        fail(XFER_OUT_OF_MEMORY, "{} were asked for, {} holds {} already, and XFER_MEMORY_LIMIT is {}",
+             format_size(bytes), owner.name(), format_size(held_[device]),
+             format_size(settings.memory_limit));
+      }
+      for (Segment* const segment : segments.all()) {
+        if (segment->memory().device() != device || segment->inherited()) continue;
+        if (const auto offset = segment->reserve(bytes)) {
+          held_[device] += bytes;
+          return {segment, *offset};
+        }
+      }
+      // Powers of two keep the segments few when oversized buffers come in growing sizes.
+      const size_t size =
+          bytes <= settings.segment_size ? settings.segment_size : std::bit_ceil(bytes);
+      // Making memory takes other fork-safe mutexes. At worst, two threads each add a segment.
+      lock.unlock();
+      auto segment = std::make_unique<Segment>(owner.reserve(size));
+      log(LogLevel::kDebug, "new segment of {} on {}", format_size(size), owner.name());
+      lock.lock();
+      segments.append(std::move(segment));
+    }
+  }
+
+  void release(Place place, size_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    place.segment->release(place.offset, bytes);
+    held_[place.segment->memory().device()] -= bytes;
+  }
+
+  std::mutex& mutex_ = make_fork_safe_mutex();
+  std::map<int, uint64_t> held_;  ///< Bytes, by device.
+};
+
+}  // namespace
+
+std::byte* allocate(size_t bytes, int device) {
+  find_device(device);
+  return bytes == 0 ? nullptr : Heap::get().allocate(bytes, device);
+}
+
+void deallocate(const void* address) {
+  if (address == nullptr) return;
+  const Place place = find(address);
+  if (place.segment == nullptr) {
+    fail(XFER_INVALID_ARGUMENT, "{} did not come from xfer_alloc", address);
+  }
+  Heap::get().deallocate(place, address);
+}
+
+Buffer locate(std::string_view name, const void* address, size_t bytes) {
+  if (bytes == 0) return {};
+  if (address == nullptr) {
+    fail(XFER_INVALID_ARGUMENT, "{} is null; pass host or device memory of {} bytes", name, bytes);
+  }
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): inputs are only ever read.
+  auto* const data = static_cast<std::byte*>(const_cast<void*>(address));
+  const auto [segment, offset] = find(address);
+  if (segment == nullptr) return {data, bytes, nullptr};
+
+  const size_t end = segment->buffer_end(offset);
+  if (offset >= end) {
+    fail(XFER_INVALID_ARGUMENT, "{} ({}) is in no xfer_alloc buffer; was it freed?", name, address);
+  }
+  if (bytes > end - offset) {
+    fail(XFER_INVALID_ARGUMENT, "{} ({}) needs {} bytes, and its xfer_alloc buffer ends after {}",
+         name, address, bytes, end - offset);
+  }
+  return {data, bytes, &segment->memory()};
+}
+
+}  // namespace xfer::impl

@@ -1,0 +1,22 @@
+#pragma once
+
+// The process's segments, from which xfer_alloc takes its buffers. All of this is thread-safe.
+//
+// A segment stays until the process ends, though its pages go back as its buffers are freed. So
+// peers keep their mappings of it, and locate() needs no lock.
+
+#include <cstddef>
+#include <string_view>
+
+#include "memory/buffer.h"
+
+namespace xfer::impl {
+
+std::byte* allocate(size_t bytes, int device);
+void deallocate(const void* address);
+
+/// Finds out what kind of memory a caller passed as the argument `name`. Throws if it is null, or
+/// if it is in a segment and not within one buffer.
+Buffer locate(std::string_view name, const void* address, size_t bytes);
+
+}  // namespace xfer::impl

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "core/fork.h"
+#include "core/sizes.h"
+#include "device/device.h"
+#include "memory/range_allocator.h"
+
+namespace xfer::impl {
+
+/// Memory of one kind, and the record of the buffers in it. Buffers are made of 2 MiB blocks.
+/// The const functions may run beside the others, which the caller serializes.
+class Segment {
+ public:
+  explicit Segment(std::unique_ptr<Memory> memory);
+
+  Memory& memory() const { return *memory_; }
+  /// A forked child shares its parent's pages, so it must neither use nor release them.
+  bool inherited() const { return birthplace_.inherited(); }
+
+  /// The offset of `address`, if it lies in the segment.
+  std::optional<size_t> offset_of(const void* address) const {
+    const size_t offset =
+        reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(memory_->base());
+    return offset < memory_->size() ? std::optional(offset) : std::nullopt;
+  }
+
+  /// The offset at which the buffer in the block at `offset` ends, or 0 if the block has none.
+  size_t buffer_end(size_t offset) const {
+    return ends_[offset / kHugePage].load(std::memory_order_relaxed);
+  }
+  bool starts_buffer(size_t offset) const;
+
+  // A range is reserved before its pages are taken and until they are returned, which is slow
+  // and needs no lock. It is a buffer in between.
+  std::optional<size_t> reserve(size_t bytes);
+  void mark_buffer(size_t offset, size_t bytes) { set_ends(offset, bytes, offset + bytes); }
+  void unmark_buffer(size_t offset, size_t bytes) { set_ends(offset, bytes, 0); }
+  void release(size_t offset, size_t bytes);
+
+ private:
+  void set_ends(size_t offset, size_t bytes, size_t end);
+
+  std::unique_ptr<Memory> memory_;
+  Birthplace birthplace_;
+  RangeAllocator blocks_;
+  std::vector<std::atomic<size_t>> ends_;
+};
+
+}  // namespace xfer::impl

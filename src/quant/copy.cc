@@ -1,0 +1,57 @@
+// A copy whose speed does not depend on how its operands are aligned to each other. On some
+// processors glibc's memcpy is many times slower when they are a few bytes apart within a page.
+
+#include "quant/targets.h"
+
+#include <cstring>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "quant/copy.cc"
+#include <hwy/foreach_target.h>
+
+#include "quant/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace xfer::impl::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE void copy_line(std::byte* to, const std::byte* from, bool stream) {
+  const hn::ScalableTag<uint8_t> d;
+#pragma GCC unroll 4
+  for (size_t i = 0; i < kCacheLine; i += hn::MaxLanes(d)) store(load(d, from + i), to + i, stream);
+}
+
+template <bool kStream>
+HWY_INLINE void copy_lines(std::byte* to, const std::byte* from, size_t bytes) {
+  // Whole lines of the destination, between a first and a last copy that overlap them.
+  copy_line(to, from, false);
+  size_t at = kCacheLine - (reinterpret_cast<uintptr_t>(to) % kCacheLine);
+  for (; at + kCacheLine <= bytes; at += kCacheLine) {
+    hwy::Prefetch(from + at + kPrefetchDistance);
+    copy_line(to + at, from + at, kStream);
+  }
+  if (at < bytes) copy_line(to + bytes - kCacheLine, from + bytes - kCacheLine, false);
+}
+
+void copy(std::byte* to, const std::byte* from, size_t bytes, Stores stores) {
+  if (bytes < kCacheLine) {
+    if (bytes > 0) std::memcpy(to, from, bytes);
+  } else if (stores == Stores::kStreaming) {
+    copy_lines<true>(to, from, bytes);
+    hwy::FlushStream();
+  } else {
+    copy_lines<false>(to, from, bytes);
+  }
+}
+
+}  // namespace
+}  // namespace xfer::impl::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace xfer::impl {
+
+CopyKernel copy_for(Simd level) { return XFER_PICK(CopyKernel, level, copy); }
+
+}  // namespace xfer::impl
+#endif

@@ -1,0 +1,74 @@
+#pragma once
+
+// How arrays are laid out: plain, or quantized in groups that each have a scale.
+
+#include <xfer/xfer.h>
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "core/dtype.h"
+
+namespace xfer::impl {
+
+inline constexpr std::array kQuantElements = {XFER_INT8, XFER_INT4, XFER_E2M1,
+                                              XFER_E4M3, XFER_E5M2, XFER_HIF8};
+inline constexpr std::array kQuantScales = {XFER_FP32, XFER_E8M0};
+inline constexpr std::array kQuantOutputs = {XFER_FP32, XFER_FP16, XFER_BF16};
+inline constexpr std::array kQuantOps = {XFER_SUM, XFER_MAX, XFER_MIN};
+
+inline constexpr uint32_t kSmallGroup = 32;
+inline constexpr uint32_t kLargeGroup = 128;
+
+struct Encoding {
+  xfer_dtype element = XFER_UINT8;
+  xfer_dtype scale = XFER_FP32;
+  uint32_t group = 0;  ///< 0 for a plain array, which has no scales.
+
+  static constexpr Encoding plain(xfer_dtype type) { return {type, XFER_FP32, 0}; }
+  /// Throws unless `format` is valid.
+  static Encoding quantized(xfer_quant format);
+
+  constexpr bool is_quantized() const { return group != 0; }
+  constexpr uint64_t element_bytes(uint64_t count) const { return bytes_of(element, count); }
+  constexpr uint64_t scale_bytes(uint64_t count) const {
+    if (group == 0) return 0;
+    // Dividing by constants keeps a division instruction out of every call.
+    return bytes_of(scale, group == kSmallGroup ? divide_up(count, kSmallGroup)
+                                                : divide_up(count, kLargeGroup));
+  }
+  constexpr uint64_t bytes(uint64_t count) const {
+    return element_bytes(count) + scale_bytes(count);
+  }
+  /// How far element `index` lies into its group.
+  constexpr uint32_t offset_in_group(uint64_t index) const {
+    return group == 0 ? 0 : static_cast<uint32_t>(index & (group - 1));
+  }
+
+  bool operator==(const Encoding&) const = default;
+};
+
+/// The format's name, or its parts where it has none.
+std::string describe(const Encoding& encoding);
+
+struct NamedFormat {
+  std::string_view name;
+  xfer_quant format;
+};
+
+inline constexpr std::array<NamedFormat, 8> kNamedFormats = {{
+    {"int8", {XFER_INT8, XFER_FP32, kLargeGroup}},
+    {"int4", {XFER_INT4, XFER_FP32, kLargeGroup}},
+    {"e4m3", {XFER_E4M3, XFER_FP32, kLargeGroup}},
+    {"e5m2", {XFER_E5M2, XFER_FP32, kLargeGroup}},
+    {"hif8", {XFER_HIF8, XFER_FP32, kLargeGroup}},
+    {"mxfp8", {XFER_E4M3, XFER_E8M0, kSmallGroup}},
+    {"mxfp8_e5m2", {XFER_E5M2, XFER_E8M0, kSmallGroup}},
+    {"mxfp4", {XFER_E2M1, XFER_E8M0, kSmallGroup}},
+}};
+
+const NamedFormat& parse_format(std::string_view name);
+
+}  // namespace xfer::impl

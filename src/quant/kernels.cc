@@ -1,0 +1,90 @@
+#include "quant/targets.h"
+
+#include <hwy/targets.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "quant/float_mode.h"
+
+namespace xfer::impl {
+namespace {
+
+using BlockBytes = std::array<std::byte, kBlock * sizeof(uint64_t)>;
+
+Simd resolve(Simd level) {
+  const std::vector<Simd> levels = Kernels::supported();
+  if (level == Simd::kAuto) return levels.front();
+  if (std::ranges::find(levels, level) != levels.end()) return level;
+  std::vector<std::string_view> names = {name_of(Simd::kAuto)};
+  for (const Simd other : levels) names.push_back(name_of(other));
+  fail(XFER_UNSUPPORTED, "this processor lacks {}; for XFER_SIMD choose {}", name_of(level),
+       list_choices(names));
+}
+
+/// Reduces elements [first, end) of the sources, which lie within one block, through padded
+/// copies, so that the kernel needs no second form for them.
+void reduce_partial_block(BlockKernel kernel, const ReduceJob& job, uint64_t first, uint64_t end) {
+  thread_local std::vector<BlockBytes> copies;
+  thread_local std::vector<Source> sources;
+  copies.resize(job.sources.size());
+  sources.resize(job.sources.size());
+
+  const Encoding& input = job.reduction.input;
+  const uint64_t start = round_down(first, kBlock);
+  for (size_t i = 0; i < sources.size(); ++i) {
+    std::memcpy(copies[i].data(), job.sources[i].elements + input.element_bytes(start),
+                input.element_bytes(end - start));
+    sources[i] = {copies[i].data(),
+                  job.sources[i].scales + input.scale_bytes(start - input.offset_in_group(start))};
+  }
+  BlockBytes result;
+  kernel({job.reduction, sources, 0, 1, result.data(), false});
+
+  const xfer_dtype type = job.reduction.output;
+  std::memcpy(job.output + bytes_of(type, first - job.skip),
+              result.data() + bytes_of(type, first - start), bytes_of(type, end - first));
+}
+
+}  // namespace
+
+Kernels::Kernels(Simd level)
+    : level_(resolve(level)),
+      reduce_to_float_(reduce_to_float_for(level_)),
+      reduce_in_type_(reduce_in_type_for(level_)),
+      copy_(copy_for(level_)) {}
+
+std::vector<Simd> Kernels::supported() {
+  static const int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
+  std::vector<Simd> levels;
+  if ((targets & HWY_AVX3) != 0) levels.push_back(Simd::kAvx512);
+  if ((targets & HWY_AVX2) != 0) levels.push_back(Simd::kAvx2);
+  if ((targets & HWY_SSE4) != 0) levels.push_back(Simd::kSse4);
+  if ((targets & HWY_NEON) != 0) levels.push_back(Simd::kNeon);
+  levels.push_back(Simd::kPortable);
+  return levels;
+}
+
+void Kernels::reduce(const ReduceJob& job) const {
+  const xfer_dtype type = job.reduction.output;
+  const BlockKernel kernel =
+      is_plain_integer(type) || type == XFER_FP64 ? reduce_in_type_ : reduce_to_float_;
+  const uint64_t end = job.skip + job.count;
+  const uint64_t body = std::min(round_up(job.skip, kBlock), end);
+  const uint64_t tail = std::max(round_down(end, kBlock), body);
+
+  const DefaultFloatMode mode;
+  if (job.skip < body) reduce_partial_block(kernel, job, job.skip, body);
+  if (body < tail) {
+    std::byte* const output = job.output + bytes_of(type, body - job.skip);
+    const bool stream =
+        job.stores == Stores::kStreaming && reinterpret_cast<uintptr_t>(output) % 16 == 0;
+    kernel({job.reduction, job.sources, body / kBlock, tail / kBlock, output, stream});
+  }
+  if (tail < end) reduce_partial_block(kernel, job, tail, end);
+}
+
+}  // namespace xfer::impl

@@ -1,0 +1,107 @@
+// Reductions that accumulate in the elements' own type: the integers and fp64.
+
+#include "quant/targets.h"
+
+#include <cstring>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "quant/reduce_in_type.cc"
+#include <hwy/foreach_target.h>
+
+#include "quant/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace xfer::impl::HWY_NAMESPACE {
+namespace {
+
+template <xfer_op kOp, class T>
+HWY_NOINLINE void reduce_vectors(const BlockJob job) {
+  const hn::CappedTag<T, kBlock> d;
+  constexpr size_t kBlockBytes = kBlock * sizeof(T);
+  std::byte* output = job.output;
+  for (size_t at = job.first * kBlockBytes; at < job.end * kBlockBytes;) {
+    auto result = load(d, job.sources.front().elements + at);
+    for (const Source& source : job.sources.subspan(1)) {
+      hwy::Prefetch(source.elements + at + kPrefetchDistance);
+      result = combine<kOp>(result, load(d, source.elements + at));
+    }
+    if constexpr (std::is_floating_point_v<T>) {
+      if (job.reduction.op == XFER_AVG) {
+        result = hn::Div(result, hn::Set(d, static_cast<T>(job.sources.size())));
+      }
+      result = canonical_nan(result);
+    }
+    store(result, output, job.stream);
+    at += hn::Lanes(d) * sizeof(T);
+    output += hn::Lanes(d) * sizeof(T);
+  }
+}
+
+/// No instruction set divides vectors of integers, so an average takes a second pass.
+template <class T>
+void divide_output(const BlockJob& job) {
+  using Wide = std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>;
+  for (size_t i = 0; i < (job.end - job.first) * kBlock; ++i) {
+    T sum = 0;
+    std::memcpy(&sum, job.output + (i * sizeof(T)), sizeof(T));
+    const auto average = static_cast<T>(Wide{sum} / static_cast<Wide>(job.sources.size()));
+    std::memcpy(job.output + (i * sizeof(T)), &average, sizeof(T));
+  }
+}
+
+template <class T>
+void reduce_integers(const BlockJob& job) {
+  // Wrapping arithmetic and bitwise ops do not depend on the sign.
+  using Unsigned = std::make_unsigned_t<T>;
+  switch (job.reduction.op) {
+    case XFER_SUM: reduce_vectors<XFER_SUM, Unsigned>(job); break;
+    case XFER_PROD: reduce_vectors<XFER_PROD, Unsigned>(job); break;
+    case XFER_MAX: reduce_vectors<XFER_MAX, T>(job); break;
+    case XFER_MIN: reduce_vectors<XFER_MIN, T>(job); break;
+    case XFER_BAND: reduce_vectors<XFER_BAND, Unsigned>(job); break;
+    case XFER_BOR: reduce_vectors<XFER_BOR, Unsigned>(job); break;
+    case XFER_BXOR: reduce_vectors<XFER_BXOR, Unsigned>(job); break;
+    case XFER_AVG: {
+      BlockJob cached = job;
+      cached.stream = false;
+      reduce_vectors<XFER_SUM, Unsigned>(cached);
+      divide_output<T>(job);
+    }
+  }
+}
+
+void reduce_doubles(const BlockJob& job) {
+  switch (job.reduction.op) {
+    case XFER_PROD: reduce_vectors<XFER_PROD, double>(job); break;
+    case XFER_MAX: reduce_vectors<XFER_MAX, double>(job); break;
+    case XFER_MIN: reduce_vectors<XFER_MIN, double>(job); break;
+    default: reduce_vectors<XFER_SUM, double>(job); break;
+  }
+}
+
+void reduce_in_type(const BlockJob& job) {
+  switch (job.reduction.output) {
+    case XFER_INT8: reduce_integers<int8_t>(job); break;
+    case XFER_UINT8: reduce_integers<uint8_t>(job); break;
+    case XFER_INT16: reduce_integers<int16_t>(job); break;
+    case XFER_UINT16: reduce_integers<uint16_t>(job); break;
+    case XFER_INT32: reduce_integers<int32_t>(job); break;
+    case XFER_UINT32: reduce_integers<uint32_t>(job); break;
+    case XFER_INT64: reduce_integers<int64_t>(job); break;
+    case XFER_UINT64: reduce_integers<uint64_t>(job); break;
+    default: reduce_doubles(job); break;
+  }
+  if (job.stream) hwy::FlushStream();
+}
+
+}  // namespace
+}  // namespace xfer::impl::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace xfer::impl {
+
+BlockKernel reduce_in_type_for(Simd level) { return XFER_PICK(BlockKernel, level, reduce_in_type); }
+
+}  // namespace xfer::impl
+#endif

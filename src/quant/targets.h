@@ -1,0 +1,53 @@
+#pragma once
+
+// What the per-instruction-set sources share. Include it before any header of Highway.
+
+// Vectors of a size known at compile time only, so that kernels can keep arrays of them.
+#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | HWY_EMU128))
+#define HWY_COMPILE_ALL_ATTAINABLE
+// Highway avoids its portable vectors on GCC 12.2 for a bug in the vectorizer, which these
+// sources are compiled without.
+#define HWY_BROKEN_EMU128 0
+
+#include "quant/kernels.h"
+
+namespace xfer::impl {
+
+/// Kernels work on whole blocks, each within one group.
+inline constexpr size_t kBlock = kSmallGroup;
+
+struct BlockJob {
+  Reduction reduction;
+  std::span<const Source> sources;
+  size_t first = 0;  ///< Blocks, counted from the sources' start.
+  size_t end = 0;
+  std::byte* output = nullptr;  ///< Where block `first` goes.
+  bool stream = false;          ///< Set only if `output` is 16-byte aligned.
+};
+
+using BlockKernel = void (*)(const BlockJob&);
+using CopyKernel = void (*)(std::byte* to, const std::byte* from, size_t bytes, Stores stores);
+
+/// For quantized input, fp16, bf16 and fp32.
+BlockKernel reduce_to_float_for(Simd level);
+/// For the integers and fp64.
+BlockKernel reduce_in_type_for(Simd level);
+CopyKernel copy_for(Simd level);
+
+template <class Kernel>
+Kernel pick(Simd level, Kernel avx512, Kernel avx2, Kernel sse4, Kernel neon, Kernel portable) {
+  switch (level) {
+    case Simd::kAvx512: return avx512;
+    case Simd::kAvx2: return avx2;
+    case Simd::kSse4: return sse4;
+    case Simd::kNeon: return neon;
+    default: return portable;
+  }
+}
+
+}  // namespace xfer::impl
+
+// Highway's own dispatch keeps its choice in a global that the application may share.
+#define XFER_PICK(Kernel, level, name)                                                     \
+  pick<Kernel>(level, HWY_CHOOSE_AVX3(name), HWY_CHOOSE_AVX2(name), HWY_CHOOSE_SSE4(name), \
+               HWY_CHOOSE_NEON(name), HWY_CHOOSE_FALLBACK(name))

@@ -1,0 +1,87 @@
+#include "transport/channel.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+
+namespace xfer::impl {
+namespace {
+
+[[noreturn]] void fail_malformed(int peer) {
+  throw Error(XFER_PEER_FAILED,
+              fmt::format("rank {} sent a message that lies outside its shared memory", peer),
+              {peer});
+}
+
+}  // namespace
+
+Channel::Channel(Transport& transport, int rank, int peer, Traffic traffic)
+    : transport_(&transport), peer_(peer), doorbell_(&transport.doorbells(peer)[traffic]) {
+  const ControlBlock mine(transport.attach(rank, Transport::kControlBlock));
+  const ControlBlock theirs(transport.attach(peer, Transport::kControlBlock));
+  out_ = &mine.outbox(peer, traffic);
+  in_ = &theirs.outbox(rank, traffic);
+  peer_state_ = &theirs.state();
+}
+
+uint64_t Channel::reserve(const Label& label, const Parts& parts, Carriage carriage) {
+  Cell& cell = out_->cells[++reserved_ % Outbox::kCells];
+  if (carriage == Carriage::kInline) {
+    std::byte* to = cell.payload.data();
+    for (const Buffer& part : parts) to = std::copy_n(part.data, part.bytes, to);
+  } else {
+    for (size_t i = 0; i < kParts; ++i) {
+      const Buffer& part = parts[i];
+      if (part.bytes == 0) continue;
+      const uint64_t index = index_of(*part.memory).value_or(0);
+      cell.places[i] = index << Cell::kOffsetBits | (part.data - part.memory->base());
+    }
+  }
+  cell.label = label;
+  cell.element_bytes = static_cast<uint32_t>(parts[0].bytes);
+  cell.scale_bytes = static_cast<uint32_t>(parts[1].bytes);
+  cell.carriage = carriage;
+  return reserved_;
+}
+
+std::optional<uint32_t> Channel::index_of(const Memory& memory) {
+  for (const auto& [known, index] : shared_) {
+    if (known == &memory) return index;
+  }
+  const std::optional<uint32_t> index = transport_->share(peer_, memory);
+  if (index) shared_.emplace_back(&memory, *index);
+  return index;
+}
+
+void Channel::read_head(const Cell& cell) {
+  const size_t element_bytes = cell.element_bytes;
+  const size_t scale_bytes = cell.scale_bytes;
+  const Carriage carriage = cell.carriage;
+  head_.label = cell.label;
+  head_.lent = carriage == Carriage::kLent;
+  if (carriage == Carriage::kInline) {
+    if (element_bytes + scale_bytes > Cell::kInlineBytes) fail_malformed(peer_);
+    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): a receiver only reads the parts.
+    auto* const payload = const_cast<std::byte*>(cell.payload.data());
+    head_.parts = {Buffer{payload, element_bytes}, Buffer{payload + element_bytes, scale_bytes}};
+  } else {
+    head_.parts = {resolve(cell.places[0], element_bytes), resolve(cell.places[1], scale_bytes)};
+  }
+  has_head_ = true;
+}
+
+Buffer Channel::resolve(uint64_t place, size_t bytes) {
+  if (bytes == 0) return {};
+  const auto index = static_cast<uint32_t>(place >> Cell::kOffsetBits);
+  const uint64_t offset = place & ((uint64_t{1} << Cell::kOffsetBits) - 1);
+  if (index >= attached_.size() || attached_[index] == nullptr) {
+    const Memory& memory = transport_->attach(peer_, index);
+    attached_.resize(std::max<size_t>(attached_.size(), index + 1));
+    attached_[index] = &memory;
+  }
+  const Memory& memory = *attached_[index];
+  if (offset + bytes > memory.size()) fail_malformed(peer_);
+  return {memory.base() + offset, bytes, &memory};
+}
+
+}  // namespace xfer::impl

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "transport/transport.h"
+
+namespace xfer::impl {
+
+using Parts = std::array<Buffer, kParts>;
+
+/// A message as its receiver sees it. The parts are the sender's memory, read in place.
+struct Message {
+  Label label{};
+  Parts parts;
+  bool lent = false;
+};
+
+/// A queue of messages in each direction between this rank and one peer. Every word of it has a
+/// single writer, and each rank writes only its own control block. One thread uses it at a time.
+///
+/// Both directions have two stages, so that a device may work in between: a sender reserves and
+/// later publishes; a receiver peeks, pops, and later releases. Neither rings the doorbell.
+class Channel {
+ public:
+  Channel(Transport& transport, int rank, int peer, Traffic traffic);
+
+  int peer() const { return peer_; }
+  Doorbell& doorbell() const { return *doorbell_; }
+
+  bool has_room() { return reserved_ < Outbox::kCells || is_released(reserved_ - Outbox::kCells + 1); }
+
+  /// Whether the peer can read `buffer` where it is.
+  bool can_reach(const Buffer& buffer) {
+    return buffer.memory != nullptr && index_of(*buffer.memory).has_value();
+  }
+
+  /// Needs room. The parts are host memory of up to Cell::kInlineBytes if they go inline, and
+  /// otherwise empty or reachable. Returns the message's number.
+  uint64_t reserve(const Label& label, const Parts& parts, Carriage carriage);
+
+  uint64_t last_reserved() const { return reserved_; }
+
+  /// Makes the oldest unpublished message visible.
+  void publish() {
+    ++published_;
+    out_->cells[published_ % Outbox::kCells].stamp.store(published_, std::memory_order_release);
+  }
+
+  /// Whether the peer is done with message `number` and all before it.
+  bool is_released(uint64_t number) {
+    // The peer's counter is a cache miss, so it is read only when the last reading falls short.
+    if (known_released_ < number) known_released_ = in_->released.load(std::memory_order_acquire);
+    return known_released_ >= number;
+  }
+
+  /// The oldest message not yet popped, or null. Throws if it points outside shared memory.
+  const Message* peek() {
+    if (has_head_) return &head_;
+    const Cell& cell = in_->cells[(popped_ + 1) % Outbox::kCells];
+    if (cell.stamp.load(std::memory_order_acquire) != popped_ + 1) return nullptr;
+    read_head(cell);
+    return &head_;
+  }
+
+  void pop() {
+    has_head_ = false;
+    ++popped_;
+  }
+
+  /// Whether what was just read from lent memory can be trusted. If not, the sender's call has
+  /// failed, and its caller may have written there meanwhile.
+  bool loan_held() const {
+    // As in a sequence lock: the fence keeps the reads of the data before this one.
+    std::atomic_thread_fence(std::memory_order_acquire);
+    return peer_state_->generation.load(std::memory_order_relaxed) == 0;
+  }
+
+  /// Gives the oldest popped message back to its sender.
+  void release() { out_->released.store(++released_, std::memory_order_release); }
+
+ private:
+  std::optional<uint32_t> index_of(const Memory& memory);
+  void read_head(const Cell& cell);
+  Buffer resolve(uint64_t place, size_t bytes);
+
+  Transport* transport_;
+  int peer_;
+  Outbox* out_;
+  const Outbox* in_;
+  const RankState* peer_state_;
+  Doorbell* doorbell_;
+
+  uint64_t reserved_ = 0;
+  uint64_t published_ = 0;
+  uint64_t known_released_ = 0;
+  uint64_t popped_ = 0;
+  uint64_t released_ = 0;
+  bool has_head_ = false;
+  Message head_;
+
+  // What the transport has answered, so that the usual case takes no lock.
+  std::vector<std::pair<const Memory*, uint32_t>> shared_;
+  std::vector<const Memory*> attached_;
+};
+
+}  // namespace xfer::impl

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/doorbell.h"
+#include "core/sizes.h"
+#include "memory/buffer.h"
+
+namespace xfer::impl {
+
+/// Collectives and point-to-point transfers travel apart, so that neither holds up the other.
+enum class Traffic : uint8_t { kCollective, kTransfer };
+inline constexpr size_t kTrafficKinds = 2;
+
+/// What a message is for. The transport carries it unread.
+using Label = std::array<uint64_t, 4>;
+
+/// A message has up to two parts: elements, and their scales.
+inline constexpr size_t kParts = 2;
+
+enum class Carriage : uint8_t {
+  kInline,  ///< The parts follow each other in the cell.
+  kStaged,  ///< The cell says where they are, in memory of the library.
+  kLent,    ///< Likewise, but some is the caller's memory, which is taken back if its call fails.
+};
+
+/// One message. A tiny one shares a cache line with its stamp and label.
+struct alignas(256) Cell {
+  static constexpr size_t kInlineBytes = 208;
+  static constexpr int kOffsetBits = 40;
+
+  /// The message's number in its channel, from 1. Storing it publishes the rest.
+  std::atomic<uint64_t> stamp;
+  Label label;
+  uint32_t element_bytes;
+  uint32_t scale_bytes : 30;
+  Carriage carriage : 2;
+  union {
+    std::array<std::byte, kInlineBytes> payload;
+    /// A shared memory's index above kOffsetBits, and an offset into it below.
+    std::array<uint64_t, kParts> places;
+  };
+};
+static_assert(sizeof(Cell) == 256 && offsetof(Cell, payload) == 48);
+
+/// Processors fetch cache lines in pairs, so words with different readers lie two lines apart.
+inline constexpr size_t kApart = 2 * kCacheLine;
+
+/// What a rank writes for one peer, for one kind of traffic.
+struct Outbox {
+  static constexpr uint64_t kCells = 64;
+
+  /// How many of the peer's messages this rank is done with.
+  alignas(kApart) std::atomic<uint64_t> released;
+  std::array<Cell, kCells> cells;
+};
+
+/// The start of a control block, and the only part of it that peers write.
+struct Doorbells {
+  struct alignas(kApart) Padded {
+    Doorbell bell;
+  };
+  std::array<Padded, kTrafficKinds> by_traffic;
+
+  Doorbell& operator[](Traffic traffic) { return by_traffic[static_cast<size_t>(traffic)].bell; }
+};
+
+struct RankState {
+  /// Bumped before a failed call returns, and so before its caller reuses memory that was lent.
+  alignas(kApart) std::atomic<uint64_t> generation;
+  /// The numbers of the last collective begun and completed. Read only when something is amiss.
+  alignas(kApart) std::atomic<uint64_t> entered;
+  std::atomic<uint64_t> completed;
+};
+
+/// The layout of the memory through which a rank talks to its peers: doorbells, its state, two
+/// outboxes for each peer, and its staging buffer. It starts as zeros.
+class ControlBlock {
+ public:
+  static constexpr size_t bytes(int ranks, size_t staging_bytes) {
+    return staging_offset(ranks) + staging_bytes;
+  }
+
+  explicit ControlBlock(const Memory& memory) : memory_(&memory) {}
+
+  RankState& state() const { return *reinterpret_cast<RankState*>(memory_->base() + kStateOffset); }
+
+  Outbox& outbox(int peer, Traffic traffic) const {
+    auto* const outboxes = reinterpret_cast<Outbox*>(memory_->base() + kOutboxOffset);
+    return outboxes[(peer * kTrafficKinds) + static_cast<size_t>(traffic)];
+  }
+
+  Buffer staging(int ranks, size_t staging_bytes) const {
+    return {memory_->base() + staging_offset(ranks), staging_bytes, memory_};
+  }
+
+ private:
+  // Past the doorbells' page, on every page size that Linux has.
+  static constexpr size_t kStateOffset = 64 * kKiB;
+  static constexpr size_t kOutboxOffset = kStateOffset + round_up(sizeof(RankState), sizeof(Cell));
+
+  static constexpr size_t staging_offset(int ranks) {
+    return round_up(kOutboxOffset + (ranks * kTrafficKinds * sizeof(Outbox)), 4 * kKiB);
+  }
+
+  const Memory* memory_;
+};
+
+}  // namespace xfer::impl

@@ -1,0 +1,124 @@
+#include "transport/shm/local_socket.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
+
+#include "core/error.h"
+
+namespace xfer::impl {
+namespace {
+
+constexpr int kSocketFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
+
+Descriptor make_socket() { return {::socket(AF_UNIX, SOCK_SEQPACKET | kSocketFlags, 0), "socket"}; }
+
+/// Calls bind or connect with an abstract name, which starts with a zero byte.
+template <class Call>
+int with_address(Call call, const Descriptor& socket, std::string_view name) {
+  sockaddr_un address{};
+  address.sun_family = AF_UNIX;
+  const size_t length = name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
+  return call(socket.get(), reinterpret_cast<const sockaddr*>(&address),
+              static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length));
+}
+
+/// A message with room for one descriptor.
+struct Envelope {
+  Envelope(const std::byte* data, size_t bytes)
+      // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): iovec serves both directions.
+      : body{const_cast<std::byte*>(data), bytes} {
+    header.msg_iov = &body;
+    header.msg_iovlen = 1;
+    header.msg_control = control.data();
+    header.msg_controllen = CMSG_LEN(sizeof(int));
+  }
+
+  iovec body;
+  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(int))> control{};
+  msghdr header{};
+};
+
+}  // namespace
+
+Descriptor listen_local(std::string_view name) {
+  Descriptor socket = make_socket();
+  if (with_address(::bind, socket, name) != 0 || ::listen(socket.get(), SOMAXCONN) != 0) {
+    fail_errno("listening on a local socket");
+  }
+  return socket;
+}
+
+Dialed connect_local(std::string_view name) {
+  Descriptor socket = make_socket();
+  if (with_address(::connect, socket, name) == 0) return {Delivery::kDone, std::move(socket)};
+  if (errno == EAGAIN || errno == EINTR) return {Delivery::kLater, {}};
+  if (errno == ECONNREFUSED) return {Delivery::kClosed, {}};
+  fail_errno("connecting to a local socket");
+}
+
+Descriptor accept_local(const Descriptor& listener) {
+  const int fd = ::accept4(listener.get(), nullptr, nullptr, kSocketFlags);
+  if (fd < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED)) return {};
+  return {fd, "accepting a local connection"};
+}
+
+bool is_same_user(const Descriptor& socket) {
+  ucred peer{};
+  socklen_t length = sizeof peer;
+  return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
+         peer.uid == ::geteuid();
+}
+
+Delivery send_local(const Descriptor& socket, std::span<const std::byte> message, int fd) {
+  Envelope envelope(message.data(), message.size());
+  if (fd < 0) {
+    envelope.header.msg_controllen = 0;
+  } else {
+    auto* const rights = reinterpret_cast<cmsghdr*>(envelope.control.data());
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    rights->cmsg_len = CMSG_LEN(sizeof fd);
+    std::memcpy(CMSG_DATA(rights), &fd, sizeof fd);
+  }
+  if (::sendmsg(socket.get(), &envelope.header, MSG_NOSIGNAL) >= 0) return Delivery::kDone;
+  // ETOOMANYREFS: this user has too many descriptors in flight, until receivers take them.
+  const bool busy = errno == EAGAIN || errno == EINTR || errno == ETOOMANYREFS ||
+                    errno == ENOBUFS || errno == ENOMEM;
+  return busy ? Delivery::kLater : Delivery::kClosed;
+}
+
+int Received::require_descriptor() const {
+  if (!attached) fail(XFER_SYSTEM_ERROR, "out of file descriptors; raise `ulimit -n`");
+  return attached.get();
+}
+
+Received receive_local(const Descriptor& socket, std::span<std::byte> into) {
+  Envelope envelope(into.data(), into.size());
+  ssize_t bytes = ::recvmsg(socket.get(), &envelope.header, MSG_CMSG_CLOEXEC);
+  // A peer that closes with unread messages causes one reset, ahead of what it had sent.
+  while (bytes < 0 && (errno == ECONNRESET || errno == EINTR)) {
+    bytes = ::recvmsg(socket.get(), &envelope.header, MSG_CMSG_CLOEXEC);
+  }
+  Received received;
+  if (bytes <= 0) {
+    received.delivery = bytes < 0 && errno == EAGAIN ? Delivery::kLater : Delivery::kClosed;
+    return received;
+  }
+  received.delivery = Delivery::kDone;
+  received.bytes = static_cast<size_t>(bytes);
+  if (const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+      rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
+    int fd = -1;
+    std::memcpy(&fd, CMSG_DATA(rights), sizeof fd);
+    received.attached = Descriptor(fd, "receiving a descriptor");
+  }
+  return received;
+}
+
+}  // namespace xfer::impl

@@ -1,0 +1,66 @@
+#include "info.h"
+
+#include <fmt/core.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <string>
+
+#include "core/settings.h"
+#include "core/sizes.h"
+#include "device/device.h"
+#include "quant/kernels.h"
+
+namespace xfer::tools {
+namespace {
+
+using namespace impl;
+
+/// Asks for a huge page, and looks at what Linux gave.
+bool gets_huge_pages() {
+  const auto memory = find_device(XFER_HOST).reserve(kHugePage);
+  memory->commit(0, kHugePage);
+  *static_cast<volatile std::byte*>(memory->base()) = std::byte{0};
+  std::ifstream usage("/proc/self/smaps_rollup");
+  for (std::string word; usage >> word;) {
+    if (word == "ShmemPmdMapped:") return usage >> word && word != "0";
+  }
+  return false;
+}
+
+}  // namespace
+
+void print_info() {
+  const Settings settings = process_settings();
+  const Kernels kernels(settings.simd);
+  if (settings.device_id) find_device(*settings.device_id);
+
+  std::string levels;
+  for (const Simd level : Kernels::supported()) levels += fmt::format(" {}", name_of(level));
+  std::string formats;
+  for (const NamedFormat& format : kNamedFormats) formats += fmt::format(" {}", format.name);
+
+  fmt::print("xfer {}\n\n", xfer_version());
+  fmt::print("devices     {} emulated (no accelerator is used)\n", device_count());
+  fmt::print("transports  shm\n");
+  fmt::print("SIMD        {} (available:{})\n", name_of(kernels.level()), levels);
+  fmt::print("huge pages  {}\n", gets_huge_pages() ? "yes" : "no");
+  fmt::print("formats    {}\n\nsettings\n", formats);
+  for (const Setting& setting : settings_table()) {
+    const char* const given = std::getenv(setting.variable().c_str());
+    const bool is_default = given == nullptr || *given == '\0';
+    fmt::print("  {} = {}{}\n      {}\n      ({}; default {}; scope: {})\n", setting.variable(),
+               setting.print(settings), is_default ? "" : "  [from the environment]", setting.help,
+               setting.type, setting.default_value, name_of(setting.scope));
+  }
+}
+
+void print_settings_as_markdown() {
+  fmt::print("| key | values | default | scope | meaning |\n| --- | --- | --- | --- | --- |\n");
+  for (const Setting& setting : settings_table()) {
+    fmt::print("| `{}` | {} | {} | {} | {} |\n", setting.key, setting.type, setting.default_value,
+               name_of(setting.scope), setting.help);
+  }
+}
+
+}  // namespace xfer::tools

@@ -1,0 +1,47 @@
+#include <fmt/core.h>
+#include <xfer/xfer.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <exception>
+
+#include "info.h"
+
+namespace {
+
+constexpr int kUsageError = 2;
+
+int run(int argc, char** argv) {
+  CLI::App app("Looks at xfer's set-up.", "xfer");
+  app.set_version_flag("--version", xfer_version());
+
+  bool markdown = false;
+  CLI::App* const info =
+      app.add_subcommand("info", "Show the devices, transports, SIMD level and settings");
+  info->add_flag("--markdown", markdown, "Show only the settings' reference, as a Markdown table");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return app.exit(error);
+    fmt::print(stderr, "xfer: {}\n\n{}", error.what(), app.help());
+    return kUsageError;
+  }
+  if (!info->parsed()) {
+    fmt::print(stderr, "{}", app.help());
+    return kUsageError;
+  }
+  markdown ? xfer::tools::print_settings_as_markdown() : xfer::tools::print_info();
+  return 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "xfer: %s\n", error.what());
+    return 1;
+  }
+}

@@ -3,7 +3,8 @@ find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(hwy 1.0 REQUIRED)
 
-set(kernel_sources quant/reduce_to_float.cc quant/reduce_in_type.cc quant/copy.cc)
+set(kernel_sources
+  quant/reduce_to_float.cc quant/sum_ordinary.cc quant/reduce_in_type.cc quant/copy.cc)
 # See quant/targets.h.
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 

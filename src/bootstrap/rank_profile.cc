@@ -36,7 +36,10 @@ RankProfile RankProfile::of_this_process(const Settings& settings) {
       lines += fmt::format("{} is {}\n", setting.key, setting.print(settings));
     }
   }
-  return {FixedText<40>(boot_id), FixedText<64>(system.nodename), FixedText<512>(lines)};
+  cpu_set_t cores;
+  // It fails on a machine with more cores than the set holds.
+  if (::sched_getaffinity(0, sizeof cores, &cores) != 0) std::memset(&cores, 0xff, sizeof cores);
+  return {FixedText<40>(boot_id), FixedText<64>(system.nodename), FixedText<384>(lines), cores};
 }
 
 void require_compatible(std::span<const RankProfile> profiles) {
@@ -52,6 +55,12 @@ void require_compatible(std::span<const RankProfile> profiles) {
     }
     require_same_settings(first, other, rank);
   }
+}
+
+bool are_crowded(std::span<const RankProfile> profiles) {
+  cpu_set_t cores{};
+  for (const RankProfile& profile : profiles) CPU_OR(&cores, &cores, &profile.cores);
+  return CPU_COUNT(&cores) < std::ssize(profiles);
 }
 
 }  // namespace xfer::impl

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sched.h>
+
 #include <span>
 
 #include "bootstrap/rendezvous.h"
@@ -11,12 +13,16 @@ namespace xfer::impl {
 struct RankProfile {
   FixedText<40> boot_id;  ///< Tells hosts apart where their names do not.
   FixedText<64> host_name;
-  FixedText<512> job_settings;  ///< A line "key is value" for each.
+  FixedText<384> job_settings;  ///< A line "key is value" for each.
+  cpu_set_t cores;              ///< Those that it may run on.
 
   static RankProfile of_this_process(const Settings& settings);
 };
 
 /// Throws, alike on all ranks, unless they are on one host and agree on the job's settings.
 void require_compatible(std::span<const RankProfile> profiles);
+
+/// Whether the ranks outnumber the cores that they may run on.
+bool are_crowded(std::span<const RankProfile> profiles);
 
 }  // namespace xfer::impl

@@ -127,7 +127,7 @@ void Communicator::run(const Call& call, Place place) {
 }
 
 void Communicator::drive_collective(uint64_t number) {
-  Waiter waiter(collective_lane_.doorbell(), setup_.settings.timeout);
+  Waiter waiter(collective_lane_.doorbell(), setup_.settings.timeout, setup_.crowded);
   for (Progress progress{}; (progress = engine_.advance()) != Progress::kDone;
        waiter.pause(progress)) {
     faults_.check(number);
@@ -176,7 +176,7 @@ void Communicator::run(std::string_view name, std::span<Request> batch) {
 
 void Communicator::drive_transfers(std::span<const Request> batch,
                                    std::unique_lock<std::mutex>& lock) {
-  Waiter waiter(transfer_lane_.doorbell(), setup_.settings.timeout);
+  Waiter waiter(transfer_lane_.doorbell(), setup_.settings.timeout, setup_.crowded);
   for (;;) {
     // Asked before advancing, so that all that the peer sent before it went has been seen.
     const auto absence = waiter.is_long() ? find_absence(batch) : std::nullopt;

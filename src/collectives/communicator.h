@@ -28,6 +28,7 @@ class Communicator {
     Settings settings;
     Budget budget;
     Kernels kernels;
+    bool crowded = false;  ///< The ranks outnumber the cores that they may use.
   };
 
   using MakeTransport = std::function<std::unique_ptr<Transport>(Transport::Listener&)>;

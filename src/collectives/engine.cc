@@ -66,15 +66,15 @@ bool Engine::run(const Step& step, uint64_t chunk) {
 
 bool Engine::send(const Step& step, const Slice& from) {
   const bool may_lend = !step.overwritten_early || !call_->output.overlaps(call_->input[0]);
-  const auto carriage =
+  const Lane::Sent sent =
       lane_.send(step.peers, label_, parts_of(from), may_lend, {staging_, plan_.window});
-  if (carriage == Carriage::kLent) {
+  if (sent == Lane::Sent::kLent) {
     for (const int peer : step.peers) {
       if (last_loan_[peer] == 0) borrowers_.push_back(peer);
       last_loan_[peer] = lane_.channel(peer).last_reserved();
     }
   }
-  return carriage.has_value();
+  return sent != Lane::Sent::kNo;
 }
 
 bool Engine::reduce(const Step& step, const Slice& own, const Slice& to) {

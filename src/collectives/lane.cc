@@ -31,10 +31,10 @@ bool Lane::can_lend(std::span<const int> peers, const Buffer& part, size_t messa
   return std::ranges::all_of(peers, [&](int peer) { return channel(peer).can_reach(part); });
 }
 
-std::optional<Carriage> Lane::send(std::span<const int> peers, const Label& label, Parts parts,
+Lane::Sent Lane::send(std::span<const int> peers, const Label& label, Parts parts,
                                    bool may_lend, Staging staging) {
   if (!std::ranges::all_of(peers, [&](int peer) { return channel(peer).has_room(); })) {
-    return std::nullopt;
+    return Sent::kNo;
   }
   const size_t bytes = parts[0].bytes + parts[1].bytes;
   const bool on_host = !parts[0].on_device() && !parts[1].on_device();
@@ -57,13 +57,15 @@ std::optional<Carriage> Lane::send(std::span<const int> peers, const Label& labe
   const bool stages = staged[0] + staged[1] > 0;
   if (stages) {
     // The parts lie back to back, which spares a small message a cache line.
-    const auto slot = staging.ring.borrow(staged[0] + staged[1], peers.size(), staging.window);
-    if (!slot) return std::nullopt;
+    std::byte* const slot = staging.ring.borrow(staged[0] + staged[1], peers.size(), staging.window);
+    if (slot == nullptr) return Sent::kNo;
     for (size_t i = 0, offset = 0; i < kParts; offset += staged[i++]) {
       if (staged[i] == 0) continue;
-      const Buffer source = std::exchange(parts[i], slot->slice(offset, staged[i]));
-      Executor& executor = source.on_device() ? device(source.device()) : host();
-      executor.copy(parts[i].data, source.data, source.bytes, Stores::kCached);
+      Buffer& part = parts[i];
+      Executor& executor = part.on_device() ? device(part.device()) : host();
+      executor.copy(slot + offset, part.data, part.bytes, Stores::kCached);
+      part.data = slot + offset;
+      part.memory = staging.ring.memory();
     }
   }
 
@@ -73,7 +75,8 @@ std::optional<Carriage> Lane::send(std::span<const int> peers, const Label& labe
     if (stages) staging.ring.add_reader(to, number);
     after_work(to, Action::kPublish);
   }
-  return carriage;
+  if (stages) staging.ring.prepare_next(staged[0] + staged[1]);
+  return carriage == Carriage::kLent ? Sent::kLent : Sent::kCopied;
 }
 
 bool Lane::signal(Channel& channel, const Label& label) {

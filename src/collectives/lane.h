@@ -31,6 +31,12 @@ class Lane {
     size_t window;
   };
 
+  enum class Sent : uint8_t {
+    kNo,      ///< There is no credit for it yet.
+    kCopied,  ///< The parts are free again.
+    kLent,    ///< They must stay as they are until the peers have released the message.
+  };
+
   Lane(Transport& transport, int rank, int size, Traffic traffic, const Options& options);
 
   Channel& channel(int peer) {
@@ -39,9 +45,8 @@ class Lane {
   }
   Doorbell& doorbell() const { return doorbell_; }
 
-  /// Sends one message to all of `peers`, or to none if there is no credit for it. Parts that were
-  /// lent must stay as they are until the peers have released the message.
-  std::optional<Carriage> send(std::span<const int> peers, const Label& label, Parts parts,
+  /// Sends one message to all of `peers`, or to none.
+  Sent send(std::span<const int> peers, const Label& label, Parts parts,
                                bool may_lend, Staging staging);
 
   /// Sends a message that is all label.

@@ -103,8 +103,8 @@ bool PointToPoint::begin_send(Request& request) {
   const bool small = buffer.bytes <= kLargestEager && price <= full_credit_ / 3;
   if (small && receiver.credit < price) read_channel(to);
   if (small && receiver.credit >= price) {
-    if (!lane_.send(ranks_.only(to), label(Envelope::kEager, request), {buffer}, false,
-                    {receiver.eager, receiver.eager.capacity()})) {
+    if (lane_.send(ranks_.only(to), label(Envelope::kEager, request), {buffer}, false,
+                    {receiver.eager, receiver.eager.capacity()}) == Lane::Sent::kNo) {
       return false;
     }
     receiver.credit -= price;
@@ -123,11 +123,11 @@ void PointToPoint::send_chunks(Request& request) {
   // A few at a time, so that what comes the other way is not kept waiting.
   for (int chunks = 0; chunks < 2 && request.moved < buffer.bytes; ++chunks) {
     const size_t bytes = std::min(budget_.bulk_chunk, buffer.bytes - request.moved);
-    const auto carriage = lane_.send(ranks_.only(to), label(Envelope::kChunk, request),
+    const Lane::Sent sent = lane_.send(ranks_.only(to), label(Envelope::kChunk, request),
                                      {buffer.slice(request.moved, bytes)}, true,
                                      {bulk_, 8 * budget_.bulk_chunk});
-    if (!carriage) return;
-    if (carriage == Carriage::kLent) request.last_loan = lane_.channel(to).last_reserved();
+    if (sent == Lane::Sent::kNo) return;
+    if (sent == Lane::Sent::kLent) request.last_loan = lane_.channel(to).last_reserved();
     request.moved += bytes;
     busy_ = true;
   }

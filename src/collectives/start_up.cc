@@ -54,6 +54,7 @@ std::unique_ptr<Communicator> start_communicator(Rendezvous rendezvous, const Co
     addresses.push_back(card.address);
   }
   require_compatible(profiles);
+  setup->crowded = are_crowded(profiles);
 
   rendezvous.agree([&] { handshake->dial(addresses); });
 

@@ -13,7 +13,9 @@ namespace xfer::impl {
 /// sleeps. So a short wait makes no system call, and a long one leaves the core to other ranks.
 class Waiter {
  public:
-  Waiter(Doorbell& doorbell, Duration timeout) : doorbell_(doorbell), timeout_(timeout) {}
+  /// `crowded` is for ranks that outnumber their cores, where spinning only delays the awaited one.
+  Waiter(Doorbell& doorbell, Duration timeout, bool crowded)
+      : doorbell_(doorbell), timeout_(timeout), max_spins_(crowded ? 0 : kSpins) {}
 
   /// Comes after each attempt that did not finish the call.
   void pause(Progress progress) {
@@ -22,7 +24,7 @@ class Waiter {
       stalled_since_.reset();
       ticket_.reset();
       is_long_ = timed_out_ = false;
-    } else if (spins_ < kSpins) {
+    } else if (spins_ < max_spins_) {
       ++spins_;
       relax();
     } else {
@@ -36,7 +38,7 @@ class Waiter {
   bool timed_out() const { return timed_out_; }
 
  private:
-  static constexpr uint32_t kSpins = 48;
+  static constexpr uint32_t kSpins = 512;  ///< Some 20 microseconds.
 
   static void relax() {
 #ifdef __x86_64__
@@ -50,6 +52,7 @@ class Waiter {
 
   Doorbell& doorbell_;
   Duration timeout_;
+  uint32_t max_spins_;
   uint32_t spins_ = 0;
   std::optional<Time> stalled_since_;
   std::optional<uint32_t> ticket_;

@@ -31,11 +31,10 @@ constexpr std::span<const xfer_op> ops_for(xfer_dtype type) {
   return std::span(kAllOps).first(is_plain_integer(type) ? kAllOps.size() : XFER_AVG + 1);
 }
 
-constexpr uint32_t bits_of(xfer_dtype type) {
-  constexpr std::array<uint8_t, kAllTypes.size()> kBits = {8,  8,  16, 16, 32, 32, 64, 64, 16,
-                                                           16, 32, 64, 4,  4,  8,  8,  8,  8};
-  return kBits[type];
-}
+inline constexpr std::array<uint8_t, kAllTypes.size()> kBitsOfType = {
+    8, 8, 16, 16, 32, 32, 64, 64, 16, 16, 32, 64, 4, 4, 8, 8, 8, 8};
+
+constexpr uint32_t bits_of(xfer_dtype type) { return kBitsOfType[type]; }
 
 /// Counts stay at or under this, so that sizes in bits fit 64 bits.
 inline constexpr uint64_t kMaxCount = uint64_t{1} << 56;

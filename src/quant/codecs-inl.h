@@ -1,7 +1,8 @@
 // Conversions between fp32 and the narrower types. Compiled once for each instruction set.
 //
 // A decoder turns the elements at an address into a Pair of fp32 vectors, exactly. Two vectors at
-// a time let it work on a full vector of 16-bit lanes.
+// a time let it work on a full vector of 16-bit lanes. Some say more, for sum_ordinary.cc: the
+// largest magnitude bits of a finite code, and a factor by which their result is too small.
 
 #if defined(XFER_QUANT_CODECS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef XFER_QUANT_CODECS_INL_H
@@ -104,6 +105,8 @@ struct Bf16 {
 
 struct Int8 {
   static constexpr size_t kBits = 8;
+  static constexpr uint8_t kLargestFinite = 0x7f;
+  static constexpr float kFactor = 1;
   HWY_INLINE Pair operator()(const std::byte* from) const {
     const hn::Rebind<int8_t, Floats> d;
     return {hn::ConvertTo(Floats(), hn::PromoteTo(Ints(), load(d, from))),
@@ -114,12 +117,23 @@ struct Int8 {
 /// The top byte of an fp16.
 struct E5m2 {
   static constexpr size_t kBits = 8;
+  static constexpr uint8_t kLargestFinite = 0x7b;
+  static constexpr float kFactor = 1;
   HWY_INLINE Pair operator()(const std::byte* from) const {
     return from_fp16(hn::ShiftLeft<8>(load_unsigned_bytes(from)));
   }
 };
 
-/// With a zero bit after the sign, a code is the fp16 of its value over 256.
+/// With a zero bit after the sign, an e4m3 code is the fp16 of its value over 256.
+struct FiniteE4m3 {
+  static constexpr size_t kBits = 8;
+  static constexpr uint8_t kLargestFinite = 0x7e;
+  static constexpr float kFactor = 256;
+  HWY_INLINE Pair operator()(const std::byte* from) const {
+    return from_fp16(hn::And(hn::ShiftLeft<7>(load_signed_bytes(from)), word(0xbfff)));
+  }
+};
+
 struct E4m3 {
   static constexpr size_t kBits = 8;
   HWY_INLINE Pair operator()(const std::byte* from) const {
@@ -128,7 +142,7 @@ struct E4m3 {
     const auto shifted = hn::ShiftLeft<7>(load_signed_bytes(from));
     const auto carry = hn::And(hn::Add(shifted, word(0x0080)), word(0x4000));
     const Pair small = from_fp16(hn::Xor(shifted, carry));
-    const auto factor = hn::Set(Floats(), 256.0F);
+    const auto factor = hn::Set(Floats(), FiniteE4m3::kFactor);
     return {hn::Mul(small.low, factor), hn::Mul(small.high, factor)};
   }
 };
@@ -165,6 +179,8 @@ struct Hif8 {
 /// Every value of the 4-bit types is also an e5m2 value, so a table of those codes decodes both.
 struct Nibbles {
   static constexpr size_t kBits = 4;
+  static constexpr uint8_t kLargestFinite = 0x7f;
+  static constexpr float kFactor = 1;
 
   alignas(16) static constexpr ByteTable kInt4 = {0x00, 0x3c, 0x40, 0x42, 0x44, 0x45, 0x46, 0x47,
                                                   0xc8, 0xc7, 0xc6, 0xc5, 0xc4, 0xc2, 0xc0, 0xbc};

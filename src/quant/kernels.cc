@@ -1,5 +1,6 @@
 #include "quant/targets.h"
 
+#include <hwy/cache_control.h>
 #include <hwy/targets.h>
 
 #include <algorithm>
@@ -53,6 +54,7 @@ void reduce_partial_block(BlockKernel kernel, const ReduceJob& job, uint64_t fir
 
 Kernels::Kernels(Simd level)
     : level_(resolve(level)),
+      sum_ordinary_(sum_ordinary_for(level_)),
       reduce_to_float_(reduce_to_float_for(level_)),
       reduce_in_type_(reduce_in_type_for(level_)),
       copy_(copy_for(level_)) {}
@@ -66,6 +68,22 @@ std::vector<Simd> Kernels::supported() {
   if ((targets & HWY_NEON) != 0) levels.push_back(Simd::kNeon);
   levels.push_back(Simd::kPortable);
   return levels;
+}
+
+void Kernels::reduce_by_tiles(BlockJob job) const {
+  const size_t end = job.end;
+  const auto move_to = [&](size_t block) {
+    job.output += bytes_of(job.reduction.output, (block - job.first) * kBlock);
+    job.first = block;
+    job.end = end;
+  };
+  while (job.first < end) {
+    if (job.first % kTileBlocks == 0) move_to(sum_ordinary_(job));
+    if (job.first == end) return;
+    job.end = std::min(round_up(job.first + 1, kTileBlocks), end);
+    reduce_to_float_(job);
+    move_to(job.end);
+  }
 }
 
 void Kernels::reduce(const ReduceJob& job) const {
@@ -82,7 +100,13 @@ void Kernels::reduce(const ReduceJob& job) const {
     std::byte* const output = job.output + bytes_of(type, body - job.skip);
     const bool stream =
         job.stores == Stores::kStreaming && reinterpret_cast<uintptr_t>(output) % 16 == 0;
-    kernel({job.reduction, job.sources, body / kBlock, tail / kBlock, output, stream});
+    const BlockJob blocks{job.reduction, job.sources, body / kBlock, tail / kBlock, output, stream};
+    if (sum_ordinary_ != nullptr && has_shortcut(job.reduction, job.sources.size())) {
+      reduce_by_tiles(blocks);
+    } else {
+      kernel(blocks);
+    }
+    if (stream) hwy::FlushStream();
   }
   if (tail < end) reduce_partial_block(kernel, job, tail, end);
 }

@@ -61,7 +61,10 @@ class Kernels {
   }
 
  private:
+  void reduce_by_tiles(BlockJob job) const;
+
   Simd level_;
+  size_t (*sum_ordinary_)(const BlockJob&);
   void (*reduce_to_float_)(const BlockJob&);
   void (*reduce_in_type_)(const BlockJob&);
   void (*copy_)(std::byte*, const std::byte*, size_t, Stores);

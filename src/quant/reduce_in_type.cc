@@ -16,24 +16,33 @@ namespace {
 
 template <xfer_op kOp, class T>
 HWY_NOINLINE void reduce_vectors(const BlockJob job) {
-  const hn::CappedTag<T, kBlock> d;
+  // Two vectors at a time, which halves the cost of the loop over the sources.
+  const hn::CappedTag<T, kBlock / 2> d;
+  constexpr size_t kVectorBytes = hn::MaxLanes(d) * sizeof(T);
   constexpr size_t kBlockBytes = kBlock * sizeof(T);
+  const std::byte* const first = job.sources.front().elements;
   std::byte* output = job.output;
-  for (size_t at = job.first * kBlockBytes; at < job.end * kBlockBytes;) {
-    auto result = load(d, job.sources.front().elements + at);
+  for (size_t at = job.first * kBlockBytes; at < job.end * kBlockBytes; at += 2 * kVectorBytes) {
+    prefetch_ahead<2 * kVectorBytes>(first + at);
+    auto low = load(d, first + at);
+    auto high = load(d, first + at + kVectorBytes);
     for (const Source& source : job.sources.subspan(1)) {
-      hwy::Prefetch(source.elements + at + kPrefetchDistance);
-      result = combine<kOp>(result, load(d, source.elements + at));
+      prefetch_ahead<2 * kVectorBytes>(source.elements + at);
+      low = combine<kOp>(low, load(d, source.elements + at));
+      high = combine<kOp>(high, load(d, source.elements + at + kVectorBytes));
     }
     if constexpr (std::is_floating_point_v<T>) {
       if (job.reduction.op == XFER_AVG) {
-        result = hn::Div(result, hn::Set(d, static_cast<T>(job.sources.size())));
+        const auto ranks = hn::Set(d, static_cast<T>(job.sources.size()));
+        low = hn::Div(low, ranks);
+        high = hn::Div(high, ranks);
       }
-      result = canonical_nan(result);
+      low = canonical_nan(low);
+      high = canonical_nan(high);
     }
-    store(result, output, job.stream);
-    at += hn::Lanes(d) * sizeof(T);
-    output += hn::Lanes(d) * sizeof(T);
+    store(low, output, job.stream);
+    store(high, output + kVectorBytes, job.stream);
+    output += 2 * kVectorBytes;
   }
 }
 
@@ -91,7 +100,6 @@ void reduce_in_type(const BlockJob& job) {
     case XFER_UINT64: reduce_integers<uint64_t>(job); break;
     default: reduce_doubles(job); break;
   }
-  if (job.stream) hwy::FlushStream();
 }
 
 }  // namespace

@@ -16,22 +16,30 @@ namespace xfer::impl {
 /// Kernels work on whole blocks, each within one group.
 inline constexpr size_t kBlock = kSmallGroup;
 
+/// A tile is as many blocks as the larger group has.
+inline constexpr size_t kTileBlocks = kLargeGroup / kBlock;
+
 struct BlockJob {
   Reduction reduction;
   std::span<const Source> sources;
   size_t first = 0;  ///< Blocks, counted from the sources' start.
   size_t end = 0;
   std::byte* output = nullptr;  ///< Where block `first` goes.
-  bool stream = false;          ///< Set only if `output` is 16-byte aligned.
+  bool stream = false;          ///< Needs `output` 16-byte aligned, and a FlushStream() after.
 };
 
 using BlockKernel = void (*)(const BlockJob&);
+/// Starts on a tile, does as many as it can, and returns the block at which it stopped.
+using TileKernel = size_t (*)(const BlockJob&);
 using CopyKernel = void (*)(std::byte* to, const std::byte* from, size_t bytes, Stores stores);
 
 /// For quantized input, fp16, bf16 and fp32.
 BlockKernel reduce_to_float_for(Simd level);
 /// For the integers and fp64.
 BlockKernel reduce_in_type_for(Simd level);
+/// Null for the levels that have none. It takes the jobs for which has_shortcut() holds.
+TileKernel sum_ordinary_for(Simd level);
+bool has_shortcut(const Reduction& reduction, size_t sources);
 CopyKernel copy_for(Simd level);
 
 template <class Kernel>

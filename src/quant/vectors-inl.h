@@ -24,6 +24,12 @@ namespace hn = hwy::HWY_NAMESPACE;
 /// core's cache, and the hardware's prefetcher starts afresh on each page.
 inline constexpr size_t kPrefetchDistance = 1024;
 
+template <size_t kBytes>
+HWY_INLINE void prefetch_ahead(const std::byte* from) {
+  hwy::Prefetch(from + kPrefetchDistance);
+  if constexpr (kBytes > kCacheLine) prefetch_ahead<kBytes - kCacheLine>(from + kCacheLine);
+}
+
 // Memory is accessed as bytes, which have no alignment and may alias anything.
 
 template <class D>

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/prefetch.h"
 
 namespace xfer::impl {
 namespace {
@@ -33,7 +34,7 @@ uint64_t Channel::reserve(const Label& label, const Parts& parts, Carriage carri
     for (size_t i = 0; i < kParts; ++i) {
       const Buffer& part = parts[i];
       if (part.bytes == 0) continue;
-      const uint64_t index = index_of(*part.memory).value_or(0);
+      const uint64_t index = index_of(*part.memory);
       cell.places[i] = index << Cell::kOffsetBits | (part.data - part.memory->base());
     }
   }
@@ -44,13 +45,10 @@ uint64_t Channel::reserve(const Label& label, const Parts& parts, Carriage carri
   return reserved_;
 }
 
-std::optional<uint32_t> Channel::index_of(const Memory& memory) {
-  for (const auto& [known, index] : shared_) {
-    if (known == &memory) return index;
-  }
+uint32_t Channel::share(const Memory& memory) {
   const std::optional<uint32_t> index = transport_->share(peer_, memory);
   if (index) shared_.emplace_back(&memory, *index);
-  return index;
+  return index.value_or(kUnreachable);
 }
 
 void Channel::read_head(const Cell& cell) {
@@ -66,6 +64,10 @@ void Channel::read_head(const Cell& cell) {
     head_.parts = {Buffer{payload, element_bytes}, Buffer{payload + element_bytes, scale_bytes}};
   } else {
     head_.parts = {resolve(cell.places[0], element_bytes), resolve(cell.places[1], scale_bytes)};
+    // The kernels prefetch for themselves once they are under way.
+    for (const Buffer& part : head_.parts) {
+      if (!part.on_device()) prefetch_for_reading(part.data, std::min(part.bytes, kKiB));
+    }
   }
   has_head_ = true;
 }

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -35,7 +34,7 @@ class Channel {
 
   /// Whether the peer can read `buffer` where it is.
   bool can_reach(const Buffer& buffer) {
-    return buffer.memory != nullptr && index_of(*buffer.memory).has_value();
+    return buffer.memory != nullptr && index_of(*buffer.memory) != kUnreachable;
   }
 
   /// Needs room. The parts are host memory of up to Cell::kInlineBytes if they go inline, and
@@ -83,7 +82,15 @@ class Channel {
   void release() { out_->released.store(++released_, std::memory_order_release); }
 
  private:
-  std::optional<uint32_t> index_of(const Memory& memory);
+  static constexpr uint32_t kUnreachable = UINT32_MAX;
+
+  uint32_t index_of(const Memory& memory) {
+    for (const auto& [known, index] : shared_) {
+      if (known == &memory) return index;
+    }
+    return share(memory);
+  }
+  uint32_t share(const Memory& memory);
   void read_head(const Cell& cell);
   Buffer resolve(uint64_t place, size_t bytes);
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 #include "transport/channel.h"
@@ -15,11 +14,16 @@ class StagingRing {
   /// At most `max_readings` messages may point into the ring at a time.
   StagingRing(Buffer memory, size_t max_readings);
 
+  const Memory* memory() const { return memory_.memory; }
   size_t capacity() const { return memory_.bytes; }
 
-  /// A cache-aligned slot for `readers` messages, or nothing until earlier ones are released.
+  /// A cache-aligned slot for `readers` messages, or null until earlier ones are released.
   /// Slots come from the first `window` bytes, which lets small calls stay within the cache.
-  std::optional<Buffer> borrow(size_t bytes, size_t readers, size_t window);
+  std::byte* borrow(size_t bytes, size_t readers, size_t window);
+
+  /// Gets the next slot ready for a message of `bytes`, while there is time. Its lines were last
+  /// read by peers, and writing to them would wait until they had been taken back.
+  void prepare_next(size_t bytes) const;
 
   /// Notes that message `number` of `channel` points into the slot just borrowed.
   void add_reader(Channel& channel, uint64_t number) {

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+
+#include "core/sizes.h"
+
+namespace xfer::impl {
+
+// A line in another core's cache takes hundreds of cycles to come, and many can be under way.
+
+inline void prefetch_for_reading(const std::byte* start, size_t bytes) {
+  for (size_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(start + at);
+}
+
+/// Also takes the lines away from the cores that last read them.
+inline void prefetch_for_writing(const std::byte* start, size_t bytes) {
+  for (size_t at = 0; at < bytes; at += kCacheLine) {
+#ifdef __x86_64__
+    // The builtin needs a compiler flag for this, though processors that lack it ignore it.
+    asm volatile("prefetchw %0" : : "m"(start[at]));
+#else
+    __builtin_prefetch(start + at, 1);
+#endif
+  }
+}
+
+}  // namespace xfer::impl

@@ -107,7 +107,7 @@ std::vector<Setting> make_table() {
           "staging_size", Scope::kJob, "20M",
           "A communicator's buffer for memory that peers cannot read in place."),
       declare<&Settings::chunk_size, Size<kKiB, 16 * kMiB>>(
-          "chunk_size", Scope::kJob, "64K", "The largest piece in which a message moves."),
+          "chunk_size", Scope::kJob, "256K", "The largest piece in which a message moves."),
       declare<&Settings::algorithm, Choice<kAlgorithms, Algorithm>>(
           "algorithm", Scope::kJob, "auto",
           "How all-reduces run. All give the same bits; auto takes the one that costs less."),

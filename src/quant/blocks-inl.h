@@ -95,7 +95,14 @@ class BlockWriter {
       : to_(job.output),
         type_(job.reduction.output),
         stream_(job.stream),
-        is_usual_(type_ == XFER_FP32 && !stream_) {}
+        is_usual_(type_ == XFER_FP32 && !stream_),
+        prefetches_(is_usual_ && job.end - job.first >= kLongRun) {}
+
+  /// A store to a line that is not in this core's cache holds up those behind it.
+  template <size_t kBlocks>
+  HWY_INLINE void prefetch() const {
+    if (prefetches_) prefetch_ahead<kBlocks * kBlock * sizeof(float)>(to_ + (3 * kPrefetchDistance));
+  }
 
   /// The block has no NaN but the canonical one.
   XFER_BLOCK_INLINE void write(const Block& block) {
@@ -111,6 +118,9 @@ class BlockWriter {
   }
 
  private:
+  /// Blocks. A shorter output is likely to be in the cache.
+  static constexpr size_t kLongRun = 2048;
+
   template <class V>
   HWY_INLINE void append(V value, bool stream) {
     store(value, to_, stream);
@@ -128,6 +138,7 @@ class BlockWriter {
   xfer_dtype type_;
   bool stream_;
   bool is_usual_;
+  bool prefetches_;
 };
 
 }  // namespace xfer::impl::HWY_NAMESPACE

@@ -64,6 +64,7 @@ HWY_NOINLINE void reduce_blocks(const BlockJob job, Decoder decode) {
       }
     }
     make_nans_canonical(total);
+    output.prefetch<1>();
     output.write(total);
   }
 }

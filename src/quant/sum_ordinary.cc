@@ -86,6 +86,7 @@ HWY_NOINLINE size_t sum_tiles(const BlockJob job, Decoder decode) {
       const auto limit = hn::Set(Bytes(), 0x80 | Decoder::kLargestFinite);
       if (!hn::AllTrue(Bytes(), hn::Eq(hn::Max(greatest, limit), limit))) break;
     }
+    output.prefetch<kTileBlocks>();
     unrolled(
         [&](size_t i) XFER_STEP {
           Block total = first.read_terms(decode, tile + i);

@@ -7,7 +7,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 {
   build_packages=(g++ cmake ninja-build libhwy-dev libspdlog-dev libcli11-dev nlohmann-json3-dev
     libopenmpi-dev openmpi-bin)
-  test_packages=(libgtest-dev libgmock-dev pkgconf)
+  test_packages=(libgtest-dev libgmock-dev pkgconf python3)
 }
 
 # install_packages NAME...: installs those that are missing, or says how to.

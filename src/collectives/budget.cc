@@ -11,12 +11,12 @@ namespace {
 
 constexpr size_t kAlignment = 256;
 
-/// A message may exceed its chunk by the rest of a group, and by padding.
-constexpr size_t kMessageSlack = kKiB;
 /// A group of the widest type.
 constexpr size_t kSmallestChunk = kKiB;
+/// A message may exceed its chunk by the rest of a group, and by padding.
+constexpr size_t kMessageSlack = kSmallestChunk + kAlignment;
 /// What is left of this for one message of one tick covers both.
-constexpr size_t kLeastPerRank = 12 * kKiB;
+constexpr size_t kLeastPerRank = 16 * kKiB;
 
 }  // namespace
 

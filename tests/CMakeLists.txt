@@ -1,0 +1,70 @@
+find_package(GTest REQUIRED)
+find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
+include(GoogleTest)
+
+set(time_limit 300)
+# The tests' own code is not worth optimizing; the library and the reference are.
+add_compile_options(-O0)
+
+add_library(test_support STATIC support/arrays.cc support/ranks.cc)
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC xfer_reference GTest::gmock GTest::gtest)
+set_source_files_properties(support/arrays.cc PROPERTIES COMPILE_OPTIONS -O1)
+
+function(add_gtest name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE test_support xfer xfer_internal GTest::gtest_main)
+  target_compile_definitions(${name} PRIVATE XFER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+                       PROPERTIES TIMEOUT ${time_limit})
+endfunction()
+
+# The parts, each by itself.
+add_gtest(unit_tests
+  collectives/schedule_test.cc
+  core/free_memory_test.cc
+  core/settings_test.cc
+  core/text_test.cc
+  device/executor_test.cc
+  memory/range_allocator_test.cc
+  quant/kernels_test.cc
+  quant/reference_test.cc
+  transport/shm_test.cc)
+
+# The shared library through its public interface, on real processes.
+add_gtest(api_tests
+  api/arguments_test.cc
+  api/guest_test.cc
+  api/memory_test.cc
+  api/start_up_test.cc
+  api/streams_test.cc
+  collectives/all_reduce_test.cc
+  collectives/failures_test.cc
+  collectives/limits_test.cc
+  collectives/point_to_point_test.cc
+  collectives/quant_test.cc)
+
+# Makes xfer return one wrong bit, to show that the benchmark notices.
+add_library(wrong_result MODULE commands/wrong_result.cc)
+target_link_libraries(wrong_result PRIVATE xfer ${CMAKE_DL_LIBS})
+
+set(scripts project command)
+if(XFER_BUILD_BENCH)
+  # Compiled here for the linter's sake. The package test builds them as a user would.
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI REQUIRED COMPONENTS CXX)
+  add_library(examples OBJECT ../examples/device_stream.cc ../examples/quant_all_reduce.c)
+  target_link_libraries(examples PRIVATE xfer MPI::MPI_CXX)
+
+  list(APPEND scripts bench)
+  if(NOT XFER_SANITIZE)
+    list(APPEND scripts package)
+  endif()
+endif()
+foreach(script IN LISTS scripts)
+  add_test(NAME commands.${script}
+           COMMAND Python3::Interpreter -B -m unittest -v ${script}_test
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/commands)
+  set_tests_properties(commands.${script} PROPERTIES
+    TIMEOUT ${time_limit} ENVIRONMENT BUILD_DIR=${PROJECT_BINARY_DIR})
+endforeach()

@@ -1,0 +1,118 @@
+#include <sched.h>
+#include <sys/mman.h>
+
+#include <atomic>
+#include <thread>
+
+#include "support/arrays.h"
+#include "support/ranks.h"
+
+namespace xfer::test {
+namespace {
+
+/// In place if `to` is empty.
+void check_all_reduce(Communicator& comm, xfer_dtype type, xfer_op op, uint64_t count, Where from,
+                      std::optional<Where> to) {
+  const auto inputs = random_plain(comm.size(), type, count, count + op);
+  const Bytes& mine = inputs[comm.rank()].elements;
+  const Placed send(mine, from, comm.device());
+  const Placed apart(to ? mine.size() : 0, to.value_or(from), comm.device());
+  const Placed& recv = to ? apart : send;
+  check(xfer_all_reduce(send.data(), recv.data(), count, type, op, comm.get(), nullptr));
+  EXPECT_TRUE(same_bits(recv.read(), reference::all_reduce(inputs, count, type, op), type))
+      << "type " << type << ", op " << op << ", count " << count;
+  if (to) {
+    EXPECT_EQ(send.read(), mine);
+  }
+}
+
+class AllReduce : public testing::TestWithParam<int> {};
+
+INSTANTIATE_TEST_SUITE_P(Ranks, AllReduce, testing::Values(1, 2, 3, 5, 8),
+                         testing::PrintToStringParamName());
+
+TEST_P(AllReduce, IsExactForEveryTypeAndOp) {
+  run_connected(GetParam(), [](Communicator& comm) {
+    size_t turn = comm.rank();
+    for (const auto& [type, op] : all_plain_reductions()) {
+      for (const uint64_t count : {5, 6001}) {
+        ++turn;
+        check_all_reduce(comm, type, op, count, kEverywhere[turn % 3], kEverywhere[turn / 3 % 3]);
+      }
+    }
+  });
+}
+
+TEST_P(AllReduce, WorksInPlaceAndOutOfPlaceOnEverySchema) {
+  run_ranks(GetParam(), [](Rank& rank) {
+    for (const char* algorithm : {"one_shot", "two_shot"}) {
+      Communicator comm = rank.connect({{"algorithm", algorithm}, {"chunk_size", "16K"}});
+      for (const uint64_t count : {0, 1, 33, 129, 40001}) {
+        for (const Where from : kEverywhere) {
+          check_all_reduce(comm, XFER_BF16, XFER_SUM, count, from, std::nullopt);
+          // Ranks need not agree on whether the call is in place.
+          check_all_reduce(comm, XFER_INT32, XFER_SUM, count, from,
+                           rank.rank() % 2 == 0 ? std::optional(from) : std::nullopt);
+          for (const Where to : kEverywhere) check_all_reduce(comm, XFER_FP32, XFER_SUM, count, from, to);
+        }
+      }
+    }
+  });
+}
+
+TEST(AllReduce, CrossesDevicesAndSegments) {
+  run_ranks(2, [](Rank& rank) {
+    Communicator comm = rank.connect({{"segment_size", "2M"}});
+    for (int device = 0; device < device_count(); ++device) {
+      const Placed send(Bytes(5000, std::byte(device)), Where::kDevice, device);
+      const Placed recv(5000, Where::kDevice, (device + rank.rank() + 1) % device_count());
+      comm.all_reduce(send.span(), recv.span());
+      EXPECT_EQ(recv.read(), Bytes(5000, std::byte(2 * device)));
+    }
+  });
+}
+
+TEST(AllReduce, RunsOnSeveralCommunicatorsAtOnce) {
+  run_ranks(3, [](Rank& rank) {
+    std::array comms = {rank.connect(), rank.connect()};
+    const auto work = [](Communicator& comm, uint64_t count) {
+      for (int i = 0; i < 50; ++i) {
+        check_all_reduce(comm, XFER_INT64, XFER_SUM, count + i, Where::kXfer, Where::kHeap);
+      }
+    };
+    const std::jthread other([&] { work(comms[0], 10); });
+    work(comms[1], 3000);
+  });
+}
+
+TEST(AllReduce, RunsEightRanksOnOneCore) {
+  run_ranks(8, [core = ::sched_getcpu()](Rank& rank) {
+    cpu_set_t only{};
+    CPU_SET(core, &only);
+    ASSERT_EQ(::sched_setaffinity(0, sizeof only, &only), 0);
+    Communicator comm = rank.connect();
+    for (int i = 0; i < 5000; ++i) {
+      std::array value = {i + rank.rank()};
+      comm.all_reduce(value);
+      ASSERT_EQ(value[0], (8 * i) + 28);
+    }
+  });
+}
+
+TEST_P(AllReduce, BarrierHoldsEveryRankUntilAllHaveCome) {
+  void* const shared =
+      ::mmap(nullptr, sizeof(int), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  auto& arrived = *static_cast<std::atomic<int>*>(shared);
+  run_connected(GetParam(), [&](Communicator& comm) {
+    for (int round = 1; round <= 40; ++round) {
+      if (round % comm.size() == comm.rank()) sleep_for_ms(2);
+      ++arrived;
+      comm.barrier();
+      EXPECT_GE(arrived, round * comm.size());
+    }
+  });
+  ::munmap(shared, sizeof(int));
+}
+
+}  // namespace
+}  // namespace xfer::test

@@ -1,0 +1,150 @@
+"""xfer-bench, as people run it."""
+
+import json
+import tempfile
+import unittest
+from pathlib import Path
+
+from running import BUILD, mpirun, output_of, run
+
+BENCH = BUILD / "bin/xfer-bench"
+QUICK = "-n 2 -w 1 --rounds 1"
+
+
+def bench(ranks, arguments):
+    return output_of(*mpirun(ranks), BENCH, *arguments.split())
+
+
+def rows(report):
+    return [line.split() for line in report.splitlines() if not line.startswith("#")]
+
+
+class Reports(unittest.TestCase):
+    def assert_all_right(self, report, count):
+        self.assertEqual(len(rows(report)), count, report)
+        self.assertEqual({row[8] for row in rows(report)}, {"0"})
+        self.assertIn("# Out of bounds values : 0 OK", report)
+
+    def test_stock_arguments_of_nccl_tests_run_unchanged(self):
+        report = bench(2, "all_reduce -b 8 -e 1K -f 2 -g 1 -n 5 -w 1 -c 1 -d float -o sum -r 0")
+        self.assert_all_right(report, 8)
+        self.assertEqual(rows(report)[1][:5], ["16", "4", "fp32", "sum", "-1"])
+        self.assertEqual({len(row) for row in rows(report)}, {13})
+        self.assertIn("all_reduce d2d, xfer buffers, on emulated devices", report)
+
+    def test_stock_arguments_of_hccl_test_run_unchanged(self):
+        for operation, kind in [("all_reduce", "bf16"), ("quant_all_reduce", "int8")]:
+            report = bench(2, f"{operation} -b 8K -e 32K -f 2 -d bfp16 -o sum -p 8")
+            self.assert_all_right(report, 3)
+            self.assertEqual(rows(report)[0][2], kind)
+        self.assertIn("int8 in, bf16 out", report)
+
+    def test_fixed_steps(self):
+        for step, sizes in [("-i 1K", [1024, 2048, 3072]), ("-i 0", [1024])]:
+            report = bench(1, f"all_reduce -b 1K -e 3K {step} -d half {QUICK}")
+            self.assertEqual([int(row[0]) for row in rows(report)], sizes)
+
+    def test_every_operation_schema_and_type_is_checked_beside_mpi(self):
+        for arguments, variants in [
+            ("quant_all_reduce --format all --output_dtype all -o all", 72),
+            ("quant_reduce_scatter --format int4,mxfp8 --output_dtype fp32,bf16 --buffers user", 4),
+            ("all_reduce -d all -o all", 84),
+            ("sendrecv -d int4,double --buffers user", 2),
+            ("barrier", 1),
+        ]:
+            with self.subTest(arguments):
+                report = bench(3, f"{arguments} --schema all --vs mpi -b 3001 -e 3001 {QUICK}")
+                self.assert_all_right(report, 4 * variants)
+                self.assertEqual(report.count("over xfer's: geometric mean"), 4 * variants)
+
+    def test_checks_span_many_blocks(self):
+        for operation in ["quant_reduce_scatter", "all_reduce", "sendrecv"]:
+            self.assert_all_right(bench(3, f"{operation} -b 700001 -e 700001 -c 2 {QUICK}"), 1)
+
+    def test_json_follows_the_busbw_rule(self):
+        factors = {"quant_all_reduce": 1.5, "quant_reduce_scatter": 0.75, "sendrecv": 1}
+        for operation, factor in factors.items():
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder) / "results.json"
+                bench(4, f"{operation} -b 4K -e 8K --vs mpi --json {path} {QUICK}")
+                results = json.loads(path.read_text())
+            self.assertEqual((results["operation"], results["ranks"]), (operation, 4))
+            self.assertIn("emulated", results["device"])
+            (series,) = results["series"]
+            self.assertEqual([row["bytes"] for row in series["rows"]], [4096, 8192])
+            measured = series["rows"][1]["out_of_place"]
+            self.assertAlmostEqual(measured["algbw"], 8192 / measured["time_us"] / 1e3)
+            self.assertAlmostEqual(measured["busbw"], measured["algbw"] * factor)
+            self.assertAlmostEqual(measured["ratio"], measured["peer_time_us"] / measured["time_us"])
+
+    def test_devices_go_by_local_rank(self):
+        cases = {"": "012", "--device_id 5": "555", "--device_id 7,3,4": "734", "-p 2": "010"}
+        for flag, devices in cases.items():
+            report = bench(3, f"barrier {flag} {QUICK}")
+            lines = [line for line in report.splitlines() if "[emulated device" in line]
+            self.assertEqual("".join(line[-2] for line in lines), devices)
+
+    def test_one_wrong_bit_on_one_rank_fails_the_run(self):
+        preload = ["-x", f"LD_PRELOAD={BUILD / 'lib/libwrong_result.so'}"]
+        arguments = f"quant_all_reduce --schema h2h -b 200K -e 200K {QUICK}"
+        result = run(*mpirun(2), *preload, BENCH, *arguments.split())
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("# Out of bounds values : 1 FAILED", result.stdout)
+
+    def test_an_unchecked_run_does_not_claim_to_be_right(self):
+        report = bench(1, f"all_reduce -b 8 -e 8 -c 0 {QUICK}")
+        self.assertEqual(rows(report)[0][8], "N/A")
+        self.assertNotIn("OK", report)
+
+
+class Mistakes(unittest.TestCase):
+    def assert_refused(self, result, *named):
+        self.assertEqual(result.returncode, 2, result.stderr)
+        self.assertEqual(result.stdout, "")
+        (message,) = [line for line in result.stderr.splitlines() if line.startswith("xfer-bench")]
+        for piece in named:
+            self.assertIn(piece, message)
+
+    def test_each_names_the_value_and_the_choices(self):
+        for arguments, *named in [
+            ("", "name an operation", "quant_all_reduce"),
+            ("allreduce", "'allreduce'", "all_reduce"),
+            ("all_reduce --schema h2x", "'h2x'", "h2h, h2d, d2h, d2d or all"),
+            ("quant_all_reduce -o prod", "'prod'", "sum, max, min or all"),
+            ("all_reduce -o band", "'band'", "op for fp32", "avg"),
+            ("quant_all_reduce --format fp8", "'fp8'", "mxfp8_e5m2"),
+            ("quant_all_reduce --output_dtype int8", "'int8'", "fp32, fp16, bf16"),
+            ("quant_all_reduce -d half --output_dtype bf16", "contradicts"),
+            ("all_reduce --format int8", "--format", "takes -d"),
+            ("all_reduce -d int128", "'int128'", "uint64"),
+            ("all_reduce --device_id 16", "no device 16", "0 to 15"),
+            ("all_reduce --device_id 0,x", "'x'"),
+            ("all_reduce --buffers pinned", "'pinned'", "xfer or user"),
+            ("all_reduce --vs nccl", "'nccl'", "mpi"),
+            ("all_reduce -b 1Q", "-b", "'1Q'"),
+            ("all_reduce -b 2M -e 1M", "-b 2M is more than -e 1M"),
+            ("all_reduce -b 1 -e 1G -i 1", "over 100000 sizes"),
+            ("all_reduce -n 0", "-n", "'0'"),
+            ("all_reduce -g 8", "-g 8", "mpirun -n"),
+            ("all_reduce -r 1", "-r", "0 to 0"),
+            ("all_reduce --json /no/such/folder/out.json", "/no/such/folder", "No such file"),
+            ("all_reduce --shema h2h", "--shema"),
+        ]:
+            with self.subTest(arguments):
+                self.assert_refused(run(BENCH, *arguments.split()), *named)
+
+    def test_several_ranks_give_one_message(self):
+        result = run(*mpirun(3), BENCH, "barrier", "--device_id", "0,1")
+        self.assert_refused(result, "names 2 devices", "3 ranks")
+
+    def test_one_ranks_missing_device_stops_all(self):
+        second = ["-n", 1, "-x", "XFER_DEVICE_ID=99", BENCH, "barrier"]
+        result = run(*mpirun(1), BENCH, "barrier", ":", *second)
+        self.assert_refused(result, "rank 1", "no device 99", "0 to 15")
+
+    def test_a_size_past_the_memory_is_an_error(self):
+        for buffers in ["xfer", "user"]:
+            arguments = f"all_reduce --schema h2h -b 900G -e 900G --buffers {buffers}"
+            result = run(BENCH, *arguments.split())
+            self.assertEqual(result.returncode, 3)
+            self.assertIn("900 GiB", result.stderr)

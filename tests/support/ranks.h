@@ -1,0 +1,67 @@
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <chrono>
+#include <functional>
+#include <set>
+#include <string>
+#include <xfer/xfer.hpp>
+
+namespace xfer::test {
+
+struct Board;
+
+/// One process of a test.
+class Rank {
+ public:
+  Rank(int rank, int size, Board& board) : rank_(rank), size_(size), board_(board) {}
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  pid_t pid_of(int rank) const;
+
+  /// Unless `config` says otherwise, calls time out well within the test's own limit.
+  Communicator connect(const Config& config = {});
+
+  /// An xfer_all_gather_fn, with a Rank as its context, that owes nothing to the library.
+  static xfer_status all_gather(const void* send, void* recv, size_t bytes, double timeout,
+                                void* context);
+  /// A barrier of the same kind.
+  void meet();
+
+ private:
+  int rank_;
+  int size_;
+  Board& board_;
+  uint64_t meetings_ = 0;
+};
+
+/// Runs `body` in `size` new processes. The test fails unless all exit with their expectations
+/// met, except that the ranks in `killed` must die of SIGKILL.
+void run_ranks(int size, const std::function<void(Rank&)>& body, const std::set<int>& killed = {});
+
+/// The same, for ranks that need nothing but a communicator.
+void run_connected(int size, const std::function<void(Communicator&)>& body);
+
+/// What `call` throws, or an Error with XFER_OK.
+Error error_of(const std::function<void()>& call);
+Error error_of(xfer_status status);
+
+/// Matches an Error with this status whose text has all these pieces.
+testing::Matcher<const Error&> is_error(xfer_status status,
+                                        const std::vector<std::string>& pieces = {});
+
+void sleep_for_ms(int milliseconds);
+
+/// A figure in kB from one of the files in /proc/self, in bytes.
+size_t proc_bytes(const std::string& file, const std::string& key);
+
+}  // namespace xfer::test
+
+namespace xfer {
+
+void PrintTo(const Error& error, std::ostream* out);  // NOLINT(readability-identifier-naming)
+
+}  // namespace xfer

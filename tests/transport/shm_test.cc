@@ -1,0 +1,182 @@
+// The shared-memory transport, its channels and staging, between two ends in one process.
+
+#include <fmt/core.h>
+
+#include <future>
+
+#include "support/arrays.h"
+#include "support/internal.h"
+#include "transport/shm/shm_transport.h"
+#include "transport/staging_ring.h"
+
+namespace xfer::test {
+namespace {
+
+using impl::Carriage;
+using impl::Channel;
+using impl::Label;
+using impl::Traffic;
+
+constexpr size_t kStaging = 4 * kKiB;
+
+std::unique_ptr<impl::Memory> committed(size_t bytes) {
+  auto memory = impl::find_device(XFER_HOST).reserve(bytes);
+  memory->commit(0, bytes);
+  return memory;
+}
+
+struct End final : impl::Transport::Listener {
+  explicit End(int own_rank) : rank(own_rank), handshake(own_rank, 2, std::chrono::seconds(60)) {}
+
+  void connect() {
+    auto control = committed(impl::ControlBlock::bytes(2, kStaging));
+    staging = impl::ControlBlock(*control).staging(2, kStaging);
+    auto links = handshake.exchange(*control);
+    transport =
+        std::make_unique<impl::ShmTransport>(rank, std::move(control), std::move(links), *this);
+    channel = std::make_unique<Channel>(*transport, rank, 1 - rank, Traffic::kCollective);
+  }
+
+  void on_notice(int /*peer*/, std::string_view notice) override { heard.emplace_back(notice); }
+  void on_gone(int /*peer*/) override { heard.emplace_back("gone"); }
+
+  int rank;
+  impl::ShmHandshake handshake;
+  impl::Buffer staging;
+  std::unique_ptr<impl::Transport> transport;
+  std::unique_ptr<Channel> channel;
+  std::vector<std::string> heard;
+};
+
+void connect(End& a, End& b) {
+  b.handshake.dial(std::vector{a.handshake.address(), b.handshake.address()});
+  auto other = std::async(std::launch::async, [&] { b.connect(); });
+  a.connect();
+  other.get();
+}
+
+class Shm : public testing::Test {
+ protected:
+  Shm() { connect(a, b); }
+
+  uint64_t send(const impl::Parts& parts = {}, Carriage carriage = Carriage::kInline) {
+    const uint64_t number = a.channel->reserve(Label{++sent}, parts, carriage);
+    a.channel->publish();
+    return number;
+  }
+
+  void consume() {
+    ASSERT_NE(b.channel->peek(), nullptr);
+    b.channel->pop();
+    b.channel->release();
+  }
+
+  End a{0};
+  End b{1};
+  uint64_t sent = 0;
+};
+
+TEST_F(Shm, AMessageIsSeenOnlyOncePublished) {
+  Bytes elements = random_bytes(200, 1);
+  Bytes scales = random_bytes(8, 2);
+  a.channel->reserve({1, 2, 3, 4}, {impl::Buffer{elements.data(), 200}, {scales.data(), 8}},
+                     Carriage::kInline);
+  EXPECT_EQ(b.channel->peek(), nullptr);
+  a.channel->publish();
+  const impl::Message* const message = b.channel->peek();
+  ASSERT_NE(message, nullptr);
+  EXPECT_EQ(message->label, (Label{1, 2, 3, 4}));
+  EXPECT_TRUE(same_bits({message->parts[0].data, message->parts[0].bytes}, elements, XFER_UINT8));
+  EXPECT_TRUE(same_bits({message->parts[1].data, message->parts[1].bytes}, scales, XFER_UINT8));
+}
+
+TEST_F(Shm, AFullChannelHasRoomAgainAfterAReleaseAndKeepsOrder) {
+  while (a.channel->has_room()) send();
+  EXPECT_EQ(sent, impl::Outbox::kCells);
+  for (uint64_t next = 1; next < 1000; ++next) {
+    ASSERT_EQ(b.channel->peek()->label[0], next);
+    b.channel->pop();
+    ASSERT_FALSE(a.channel->has_room());
+    b.channel->release();
+    ASSERT_TRUE(a.channel->has_room());
+    send();
+  }
+}
+
+TEST_F(Shm, LentMemoryIsReadInPlaceAtTheSameAlignment) {
+  const auto memory = committed(4 * kMiB);
+  const impl::Buffer lent{memory->base() + (2 * kMiB), 100, memory.get()};
+  ASSERT_TRUE(a.channel->can_reach(lent));
+  send({lent}, Carriage::kLent);
+  const std::byte* const seen = b.channel->peek()->parts[0].data;
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(seen) % (2 * kMiB), 0U);
+  lent.data[7] = std::byte{42};
+  EXPECT_EQ(seen[7], std::byte{42});
+
+  EXPECT_TRUE(b.channel->loan_held());
+  ++impl::ControlBlock(a.transport->attach(0, 0)).state().generation;
+  EXPECT_FALSE(b.channel->loan_held());
+}
+
+TEST_F(Shm, AMessageOutsideSharedMemoryIsAnError) {
+  send({impl::Buffer{a.staging.data, 100 * kMiB, a.staging.memory}}, Carriage::kStaged);
+  EXPECT_THAT(inner_error_of([&] { b.channel->peek(); }), is_error(XFER_PEER_FAILED, {"rank 0"}));
+  EXPECT_THAT(inner_error_of([&] { b.transport->attach(0, 9); }),
+              is_error(XFER_PEER_FAILED, {"never shared"}));
+}
+
+TEST_F(Shm, WhatAPeerSentOutlivesIt) {
+  b.transport->notify(0, "left unread");
+  a.transport->notify(1, "last words");
+  a.staging.data[0] = std::byte{9};
+  send({a.staging.slice(0, 1)}, Carriage::kStaged);
+  a.transport.reset();
+
+  b.transport->progress();
+  EXPECT_THAT(b.heard, testing::ElementsAre("last words", "gone"));
+  EXPECT_EQ(b.channel->peek()->parts[0].data[0], std::byte{9});
+}
+
+TEST_F(Shm, AStagingSlotComesBackOnlyWhenAllItsReadersHaveReleased) {
+  impl::StagingRing ring(a.staging, 64);
+  std::byte* const first = ring.borrow(3000, 2, kStaging);
+  ring.add_reader(*a.channel, send());
+  ring.add_reader(*a.channel, send());
+  ASSERT_EQ(ring.borrow(1000, 1, kStaging), first + 3072);
+  ring.add_reader(*a.channel, send());
+
+  EXPECT_EQ(ring.borrow(3000, 1, kStaging), nullptr);
+  consume();
+  EXPECT_EQ(ring.borrow(3000, 1, kStaging), nullptr);
+  consume();
+  EXPECT_EQ(ring.borrow(3100, 1, kStaging), nullptr) << "that would reach the second slot";
+  EXPECT_EQ(ring.borrow(3000, 1, kStaging), first);
+}
+
+TEST(ShmHandshake, GoesOnPastSilentTruncatedAndGarbageClients) {
+  End a(0);
+  End b(1);
+  const auto& name = a.handshake.address().name;
+  std::vector<impl::Descriptor> strangers;
+  for (size_t i = 0; i < 120; ++i) {
+    strangers.push_back(impl::connect_local(fmt::format("xfer-{:016x}{:016x}", name[0], name[1])).socket);
+    ASSERT_TRUE(strangers.back());
+    if (i % 4 == 1) impl::send_local(strangers.back(), random_bytes(i, i), -1);
+    // Well formed and claiming to be rank 1, but without the secret.
+    const std::array<uint64_t, 3> impostor = {0, 0, 1};
+    if (i % 8 == 2) impl::send_local(strangers.back(), std::as_bytes(std::span(impostor)), -1);
+  }
+  connect(a, b);
+  a.transport->notify(1, "for the real rank 1");
+  b.transport->progress();
+  EXPECT_THAT(b.heard, testing::ElementsAre("for the real rank 1"));
+}
+
+TEST(ShmHandshake, NamesARankThatNeverConnects) {
+  impl::ShmHandshake alone(0, 2, std::chrono::milliseconds(30));
+  EXPECT_THAT(inner_error_of([&] { alone.exchange(*committed(kMiB)); }),
+              is_error(XFER_TIMED_OUT, {"rank 1"}));
+}
+
+}  // namespace
+}  // namespace xfer::test

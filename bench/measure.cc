@@ -98,7 +98,8 @@ Row measure(Workload& workload, const Options& options, const Job& job) {
   if (options.versus_mpi) peer.emplace(workload, Placement{XFER_HOST, options.user_buffers});
   Row row{workload.bytes(), workload.output_count(), workload.bus_factor(),
           measure_one_way(workload, peer, false, options, job)};
-  if (workload.can_run_in_place()) row.in_place = measure_one_way(workload, peer, true, options, job);
+  if (workload.can_run_in_place())
+    row.in_place = measure_one_way(workload, peer, true, options, job);
   return row;
 }
 

@@ -14,8 +14,8 @@ namespace {
 
 using impl::fail;
 
-constexpr std::array<std::string_view, 5> kOperations = {
-    "quant_all_reduce", "quant_reduce_scatter", "all_reduce", "sendrecv", "barrier"};
+constexpr std::array<std::string_view, 5> kOperations = {"quant_all_reduce", "quant_reduce_scatter",
+                                                         "all_reduce", "sendrecv", "barrier"};
 
 constexpr std::array<Schema, 4> kSchemas = {
     {{"h2h", false, false}, {"h2d", false, true}, {"d2h", true, false}, {"d2d", true, true}}};
@@ -86,8 +86,8 @@ auto choose(std::string_view flag, std::string_view what, const std::string& lis
   std::vector<std::ranges::range_value_t<Choices>> chosen;
   for (const std::string& item : split(list)) {
     const bool known = std::ranges::find(names, unalias(item)) != names.end();
-    const size_t index =
-        in_flag(flag, [&] { return impl::parse_choice(what, known ? unalias(item) : item, names); });
+    const size_t index = in_flag(
+        flag, [&] { return impl::parse_choice(what, known ? unalias(item) : item, names); });
     if (index == choices.size()) return decltype(chosen)(choices.begin(), choices.end());
     chosen.push_back(choices[index]);
   }
@@ -101,8 +101,9 @@ std::vector<impl::Reduction> quantized_variants(Flags flags) {
     for (const xfer_dtype type : impl::kQuantOutputs) names.push_back(impl::name_of(type));
     for (const impl::NamedFormat& format : impl::kNamedFormats) names.push_back(format.name);
     const std::string_view first = choose("-d", "type", flags.datatype, names).front();
-    const bool is_output = flags.datatype != "all" &&
-                           std::ranges::find(names, first) < names.begin() + impl::kQuantOutputs.size();
+    const bool is_output =
+        flags.datatype != "all" &&
+        std::ranges::find(names, first) < names.begin() + impl::kQuantOutputs.size();
     std::string& meant = is_output ? flags.output_dtype : flags.format;
     if (!meant.empty() && unalias(meant) != unalias(flags.datatype)) {
       fail(XFER_INVALID_ARGUMENT, "-d {} contradicts {} {}; give one of them", flags.datatype,
@@ -128,7 +129,8 @@ std::vector<impl::Reduction> quantized_variants(Flags flags) {
 std::vector<impl::Reduction> plain_variants(const Flags& flags, Operation operation) {
   if (!flags.format.empty() || !flags.output_dtype.empty()) {
     fail(XFER_INVALID_ARGUMENT,
-         "--format and --output_dtype are for quant_all_reduce and quant_reduce_scatter; {} takes -d",
+         "--format and --output_dtype are for quant_all_reduce and quant_reduce_scatter; {} takes "
+         "-d",
          name_of(operation));
   }
   const bool reduces = operation == Operation::kAllReduce;
@@ -205,7 +207,9 @@ size_t one_of(std::string_view flag, std::string_view what, const std::string& t
 
 }  // namespace
 
-std::string_view name_of(Operation operation) { return kOperations[static_cast<size_t>(operation)]; }
+std::string_view name_of(Operation operation) {
+  return kOperations[static_cast<size_t>(operation)];
+}
 
 Options check_flags(const Flags& flags, int ranks, int local_ranks) {
   if (flags.operation.empty()) {

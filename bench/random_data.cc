@@ -32,8 +32,8 @@ reference::Bytes random_floats(std::mt19937_64& random, xfer_dtype type, uint64_
   std::uniform_real_distribution<double> value(lowest, highest);
   reference::Bytes bytes(reference::bytes(type, count));
   for (uint64_t i = 0; i < count; ++i) {
-    const uint64_t code =
-        type == XFER_E8M0 ? 127 + std::ilogb(value(random)) : reference::encode(type, value(random));
+    const uint64_t code = type == XFER_E8M0 ? 127 + std::ilogb(value(random))
+                                            : reference::encode(type, value(random));
     reference::set_code(bytes, type, i, code);
   }
   return bytes;
@@ -46,7 +46,8 @@ reference::Input random_block(const impl::Encoding& encoding, uint64_t seed, int
   std::seed_seq sequence{seed, static_cast<uint64_t>(rank), block};
   std::mt19937_64 random(sequence);
   const xfer_dtype type = encoding.element;
-  if (type >= XFER_FP16 && type <= XFER_FP64) return {random_floats(random, type, count, -2, 2), {}};
+  if (type >= XFER_FP16 && type <= XFER_FP64)
+    return {random_floats(random, type, count, -2, 2), {}};
 
   reference::Input input;
   // The scales have a generator of their own, so that they do not depend on the count.

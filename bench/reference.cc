@@ -64,7 +64,8 @@ double decode_hif8(uint64_t code) {
     return static_cast<int>(code >> (high + 1 - width)) & ((1 << width) - 1);
   };
   const auto value = [&](int sign_bit, int exponent, int mantissa_bits) {
-    const double significand = 1 + std::ldexp(field(mantissa_bits - 1, mantissa_bits), -mantissa_bits);
+    const double significand =
+        1 + std::ldexp(field(mantissa_bits - 1, mantissa_bits), -mantissa_bits);
     return sign * std::ldexp(significand, field(sign_bit, 1) == 1 ? -exponent : exponent);
   };
   if (field(6, 7) == 0x6f) return sign * kInfinity;

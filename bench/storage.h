@@ -10,7 +10,6 @@ namespace xfer::bench {
 struct Placement {
   int device = XFER_HOST;
   bool user = false;  ///< Whether host memory comes from the heap, and not from xfer_alloc.
-
 };
 
 /// An array in any kind of memory.

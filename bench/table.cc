@@ -72,7 +72,8 @@ void print_heading(const Options& options, const Series& series) {
                fmt::format(kOwn, "time", "algbw", "busbw", "#wrong"),
                fmt::format(kPeer, "time", "ratio"));
   print_titles(options, fmt::format(kLead, "(B)", "(elements)", "", "", ""),
-               fmt::format(kOwn, "(us)", "(GB/s)", "(GB/s)", ""), fmt::format(kPeer, "(us)", "(x)"));
+               fmt::format(kOwn, "(us)", "(GB/s)", "(GB/s)", ""),
+               fmt::format(kPeer, "(us)", "(x)"));
 }
 
 void print_row(const Options& options, const Series& series, const Row& row) {
@@ -81,7 +82,8 @@ void print_row(const Options& options, const Series& series, const Row& row) {
              options.reduces() ? impl::name_of(series.variant.op) : "none", -1,
              columns(row, row.out_of_place), columns(row, row.in_place));
   if (options.versus_mpi) fmt::print("{}", peer_columns(row.out_of_place));
-  if (options.versus_mpi && has_in_place_columns(options)) fmt::print("{}", peer_columns(row.in_place));
+  if (options.versus_mpi && has_in_place_columns(options))
+    fmt::print("{}", peer_columns(row.in_place));
   fmt::print("\n");
   std::fflush(stdout);
 }

@@ -25,7 +25,8 @@ Workload::Workload(Communicator& comm, Operation operation, const impl::Reductio
       ranks_(comm.size()),
       operation_(operation),
       reduction_(reduction),
-      output_count_(bytes * 8 / impl::bits_of(reduction.input.element) / parts_of(operation, ranks_)),
+      output_count_(bytes * 8 / impl::bits_of(reduction.input.element) /
+                    parts_of(operation, ranks_)),
       input_count_(output_count_ * parts_of(operation, ranks_)),
       elements_(reduction.input.element_bytes(input_count_), input),
       scales_(reduction.input.scale_bytes(input_count_), input),

@@ -47,7 +47,9 @@ def sources_of(build: Path, linter: str) -> list[Source]:
     for entry in json.loads((build / "compile_commands.json").read_text()):
         path = Path(entry["file"])
         words = entry["command"].split()
-        settings = [folder / ".clang-tidy" for folder in path.parents if folder.is_relative_to(ROOT)]
+        settings = [
+            folder / ".clang-tidy" for folder in path.parents if folder.is_relative_to(ROOT)
+        ]
         inputs = [*filter(Path.exists, settings), *included[words[words.index("-o") + 1]]]
         # Without the checkout's own path, so that another checkout finds the verdict.
         facts = [version, entry["command"].replace(str(ROOT), ""), *map(content_hash, inputs)]
@@ -81,7 +83,9 @@ def main() -> int:
     stale = [source for source in sources if not (CACHE / source.key).exists()]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         failures = list(pool.map(lambda source: passes(source, build, linter), stale)).count(False)
-    print(f"clang-tidy: {len(sources)} sources, {len(stale)} checked anew, {failures} with findings")
+    print(
+        f"clang-tidy: {len(sources)} sources, {len(stale)} checked anew, {failures} with findings"
+    )
     return 1 if failures else 0
 
 

@@ -243,7 +243,8 @@ xfer_transfer send_to(int peer, const R& array, int tag = 0) {
 
 template <Array R>
 xfer_transfer recv_from(int peer, R&& array, int tag = 0) {
-  return {XFER_RECV, std::ranges::data(array), std::ranges::size(array), detail::kDtype<R>, peer, tag};
+  return {XFER_RECV, std::ranges::data(array), std::ranges::size(array), detail::kDtype<R>, peer,
+          tag};
 }
 
 class Communicator {

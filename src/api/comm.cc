@@ -16,11 +16,13 @@ xfer_status xfer_comm_init_all_gather(xfer_comm** comm, int rank, int size,
 }
 
 xfer_status xfer_comm_rank(const xfer_comm* comm, int* rank) {
-  return enter(__func__, [&] { *require("rank", rank) = require("comm", comm)->communicator->rank(); });
+  return enter(__func__,
+               [&] { *require("rank", rank) = require("comm", comm)->communicator->rank(); });
 }
 
 xfer_status xfer_comm_size(const xfer_comm* comm, int* size) {
-  return enter(__func__, [&] { *require("size", size) = require("comm", comm)->communicator->size(); });
+  return enter(__func__,
+               [&] { *require("size", size) = require("comm", comm)->communicator->size(); });
 }
 
 xfer_status xfer_comm_device(const xfer_comm* comm, int* device) {

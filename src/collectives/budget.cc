@@ -25,7 +25,8 @@ Budget::Budget(const Settings& settings, int ranks)
       // Two ticks are in flight, and a ring wastes room where it wraps.
       tick(collectives / 4),
       message(std::min(settings.chunk_size, (tick / ranks) - kMessageSlack)),
-      eager_per_peer(round_down(std::min(settings.staging_size / 8 / ranks, 256 * kKiB), kAlignment)),
+      eager_per_peer(
+          round_down(std::min(settings.staging_size / 8 / ranks, 256 * kKiB), kAlignment)),
       bulk(round_down(settings.staging_size / 8, kAlignment)),
       bulk_chunk(std::min(settings.chunk_size, bulk / 4)) {
   static_assert(kLeastPerRank / 4 * 3 / 4 >= kSmallestChunk + kMessageSlack);

@@ -50,11 +50,11 @@ Communicator::Communicator(const Setup& setup, const MakeTransport& make_transpo
       engine_(ranks_, setup_.settings, setup_.budget, collective_lane_,
               staging_from(0, setup.budget.collectives, control_, setup.size)),
       transfer_lane_(*transport_, setup.rank, setup.size, Traffic::kTransfer, lane_options(setup)),
-      point_to_point_(
-          ranks_, setup_.settings, setup_.budget, transfer_lane_,
-          staging_from(setup.budget.collectives,
-                       setup.settings.staging_size - setup.budget.collectives, control_, setup.size),
-          kEpoch),
+      point_to_point_(ranks_, setup_.settings, setup_.budget, transfer_lane_,
+                      staging_from(setup.budget.collectives,
+                                   setup.settings.staging_size - setup.budget.collectives, control_,
+                                   setup.size),
+                      kEpoch),
       progress_thread_(*transport_) {}
 
 Communicator::~Communicator() {
@@ -77,9 +77,8 @@ void Communicator::enqueue(Stream& stream, std::function<void()> task) {
     const std::scoped_lock lock(queued_mutex_);
     ++queued_;
   }
-  stream.enqueue([task = std::move(task), counted = std::shared_ptr<Communicator>(this, count_out)] {
-    task();
-  });
+  stream.enqueue([task = std::move(task),
+                  counted = std::shared_ptr<Communicator>(this, count_out)] { task(); });
 }
 
 Communicator::Place Communicator::take_place() {

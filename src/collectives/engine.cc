@@ -90,7 +90,11 @@ bool Engine::reduce(const Step& step, const Slice& own, const Slice& to) {
     }
   }
   const Reduction& reduction = call_->shape.reduction;
-  lane_.reduce({reduction, {}, reduction.input.offset_in_group(own.first), own.count, nullptr,
+  lane_.reduce({reduction,
+                {},
+                reduction.input.offset_in_group(own.first),
+                own.count,
+                nullptr,
                 stores_for(step)},
                operands_, parts_of(to)[0]);
   operands_.clear();
@@ -124,7 +128,8 @@ const Message* Engine::receive(int peer, const Parts& expected) {
   if (message->label != label_) {
     throw mismatch(ranks_.rank(), Signature::from(label_), peer, Signature::from(message->label));
   }
-  if (message->parts[0].bytes != expected[0].bytes || message->parts[1].bytes != expected[1].bytes) {
+  if (message->parts[0].bytes != expected[0].bytes ||
+      message->parts[1].bytes != expected[1].bytes) {
     throw Error(XFER_PEER_FAILED, fmt::format("rank {} sent a chunk of the wrong size", peer),
                 {peer});
   }

@@ -58,7 +58,7 @@ class Engine {
   Label label_{};
   uint64_t tick_ = 0;
   size_t step_ = 0;
-  std::vector<Parts> operands_;  ///< Those that the present reduction has so far.
+  std::vector<Parts> operands_;      ///< Those that the present reduction has so far.
   std::vector<uint64_t> last_loan_;  ///< By peer: the last message that lent it memory, or 0.
   std::vector<int> borrowers_;
 };

@@ -105,7 +105,8 @@ std::optional<Error> Faults::latecomers_to(uint64_t call) const {
   const std::string did =
       last == 0 ? std::string("has made no call") : fmt::format("last made call #{}", last);
   return Error(XFER_TIMED_OUT,
-               fmt::format("{} did not arrive (rank {} {})", format_ranks(late), late[0], did), late);
+               fmt::format("{} did not arrive (rank {} {})", format_ranks(late), late[0], did),
+               late);
 }
 
 void Faults::on_notice(int peer, std::string_view notice) {

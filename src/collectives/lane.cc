@@ -31,8 +31,8 @@ bool Lane::can_lend(std::span<const int> peers, const Buffer& part, size_t messa
   return std::ranges::all_of(peers, [&](int peer) { return channel(peer).can_reach(part); });
 }
 
-Lane::Sent Lane::send(std::span<const int> peers, const Label& label, Parts parts,
-                                   bool may_lend, Staging staging) {
+Lane::Sent Lane::send(std::span<const int> peers, const Label& label, Parts parts, bool may_lend,
+                      Staging staging) {
   if (!std::ranges::all_of(peers, [&](int peer) { return channel(peer).has_room(); })) {
     return Sent::kNo;
   }
@@ -57,7 +57,8 @@ Lane::Sent Lane::send(std::span<const int> peers, const Label& label, Parts part
   const bool stages = staged[0] + staged[1] > 0;
   if (stages) {
     // The parts lie back to back, which spares a small message a cache line.
-    std::byte* const slot = staging.ring.borrow(staged[0] + staged[1], peers.size(), staging.window);
+    std::byte* const slot =
+        staging.ring.borrow(staged[0] + staged[1], peers.size(), staging.window);
     if (slot == nullptr) return Sent::kNo;
     for (size_t i = 0, offset = 0; i < kParts; offset += staged[i++]) {
       if (staged[i] == 0) continue;

@@ -46,8 +46,8 @@ class Lane {
   Doorbell& doorbell() const { return doorbell_; }
 
   /// Sends one message to all of `peers`, or to none.
-  Sent send(std::span<const int> peers, const Label& label, Parts parts,
-                               bool may_lend, Staging staging);
+  Sent send(std::span<const int> peers, const Label& label, Parts parts, bool may_lend,
+            Staging staging);
 
   /// Sends a message that is all label.
   bool signal(Channel& channel, const Label& label);

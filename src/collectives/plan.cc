@@ -8,9 +8,10 @@ namespace xfer::impl {
 namespace {
 
 // Nanoseconds, between cores of one host.
-constexpr double kRound = 1000;       // A message's way to its reader, and the wait for the slowest rank.
-constexpr double kMessage = 40;       // Handling one on both sides.
-constexpr double kRemoteByte = 0.08;  // Reading from another core's cache.
+constexpr double kRound =
+    1000;  // A message's way to its reader, and the wait for the slowest rank.
+constexpr double kMessage = 40;        // Handling one on both sides.
+constexpr double kRemoteByte = 0.08;   // Reading from another core's cache.
 constexpr double kOperandByte = 0.03;  // A kernel's work on an operand, or on its result.
 
 constexpr size_t kSmallestWindow = 256 * kKiB;

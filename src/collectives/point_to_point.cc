@@ -18,7 +18,8 @@ size_t credit_for(size_t bytes) { return bytes + 256; }
 /// Grows whenever one of the requests moves.
 uint64_t distance_covered(std::span<const Request> batch) {
   uint64_t total = 0;
-  for (const Request& request : batch) total += static_cast<uint64_t>(request.state) + request.moved;
+  for (const Request& request : batch)
+    total += static_cast<uint64_t>(request.state) + request.moved;
   return total;
 }
 
@@ -104,7 +105,7 @@ bool PointToPoint::begin_send(Request& request) {
   if (small && receiver.credit < price) read_channel(to);
   if (small && receiver.credit >= price) {
     if (lane_.send(ranks_.only(to), label(Envelope::kEager, request), {buffer}, false,
-                    {receiver.eager, receiver.eager.capacity()}) == Lane::Sent::kNo) {
+                   {receiver.eager, receiver.eager.capacity()}) == Lane::Sent::kNo) {
       return false;
     }
     receiver.credit -= price;
@@ -123,9 +124,9 @@ void PointToPoint::send_chunks(Request& request) {
   // A few at a time, so that what comes the other way is not kept waiting.
   for (int chunks = 0; chunks < 2 && request.moved < buffer.bytes; ++chunks) {
     const size_t bytes = std::min(budget_.bulk_chunk, buffer.bytes - request.moved);
-    const Lane::Sent sent = lane_.send(ranks_.only(to), label(Envelope::kChunk, request),
-                                     {buffer.slice(request.moved, bytes)}, true,
-                                     {bulk_, 8 * budget_.bulk_chunk});
+    const Lane::Sent sent =
+        lane_.send(ranks_.only(to), label(Envelope::kChunk, request),
+                   {buffer.slice(request.moved, bytes)}, true, {bulk_, 8 * budget_.bulk_chunk});
     if (sent == Lane::Sent::kNo) return;
     if (sent == Lane::Sent::kLent) request.last_loan = lane_.channel(to).last_reserved();
     request.moved += bytes;

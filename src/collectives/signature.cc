@@ -7,7 +7,8 @@ std::string describe_arguments(const Signature& signature) {
   const Encoding input{xfer_dtype{signature.element}, xfer_dtype{signature.scale}, signature.group};
   std::string text = fmt::format("{} {} elements, op {}", signature.count, describe(input),
                                  name_of(xfer_op{signature.op}));
-  if (input.is_quantized()) text += fmt::format(", output {}", name_of(xfer_dtype{signature.output}));
+  if (input.is_quantized())
+    text += fmt::format(", output {}", name_of(xfer_dtype{signature.output}));
   return text;
 }
 

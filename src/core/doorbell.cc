@@ -15,6 +15,8 @@ void Doorbell::sleep(uint32_t ticket, Duration limit) {
   ::syscall(SYS_futex, &word_, FUTEX_WAIT, ticket, &timeout, nullptr, 0);
 }
 
-void Doorbell::wake_all() { ::syscall(SYS_futex, &word_, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0); }
+void Doorbell::wake_all() {
+  ::syscall(SYS_futex, &word_, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+}
 
 }  // namespace xfer::impl

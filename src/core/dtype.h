@@ -14,10 +14,10 @@
 
 namespace xfer::impl {
 
-inline constexpr std::array kAllTypes = {XFER_INT8,   XFER_UINT8, XFER_INT16,  XFER_UINT16, XFER_INT32,
-                                         XFER_UINT32, XFER_INT64, XFER_UINT64, XFER_FP16,   XFER_BF16,
-                                         XFER_FP32,   XFER_FP64,  XFER_INT4,   XFER_E2M1,   XFER_E4M3,
-                                         XFER_E5M2,   XFER_HIF8,  XFER_E8M0};
+inline constexpr std::array kAllTypes = {
+    XFER_INT8,  XFER_UINT8,  XFER_INT16, XFER_UINT16, XFER_INT32, XFER_UINT32,
+    XFER_INT64, XFER_UINT64, XFER_FP16,  XFER_BF16,   XFER_FP32,  XFER_FP64,
+    XFER_INT4,  XFER_E2M1,   XFER_E4M3,  XFER_E5M2,   XFER_HIF8,  XFER_E8M0};
 inline constexpr std::array kAllOps = {XFER_SUM, XFER_PROD, XFER_MAX, XFER_MIN,
                                        XFER_AVG, XFER_BAND, XFER_BOR, XFER_BXOR};
 

@@ -122,9 +122,8 @@ std::vector<Setting> make_table() {
       declare<&Settings::memory_limit, Size<0, 1024 * kTiB>>(
           "memory_limit", Scope::kProcess, "0",
           "The most that xfer_alloc holds on the host, and on each device. 0 is no limit."),
-      declare<&Settings::huge_pages, Switch>(
-          "huge_pages", Scope::kProcess, "true",
-          "Whether segments ask Linux for 2 MiB pages."),
+      declare<&Settings::huge_pages, Switch>("huge_pages", Scope::kProcess, "true",
+                                             "Whether segments ask Linux for 2 MiB pages."),
   };
 }
 

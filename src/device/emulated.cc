@@ -85,8 +85,9 @@ class EmulatedExecutor final : public Executor {
     Work& work = append();
     work.is_copy = false;
     for (const Source& source : job.sources) {
-      work.sources.push_back({operand(source.elements),
-                              job.reduction.input.is_quantized() ? operand(source.scales) : nullptr});
+      work.sources.push_back({operand(source.elements), job.reduction.input.is_quantized()
+                                                            ? operand(source.scales)
+                                                            : nullptr});
     }
     work.job = job;
     work.job.output = operand(job.output);

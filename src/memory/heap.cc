@@ -102,7 +102,8 @@ class Heap {
     std::unique_lock lock(mutex_);
     for (;;) {
       if (settings.memory_limit != 0 && held_[device] + bytes > settings.memory_limit) {
-        fail(XFER_OUT_OF_MEMORY, "{} were asked for, {} holds {} already, and XFER_MEMORY_LIMIT is {}",
+        fail(XFER_OUT_OF_MEMORY,
+             "{} were asked for, {} holds {} already, and XFER_MEMORY_LIMIT is {}",
              format_size(bytes), owner.name(), format_size(held_[device]),
              format_size(settings.memory_limit));
       }

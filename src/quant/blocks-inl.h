@@ -67,8 +67,8 @@ HWY_INLINE float read_scale(const std::byte* scales, size_t group, bool e8m0) {
 template <class Decoder>
 XFER_BLOCK_INLINE Block decode_block(const Decoder& decode, const std::byte* from) {
   Block block;
-  for_each_pair(
-      [&](size_t i) XFER_STEP { block[i] = decode(from + (i * kPairLanes * Decoder::kBits / 8)); });
+  for_each_pair([&](size_t i)
+                    XFER_STEP { block[i] = decode(from + (i * kPairLanes * Decoder::kBits / 8)); });
   return block;
 }
 
@@ -81,7 +81,8 @@ XFER_BLOCK_INLINE void scale_block(Block& block, hn::Vec<Floats> scale) {
 template <xfer_op kOp>
 XFER_BLOCK_INLINE void fold_block(Block& total, const Block& terms) {
   for_each_pair([&](size_t i) XFER_STEP {
-    total[i] = {combine<kOp>(total[i].low, terms[i].low), combine<kOp>(total[i].high, terms[i].high)};
+    total[i] = {combine<kOp>(total[i].low, terms[i].low),
+                combine<kOp>(total[i].high, terms[i].high)};
   });
 }
 
@@ -101,7 +102,8 @@ class BlockWriter {
   /// A store to a line that is not in this core's cache holds up those behind it.
   template <size_t kBlocks>
   HWY_INLINE void prefetch() const {
-    if (prefetches_) prefetch_ahead<kBlocks * kBlock * sizeof(float)>(to_ + (3 * kPrefetchDistance));
+    if (prefetches_)
+      prefetch_ahead<kBlocks * kBlock * sizeof(float)>(to_ + (3 * kPrefetchDistance));
   }
 
   /// The block has no NaN but the canonical one.

@@ -17,7 +17,8 @@
 
 #undef XFER_NATIVE_FP16
 // Elsewhere Highway's fp16 conversions know neither infinity, NaN nor rounding.
-#define XFER_NATIVE_FP16 (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_NEON)
+#define XFER_NATIVE_FP16 \
+  (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_NEON)
 
 HWY_BEFORE_NAMESPACE();
 namespace xfer::impl::HWY_NAMESPACE {
@@ -52,8 +53,8 @@ HWY_INLINE hn::Vec<Words> load_unsigned_bytes(const std::byte* from) {
 }
 
 HWY_INLINE hn::Vec<Words> load_signed_bytes(const std::byte* from) {
-  return hn::BitCast(Words(), hn::PromoteTo(hn::RebindToSigned<Words>(),
-                                            load(hn::Rebind<int8_t, Words>(), from)));
+  return hn::BitCast(
+      Words(), hn::PromoteTo(hn::RebindToSigned<Words>(), load(hn::Rebind<int8_t, Words>(), from)));
 }
 
 HWY_INLINE hn::Vec<Floats> widen_bf16(hn::Vec<HalfWords> halves) {

@@ -24,7 +24,8 @@ HWY_INLINE Block read_terms(const Decoder& decode, const Encoding& input, const 
   Block terms = decode_block(decode, from);
   if constexpr (kIsQuantized<Decoder>) {
     const size_t group = block >> (input.group == kLargeGroup ? 2 : 0);
-    scale_block(terms, hn::Set(Floats(), read_scale(source.scales, group, input.scale == XFER_E8M0)));
+    scale_block(terms,
+                hn::Set(Floats(), read_scale(source.scales, group, input.scale == XFER_E8M0)));
   }
   return terms;
 }
@@ -75,7 +76,8 @@ void reduce_with(const BlockJob& job, Decoder decode) {
   if constexpr (!kIsQuantized<Decoder>) {
     if (op == XFER_PROD) return reduce_blocks<XFER_PROD>(job, decode);
     if constexpr (!kIsFallback) {
-      if (op == XFER_SUM && job.sources.size() == 2) return reduce_blocks<XFER_SUM, true>(job, decode);
+      if (op == XFER_SUM && job.sources.size() == 2)
+        return reduce_blocks<XFER_SUM, true>(job, decode);
     }
   }
   if (op == XFER_MAX) return reduce_blocks<XFER_MAX>(job, decode);

@@ -90,7 +90,8 @@ HWY_NOINLINE size_t sum_tiles(const BlockJob job, Decoder decode) {
     unrolled(
         [&](size_t i) XFER_STEP {
           Block total = first.read_terms(decode, tile + i);
-          if constexpr (kTwoSources) fold_block<XFER_SUM>(total, second.read_terms(decode, tile + i));
+          if constexpr (kTwoSources)
+            fold_block<XFER_SUM>(total, second.read_terms(decode, tile + i));
           output.write(total);
         },
         std::make_index_sequence<kTileBlocks>());
@@ -112,7 +113,8 @@ size_t sum_ordinary(const BlockJob& job) {
       case XFER_INT8: return sum_with<false>(job, Int8());
       case XFER_INT4: return sum_with<false>(job, Nibbles{Nibbles::kInt4});
       case XFER_E2M1: return sum_with<true>(job, Nibbles{Nibbles::kE2m1});
-      case XFER_E4M3: return mx ? sum_with<true>(job, FiniteE4m3()) : sum_with<false>(job, FiniteE4m3());
+      case XFER_E4M3:
+        return mx ? sum_with<true>(job, FiniteE4m3()) : sum_with<false>(job, FiniteE4m3());
       default: return mx ? sum_with<true>(job, E5m2()) : sum_with<false>(job, E5m2());
     }
   }

@@ -81,8 +81,8 @@ HWY_INLINE V multiply(V a, V b) {
     const auto x = hn::BitCast(words, a);
     const auto y = hn::BitCast(words, b);
     const auto low = hn::Set(words, 0x00ff);
-    return hn::BitCast(d, hn::Or(hn::And(hn::Mul(x, y), low),
-                                 hn::Mul(hn::ShiftRight<8>(x), hn::AndNot(low, y))));
+    return hn::BitCast(
+        d, hn::Or(hn::And(hn::Mul(x, y), low), hn::Mul(hn::ShiftRight<8>(x), hn::AndNot(low, y))));
   } else {
     return hn::Mul(a, b);
   }

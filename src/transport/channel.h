@@ -30,7 +30,9 @@ class Channel {
   int peer() const { return peer_; }
   Doorbell& doorbell() const { return *doorbell_; }
 
-  bool has_room() { return reserved_ < Outbox::kCells || is_released(reserved_ - Outbox::kCells + 1); }
+  bool has_room() {
+    return reserved_ < Outbox::kCells || is_released(reserved_ - Outbox::kCells + 1);
+  }
 
   /// Whether the peer can read `buffer` where it is.
   bool can_reach(const Buffer& buffer) {

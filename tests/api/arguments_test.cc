@@ -27,9 +27,14 @@ std::vector<Mistake> mistakes() {
   return {
       {"unknown_op", true, [](Arguments& a) { a.op = xfer_op{99}; }, {"op 99", "sum, max or min"}},
       {"unsuited_op", true, [](Arguments& a) { a.op = XFER_PROD; }, {"prod", "sum, max or min"}},
-      {"unknown_element", true, [](Arguments& a) { a.format.element = xfer_dtype{-1}; },
+      {"unknown_element",
+       true,
+       [](Arguments& a) { a.format.element = xfer_dtype{-1}; },
        {"element type -1", "int8, int4, e2m1, e4m3, e5m2 or hif8"}},
-      {"unsuited_scale", true, [](Arguments& a) { a.format.scale = XFER_BF16; }, {"bf16", "fp32 or e8m0"}},
+      {"unsuited_scale",
+       true,
+       [](Arguments& a) { a.format.scale = XFER_BF16; },
+       {"bf16", "fp32 or e8m0"}},
       {"group", true, [](Arguments& a) { a.format.group_size = 64; }, {"64", "128 or 32"}},
       {"no_group", true, [](Arguments& a) { a.format.group_size = 0; }, {"0 is not", "128 or 32"}},
       {"output", true, [](Arguments& a) { a.type = XFER_INT8; }, {"int8", "fp32, fp16 or bf16"}},
@@ -37,13 +42,24 @@ std::vector<Mistake> mistakes() {
       {"null_x", true, [](Arguments& a) { a.x = nullptr; }, {"x is null", "256 bytes"}},
       {"null_scales", true, [](Arguments& a) { a.scales = nullptr; }, {"scales is null"}},
       {"null_recv", true, [](Arguments& a) { a.recv = nullptr; }, {"recv is null"}},
-      {"in_place", true, [](Arguments& a) { a.recv = a.x; }, {"recv (0x", "overlaps x (0x", "apart"}},
-      {"scales_in_recv", true, [](Arguments& a) { a.scales = plus(a.recv, 1023); }, {"overlaps scales"}},
-      {"past_the_end", true, [](Arguments& a) { a.count = 4097; }, {"x (0x", "4097 bytes", "after 4096"}},
+      {"in_place",
+       true,
+       [](Arguments& a) { a.recv = a.x; },
+       {"recv (0x", "overlaps x (0x", "apart"}},
+      {"scales_in_recv",
+       true,
+       [](Arguments& a) { a.scales = plus(a.recv, 1023); },
+       {"overlaps scales"}},
+      {"past_the_end",
+       true,
+       [](Arguments& a) { a.count = 4097; },
+       {"x (0x", "4097 bytes", "after 4096"}},
       {"plain_type", false, [](Arguments& a) { a.type = XFER_E4M3; }, {"e4m3", "int8, uint8"}},
       {"plain_op", false, [](Arguments& a) { a.op = XFER_BXOR; }, {"bxor", "min or avg"}},
       {"plain_null", false, [](Arguments& a) { a.x = nullptr; }, {"send is null"}},
-      {"plain_overlap", false, [](Arguments& a) { a.recv = plus(a.x, 4); },
+      {"plain_overlap",
+       false,
+       [](Arguments& a) { a.recv = plus(a.x, 4); },
        {"overlaps send", "the same pointer twice"}},
   };
 }
@@ -80,7 +96,8 @@ TEST_P(WrongArgument, OnOneRankReachesTheOthers) {
     Communicator comm = rank.connect();
     const bool guilty = rank.rank() == 1;
     const Error error = call(comm, guilty);
-    EXPECT_THAT(error, is_error(guilty ? XFER_INVALID_ARGUMENT : XFER_PEER_FAILED, GetParam().named));
+    EXPECT_THAT(error,
+                is_error(guilty ? XFER_INVALID_ARGUMENT : XFER_PEER_FAILED, GetParam().named));
     if (!guilty) {
       EXPECT_THAT(error.what(), testing::HasSubstr("rank 1 refused"));
     }
@@ -136,7 +153,8 @@ TEST(WrongTransfer, IsNamedAndReleasesTheWaitingPeer) {
 
 TEST(Arguments, NullBuffersAreFineWhenEmpty) {
   run_connected(2, [](Communicator& comm) {
-    EXPECT_EQ(xfer_all_reduce(nullptr, nullptr, 0, XFER_FP32, XFER_SUM, comm.get(), nullptr), XFER_OK);
+    EXPECT_EQ(xfer_all_reduce(nullptr, nullptr, 0, XFER_FP32, XFER_SUM, comm.get(), nullptr),
+              XFER_OK);
     EXPECT_EQ(xfer_quant_reduce_scatter(nullptr, nullptr, nullptr, 0, kInt8, XFER_FP32, XFER_SUM,
                                         comm.get(), nullptr),
               XFER_OK);
@@ -148,8 +166,9 @@ TEST(Arguments, NullHandlesAreErrorsOrIgnored) {
   int number = 0;
   for (const xfer_status status :
        {xfer_barrier(nullptr, nullptr), xfer_comm_abort(nullptr), xfer_comm_rank(nullptr, &number),
-        xfer_send(&number, 1, XFER_INT32, 0, 0, nullptr, nullptr), xfer_alloc(nullptr, 1, XFER_HOST),
-        xfer_config_create(nullptr), xfer_config_set(nullptr, "log", "off"), xfer_device_count(nullptr),
+        xfer_send(&number, 1, XFER_INT32, 0, 0, nullptr, nullptr),
+        xfer_alloc(nullptr, 1, XFER_HOST), xfer_config_create(nullptr),
+        xfer_config_set(nullptr, "log", "off"), xfer_device_count(nullptr),
         xfer_stream_synchronize(nullptr), xfer_event_record(nullptr, nullptr),
         xfer_quant_from_name(nullptr, "int8"), xfer_comm_error(nullptr, nullptr)}) {
     EXPECT_EQ(status, XFER_INVALID_ARGUMENT);
@@ -163,16 +182,19 @@ TEST(Arguments, UnknownFormatsAndDevicesListTheChoices) {
   EXPECT_THAT(error_of([] { quant("fp8"); }),
               is_error(XFER_INVALID_ARGUMENT, {"'fp8'", "int8, int4, e4m3", "mxfp4"}));
   for (const int device : {16, -2}) {
-    const auto named = is_error(XFER_INVALID_ARGUMENT, {"no device " + std::to_string(device), "0 to 15"});
+    const auto named =
+        is_error(XFER_INVALID_ARGUMENT, {"no device " + std::to_string(device), "0 to 15"});
     EXPECT_THAT(error_of([&] { const Buffer<int> buffer(1, device); }), named);
     EXPECT_THAT(error_of([&] { const Stream stream(device); }), named);
   }
 }
 
 TEST(Formats, HaveTheirDocumentedSizes) {
-  for (const auto& [name, elements, scales] :
-       {std::tuple{"int8", 257U, 12U}, {"hif8", 257U, 12U}, {"int4", 129U, 12U},
-        {"mxfp8_e5m2", 257U, 9U}, {"mxfp4", 129U, 9U}}) {
+  for (const auto& [name, elements, scales] : {std::tuple{"int8", 257U, 12U},
+                                               {"hif8", 257U, 12U},
+                                               {"int4", 129U, 12U},
+                                               {"mxfp8_e5m2", 257U, 9U},
+                                               {"mxfp4", 129U, 9U}}) {
     EXPECT_EQ(quant_bytes(quant(name), 257).elements, elements) << name;
     EXPECT_EQ(quant_bytes(quant(name), 257).scales, scales) << name;
   }

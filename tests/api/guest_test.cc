@@ -125,13 +125,16 @@ TEST(Guest, AForkedChildCanCleanUpAndExitWithoutDisturbingItsParent) {
     std::fflush(nullptr);
     const pid_t child = ::fork();
     if (child == 0) {
-      EXPECT_THAT(error_of([&] { comm.barrier(); }), is_error(XFER_INVALID_ARGUMENT, {"parent process"}));
+      EXPECT_THAT(error_of([&] { comm.barrier(); }),
+                  is_error(XFER_INVALID_ARGUMENT, {"parent process"}));
       EXPECT_THAT(error_of([&] { stream.synchronize(); }), is_error(XFER_INVALID_ARGUMENT));
       comm = Communicator(nullptr);
       values = {};
       Buffer<int> own(100000);
       std::ranges::fill(own, 5);
-      { const Stream dropped = std::move(stream); }
+      {
+        const Stream dropped = std::move(stream);
+      }
       ::_exit(testing::Test::HasFailure() ? 1 : 0);
     }
     int status = -1;

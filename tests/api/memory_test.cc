@@ -84,9 +84,11 @@ TEST(Memory, FreedNeighboursJoinAndMoreSegmentsComeOnDemand) {
 bool linux_collapses_shared_memory() {
   const int file = ::memfd_create("probe", 0);
   EXPECT_EQ(::ftruncate(file, 2 * kMiB), 0);
-  auto* const room = static_cast<char*>(::mmap(nullptr, 4 * kMiB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  auto* const room =
+      static_cast<char*>(::mmap(nullptr, 4 * kMiB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   char* const block = room + (2 * kMiB) - (reinterpret_cast<uintptr_t>(room) % (2 * kMiB));
-  EXPECT_EQ(::mmap(block, 2 * kMiB, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0), block);
+  EXPECT_EQ(::mmap(block, 2 * kMiB, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0),
+            block);
   *block = 1;
   const bool collapsed = ::madvise(block, 2 * kMiB, 25) == 0;
   ::munmap(room, 4 * kMiB);
@@ -136,7 +138,8 @@ TEST(Memory, AFileSizeLimitIsAnErrorAndNotASignal) {
   alone([] {
     const rlimit limit{512 * kMiB, 512 * kMiB};
     ASSERT_EQ(::setrlimit(RLIMIT_FSIZE, &limit), 0);
-    EXPECT_THAT(error_of([] { const Buffer<int> buffer(1); }), is_error(XFER_OUT_OF_MEMORY, {"ulimit -f"}));
+    EXPECT_THAT(error_of([] { const Buffer<int> buffer(1); }),
+                is_error(XFER_OUT_OF_MEMORY, {"ulimit -f"}));
   });
 }
 
@@ -146,7 +149,8 @@ TEST(Memory, WrongFreesAreErrorsThatFreeNothing) {
       void* data = nullptr;
       check(xfer_alloc(&data, 5 * kMiB, device));
       int local = 0;
-      EXPECT_THAT(error_of(xfer_free(&local)), is_error(XFER_INVALID_ARGUMENT, {"did not come from"}));
+      EXPECT_THAT(error_of(xfer_free(&local)),
+                  is_error(XFER_INVALID_ARGUMENT, {"did not come from"}));
       for (const size_t offset : {size_t{1}, 2 * kMiB}) {
         EXPECT_THAT(error_of(xfer_free(static_cast<char*>(data) + offset)),
                     is_error(XFER_INVALID_ARGUMENT, {"inside a buffer"}));

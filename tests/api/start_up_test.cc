@@ -54,7 +54,8 @@ TEST(StartUp, RanksMustAgreeOnTheJobsSettingsButNotOnTheirSpelling) {
   run_ranks(3, [](Rank& rank) {
     const bool odd = rank.rank() == 2;
     EXPECT_THAT(error_of([&] { rank.connect({{"chunk_size", odd ? "8K" : "4K"}}); }),
-                is_error(XFER_MISMATCH, {"on rank 2 chunk_size is 8 KiB", "on rank 0 chunk_size is 4 KiB"}));
+                is_error(XFER_MISMATCH,
+                         {"on rank 2 chunk_size is 8 KiB", "on rank 0 chunk_size is 4 KiB"}));
     rank.connect({{"chunk_size", odd ? "4096" : "4K"}}).barrier();
   });
 }

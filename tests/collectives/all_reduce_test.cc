@@ -53,7 +53,8 @@ TEST_P(AllReduce, WorksInPlaceAndOutOfPlaceOnEverySchema) {
           // Ranks need not agree on whether the call is in place.
           check_all_reduce(comm, XFER_INT32, XFER_SUM, count, from,
                            rank.rank() % 2 == 0 ? std::optional(from) : std::nullopt);
-          for (const Where to : kEverywhere) check_all_reduce(comm, XFER_FP32, XFER_SUM, count, from, to);
+          for (const Where to : kEverywhere)
+            check_all_reduce(comm, XFER_FP32, XFER_SUM, count, from, to);
         }
       }
     }

@@ -39,7 +39,8 @@ const std::array<Disagreement, 9> kDisagreements = {{
     {"op", odd_call<1000, kInt8, XFER_FP32, XFER_MAX>, "op max"},
     {"output", odd_call<1000, kInt8, XFER_BF16, XFER_SUM>, "output bf16"},
     {"element", odd_call<1000, xfer_quant{XFER_E4M3, XFER_FP32, 128}, XFER_FP32, XFER_SUM>, "e4m3"},
-    {"group", odd_call<1000, xfer_quant{XFER_INT8, XFER_FP32, 32}, XFER_FP32, XFER_SUM>, "groups of 32"},
+    {"group", odd_call<1000, xfer_quant{XFER_INT8, XFER_FP32, 32}, XFER_FP32, XFER_SUM>,
+     "groups of 32"},
     {"operation",
      [](void* in, void*, void* out, xfer_comm* comm) {
        return xfer_all_reduce(in, out, 1000, XFER_INT8, XFER_SUM, comm, nullptr);
@@ -152,7 +153,8 @@ TEST(Abort, AfterItsLastCallDoesNotUndoThatCallOnASlowerRank) {
 // its buffer. The reader then wakes, finds all that it needs, and must not trust it.
 TEST(FailedCall, ASleeperThatReadsReusedMemoryGetsAnErrorAndNotAResult) {
   run_ranks(2, [](Rank& rank) {
-    Communicator comm = rank.connect({{"timeout", rank.rank() == 0 ? "2" : "100"}, {"algorithm", "one_shot"}});
+    Communicator comm =
+        rank.connect({{"timeout", rank.rank() == 0 ? "2" : "100"}, {"algorithm", "one_shot"}});
     Buffer<int> lent(4096);
     std::vector<int> own(4096, 1);
     std::vector<int> sum(4096);
@@ -165,7 +167,8 @@ TEST(FailedCall, ASleeperThatReadsReusedMemoryGetsAnErrorAndNotAResult) {
     sleep_for_ms(300);
     ::kill(rank.pid_of(1), SIGSTOP);
     sleep_for_ms(100);
-    EXPECT_THAT(error_of([&] { comm.all_reduce(lent, sum); }), is_error(XFER_TIMED_OUT, {"rank 1"}));
+    EXPECT_THAT(error_of([&] { comm.all_reduce(lent, sum); }),
+                is_error(XFER_TIMED_OUT, {"rank 1"}));
     std::ranges::fill(lent, 99);
     std::ranges::fill(sum, 7);
     ::kill(rank.pid_of(1), SIGCONT);

@@ -43,7 +43,8 @@ TEST(SendRecv, MatchesByTagAndKeepsOrderWithinOne) {
     if (comm.rank() == 0) {
       for (uint64_t i = 0; i < 6; ++i) comm.send(random_bytes(300, i), 1, static_cast<int>(i % 3));
     } else {
-      for (const uint64_t i : {2, 5, 1, 0, 3, 4}) expect_message(comm, 300, i, 0, static_cast<int>(i % 3));
+      for (const uint64_t i : {2, 5, 1, 0, 3, 4})
+        expect_message(comm, 300, i, 0, static_cast<int>(i % 3));
     }
   });
 }
@@ -119,7 +120,8 @@ TEST(SendRecv, BatchesInAnyOrderCompleteAmongAllRanks) {
         std::ranges::shuffle(batch, own);
         comm.send_recv_batch(batch);
         for (int i = 0; i < 3 * rank.size(); ++i) {
-          EXPECT_TRUE(same_bits(buffers[(2 * i) + 1].read(), message(i / 3, rank.rank(), i % 3), XFER_UINT8));
+          EXPECT_TRUE(same_bits(buffers[(2 * i) + 1].read(), message(i / 3, rank.rank(), i % 3),
+                                XFER_UINT8));
         }
       }
     });
@@ -172,8 +174,9 @@ TEST(SendRecv, AReceiveOfAnotherSizeOrTypeIsAMismatchAndWritesNothing) {
                             other_type ? XFER_INT32 : XFER_FP32, 0, 0, comm.get(), nullptr));
           }
         });
-        EXPECT_THAT(error, is_error(XFER_MISMATCH, {"rank 0 sent " + std::to_string(count) + " fp32",
-                                                    "rank 1 expected"}));
+        EXPECT_THAT(
+            error, is_error(XFER_MISMATCH,
+                            {"rank 0 sent " + std::to_string(count) + " fp32", "rank 1 expected"}));
         EXPECT_EQ(buffer.read(), before);
       });
     }

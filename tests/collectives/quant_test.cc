@@ -22,7 +22,8 @@ struct Places {
 xfer_status call(Communicator& comm, const Case& c, const Placed& x, const Placed& scales,
                  const Placed& output) {
   return (c.scatter ? xfer_quant_reduce_scatter : xfer_quant_all_reduce)(
-      x.data(), scales.data(), output.data(), c.count, c.format, c.output, c.op, comm.get(), nullptr);
+      x.data(), scales.data(), output.data(), c.count, c.format, c.output, c.op, comm.get(),
+      nullptr);
 }
 
 void check_random(Communicator& comm, const Case& c, Places places, uint64_t seed) {
@@ -40,7 +41,8 @@ void check_random(Communicator& comm, const Case& c, Places places, uint64_t see
   // The input is the caller's again: overwriting it must not reach a slower rank's result.
   x.write(Bytes(mine.elements.size()));
   EXPECT_TRUE(same_bits(output.read(),
-                        std::span(whole).subspan(c.scatter ? comm.rank() * bytes : 0, bytes), c.output))
+                        std::span(whole).subspan(c.scatter ? comm.rank() * bytes : 0, bytes),
+                        c.output))
       << describe(c.format, c.output, c.op, c.count) << (c.scatter ? ", scatter" : "");
 }
 
@@ -64,7 +66,8 @@ class EveryCode {
       for (int schema = 0; schema < 4; ++schema) {
         const Placed& output = output_[schema % 2];
         output.write(stale);
-        check(call(comm, {format_, type, op, kEveryCodeCount}, x_[schema / 2], scales_[schema / 2], output));
+        check(call(comm, {format_, type, op, kEveryCodeCount}, x_[schema / 2], scales_[schema / 2],
+                   output));
         copy(found, output.span().first(found.size()));
         EXPECT_TRUE(same_bits(found, expected, type))
             << describe(format_, type, op, kEveryCodeCount) << ", schema " << schema

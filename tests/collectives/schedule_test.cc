@@ -54,7 +54,8 @@ void check_schedules(const Shape& shape, int size, Algorithm algorithm) {
 TEST(Schedules, PairEverySendWithAReceiveAndFitTheStaging) {
   for (const int size : {1, 2, 3, 4, 5, 8, 13, 64, 100}) {
     check_schedules({}, size, Algorithm::kAuto);
-    for (const uint64_t count : {uint64_t{0}, uint64_t{1}, uint64_t{1001}, (uint64_t{1} << 33) + 1}) {
+    for (const uint64_t count :
+         {uint64_t{0}, uint64_t{1}, uint64_t{1001}, (uint64_t{1} << 33) + 1}) {
       check_schedules({Operation::kQuantReduceScatter, kInt8ToFp32, count}, size, Algorithm::kAuto);
       for (const Algorithm algorithm : {Algorithm::kOneShot, Algorithm::kTwoShot}) {
         check_schedules({Operation::kQuantAllReduce, kInt8ToFp32, count}, size, algorithm);

@@ -75,7 +75,9 @@ class Reports(unittest.TestCase):
             measured = series["rows"][1]["out_of_place"]
             self.assertAlmostEqual(measured["algbw"], 8192 / measured["time_us"] / 1e3)
             self.assertAlmostEqual(measured["busbw"], measured["algbw"] * factor)
-            self.assertAlmostEqual(measured["ratio"], measured["peer_time_us"] / measured["time_us"])
+            self.assertAlmostEqual(
+                measured["ratio"], measured["peer_time_us"] / measured["time_us"]
+            )
 
     def test_devices_go_by_local_rank(self):
         cases = {"": "012", "--device_id 5": "555", "--device_id 7,3,4": "734", "-p 2": "010"}

@@ -38,8 +38,10 @@ TEST_P(Executor, RunsCopiesAndKernelsInOrder) {
   };
   std::vector<impl::Source> sources;
   sources.reserve(inputs.size());
-  for (const Input& input : inputs) sources.push_back({upload(input.elements), upload(input.scales)});
-  executor->reduce({{impl::Encoding::quantized(kInt8), XFER_BF16, XFER_MAX}, sources, 0, kCount, next});
+  for (const Input& input : inputs)
+    sources.push_back({upload(input.elements), upload(input.scales)});
+  executor->reduce(
+      {{impl::Encoding::quantized(kInt8), XFER_BF16, XFER_MAX}, sources, 0, kCount, next});
   sources.assign(2, {});  // The job is not needed any more.
   Bytes found(kCount * 2);
   executor->copy(found.data(), next, found.size(), Stores::kCached);
@@ -80,8 +82,9 @@ TEST_P(Executor, ReadsMemoryOpenedByHandleAtAnAlignedAddress) {
 
 TEST_P(Executor, RefusesAHandleToLessMemoryThanClaimed) {
   const auto memory = megabyte_on(GetParam());
-  EXPECT_THAT(inner_error_of([&] { impl::find_device(GetParam()).open(memory->handle(), 4 * kMiB); }),
-              is_error(XFER_PEER_FAILED, {"4 MiB"}));
+  EXPECT_THAT(
+      inner_error_of([&] { impl::find_device(GetParam()).open(memory->handle(), 4 * kMiB); }),
+      is_error(XFER_PEER_FAILED, {"4 MiB"}));
 }
 
 TEST(EmulatedDevice, HasDoneNothingUntilItIsAsked) {

@@ -25,7 +25,8 @@ class Kernels : public testing::TestWithParam<impl::Simd> {
                uint32_t skip = 0, Stores stores = Stores::kCached) const {
     std::vector<impl::Source> sources;
     sources.reserve(inputs.size());
-    for (const Input& input : inputs) sources.push_back({input.elements.data(), input.scales.data()});
+    for (const Input& input : inputs)
+      sources.push_back({input.elements.data(), input.scales.data()});
     Bytes output(reference::bytes(reduction.output, count));
     kernels().reduce({reduction, sources, skip, count, output.data(), stores});
     return output;
@@ -38,7 +39,8 @@ class Kernels : public testing::TestWithParam<impl::Simd> {
     ASSERT_TRUE(same_bits(
         reduce(inputs, {Encoding::quantized(format), output, op}, total - skip, skip, stores),
         std::span(expected).subspan(reference::bytes(output, skip)), output))
-        << describe(format, output, op, total) << ", skip " << skip << ", sources " << inputs.size();
+        << describe(format, output, op, total) << ", skip " << skip << ", sources "
+        << inputs.size();
   }
 
   const impl::Kernels& kernels() const { return kernels_; }
@@ -57,7 +59,8 @@ TEST_P(Kernels, GiveTheReferencesBitsForEveryCodeUnderEveryScale) {
       for (const xfer_dtype output : kOutputs) {
         check_quantized(inputs, format, output, XFER_SUM, kEveryCodeCount);
       }
-      check_quantized(inputs, format, XFER_FP32, sources == 2 ? XFER_MAX : XFER_MIN, kEveryCodeCount);
+      check_quantized(inputs, format, XFER_FP32, sources == 2 ? XFER_MAX : XFER_MIN,
+                      kEveryCodeCount);
     }
   }
 }
@@ -72,7 +75,8 @@ TEST_P(Kernels, CombineEveryPairOfCodes) {
       reference::set_code(inputs[0].elements, element, i, i % codes);
       reference::set_code(inputs[1].elements, element, i, i / codes);
     }
-    for (const xfer_op op : kQuantOps) check_quantized(inputs, format, XFER_FP32, op, codes * codes);
+    for (const xfer_op op : kQuantOps)
+      check_quantized(inputs, format, XFER_FP32, op, codes * codes);
   }
 }
 
@@ -102,9 +106,11 @@ TEST_P(Kernels, StartAndEndAnywhereInAGroup) {
       for (const uint64_t count : {0, 1, 2, 31, 32, 33, 127, 128, 129, 515}) {
         if (skip >= format.group_size) continue;
         ++seed;
-        const auto inputs = random_quantized(1 + static_cast<int>(seed % 4), format, skip + count, seed);
-        check_quantized(inputs, format, kOutputs[seed % 3], seed % 7 < 3 ? kQuantOps[seed % 7] : XFER_SUM,
-                        skip + count, skip, seed % 5 < 2 ? Stores::kStreaming : Stores::kCached);
+        const auto inputs =
+            random_quantized(1 + static_cast<int>(seed % 4), format, skip + count, seed);
+        check_quantized(inputs, format, kOutputs[seed % 3],
+                        seed % 7 < 3 ? kQuantOps[seed % 7] : XFER_SUM, skip + count, skip,
+                        seed % 5 < 2 ? Stores::kStreaming : Stores::kCached);
       }
     }
   }

@@ -62,7 +62,8 @@ uint64_t reduce_one(const std::vector<std::pair<int, double>>& terms, xfer_op op
     Input& input = ranks.emplace_back(Input{{static_cast<std::byte>(code)}, Bytes(4)});
     reference::set_code(input.scales, XFER_FP32, 0, encode(XFER_FP32, scale));
   }
-  return reference::code_at(reference::quant_all_reduce(ranks, 1, kInt8, XFER_FP32, op), XFER_FP32, 0);
+  return reference::code_at(reference::quant_all_reduce(ranks, 1, kInt8, XFER_FP32, op), XFER_FP32,
+                            0);
 }
 
 TEST(Reference, FollowsTheRulesOfTheArithmetic) {

@@ -159,7 +159,8 @@ TEST(ShmHandshake, GoesOnPastSilentTruncatedAndGarbageClients) {
   const auto& name = a.handshake.address().name;
   std::vector<impl::Descriptor> strangers;
   for (size_t i = 0; i < 120; ++i) {
-    strangers.push_back(impl::connect_local(fmt::format("xfer-{:016x}{:016x}", name[0], name[1])).socket);
+    strangers.push_back(
+        impl::connect_local(fmt::format("xfer-{:016x}{:016x}", name[0], name[1])).socket);
     ASSERT_TRUE(strangers.back());
     if (i % 4 == 1) impl::send_local(strangers.back(), random_bytes(i, i), -1);
     // Well formed and claiming to be rank 1, but without the secret.

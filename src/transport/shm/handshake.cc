@@ -56,10 +56,10 @@ void ShmHandshake::for_each_peer(int peers, Step step) {
     std::erase_if(missing, [&](int peer) { return peer == rank_ || step(peer); });
     if (missing.empty()) return;
     if (Clock::now() > deadline) {
-      throw Error(
-          XFER_TIMED_OUT,
-          fmt::format("{} did not connect within {:g} s", format_ranks(missing), to_seconds(timeout_)),
-          missing);
+      throw Error(XFER_TIMED_OUT,
+                  fmt::format("{} did not connect within {:g} s", format_ranks(missing),
+                              to_seconds(timeout_)),
+                  missing);
     }
     wait();
   }

@@ -29,7 +29,7 @@ class ShmTransport final : public Transport {
  private:
   struct Peer {
     ShmLink link;
-    std::vector<const Memory*> shared;  ///< This rank's memory, by index.
+    std::vector<const Memory*> shared;              ///< This rank's memory, by index.
     std::vector<std::unique_ptr<Memory>> attached;  ///< The peer's, by index.
     std::optional<Error> attach_failure;
   };

@@ -76,12 +76,11 @@ bool succeeds_everywhere(const Job& job, Step step) {
   } catch (const std::exception& error) {
     failure = error.what();
   }
-  for (const std::string& each : job.gather(failure)) {
-    if (each.empty()) continue;
-    if (job.rank() == 0) fmt::print(stderr, "xfer-bench: {}\n", each);
-    return false;
-  }
-  return true;
+  std::vector<std::string> failures = job.gather(failure);
+  std::erase(failures, "");
+  if (job.rank() == 0 && !failures.empty())
+    fmt::print(stderr, "xfer-bench: {}\n", failures.front());
+  return failures.empty();
 }
 
 ExitCode start(int argc, char** argv) {

@@ -81,6 +81,7 @@ template <class Choices>
 auto choose(std::string_view flag, std::string_view what, const std::string& list,
             const Choices& choices) {
   std::vector<std::string_view> names;
+  names.reserve(choices.size() + 1);
   for (const auto& choice : choices) names.push_back(name_in_flags(choice));
   names.emplace_back("all");
   std::vector<std::ranges::range_value_t<Choices>> chosen;
@@ -98,6 +99,7 @@ std::vector<impl::Reduction> quantized_variants(Flags flags) {
   if (!flags.datatype.empty()) {
     // Stock argument lists have -d. It stands for whichever of the two flags can take its value.
     std::vector<std::string_view> names;
+    names.reserve(impl::kQuantOutputs.size() + impl::kNamedFormats.size());
     for (const xfer_dtype type : impl::kQuantOutputs) names.push_back(impl::name_of(type));
     for (const impl::NamedFormat& format : impl::kNamedFormats) names.push_back(format.name);
     const std::string_view first = choose("-d", "type", flags.datatype, names).front();

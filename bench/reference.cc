@@ -188,7 +188,7 @@ uint64_t code_at(std::span<const std::byte> array, xfer_dtype type, uint64_t ind
   const size_t size = bits(type) / 8;
   uint64_t code = 0;
   for (size_t i = 0; i < size; ++i) {
-    code |= std::to_integer<uint64_t>(array[(index * size) + i]) << (8 * i);
+    code = code << 8 | std::to_integer<uint64_t>(array[((index + 1) * size) - 1 - i]);
   }
   return code;
 }
@@ -225,7 +225,7 @@ Bytes quant_all_reduce(std::span<const Input> ranks, uint64_t count, xfer_quant 
                        xfer_dtype output, xfer_op op) {
   // Decoding is slow, so each code and each scale is decoded once.
   std::array<float, 256> values{};
-  for (uint64_t code = 0; code < uint64_t{1} << bits(format.element); ++code) {
+  for (uint64_t code = 0; code < (bits(format.element) == 4 ? 16U : 256U); ++code) {
     values[code] = static_cast<float>(decode(format.element, code));
   }
   std::vector<std::vector<float>> scales(ranks.size());

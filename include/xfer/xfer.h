@@ -6,6 +6,7 @@
  * Streams.  With a null stream, a call returns when it is done. With a stream, it checks its
  *           arguments and is queued; its buffers are in use until the stream has run it, and a
  *           failure shows when the stream, or an event recorded after the call, is waited for.
+ *           Until then it also fails the communicators of the stream's later calls.
  * Buffers.  Once a call has completed or failed, nothing writes to its buffers any more. After a
  *           failure the output's contents are unspecified.
  * Threads.  Every function may be called from any thread. An object must not be destroyed while
@@ -14,7 +15,7 @@
 #ifndef XFER_XFER_H
 #define XFER_XFER_H
 
-/* NOLINTBEGIN(modernize-*, performance-enum-size, readability-identifier-naming): this is C. */
+/* NOLINTBEGIN(modernize-*, readability-identifier-naming): this is C. */
 #include <stddef.h>
 #include <stdint.h>
 
@@ -215,7 +216,8 @@ typedef struct xfer_error {
 
 #define XFER_ERROR_INIT {sizeof(xfer_error), XFER_OK, 0, NULL, NULL}
 
-/* Fills in `error`. Does not wait; returns XFER_OK also when the communicator has failed. */
+/* Fills in `error` with the communicator's failure, or else with the death of a rank, which fails
+ * each call that needs that rank. Does not wait, and returns XFER_OK whatever it finds. */
 XFER_API xfer_status xfer_comm_error(xfer_comm* comm, xfer_error* error);
 
 /* Fails the communicator on every rank with XFER_ABORTED, ending calls under way. Returns at once.
@@ -302,6 +304,6 @@ XFER_API xfer_status xfer_send_recv_batch(const xfer_transfer* transfers, size_t
 #ifdef __cplusplus
 }
 #endif
-/* NOLINTEND(modernize-*, performance-enum-size, readability-identifier-naming) */
+/* NOLINTEND(modernize-*, readability-identifier-naming) */
 
 #endif

@@ -1,13 +1,15 @@
-#include <string>
+#include <array>
 
 #include "api/entry.h"
 
 namespace xfer::impl {
 namespace {
 
-std::string& last_error() {
-  thread_local std::string text;
-  return text;
+/// Not an object with a destructor: reporting must work in exit handlers, and without memory.
+thread_local std::array<char, 2048> last_error{};
+
+void set_last_error(std::string_view text) {
+  last_error[text.copy(last_error.data(), last_error.size() - 1)] = '\0';
 }
 
 }  // namespace
@@ -15,17 +17,17 @@ std::string& last_error() {
 xfer_status report_current(std::string_view context) noexcept {
   try {
     const Error error = context.empty() ? Error::current() : Error::current().within(context);
-    last_error() = error.what();
+    set_last_error(error.what());
     return error.status();
   } catch (...) {
-    last_error() = "out of memory";  // Short enough to need none.
+    set_last_error("the process is out of heap memory");
     return XFER_OUT_OF_MEMORY;
   }
 }
 
 }  // namespace xfer::impl
 
-const char* xfer_last_error() { return xfer::impl::last_error().c_str(); }
+const char* xfer_last_error() { return xfer::impl::last_error.data(); }
 
 const char* xfer_status_name(xfer_status status) { return xfer::impl::status_name(status); }
 

@@ -1,6 +1,7 @@
 #include <vector>
 
 #include "api/entry.h"
+#include "core/per_thread.h"
 
 using namespace xfer::impl;
 
@@ -11,8 +12,8 @@ xfer_status transfer(std::string_view name, const xfer_transfer* transfers, size
   return enter({}, [&] {
     Communicator& communicator = open(comm);
     // Kept between calls, which then allocate nothing.
-    thread_local std::vector<Transfer> checked;
-    thread_local std::vector<Request> requests;
+    auto& checked = per_thread<std::vector<Transfer>>();
+    auto& requests = per_thread<std::vector<Request>>();
     try {
       if (count > 0) require("transfers", transfers);
       checked.clear();

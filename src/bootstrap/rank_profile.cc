@@ -11,6 +11,14 @@
 namespace xfer::impl {
 namespace {
 
+bool on_one_host(const RankProfile& a, const RankProfile& b) {
+  // A rank may have been unable to read its boot id.
+  if (a.boot_id.view().empty() || b.boot_id.view().empty()) {
+    return a.host_name.view() == b.host_name.view();
+  }
+  return a.boot_id.view() == b.boot_id.view();
+}
+
 void require_same_settings(const RankProfile& first, const RankProfile& other, int rank) {
   std::istringstream expected{std::string(first.job_settings.view())};
   std::istringstream found{std::string(other.job_settings.view())};
@@ -46,7 +54,7 @@ void require_compatible(std::span<const RankProfile> profiles) {
   const RankProfile& first = profiles.front();
   for (int rank = 1; std::cmp_less(rank, profiles.size()); ++rank) {
     const RankProfile& other = profiles[rank];
-    if (other.boot_id.view() != first.boot_id.view()) {
+    if (!on_one_host(first, other)) {
       throw Error(XFER_UNSUPPORTED,
                   fmt::format("rank {} is on {} and rank 0 on {}, but this version connects the "
                               "ranks of one host only",

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/per_thread.h"
 #include "memory/heap.h"
 
 namespace xfer::impl {
@@ -87,7 +88,7 @@ void require_apart(std::span<const Transfer> batch) {
                   fmt::format("transfer {}", b - batch.data()), b->buffer,
                   "a buffer of its own to each receive");
   };
-  thread_local std::vector<const Transfer*> sorted;
+  auto& sorted = per_thread<std::vector<const Transfer*>>();
   sorted.clear();
   for (const Transfer& transfer : batch) {
     if (transfer.buffer.bytes > 0) sorted.push_back(&transfer);

@@ -77,8 +77,15 @@ void Communicator::enqueue(Stream& stream, std::function<void()> task) {
     const std::scoped_lock lock(queued_mutex_);
     ++queued_;
   }
-  stream.enqueue([task = std::move(task),
-                  counted = std::shared_ptr<Communicator>(this, count_out)] { task(); });
+  stream.enqueue(
+      [&stream, task = std::move(task), self = std::shared_ptr<Communicator>(this, count_out)] {
+        // The call's input may be the failed one's output, which peers must not take for a result.
+        if (const auto earlier = stream.failure()) {
+          const Error local(earlier->status(), earlier->what());
+          self->faults_.raise(local.within("an earlier call on the stream failed"));
+        }
+        task();
+      });
 }
 
 Communicator::Place Communicator::take_place() {
@@ -95,6 +102,7 @@ void Communicator::collective(const Call& call, Stream* stream) {
     run(call, take_place());
     return;
   }
+  faults_.check();
   const std::scoped_lock lock(queue_mutex_);
   const Place place = take_place();
   try {
@@ -116,12 +124,14 @@ void Communicator::run(const Call& call, Place place) {
     state.completed.store(place.number, std::memory_order_release);
   } catch (...) {
     Error error = Error::current();
-    // A peer that refused this call shows first as one that has skipped it.
-    transport_->progress();
-    if (error.status() == XFER_MISMATCH) error = faults_.refusal_of(place.number).value_or(error);
+    if (const auto disputed = engine_.disputed_call()) {
+      // A rank that refused a call, this one perhaps, shows first as one that has skipped it.
+      transport_->progress();
+      error = faults_.refusal_of(*disputed).value_or(error);
+    }
     error = faults_.raise(error.within(call_name(call.shape.operation, place.number)));
     collective_lane_.abandon();
-    throw error;
+    throw Error(error);
   }
 }
 
@@ -151,6 +161,7 @@ void Communicator::transfer(std::string_view name, std::span<Request> batch, Str
     return;
   }
   try {
+    faults_.check();
     enqueue(*stream, [this, name, copy = std::vector(batch.begin(), batch.end())]() mutable {
       run(name, copy);
     });
@@ -163,6 +174,7 @@ void Communicator::run(std::string_view name, std::span<Request> batch) {
   std::unique_lock lock(transfer_mutex_);
   try {
     faults_.check();
+    if (faults_.is_anyone_gone()) require_receivers(batch);
     point_to_point_.post(batch);
     drive_transfers(batch, lock);
   } catch (...) {
@@ -189,6 +201,13 @@ void Communicator::drive_transfers(std::span<const Request> batch,
     waiter.pause(progress);
     lock.lock();
     faults_.check();
+  }
+}
+
+void Communicator::require_receivers(std::span<const Request> batch) const {
+  for (const Request& request : batch) {
+    if (request.transfer.direction != XFER_SEND) continue;
+    if (const auto absence = faults_.absence_of(request.transfer.peer)) throw Error(*absence);
   }
 }
 

@@ -43,7 +43,7 @@ class Communicator {
   int size() const { return setup_.size; }
   int device() const { return setup_.device; }
   const Birthplace& birthplace() const { return birthplace_; }
-  const Error* failure() const { return faults_.failure(); }
+  const Error* failure() const { return faults_.failure_or_death(); }
 
   /// With a null stream these return when done.
   void collective(const Call& call, Stream* stream);
@@ -71,6 +71,7 @@ class Communicator {
   Error collective_timeout(uint64_t number);
   void run(std::string_view name, std::span<Request> batch);
   void drive_transfers(std::span<const Request> batch, std::unique_lock<std::mutex>& lock);
+  void require_receivers(std::span<const Request> batch) const;
   std::optional<Error> find_absence(std::span<const Request> batch) const;
   void enqueue(Stream& stream, std::function<void()> task);
 

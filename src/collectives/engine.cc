@@ -125,9 +125,7 @@ bool Engine::loans_returned() {
 const Message* Engine::receive(int peer, const Parts& expected) {
   const Message* const message = lane_.channel(peer).peek();
   if (message == nullptr) return nullptr;
-  if (message->label != label_) {
-    throw mismatch(ranks_.rank(), Signature::from(label_), peer, Signature::from(message->label));
-  }
+  if (message->label != label_) fail_mismatch(peer, message->label);
   if (message->parts[0].bytes != expected[0].bytes ||
       message->parts[1].bytes != expected[1].bytes) {
     throw Error(XFER_PEER_FAILED, fmt::format("rank {} sent a chunk of the wrong size", peer),
@@ -156,9 +154,14 @@ void Engine::look_for_mismatch() {
     const Message* const message = lane_.channel(peer).peek();
     if (message == nullptr || message->label == label_) continue;
     // A peer that has finished this call may well have begun the next.
-    const Signature theirs = Signature::from(message->label);
-    if (theirs.call <= mine.call) throw mismatch(ranks_.rank(), mine, peer, theirs);
+    if (Signature::from(message->label).call <= mine.call) fail_mismatch(peer, message->label);
   }
+}
+
+void Engine::fail_mismatch(int peer, const Label& theirs) {
+  const Signature mine = Signature::from(label_);
+  disputed_call_ = std::min(mine.call, Signature::from(theirs).call);
+  throw mismatch(ranks_.rank(), mine, peer, Signature::from(theirs));
 }
 
 Slice Engine::chunk_of(const Slice& slice, uint64_t chunk) const {

@@ -32,7 +32,11 @@ class Engine {
   /// may be waiting on the wrong channels to see it.
   void look_for_mismatch();
 
+  /// After a mismatch: the earlier of the two calls' numbers.
+  std::optional<uint64_t> disputed_call() const { return disputed_call_; }
+
  private:
+  [[noreturn]] void fail_mismatch(int peer, const Label& theirs);
   bool run(const Step& step, uint64_t chunk);
   bool send(const Step& step, const Slice& from);
   bool reduce(const Step& step, const Slice& own, const Slice& to);
@@ -61,6 +65,7 @@ class Engine {
   std::vector<Parts> operands_;      ///< Those that the present reduction has so far.
   std::vector<uint64_t> last_loan_;  ///< By peer: the last message that lent it memory, or 0.
   std::vector<int> borrowers_;
+  std::optional<uint64_t> disputed_call_;
 };
 
 }  // namespace xfer::impl

@@ -11,6 +11,10 @@ namespace {
 /// still fails, as a mismatch.
 constexpr size_t kMaxRefusals = 1024;
 
+Error death_of(int peer) {
+  return {XFER_PEER_FAILED, fmt::format("the process of rank {} has ended", peer), {peer}};
+}
+
 }  // namespace
 
 void Faults::connect(Transport& transport) {
@@ -25,6 +29,12 @@ const Error* Faults::failure() const {
   return failure_ ? &*failure_ : nullptr;
 }
 
+const Error* Faults::failure_or_death() const {
+  const std::scoped_lock lock(mutex_);
+  const std::optional<Error>& known = failure_ ? failure_ : first_death_;
+  return known ? &*known : nullptr;
+}
+
 void Faults::record(const Error& error, uint64_t last_spared_call) {
   {
     const std::scoped_lock lock(mutex_);
@@ -34,7 +44,7 @@ void Faults::record(const Error& error, uint64_t last_spared_call) {
     }
     last_spared_call_ = std::min({last_spared_call_.load(), last_spared_call, kAnyCall - 1});
   }
-  wake_own_calls();
+  wake_calls_of(ranks_.rank());
 }
 
 Error Faults::raise(const Error& error) {
@@ -55,10 +65,19 @@ Error Faults::raise(const Error& error) {
   }
   // After the notice, so that a reader who sees this finds the cause waiting.
   states_[rank]->generation.fetch_add(1);
+  for (const int peer : ranks_.others()) wake_calls_of(peer);
   return *failure();
 }
 
+void Faults::note_refusal(int rank, uint64_t call, const Error& reason) {
+  const std::string text = fmt::format("rank {} refused call #{}: {}", rank, call, reason.what());
+  const std::scoped_lock lock(mutex_);
+  if (refusals_.size() == kMaxRefusals) refusals_.erase(refusals_.begin());
+  refusals_.try_emplace(call, XFER_PEER_FAILED, text, std::vector{rank});
+}
+
 void Faults::refuse(uint64_t call, const Error& reason) {
+  note_refusal(ranks_.rank(), call, reason);
   tell_peers(Notice{Notice::kRefused, call, reason}.encode());
 }
 
@@ -86,8 +105,11 @@ std::optional<Error> Faults::absence_of(int peer) const {
     return Error(XFER_PEER_FAILED, fmt::format("rank {} has destroyed its communicator", peer),
                  {peer});
   }
-  if (presence_[peer] == Presence::kDead) {
-    return Error(XFER_PEER_FAILED, fmt::format("the process of rank {} has ended", peer), {peer});
+  if (presence_[peer] == Presence::kDead) return death_of(peer);
+  // Its notice says more, but is dropped if this rank's socket was full.
+  if (state_of(peer).generation != 0) {
+    return Error(XFER_PEER_FAILED, fmt::format("the communicator has failed on rank {}", peer),
+                 {peer});
   }
   return std::nullopt;
 }
@@ -116,12 +138,8 @@ void Faults::on_notice(int peer, std::string_view notice) {
   } else if (heard->kind == Notice::kFailed) {
     record(heard->error, heard->call);
   } else if (heard->kind == Notice::kRefused) {
-    const std::string text = fmt::format("rank {} refused the call: {}", peer, heard->error.what());
-    const std::scoped_lock lock(mutex_);
-    refusals_.erase(refusals_.begin(), refusals_.lower_bound(state_of(ranks_.rank()).entered));
-    if (refusals_.size() == kMaxRefusals) refusals_.erase(refusals_.begin());
-    refusals_.try_emplace(heard->call, XFER_PEER_FAILED, text, std::vector{peer});
-    wake_own_calls();
+    note_refusal(peer, heard->call, heard->error);
+    wake_calls_of(ranks_.rank());
   } else {
     const std::scoped_lock lock(mutex_);
     presence_[peer] = Presence::kLeaving;
@@ -131,15 +149,17 @@ void Faults::on_notice(int peer, std::string_view notice) {
 void Faults::on_gone(int peer) {
   const std::scoped_lock lock(mutex_);
   presence_[peer] = presence_[peer] == Presence::kLeaving ? Presence::kLeft : Presence::kDead;
-  wake_own_calls();
+  if (presence_[peer] == Presence::kDead && !first_death_) first_death_ = death_of(peer);
+  anyone_gone_ = true;
+  wake_calls_of(ranks_.rank());
 }
 
 void Faults::tell_peers(std::string_view notice) {
   for (const int peer : ranks_.others()) transport_->notify(peer, notice);
 }
 
-void Faults::wake_own_calls() {
-  for (auto& [bell] : transport_->doorbells(ranks_.rank()).by_traffic) bell.ring();
+void Faults::wake_calls_of(int rank) {
+  for (auto& [bell] : transport_->doorbells(rank).by_traffic) bell.ring();
 }
 
 }  // namespace xfer::impl

@@ -34,6 +34,10 @@ class Faults final : public Transport::Listener {
   /// The first failure, or null. It never changes once set.
   const Error* failure() const;
 
+  /// A death by itself fails only the calls that need the dead rank, since a process may well exit
+  /// with its part done.
+  const Error* failure_or_death() const;
+
   /// Fails the communicator here and on every peer, and returns the first failure, which may be an
   /// earlier one. A call that fails must come through here before it returns.
   Error raise(const Error& error);
@@ -44,13 +48,15 @@ class Faults final : public Transport::Listener {
   /// Tells the peers that this rank's going is no death.
   void leave();
 
-  /// Set if a peer has refused collective `call`.
+  /// Set if any rank has refused collective `call`.
   std::optional<Error> refusal_of(uint64_t call) const;
 
   /// Why collective `call` can never finish, if that is so.
   std::optional<Error> obstacle_to(uint64_t call) const;
 
-  /// Set if the peer has died or left.
+  bool is_anyone_gone() const { return anyone_gone_.load(std::memory_order_relaxed); }
+
+  /// Set if the peer has died, left or failed.
   std::optional<Error> absence_of(int peer) const;
 
   /// The ranks that have yet to begin collective `call`, in an error that says what they did last.
@@ -65,17 +71,20 @@ class Faults final : public Transport::Listener {
   const RankState& state_of(int rank) const { return *states_[rank]; }
   void record(const Error& error, uint64_t last_spared_call);
   void tell_peers(std::string_view notice);
-  void wake_own_calls();
+  void note_refusal(int rank, uint64_t call, const Error& reason);
+  void wake_calls_of(int rank);
 
   const Topology& ranks_;
   Transport* transport_ = nullptr;
   std::vector<RankState*> states_;
   std::atomic<uint64_t> last_spared_call_{kAnyCall};
   std::atomic<bool> announced_{false};
+  std::atomic<bool> anyone_gone_{false};
 
   mutable std::mutex mutex_;  ///< Never held while calling the transport, which calls in here.
   std::optional<Error> failure_;
-  std::map<uint64_t, Error> refusals_;  ///< Those of peers, by call.
+  std::optional<Error> first_death_;
+  std::map<uint64_t, Error> refusals_;  ///< By call.
   std::vector<Presence> presence_;
 };
 

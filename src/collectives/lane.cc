@@ -42,7 +42,7 @@ Lane::Sent Lane::send(std::span<const int> peers, const Label& label, Parts part
   std::array<size_t, kParts> staged{};
 
   if (peers.empty() || bytes == 0 || (bytes <= Cell::kInlineBytes && on_host)) {
-    host();
+    host();  // Copying into the cell is host work too.
   } else {
     carriage = Carriage::kStaged;
     for (size_t i = 0; i < kParts; ++i) {
@@ -55,20 +55,7 @@ Lane::Sent Lane::send(std::span<const int> peers, const Label& label, Parts part
   }
 
   const bool stages = staged[0] + staged[1] > 0;
-  if (stages) {
-    // The parts lie back to back, which spares a small message a cache line.
-    std::byte* const slot =
-        staging.ring.borrow(staged[0] + staged[1], peers.size(), staging.window);
-    if (slot == nullptr) return Sent::kNo;
-    for (size_t i = 0, offset = 0; i < kParts; offset += staged[i++]) {
-      if (staged[i] == 0) continue;
-      Buffer& part = parts[i];
-      Executor& executor = part.on_device() ? device(part.device()) : host();
-      executor.copy(slot + offset, part.data, part.bytes, Stores::kCached);
-      part.data = slot + offset;
-      part.memory = staging.ring.memory();
-    }
-  }
+  if (stages && !stage(parts, staged, peers.size(), staging)) return Sent::kNo;
 
   for (const int peer : peers) {
     Channel& to = channel(peer);
@@ -78,6 +65,22 @@ Lane::Sent Lane::send(std::span<const int> peers, const Label& label, Parts part
   }
   if (stages) staging.ring.prepare_next(staged[0] + staged[1]);
   return carriage == Carriage::kLent ? Sent::kLent : Sent::kCopied;
+}
+
+bool Lane::stage(Parts& parts, const std::array<size_t, kParts>& bytes, size_t readers,
+                 Staging staging) {
+  // The parts lie back to back, which spares a small message a cache line.
+  std::byte* slot = staging.ring.borrow(bytes[0] + bytes[1], readers, staging.window);
+  if (slot == nullptr) return false;
+  for (size_t i = 0; i < kParts; slot += bytes[i++]) {
+    if (bytes[i] == 0) continue;
+    Buffer& part = parts[i];
+    Executor& executor = part.on_device() ? device(part.device()) : host();
+    executor.copy(slot, part.data, part.bytes, Stores::kCached);
+    part.data = slot;
+    part.memory = staging.ring.memory();
+  }
+  return true;
 }
 
 bool Lane::signal(Channel& channel, const Label& label) {

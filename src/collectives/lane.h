@@ -77,6 +77,9 @@ class Lane {
   };
 
   bool can_lend(std::span<const int> peers, const Buffer& part, size_t message_bytes);
+  /// Moves the parts that have `bytes` into one slot.
+  bool stage(Parts& parts, const std::array<size_t, kParts>& bytes, size_t readers,
+             Staging staging);
   HostExecutor& host();
   Executor& device(int id);
   Buffer scratch(int device);

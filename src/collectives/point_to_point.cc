@@ -139,6 +139,7 @@ void PointToPoint::advance_receive(Request& request) {
   const int from = request.transfer.peer;
   if (request.state == State::kNew) {
     enter(request, State::kWaiting);
+    refund(from);  // In case the last try found no room.
     std::deque<Early>& early = peer(from).early;
     const auto found = std::ranges::find(early, request.transfer.tag,
                                          [](const Early& each) { return each.envelope.tag; });
@@ -221,13 +222,15 @@ void PointToPoint::match(Request& request, const Envelope& envelope, const Buffe
   if (data.bytes != transfer.buffer.bytes) fail_protocol(transfer.peer);
   receive_chunk(request, data);
 
-  Peer& sender = peer(transfer.peer);
-  sender.owed += credit_for(data.bytes);
-  const Envelope refund{0, sender.owed, epoch_, Envelope::kCredit};
-  if (sender.owed >= full_credit_ / 2 &&
-      lane_.signal(lane_.channel(transfer.peer), std::bit_cast<Label>(refund))) {
-    sender.owed = 0;
-  }
+  peer(transfer.peer).owed += credit_for(data.bytes);
+  refund(transfer.peer);
+}
+
+void PointToPoint::refund(int to) {
+  Peer& sender = peer(to);
+  if (sender.owed == 0 || sender.owed < full_credit_ / 2) return;
+  const Envelope credit{0, sender.owed, epoch_, Envelope::kCredit};
+  if (lane_.signal(lane_.channel(to), std::bit_cast<Label>(credit))) sender.owed = 0;
 }
 
 void PointToPoint::receive_chunk(Request& request, const Buffer& data) {

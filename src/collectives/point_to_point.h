@@ -86,6 +86,7 @@ class PointToPoint {
   void read_channel(int from);
   void dispatch(int from, const Message& message);
   void match(Request& request, const Envelope& envelope, const Buffer& data);
+  void refund(int to);
   void receive_chunk(Request& request, const Buffer& data);
 
   Peer& peer(int rank);

@@ -83,14 +83,12 @@ void SharedFile::commit(size_t offset, size_t bytes) const {
     decommit(offset, bytes);
     throw;
   }
-  ::madvise(base() + offset, round_up(total, page_size()), MADV_DODUMP);
 }
 
 void SharedFile::decommit(size_t offset, size_t bytes) const {
   const size_t blocks = round_up(bytes, kHugePage);
   ::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
               static_cast<off_t>(blocks));
-  ::madvise(base() + offset, blocks, MADV_DONTDUMP);
 }
 
 // MADV_HUGEPAGE does nothing for shared memory under the usual shmem_enabled=never. Collapsing

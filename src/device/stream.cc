@@ -52,6 +52,11 @@ void Stream::wait_for(StreamMark mark) {
   enqueue([mark = std::move(mark)] { await(mark); });
 }
 
+std::optional<Error> Stream::failure() {
+  const auto held = lock();
+  return failure_;
+}
+
 bool Stream::query() {
   const auto held = lock();
   if (failure_) throw Error(*failure_);

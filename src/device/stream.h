@@ -35,6 +35,9 @@ class Stream {
   /// Holds back later tasks until `mark` is ready, and takes on its failure.
   void wait_for(StreamMark mark);
 
+  /// The first failure among the tasks that have run, until synchronize() reports it.
+  std::optional<Error> failure();
+
   /// Whether all tasks have run. Throws the first failure among them.
   bool query();
   /// Waits for the tasks queued so far, then throws the first failure and forgets it.

@@ -170,7 +170,12 @@ Buffer locate(std::string_view name, const void* address, size_t bytes) {
     fail(XFER_INVALID_ARGUMENT, "{} ({}) needs {} bytes, and its xfer_alloc buffer ends after {}",
          name, address, bytes, end - offset);
   }
-  return {data, bytes, &segment->memory()};
+  if (!segment->inherited()) return {data, bytes, &segment->memory()};
+  // A forked child has the pages but not their descriptor, so it cannot lend them.
+  if (segment->memory().device() != XFER_HOST) {
+    fail(XFER_INVALID_ARGUMENT, "{} ({}) is device memory of the parent process", name, address);
+  }
+  return {data, bytes, nullptr};
 }
 
 }  // namespace xfer::impl

@@ -19,7 +19,7 @@ class Segment {
   explicit Segment(std::unique_ptr<Memory> memory);
 
   Memory& memory() const { return *memory_; }
-  /// A forked child shares its parent's pages, so it must neither use nor release them.
+  /// A forked child shares its parent's pages, so it must neither hand out nor release them.
   bool inherited() const { return birthplace_.inherited(); }
 
   /// The offset of `address`, if it lies in the segment.

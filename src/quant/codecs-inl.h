@@ -79,8 +79,17 @@ HWY_INLINE hn::Vec<Floats> widen_fp16(hn::Vec<HalfWords> halves) {
 }
 
 HWY_INLINE Pair from_fp16(hn::Vec<Words> halves) {
+#if HWY_TARGET == HWY_AVX2
+  // Converting from memory spares the shuffle unit, which is what limits these decoders. The
+  // empty assembly keeps the compiler from turning the store and the loads into a shuffle again.
+  asm("" : "+m"(halves));
+  const auto* const stored = reinterpret_cast<const std::byte*>(&halves);
+  return {widen_fp16(load(HalfWords(), stored)),
+          widen_fp16(load(HalfWords(), stored + kPairLanes))};
+#else
   return {widen_fp16(hn::LowerHalf(HalfWords(), halves)),
           widen_fp16(hn::UpperHalf(HalfWords(), halves))};
+#endif
 }
 
 struct Fp32 {
@@ -121,7 +130,15 @@ struct E5m2 {
   static constexpr uint8_t kLargestFinite = 0x7b;
   static constexpr float kFactor = 1;
   HWY_INLINE Pair operator()(const std::byte* from) const {
+#if HWY_TARGET == HWY_AVX2
+    // A pair's codes fill one 128-bit block, within which interleaving is cheap.
+    const hn::Half<Bytes> d;
+    const auto codes = load(d, from);
+    return {widen_fp16(hn::BitCast(HalfWords(), hn::InterleaveLower(d, hn::Zero(d), codes))),
+            widen_fp16(hn::BitCast(HalfWords(), hn::InterleaveUpper(d, hn::Zero(d), codes)))};
+#else
     return from_fp16(hn::ShiftLeft<8>(load_unsigned_bytes(from)));
+#endif
   }
 };
 

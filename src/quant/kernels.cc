@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "core/per_thread.h"
 #include "core/text.h"
 #include "quant/float_mode.h"
 
@@ -15,6 +16,11 @@ namespace xfer::impl {
 namespace {
 
 using BlockBytes = std::array<std::byte, kBlock * sizeof(uint64_t)>;
+
+struct Padded {
+  std::vector<BlockBytes> copies;
+  std::vector<Source> sources;
+};
 
 Simd resolve(Simd level) {
   const std::vector<Simd> levels = Kernels::supported();
@@ -29,8 +35,7 @@ Simd resolve(Simd level) {
 /// Reduces elements [first, end) of the sources, which lie within one block, through padded
 /// copies, so that the kernel needs no second form for them.
 void reduce_partial_block(BlockKernel kernel, const ReduceJob& job, uint64_t first, uint64_t end) {
-  thread_local std::vector<BlockBytes> copies;
-  thread_local std::vector<Source> sources;
+  auto& [copies, sources] = per_thread<Padded>();
   copies.resize(job.sources.size());
   sources.resize(job.sources.size());
 

@@ -106,14 +106,19 @@ TEST_P(WrongArgument, OnOneRankReachesTheOthers) {
 }
 
 TEST(Refusal, ARanksNextCallIsNeverPairedWithTheOneItRefused) {
-  run_connected(2, [](Communicator& comm) {
-    std::vector<float> values(100);
-    if (comm.rank() == 0) {
-      EXPECT_EQ(xfer_comm_refuse(comm.get(), "a wrong shape"), XFER_INVALID_ARGUMENT);
+  run_ranks(3, [](Rank& rank) {
+    // Whichever rank notices first, all get the reason.
+    for (int late = 0; late < 3; ++late) {
+      Communicator comm = rank.connect();
+      std::vector<float> values(100);
+      if (rank.rank() == late) sleep_for_ms(20);
+      if (rank.rank() == 0) {
+        EXPECT_EQ(xfer_comm_refuse(comm.get(), "a wrong shape"), XFER_INVALID_ARGUMENT);
+      }
+      const Error error = error_of([&] { comm.all_reduce(values); });
+      EXPECT_THAT(error, is_error(XFER_PEER_FAILED, {"rank 0 refused call #1: a wrong shape"}));
+      EXPECT_THAT(error.ranks(), testing::ElementsAre(0));
     }
-    const Error error = error_of([&] { comm.all_reduce(values); });
-    EXPECT_NE(error.status(), XFER_OK);
-    EXPECT_THAT(error.what(), testing::HasSubstr("rank 0 refused the call: a wrong shape"));
   });
 }
 

@@ -146,6 +146,45 @@ TEST(Guest, AForkedChildCanCleanUpAndExitWithoutDisturbingItsParent) {
   });
 }
 
+TEST(Guest, RanksForkedFromOneParentCanSendItsHostBuffers) {
+  run_ranks(1, [](Rank&) {
+    Buffer<int> inherited(100000);
+    const Buffer<int> on_device(inherited.size(), 0);
+    std::ranges::fill(inherited, 1);
+    run_ranks(2, [&](Rank& rank) {
+      Buffer<int> sum(inherited.size());
+      Communicator comm = rank.connect();
+      comm.all_reduce(inherited, sum);
+      EXPECT_EQ(std::ranges::count(sum, 2), 100000);
+      EXPECT_THAT(error_of([&] { comm.all_reduce(on_device, sum); }),
+                  is_error(XFER_INVALID_ARGUMENT, {"parent process"}));
+    });
+  });
+}
+
+TEST(Guest, WorksFromAnExitHandler) {
+  run_ranks(2, [](Rank& rank) {
+    static xfer_comm* comm = nullptr;
+    check(xfer_comm_init_all_gather(&comm, rank.rank(), 2, Rank::all_gather, &rank, nullptr));
+    static constexpr auto kUse = [] {
+      int me = 0;
+      int other = 0;
+      check(xfer_comm_rank(comm, &me));
+      const std::array<xfer_transfer, 2> swap = {{{XFER_SEND, &me, 1, XFER_INT32, 1 - me, 0},
+                                                  {XFER_RECV, &other, 1, XFER_INT32, 1 - me, 0}}};
+      check(xfer_send_recv_batch(swap.data(), swap.size(), comm, nullptr));
+      check(xfer_all_reduce(&other, &other, 1, XFER_INT32, XFER_SUM, comm, nullptr));
+      if (other != 1 || xfer_free(&other) == XFER_OK) ::_exit(1);
+    };
+    kUse();
+    // By then the thread's thread_local objects have been destroyed.
+    std::atexit([] {
+      kUse();
+      xfer_comm_destroy(comm);
+    });
+  });
+}
+
 #ifndef __SANITIZE_ADDRESS__
 TEST(Guest, WarmCallsAllocateNothing) {
   run_ranks(3, [](Rank& rank) {

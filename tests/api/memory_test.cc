@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <filesystem>
+#include <fstream>
 #include <random>
 #include <thread>
 
@@ -78,6 +79,19 @@ TEST(Memory, FreedNeighboursJoinAndMoreSegmentsComeOnDemand) {
     const Buffer<std::byte> more(1);
     const Buffer<std::byte> oversized(9 * kMiB);
     EXPECT_THAT(segments().sizes, testing::UnorderedElementsAre(8 * kMiB, 8 * kMiB, 16 * kMiB));
+  });
+}
+
+TEST(Memory, BuffersTakeNoMappingsOfTheirOwn) {
+  alone([] {
+    std::vector<Buffer<int>> buffers(200);
+    for (Buffer<int>& buffer : buffers) buffer = Buffer<int>(1);
+    std::ifstream maps("/proc/self/maps");
+    int mappings = 0;
+    for (std::string line; std::getline(maps, line);) {
+      if (line.find("memfd:xfer") != std::string::npos) ++mappings;
+    }
+    EXPECT_EQ(mappings, 1);
   });
 }
 

@@ -108,6 +108,26 @@ TEST(Streams, AFailureShowsOnTheStreamItsEventsAndThoseWhoWaitForThem) {
   });
 }
 
+TEST(Streams, AFailedCallsOutputIsNotPassedOnThroughAnotherCommunicator) {
+  run_ranks(2, [](Rank& rank) {
+    Communicator first = rank.connect();
+    Communicator second = rank.connect();
+    std::array value = {1};
+    Stream stream;
+    if (rank.rank() == 0) {
+      first.all_reduce(value, XFER_SUM, stream);
+      second.all_reduce(value, XFER_SUM, stream);
+      first.abort();
+      EXPECT_THAT(error_of([&] { stream.synchronize(); }), is_error(XFER_ABORTED));
+      EXPECT_THAT(error_of([&] { first.barrier(stream); }), is_error(XFER_ABORTED));
+    } else {
+      EXPECT_THAT(error_of([&] { second.all_reduce(value); }),
+                  is_error(XFER_PEER_FAILED, {"rank 0", "an earlier call on the stream failed"}));
+    }
+    rank.meet();
+  });
+}
+
 TEST(Streams, DestroyingACommunicatorWaitsForItsQueuedCalls) {
   run_ranks(2, [](Rank& rank) {
     Stream stream;

@@ -32,7 +32,7 @@ xfer_status odd_call(void* in, void* scales, void* out, xfer_comm* comm) {
   return xfer_quant_all_reduce(in, scales, out, kCount, kFormat, kOutput, kOp, comm, nullptr);
 }
 
-const std::array<Disagreement, 9> kDisagreements = {{
+constexpr std::array<Disagreement, 9> kDisagreements = {{
     {"count", odd_call<999, kInt8, XFER_FP32, XFER_SUM>, "999 int8"},
     {"empty", odd_call<0, kInt8, XFER_FP32, XFER_SUM>, "passed 0 int8"},
     {"algorithm", odd_call<200000, kInt8, XFER_FP32, XFER_SUM>, "200000 int8"},
@@ -127,6 +127,25 @@ TEST(Abort, FromAnotherThreadEndsTheCallsOfAllRanks) {
   });
 }
 
+TEST(Abort, ReachesARankWhoseNoticesHaveOverflowed) {
+  run_ranks(2, [](Rank& rank) {
+    Communicator comm = rank.connect({{"timeout", "20"}});
+    rank.meet();
+    if (rank.rank() == 0) {
+      ::kill(rank.pid_of(1), SIGSTOP);
+      sleep_for_ms(100);
+      for (int i = 0; i < 3000; ++i) xfer_comm_refuse(comm.get(), "to fill the socket");
+      comm.abort();
+      ::kill(rank.pid_of(1), SIGCONT);
+    } else {
+      const Error error = error_of([&] { comm.recv(Bytes(8), 0); });
+      EXPECT_THAT(error.status(), testing::AnyOf(XFER_PEER_FAILED, XFER_ABORTED));
+      EXPECT_THAT(error.ranks(), ElementsAre(0));
+    }
+    rank.meet();
+  });
+}
+
 TEST(Abort, EndsCallsThatAreMovingData) {
   run_connected(2, [](Communicator& comm) {
     const auto watchdog = std::jthread([&] {
@@ -193,6 +212,25 @@ TEST(Death, MidCallIsNamedByAllSurvivors) {
               },
               {1});
   }
+}
+
+TEST(Death, ShowsOnAnIdleCommunicatorAndFailsASmallSend) {
+  run_ranks(2,
+            [](Rank& rank) {
+              Communicator comm = rank.connect();
+              std::array value = {7};
+              if (rank.rank() == 1) {
+                comm.send(value, 0);
+                ::kill(::getpid(), SIGKILL);
+              }
+              while (!comm.error()) sleep_for_ms(1);
+              const auto names_it = is_error(XFER_PEER_FAILED, {"process of rank 1 has ended"});
+              EXPECT_THAT(comm.error(), testing::Optional(names_it));
+              EXPECT_THAT(error_of([&] { comm.recv(value, 1); }), is_error(XFER_OK))
+                  << "its last message";
+              EXPECT_THAT(error_of([&] { comm.send(value, 1); }), names_it);
+            },
+            {1});
 }
 
 TEST(Death, IsNotHiddenByAForkedChild) {

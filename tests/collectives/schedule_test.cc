@@ -13,8 +13,8 @@ namespace {
 
 using namespace impl;
 
-const Reduction kInt8ToFp32{{XFER_INT8, XFER_FP32, 128}, XFER_FP32, XFER_SUM};
-const Reduction kFp64{Encoding::plain(XFER_FP64), XFER_FP64, XFER_SUM};
+constexpr Reduction kInt8ToFp32{{XFER_INT8, XFER_FP32, 128}, XFER_FP32, XFER_SUM};
+constexpr Reduction kFp64{Encoding::plain(XFER_FP64), XFER_FP64, XFER_SUM};
 
 /// For each sender and receiver, the round and the count of each message.
 using Traffic = std::map<std::pair<int, int>, std::vector<std::pair<uint32_t, uint64_t>>>;

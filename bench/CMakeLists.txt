@@ -16,8 +16,10 @@ add_executable(xfer-bench
   flags.cc
   job.cc
   json_report.cc
+  layout.cc
   main.cc
   measure.cc
+  mpi_call.cc
   mpi_peer.cc
   options.cc
   random_data.cc

@@ -5,6 +5,8 @@
 #include <CLI/CLI.hpp>
 #include <stdexcept>
 
+#include "operations.h"
+
 namespace xfer::bench {
 
 std::optional<Flags> read_flags(int argc, char** argv) {
@@ -19,8 +21,9 @@ std::optional<Flags> read_flags(int argc, char** argv) {
     option->check([](const std::string& text) { return text.empty() ? "the value is empty" : ""; });
     if (!value.empty()) option->default_str(value);
   };
-  add("operation", flags.operation, "",
-      "quant_all_reduce, quant_reduce_scatter, all_reduce, sendrecv or barrier");
+  std::string operations = "One of:";
+  for (const Operation& operation : kOperations) operations.append(" ").append(operation.name);
+  add("operation", flags.operation, "", operations.c_str());
   add("--schema", flags.schema, "LIST", "Where input and output live: h2h, h2d, d2h, d2d or all");
   add("--buffers", flags.buffers, "KIND",
       "xfer: read in place by peers. user: malloc, or device memory that is staged");
@@ -43,7 +46,7 @@ std::optional<Flags> read_flags(int argc, char** argv) {
   add("-o,--op", flags.op, "LIST", "sum, prod, max, min, avg, band, bor, bxor or all");
   add("-d,--datatype", flags.datatype, "LIST",
       "The type, or all [fp32]. In a quantized operation, a format or an output type");
-  add("-r,--root", flags.root, "RANK", "A rank or all. None of these operations has a root");
+  add("-r,--root", flags.root, "RANK", "The root, or all");
   add("-c,--check", flags.checks, "N", "Calls checked at each size, each on new data");
   add("-g,--ngpus", flags.devices_per_rank, "1", "Devices for each rank");
   add("-t,--nthreads", flags.threads, "1", "Threads for each rank");

@@ -29,10 +29,12 @@ Json to_json(const Row& row, const Measurement& measured) {
 }
 
 Json to_json(const Options& options, const Series& series) {
-  Json json = {{"schema", series.schema.name},
-               {"type", impl::describe(series.variant.input)},
-               {"output_type", impl::name_of(series.variant.output)},
-               {"op", options.reduces() ? Json(impl::name_of(series.variant.op)) : Json()}};
+  Json json = {
+      {"schema", series.schema.name},
+      {"type", impl::describe(series.variant.input)},
+      {"output_type", impl::name_of(series.variant.output)},
+      {"op", options.operation.reduces() ? Json(impl::name_of(series.variant.op)) : Json()},
+      {"root", options.operation.has_root() ? Json(series.variant.root) : Json()}};
   for (const bool in_place : {false, true}) {
     if (const auto ratios = summarize_ratios(series, in_place)) {
       json[in_place ? "in_place_ratio" : "ratio"] = {{"geometric_mean", ratios->geometric_mean},
@@ -62,7 +64,7 @@ void write_json(const Options& options, const Circumstances& circumstances,
                 std::span<const Series> all) {
   Json json = {{"format_version", kFormatVersion},
                {"xfer_version", xfer_version()},
-               {"operation", name_of(options.operation)},
+               {"operation", options.operation.name},
                {"ranks", circumstances.ranks.size()},
                {"buffers", options.user_buffers ? "user" : "xfer"},
                {"device", circumstances.device},

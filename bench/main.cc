@@ -10,7 +10,6 @@
 #include "job.h"
 #include "json_report.h"
 #include "measure.h"
-#include "mpi_peer.h"
 #include "table.h"
 
 namespace xfer::bench {
@@ -35,7 +34,7 @@ Circumstances circumstances_of(const Options& options, const Job& job, const Com
   return {job.gather(fmt::format("Rank {:2} Group  0 Pid {:6} on {} device {:2} [{}]", job.rank(),
                                  ::getpid(), system.nodename, comm.device(), device)),
           device, std::string(name_of(impl::Kernels(impl::process_settings().simd).level())),
-          fmt::format("{}; {}", mpi_name(), MpiPeer::describe(options.operation))};
+          fmt::format("{}; {}", mpi_name(), options.operation.with_mpi)};
 }
 
 ExitCode run(const Options& options, const Job& job, Communicator& comm) {
@@ -49,7 +48,7 @@ ExitCode run(const Options& options, const Job& job, Communicator& comm) {
   std::vector<Series> all;
   uint64_t wrong = 0;
   for (const Schema& schema : options.schemas) {
-    for (const impl::Reduction& variant : options.variants) {
+    for (const Variant& variant : options.variants) {
       Series& series = all.emplace_back(Series{schema, variant});
       if (prints) print_heading(options, series);
       for (const uint64_t bytes : options.sizes) {

@@ -60,7 +60,7 @@ std::optional<uint64_t> check_results(Workload& workload, bool in_place, int64_t
     workload.fill(seed, in_place);
     job.barrier();
     workload.run(in_place);
-    wrong += workload.count_wrong(seed);
+    wrong += workload.count_wrong(seed, in_place);
   }
   return job.sum(wrong);
 }
@@ -96,7 +96,7 @@ Measurement measure_one_way(Workload& workload, std::optional<MpiPeer>& peer, bo
 Row measure(Workload& workload, const Options& options, const Job& job) {
   std::optional<MpiPeer> peer;
   if (options.versus_mpi) peer.emplace(workload, Placement{XFER_HOST, options.user_buffers});
-  Row row{workload.bytes(), workload.output_count(), workload.bus_factor(),
+  Row row{workload.bytes(), workload.layout().count, workload.layout().bus_factor,
           measure_one_way(workload, peer, false, options, job)};
   if (workload.can_run_in_place())
     row.in_place = measure_one_way(workload, peer, true, options, job);

@@ -14,9 +14,6 @@ namespace {
 
 using impl::fail;
 
-constexpr std::array<std::string_view, 5> kOperations = {"quant_all_reduce", "quant_reduce_scatter",
-                                                         "all_reduce", "sendrecv", "barrier"};
-
 constexpr std::array<Schema, 4> kSchemas = {
     {{"h2h", false, false}, {"h2d", false, true}, {"d2h", true, false}, {"d2d", true, true}}};
 
@@ -128,16 +125,18 @@ std::vector<impl::Reduction> quantized_variants(Flags flags) {
   return variants;
 }
 
-std::vector<impl::Reduction> plain_variants(const Flags& flags, Operation operation) {
+std::vector<impl::Reduction> plain_variants(const Flags& flags, const Operation& operation) {
   if (!flags.format.empty() || !flags.output_dtype.empty()) {
     fail(XFER_INVALID_ARGUMENT,
-         "--format and --output_dtype are for quant_all_reduce and quant_reduce_scatter; {} takes "
-         "-d",
-         name_of(operation));
+         "--format and --output_dtype are for the quantized operations; {} takes -d",
+         operation.name);
   }
-  const bool reduces = operation == Operation::kAllReduce;
-  const std::span<const xfer_dtype> types =
-      reduces ? impl::kPlainTypes : std::span<const xfer_dtype>(impl::kAllTypes);
+  const bool reduces = operation.reduces();
+  std::vector<xfer_dtype> types(impl::kAllTypes.begin(), impl::kAllTypes.end());
+  if (reduces) types.resize(impl::kPlainTypes.size());
+  if (operation.pattern != Pattern::kRing) {
+    std::erase_if(types, [](xfer_dtype type) { return impl::bits_of(type) < 8; });
+  }
   std::vector<impl::Reduction> variants;
   for (const xfer_dtype type :
        choose("-d", "type", flags.datatype.empty() ? "fp32" : flags.datatype, types)) {
@@ -146,12 +145,24 @@ std::vector<impl::Reduction> plain_variants(const Flags& flags, Operation operat
     if (!reduces) ops = {XFER_SUM};
     for (const xfer_op op : ops) variants.push_back({impl::Encoding::plain(type), type, op});
   }
-  if (operation == Operation::kBarrier) variants.resize(1);
+  if (operation.pattern == Pattern::kBarrier) variants.resize(1);
   return variants;
 }
 
-std::vector<uint64_t> sizes(const Flags& flags, Operation operation) {
-  uint64_t first = size("-b", flags.min_bytes, operation == Operation::kSendRecv ? 8 : impl::kKiB);
+std::vector<Variant> variants(const Flags& flags, const Operation& operation, int ranks) {
+  int first = flags.root == "all" ? 0 : static_cast<int>(integer("-r", flags.root, 0, ranks - 1));
+  int last = flags.root == "all" ? ranks - 1 : first;
+  if (!operation.has_root()) first = last = -1;
+  std::vector<Variant> all;
+  for (const impl::Reduction& reduction :
+       operation.is_quantized() ? quantized_variants(flags) : plain_variants(flags, operation)) {
+    for (int root = first; root <= last; ++root) all.push_back({reduction, root});
+  }
+  return all;
+}
+
+std::vector<uint64_t> sizes(const Flags& flags, Pattern pattern) {
+  uint64_t first = size("-b", flags.min_bytes, pattern == Pattern::kRing ? 8 : impl::kKiB);
   const uint64_t last = size("-e", flags.max_bytes, std::max<uint64_t>(first, 64 * impl::kMiB));
   if (flags.min_bytes.empty()) first = std::min(first, last);
   if (first > last) {
@@ -162,7 +173,7 @@ std::vector<uint64_t> sizes(const Flags& flags, Operation operation) {
   if (!flags.step_factor.empty()) {
     factor = in_flag("-f", [&] { return impl::parse_real(flags.step_factor, 1, 1024); });
   }
-  if (operation == Operation::kBarrier) return {0};
+  if (pattern == Pattern::kBarrier) return {0};
 
   std::vector<uint64_t> all;
   for (uint64_t bytes = first; bytes <= last;) {
@@ -209,13 +220,11 @@ size_t one_of(std::string_view flag, std::string_view what, const std::string& t
 
 }  // namespace
 
-std::string_view name_of(Operation operation) {
-  return kOperations[static_cast<size_t>(operation)];
-}
-
 Options check_flags(const Flags& flags, int ranks, int local_ranks) {
+  std::array<std::string_view, kOperations.size()> names;
+  std::ranges::transform(kOperations, names.begin(), &Operation::name);
   if (flags.operation.empty()) {
-    fail(XFER_INVALID_ARGUMENT, "name an operation: {}", impl::list_choices(kOperations));
+    fail(XFER_INVALID_ARGUMENT, "name an operation: {}", impl::list_choices(names));
   }
   if (flags.devices_per_rank != "1" || flags.threads != "1") {
     fail(XFER_INVALID_ARGUMENT,
@@ -223,15 +232,12 @@ Options check_flags(const Flags& flags, int ranks, int local_ranks) {
          "with mpirun -n",
          flags.devices_per_rank, flags.threads);
   }
-  if (flags.root != "all") integer("-r", flags.root, 0, ranks - 1);
 
   Options options;
-  options.operation =
-      static_cast<Operation>(impl::parse_choice("operation", flags.operation, kOperations));
+  options.operation = kOperations[impl::parse_choice("operation", flags.operation, names)];
   options.schemas = choose("--schema", "schema", flags.schema, kSchemas);
-  options.variants =
-      options.is_quantized() ? quantized_variants(flags) : plain_variants(flags, options.operation);
-  options.sizes = sizes(flags, options.operation);
+  options.variants = variants(flags, options.operation, ranks);
+  options.sizes = sizes(flags, options.operation.pattern);
   options.user_buffers = one_of("--buffers", "kind", flags.buffers, {"xfer", "user"}) == 1;
   options.device_ids = device_ids(flags, local_ranks);
   options.versus_mpi = !flags.versus.empty() && one_of("--vs", "peer", flags.versus, {"mpi"}) == 0;

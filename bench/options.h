@@ -9,19 +9,15 @@
 #include <vector>
 
 #include "flags.h"
+#include "operations.h"
 #include "quant/kernels.h"
 
 namespace xfer::bench {
 
-enum class Operation : uint8_t {
-  kQuantAllReduce,
-  kQuantReduceScatter,
-  kAllReduce,
-  kSendRecv,
-  kBarrier
+/// One combination of the flags that take lists, but for the schema.
+struct Variant : impl::Reduction {
+  int root = -1;
 };
-
-std::string_view name_of(Operation operation);
 
 struct Schema {
   std::string_view name;
@@ -37,9 +33,9 @@ struct Timing {
 
 /// What to run, checked.
 struct Options {
-  Operation operation{};
+  Operation operation;
   std::vector<Schema> schemas;
-  std::vector<impl::Reduction> variants;  ///< Each combination of type, output and op.
+  std::vector<Variant> variants;
   std::vector<uint64_t> sizes;
   bool user_buffers = false;
   std::vector<int> device_ids;  ///< By local rank. Empty for the library's own choice.
@@ -47,9 +43,6 @@ struct Options {
   Timing timing;
   int64_t checks = 0;
   std::string json;
-
-  bool is_quantized() const { return operation <= Operation::kQuantReduceScatter; }
-  bool reduces() const { return operation <= Operation::kAllReduce; }
 };
 
 /// Throws an error that names the flag, the value and the choices.

@@ -39,7 +39,7 @@ struct Row {
 /// All sizes of one schema and variant.
 struct Series {
   Schema schema;
-  impl::Reduction variant;
+  Variant variant;
   std::vector<Row> rows;
 };
 

@@ -12,10 +12,6 @@ namespace {
 
 constexpr double kMicroseconds = 1e6;
 
-bool has_in_place_columns(const Options& options) {
-  return options.operation == Operation::kAllReduce;
-}
-
 std::string columns(const Row& row, const std::optional<Measurement>& measured) {
   if (!measured) return fmt::format("  {0:>9}  {0:>7}  {0:>7} {0:>6}", "N/A");
   return fmt::format("  {:9.2f}  {:7.2f}  {:7.2f} {:>6}", measured->time * kMicroseconds,
@@ -33,7 +29,7 @@ std::string peer_columns(const std::optional<Measurement>& measured) {
 void print_titles(const Options& options, const std::string& lead, const std::string& own,
                   const std::string& peer) {
   fmt::print("#{}{}{}{}{}\n", lead, own, own, options.versus_mpi ? peer : "",
-             options.versus_mpi && has_in_place_columns(options) ? peer : "");
+             options.versus_mpi && options.operation.has_in_place_form() ? peer : "");
 }
 
 }  // namespace
@@ -41,7 +37,7 @@ void print_titles(const Options& options, const std::string& lead, const std::st
 void print_preamble(const Options& options, const Circumstances& circumstances) {
   const Timing& timing = options.timing;
   fmt::print("# xfer-bench {}: {} on {} rank{}, {} kernels\n", xfer_version(),
-             name_of(options.operation), circumstances.ranks.size(),
+             options.operation.name, circumstances.ranks.size(),
              circumstances.ranks.size() == 1 ? "" : "s", circumstances.simd);
   fmt::print("# warmup iters: {} iters: {} rounds: {} validation: {}\n", timing.warmup,
              timing.iterations ? std::to_string(*timing.iterations) : "auto", timing.rounds,
@@ -53,16 +49,17 @@ void print_preamble(const Options& options, const Circumstances& circumstances) 
 
 void print_heading(const Options& options, const Series& series) {
   const Schema& schema = series.schema;
-  std::string title = fmt::format("{} {}, {} buffers", name_of(options.operation), schema.name,
+  std::string title = fmt::format("{} {}, {} buffers", options.operation.name, schema.name,
                                   options.user_buffers ? "user" : "xfer");
-  if (options.is_quantized()) {
+  if (options.operation.is_quantized()) {
     title += fmt::format(", {} in, {} out", impl::describe(series.variant.input),
                          impl::name_of(series.variant.output));
   }
   if (schema.input_on_device || schema.output_on_device) title += ", on emulated devices";
   fmt::print("#\n# {}\n#{:51}{:^36}{:^36}", title, "", "out-of-place", "in-place");
   if (options.versus_mpi) fmt::print("{:>19}", "MPI");
-  if (options.versus_mpi && has_in_place_columns(options)) fmt::print("{:>19}", "MPI in-place");
+  if (options.versus_mpi && options.operation.has_in_place_form())
+    fmt::print("{:>19}", "MPI in-place");
   fmt::print("\n");
 
   constexpr std::string_view kLead = "{:>11}  {:>12}  {:>10}  {:>6}  {:>4}";
@@ -79,17 +76,17 @@ void print_heading(const Options& options, const Series& series) {
 void print_row(const Options& options, const Series& series, const Row& row) {
   fmt::print("{:12}  {:12}  {:>10}  {:>6}  {:4}{}{}", row.bytes, row.count,
              impl::describe(series.variant.input),
-             options.reduces() ? impl::name_of(series.variant.op) : "none", -1,
-             columns(row, row.out_of_place), columns(row, row.in_place));
+             options.operation.reduces() ? impl::name_of(series.variant.op) : "none",
+             series.variant.root, columns(row, row.out_of_place), columns(row, row.in_place));
   if (options.versus_mpi) fmt::print("{}", peer_columns(row.out_of_place));
-  if (options.versus_mpi && has_in_place_columns(options))
+  if (options.versus_mpi && options.operation.has_in_place_form())
     fmt::print("{}", peer_columns(row.in_place));
   fmt::print("\n");
   std::fflush(stdout);
 }
 
 void print_summary(const Options& options, const Series& series) {
-  if (options.operation == Operation::kSendRecv) {
+  if (options.operation.pattern == Pattern::kRing) {
     const Row& first = series.rows.front();
     const auto bandwidth = [](const Row& row) { return row.bus_bandwidth(row.out_of_place); };
     const Row& best = *std::ranges::max_element(series.rows, {}, bandwidth);

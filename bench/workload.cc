@@ -8,111 +8,145 @@
 namespace xfer::bench {
 namespace {
 
-int parts_of(Operation operation, int ranks) {
-  return operation == Operation::kQuantReduceScatter ? ranks : 1;
-}
-
 xfer_quant format_of(const impl::Encoding& input) {
   return {input.element, input.scale, input.group};
 }
 
+uint64_t count_differences(std::span<const std::byte> found, std::span<const std::byte> expected,
+                           xfer_dtype type, uint64_t count) {
+  if (std::ranges::equal(found, expected)) return 0;
+  uint64_t wrong = 0;
+  for (uint64_t i = 0; i < count; ++i) {
+    if (reference::code_at(found, type, i) != reference::code_at(expected, type, i)) ++wrong;
+  }
+  return wrong;
+}
+
 }  // namespace
 
-Workload::Workload(Communicator& comm, Operation operation, const impl::Reduction& reduction,
+Workload::Workload(Communicator& comm, const Operation& operation, const Variant& variant,
                    uint64_t bytes, Placement input, Placement output)
-    : comm_(comm),
+    : comm_(comm.get()),
       rank_(comm.rank()),
       ranks_(comm.size()),
       operation_(operation),
-      reduction_(reduction),
-      output_count_(bytes * 8 / impl::bits_of(reduction.input.element) /
-                    parts_of(operation, ranks_)),
-      input_count_(output_count_ * parts_of(operation, ranks_)),
-      elements_(reduction.input.element_bytes(input_count_), input),
-      scales_(reduction.input.scale_bytes(input_count_), input),
-      output_(impl::bytes_of(reduction.output, output_count_), output) {}
-
-double Workload::bus_factor() const {
-  const double others = (ranks_ - 1.0) / ranks_;
-  if (operation_ == Operation::kSendRecv) return 1;
-  return operation_ == Operation::kQuantReduceScatter ? others : 2 * others;
+      variant_(variant),
+      layout_(operation, bytes * 8 / impl::bits_of(variant.input.element), rank_, ranks_,
+              variant.root),
+      input_placement_(input),
+      output_placement_(output),
+      elements_(variant.input.element_bytes(layout_.input_count), input),
+      scales_(variant.input.scale_bytes(layout_.input_count), input),
+      output_(impl::bytes_of(variant.output, layout_.output_count), output),
+      apart_{elements_.span(), scales_.span(), output_.span()},
+      in_place_(apart_) {
+  if (!can_run_in_place()) return;
+  const size_t offset = impl::bytes_of(variant.output, layout_.own_first);
+  if (apart_.input.size() > apart_.output.size()) {
+    in_place_.output = apart_.input.subspan(offset, apart_.output.size());
+  } else {
+    in_place_.input = apart_.output.subspan(offset, apart_.input.size());
+  }
 }
 
 bool Workload::can_run_in_place() const {
-  return operation_ == Operation::kAllReduce && elements_.on_device() == output_.on_device();
+  return operation_.has_in_place_form() && input_placement_.device == output_placement_.device;
 }
 
 void Workload::fill(uint64_t seed, bool in_place) {
-  const impl::Encoding& input = reduction_.input;
+  const impl::Encoding& input = variant_.input;
+  const Arrays& to = arrays(in_place);
   output_.poison();
-  for (uint64_t first = 0; first < input_count_; first += kBlockElements) {
-    const reference::Input block = random_block(input, seed, rank_, first / kBlockElements,
-                                                std::min(kBlockElements, input_count_ - first));
-    (in_place ? output_ : elements_).write(input.element_bytes(first), block.elements);
-    scales_.write(input.scale_bytes(first), block.scales);
+  for (uint64_t first = 0; first < layout_.input_count; first += kBlockElements) {
+    const reference::Input block =
+        random_block(input, seed, rank_, first / kBlockElements,
+                     std::min(kBlockElements, layout_.input_count - first));
+    xfer::copy(to.input.subspan(input.element_bytes(first), block.elements.size()), block.elements);
+    xfer::copy(to.scales.subspan(input.scale_bytes(first), block.scales.size()), block.scales);
   }
 }
 
-void Workload::run(bool in_place) {
-  const auto& [input, type, op] = reduction_;
-  xfer_comm* const comm = comm_.get();
-  switch (operation_) {
-    case Operation::kQuantAllReduce:
-      check(xfer_quant_all_reduce(elements_.data(), scales_.data(), output_.data(), output_count_,
-                                  format_of(input), type, op, comm, nullptr));
-      break;
-    case Operation::kQuantReduceScatter:
-      check(xfer_quant_reduce_scatter(elements_.data(), scales_.data(), output_.data(),
-                                      output_count_, format_of(input), type, op, comm, nullptr));
-      break;
-    case Operation::kAllReduce:
-      check(xfer_all_reduce((in_place ? output_ : elements_).data(), output_.data(), output_count_,
-                            type, op, comm, nullptr));
-      break;
-    case Operation::kSendRecv: {
+xfer_status Workload::call(const Arrays& arrays) const {
+  if (operation_.form == Operation::kQuantized) return call_quantized(arrays);
+  if (operation_.form == Operation::kVarying) return call_varying(arrays);
+  void* const send = arrays.input.data();
+  void* const recv = arrays.output.data();
+  const uint64_t count = layout_.count;
+  const xfer_dtype type = variant_.output;
+  const xfer_op op = variant_.op;
+  const int root = variant_.root;
+  switch (operation_.pattern) {
+    case Pattern::kAllReduce: return xfer_all_reduce(send, recv, count, type, op, comm_, nullptr);
+    case Pattern::kReduce: return xfer_reduce(send, recv, count, type, op, root, comm_, nullptr);
+    case Pattern::kReduceScatter:
+      return xfer_reduce_scatter(send, recv, count, type, op, comm_, nullptr);
+    case Pattern::kBroadcast: return xfer_broadcast(send, recv, count, type, root, comm_, nullptr);
+    case Pattern::kGather: return xfer_gather(send, recv, count, type, root, comm_, nullptr);
+    case Pattern::kScatter: return xfer_scatter(send, recv, count, type, root, comm_, nullptr);
+    case Pattern::kAllGather: return xfer_all_gather(send, recv, count, type, comm_, nullptr);
+    case Pattern::kAllToAll: return xfer_all_to_all(send, recv, count, type, comm_, nullptr);
+    case Pattern::kRing: {
       const std::array<xfer_transfer, 2> ring = {
-          {{XFER_SEND, elements_.data(), input_count_, type, (rank_ + 1) % ranks_, 0},
-           {XFER_RECV, output_.data(), input_count_, type, (rank_ + ranks_ - 1) % ranks_, 0}}};
-      comm_.send_recv_batch(ring);
-      break;
+          {{XFER_SEND, send, count, type, (rank_ + 1) % ranks_, 0},
+           {XFER_RECV, recv, count, type, (rank_ + ranks_ - 1) % ranks_, 0}}};
+      return xfer_send_recv_batch(ring.data(), ring.size(), comm_, nullptr);
     }
-    case Operation::kBarrier: comm_.barrier(); break;
+    case Pattern::kBarrier: break;
   }
+  return xfer_barrier(comm_, nullptr);
 }
 
-std::vector<std::byte> Workload::expected_block(uint64_t seed, uint64_t block,
-                                                uint64_t count) const {
-  const auto& [input, type, op] = reduction_;
-  if (operation_ == Operation::kSendRecv) {
-    return random_block(input, seed, (rank_ + ranks_ - 1) % ranks_, block, count).elements;
+xfer_status Workload::call_quantized(const Arrays& arrays) const {
+  const auto function =
+      operation_.pattern == Pattern::kAllReduce ? xfer_quant_all_reduce : xfer_quant_reduce_scatter;
+  return function(arrays.input.data(), arrays.scales.data(), arrays.output.data(), layout_.count,
+                  format_of(variant_.input), variant_.output, variant_.op, comm_, nullptr);
+}
+
+xfer_status Workload::call_varying(const Arrays& arrays) const {
+  void* const send = arrays.input.data();
+  void* const recv = arrays.output.data();
+  const uint64_t* const counts = layout_.counts.data();
+  const xfer_dtype type = variant_.output;
+  if (operation_.pattern == Pattern::kReduceScatter) {
+    return xfer_reduce_scatterv(send, counts, nullptr, recv, type, variant_.op, comm_, nullptr);
   }
+  if (operation_.pattern == Pattern::kAllGather) {
+    return xfer_all_gatherv(send, recv, counts, nullptr, type, comm_, nullptr);
+  }
+  return xfer_all_to_allv(send, counts, nullptr, recv, counts, nullptr, type, comm_, nullptr);
+}
+
+std::vector<std::byte> Workload::expected_block(uint64_t seed, int source, uint64_t block,
+                                                uint64_t count) const {
+  const impl::Encoding& input = variant_.input;
+  if (source != Layout::kAllRanks) return random_block(input, seed, source, block, count).elements;
   std::vector<reference::Input> inputs;
   inputs.reserve(ranks_);
   for (int rank = 0; rank < ranks_; ++rank) {
     inputs.push_back(random_block(input, seed, rank, block, count));
   }
-  return input.is_quantized()
-             ? reference::quant_all_reduce(inputs, count, format_of(input), type, op)
-             : reference::all_reduce(inputs, count, type, op);
+  return input.is_quantized() ? reference::quant_all_reduce(inputs, count, format_of(input),
+                                                            variant_.output, variant_.op)
+                              : reference::all_reduce(inputs, count, variant_.output, variant_.op);
 }
 
-uint64_t Workload::count_wrong(uint64_t seed) {
-  const xfer_dtype type = reduction_.output;
-  const uint64_t begin = operation_ == Operation::kQuantReduceScatter ? rank_ * output_count_ : 0;
-  const uint64_t end = begin + output_count_;
+uint64_t Workload::count_wrong(uint64_t seed, bool in_place) const {
+  const xfer_dtype type = variant_.output;
   uint64_t wrong = 0;
-  for (uint64_t first = begin; first < end;) {
-    const uint64_t skip = first % kBlockElements;
-    const uint64_t count = std::min(kBlockElements - skip, end - first);
-    const auto block = expected_block(seed, first / kBlockElements, skip + count);
-    const auto expected = std::span(block).subspan(impl::bytes_of(type, skip));
-    const auto found = output_.read(impl::bytes_of(type, first - begin), expected.size());
-    if (!std::ranges::equal(found, expected)) {
-      for (uint64_t i = 0; i < count; ++i) {
-        if (reference::code_at(found, type, i) != reference::code_at(expected, type, i)) ++wrong;
-      }
+  for (const Layout::Piece& piece : layout_.pieces) {
+    for (uint64_t done = 0; done < piece.count;) {
+      const uint64_t first = piece.source_first + done;
+      const uint64_t skip = first % kBlockElements;
+      const uint64_t count = std::min(kBlockElements - skip, piece.count - done);
+      const auto block = expected_block(seed, piece.source, first / kBlockElements, skip + count);
+      const auto expected = std::span(block).subspan(impl::bytes_of(type, skip));
+      std::vector<std::byte> found(expected.size());
+      xfer::copy(found, arrays(in_place).output.subspan(impl::bytes_of(type, piece.first + done),
+                                                        found.size()));
+      wrong += count_differences(found, expected, type, count);
+      done += count;
     }
-    first += count;
   }
   return wrong;
 }

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <xfer/xfer.hpp>
 
+#include "layout.h"
 #include "options.h"
 #include "storage.h"
 
@@ -11,43 +13,51 @@ namespace xfer::bench {
 /// One row of a table: an operation on buffers of one size, type and schema.
 class Workload {
  public:
-  /// `bytes` is rounded down to whole elements, and to equal parts where the operation has them.
-  Workload(Communicator& comm, Operation operation, const impl::Reduction& reduction,
-           uint64_t bytes, Placement input, Placement output);
+  /// A call's buffers.
+  struct Arrays {
+    std::span<std::byte> input, scales, output;
+  };
 
-  Operation operation() const { return operation_; }
-  const impl::Reduction& reduction() const { return reduction_; }
-  uint64_t input_count() const { return input_count_; }
-  uint64_t output_count() const { return output_count_; }
-  /// The size of the input's elements, without scales.
-  uint64_t bytes() const { return elements_.size(); }
-  /// nccl-tests' factor from algorithm bandwidth to bus bandwidth.
-  double bus_factor() const;
+  Workload(Communicator& comm, const Operation& operation, const Variant& variant, uint64_t bytes,
+           Placement input, Placement output);
+
+  const Operation& operation() const { return operation_; }
+  const Variant& variant() const { return variant_; }
+  const Layout& layout() const { return layout_; }
+  Placement input_placement() const { return input_placement_; }
+  Placement output_placement() const { return output_placement_; }
+
+  /// The size of the longest array's elements, without scales.
+  uint64_t bytes() const { return variant_.input.element_bytes(layout_.total); }
   bool can_run_in_place() const;
+  const Arrays& arrays(bool in_place) const { return in_place ? in_place_ : apart_; }
 
-  Storage& elements() { return elements_; }
-  Storage& scales() { return scales_; }
-  Storage& output() { return output_; }
-
-  /// Gives this rank new random input. In place, that goes into the output.
+  /// Gives this rank new random input.
   void fill(uint64_t seed, bool in_place);
-  void run(bool in_place);
+  void run(bool in_place) { check(call(arrays(in_place))); }
   /// How many elements of this rank's output differ in any bit from the reference's.
-  uint64_t count_wrong(uint64_t seed);
+  uint64_t count_wrong(uint64_t seed, bool in_place) const;
 
  private:
-  std::vector<std::byte> expected_block(uint64_t seed, uint64_t block, uint64_t count) const;
+  xfer_status call(const Arrays& arrays) const;
+  xfer_status call_quantized(const Arrays& arrays) const;
+  xfer_status call_varying(const Arrays& arrays) const;
+  std::vector<std::byte> expected_block(uint64_t seed, int source, uint64_t block,
+                                        uint64_t count) const;
 
-  Communicator& comm_;
+  xfer_comm* comm_;
   int rank_;
   int ranks_;
   Operation operation_;
-  impl::Reduction reduction_;
-  uint64_t output_count_;
-  uint64_t input_count_;
+  Variant variant_;
+  Layout layout_;
+  Placement input_placement_;
+  Placement output_placement_;
   Storage elements_;
   Storage scales_;
   Storage output_;
+  Arrays apart_;
+  Arrays in_place_;  ///< Both in the longer of the two.
 };
 
 }  // namespace xfer::bench

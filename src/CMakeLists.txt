@@ -41,17 +41,20 @@ add_library(xfer_internal STATIC
   transport/shm/shm_transport.cc
   transport/staging_ring.cc
   collectives/algorithms.cc
+  collectives/arguments.cc
   collectives/budget.cc
   collectives/call.cc
   collectives/communicator.cc
   collectives/engine.cc
   collectives/faults.cc
+  collectives/groups.cc
   collectives/lane.cc
   collectives/notice.cc
   collectives/plan.cc
   collectives/point_to_point.cc
   collectives/signature.cc
   collectives/start_up.cc
+  collectives/transfer.cc
   collectives/waiter.cc)
 target_include_directories(xfer_internal PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(xfer_internal PUBLIC fmt::fmt Threads::Threads PRIVATE spdlog::spdlog hwy::hwy)
@@ -62,6 +65,7 @@ add_library(xfer SHARED
   api/config.cc
   api/errors.cc
   api/formats.cc
+  api/groups.cc
   api/memory.cc
   api/streams.cc
   api/transfers.cc)

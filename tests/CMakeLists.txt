@@ -40,9 +40,11 @@ add_gtest(api_tests
   api/streams_test.cc
   collectives/all_reduce_test.cc
   collectives/failures_test.cc
+  collectives/groups_test.cc
   collectives/limits_test.cc
   collectives/point_to_point_test.cc
-  collectives/quant_test.cc)
+  collectives/quant_test.cc
+  collectives/uneven_test.cc)
 
 # Makes xfer return one wrong bit, to show that the benchmark notices.
 add_library(wrong_result MODULE commands/wrong_result.cc)
@@ -56,7 +58,10 @@ if(XFER_BUILD_BENCH)
   add_library(examples OBJECT ../examples/device_stream.cc ../examples/quant_all_reduce.c)
   target_link_libraries(examples PRIVATE xfer MPI::MPI_CXX)
 
-  list(APPEND scripts bench)
+  add_executable(conformance collectives/conformance.cc)
+  target_link_libraries(conformance PRIVATE test_support xfer MPI::MPI_CXX)
+
+  list(APPEND scripts bench conformance)
   if(NOT XFER_SANITIZE)
     list(APPEND scripts package)
   endif()

@@ -199,6 +199,28 @@ XFER_API xfer_status xfer_comm_init_all_gather(xfer_comm** comm, int rank, int s
                                                xfer_all_gather_fn all_gather, void* context,
                                                const xfer_config* config);
 
+/* The color of a rank that joins no part of a split. */
+#define XFER_NO_COLOR (-1)
+
+/* A collective: makes a communicator of the ranks that pass each `color` (0 or more), ordered by
+ * `key` and then by their rank in `comm`. XFER_NO_COLOR gives a null `*part`. Settings that
+ * `config` does not give are those of `comm`, and it may be null. The new communicator is
+ * independent: it may outlive `comm`, and fails by itself. */
+XFER_API xfer_status xfer_comm_split(xfer_comm* comm, int color, int key, xfer_comm** part,
+                                     const xfer_config* config);
+
+/* The same for the listed ranks of `comm`, which alone call it, with the same list. Its order gives
+ * their new ranks. A wrong list fails `comm`, since the other members may be waiting. */
+XFER_API xfer_status xfer_comm_create_group(xfer_comm* comm, const int* ranks, size_t count,
+                                            xfer_comm** group, const xfer_config* config);
+
+/* Gives a communicator a name within this process, in place of any earlier one, until it is
+ * destroyed. Two cannot have the same name. */
+XFER_API xfer_status xfer_comm_set_name(xfer_comm* comm, const char* name);
+
+/* Finds a communicator by name. It still belongs to whoever made it. */
+XFER_API xfer_status xfer_comm_find(xfer_comm** comm, const char* name);
+
 XFER_API xfer_status xfer_comm_rank(const xfer_comm* comm, int* rank);
 XFER_API xfer_status xfer_comm_size(const xfer_comm* comm, int* size);
 
@@ -231,7 +253,9 @@ XFER_API xfer_status xfer_comm_destroy(xfer_comm* comm);
  *
  * All ranks make the same collective calls in the same order; a disagreement is XFER_MISMATCH.
  * Calls run in the order in which they were made, also when they are on different streams. A
- * buffer may be null when its count is 0.
+ * buffer may be null when its count is 0, and is ignored on a rank that has no use for it. Buffers
+ * may overlap only as each call says, which is called in place. A rank that does not wait for all
+ * others, such as a broadcast's root, may succeed and hear of their failure in a later call.
  *
  * A call with a wrong argument is refused at once with XFER_INVALID_ARGUMENT, and counts as made.
  * If all ranks refuse it, the communicator goes on. A rank that does make it gets
@@ -246,9 +270,58 @@ XFER_API xfer_status xfer_comm_destroy(xfer_comm* comm);
 XFER_API xfer_status xfer_barrier(xfer_comm* comm, xfer_stream* stream);
 
 /* recv[i] = send_0[i] op send_1[i] op ..., for the integer types of 8 to 64 bits and XFER_FP16,
- * _BF16, _FP32 and _FP64. In place when send == recv; no other overlap is allowed. */
+ * _BF16, _FP32 and _FP64. In place when send == recv. */
 XFER_API xfer_status xfer_all_reduce(const void* send, void* recv, uint64_t count, xfer_dtype type,
                                      xfer_op op, xfer_comm* comm, xfer_stream* stream);
+
+/* The same, with the result on `root` alone. */
+XFER_API xfer_status xfer_reduce(const void* send, void* recv, uint64_t count, xfer_dtype type,
+                                 xfer_op op, int root, xfer_comm* comm, xfer_stream* stream);
+
+/* The same for a `send` of size * recv_count elements, leaving rank r the r-th part of the result.
+ * In place when `recv` is this rank's part of `send`. */
+XFER_API xfer_status xfer_reduce_scatter(const void* send, void* recv, uint64_t recv_count,
+                                         xfer_dtype type, xfer_op op, xfer_comm* comm,
+                                         xfer_stream* stream);
+
+/* In the calls that end in v, rank r's part of the array before `counts` has counts[r] elements and
+ * starts at element displacements[r]. With null displacements the parts follow one another. Parts
+ * that are written must not overlap. The two arrays are not needed after the call returns. */
+XFER_API xfer_status xfer_reduce_scatterv(const void* send, const uint64_t* counts,
+                                          const uint64_t* displacements, void* recv,
+                                          xfer_dtype type, xfer_op op, xfer_comm* comm,
+                                          xfer_stream* stream);
+
+/* The next seven only move data, and take any type of 8 bits or more. */
+
+/* Every rank gets the root's `send`. In place when send == recv. */
+XFER_API xfer_status xfer_broadcast(const void* send, void* recv, uint64_t count, xfer_dtype type,
+                                    int root, xfer_comm* comm, xfer_stream* stream);
+
+/* Part r of `recv` is rank r's `send`. In place when `send` is this rank's part of `recv`. */
+XFER_API xfer_status xfer_all_gather(const void* send, void* recv, uint64_t send_count,
+                                     xfer_dtype type, xfer_comm* comm, xfer_stream* stream);
+XFER_API xfer_status xfer_all_gatherv(const void* send, void* recv, const uint64_t* counts,
+                                      const uint64_t* displacements, xfer_dtype type,
+                                      xfer_comm* comm, xfer_stream* stream);
+
+/* The same, with the result on `root` alone. */
+XFER_API xfer_status xfer_gather(const void* send, void* recv, uint64_t send_count, xfer_dtype type,
+                                 int root, xfer_comm* comm, xfer_stream* stream);
+
+/* Rank r gets part r of the root's `send`. In place when `recv` is the root's part of `send`. */
+XFER_API xfer_status xfer_scatter(const void* send, void* recv, uint64_t recv_count,
+                                  xfer_dtype type, int root, xfer_comm* comm, xfer_stream* stream);
+
+/* Part r of `send` goes to rank r, and part r of `recv` comes from it; `count` is that of a part.
+ * In place when send == recv and both have the same parts. */
+XFER_API xfer_status xfer_all_to_all(const void* send, void* recv, uint64_t count, xfer_dtype type,
+                                     xfer_comm* comm, xfer_stream* stream);
+XFER_API xfer_status xfer_all_to_allv(const void* send, const uint64_t* send_counts,
+                                      const uint64_t* send_displacements, void* recv,
+                                      const uint64_t* recv_counts,
+                                      const uint64_t* recv_displacements, xfer_dtype type,
+                                      xfer_comm* comm, xfer_stream* stream);
 
 /* recv[i] = term_0[i] op term_1[i] op ..., where term_r[i] is rank r's x[i] times
  * scales[i / group_size], in fp32. `op` is XFER_SUM, _MAX or _MIN, and the result is rounded once
@@ -257,7 +330,7 @@ XFER_API xfer_status xfer_quant_all_reduce(const void* x, const void* scales, vo
                                            uint64_t count, xfer_quant format, xfer_dtype output,
                                            xfer_op op, xfer_comm* comm, xfer_stream* stream);
 
-/* The same for an `x` of size * recv_count elements, leaving rank r the r-th part of the result.
+/* Likewise for an `x` of size * recv_count elements, leaving rank r the r-th part of the result.
  * Groups run through the whole of `x`, so a part may begin within a group or a byte. */
 XFER_API xfer_status xfer_quant_reduce_scatter(const void* x, const void* scales, void* recv,
                                                uint64_t recv_count, xfer_quant format,

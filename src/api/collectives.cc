@@ -1,10 +1,11 @@
 #include "api/entry.h"
+#include "collectives/arguments.h"
 
 using namespace xfer::impl;
 
 namespace {
 
-/// `make_call` checks the arguments, given the number of ranks.
+/// `make_call` checks the arguments, given the ranks.
 template <class MakeCall>
 xfer_status collective(Operation operation, xfer_comm* comm, xfer_stream* stream,
                        MakeCall make_call) {
@@ -12,8 +13,9 @@ xfer_status collective(Operation operation, xfer_comm* comm, xfer_stream* stream
     Communicator& communicator = open(comm);
     const Call call = [&] {
       try {
-        return make_call(communicator.size());
-      } catch (const Error& error) {
+        return make_call(communicator.ranks());
+      } catch (...) {
+        const Error error = Error::current();
         communicator.refuse_collective(error);
         throw error.within(name_of(operation));
       }
@@ -22,34 +24,110 @@ xfer_status collective(Operation operation, xfer_comm* comm, xfer_stream* stream
   });
 }
 
+xfer_status plain(Operation operation, const Arguments& arguments, xfer_comm* comm,
+                  xfer_stream* stream) {
+  return collective(operation, comm, stream,
+                    [&](const Topology& ranks) { return plain_call(operation, ranks, arguments); });
+}
+
+xfer_status rooted(Operation operation, const Arguments& arguments, int root, xfer_comm* comm,
+                   xfer_stream* stream) {
+  return collective(operation, comm, stream, [&](const Topology& ranks) {
+    return rooted_call(operation, ranks, arguments, root);
+  });
+}
+
+xfer_status quantized(Operation operation, const Arguments& arguments, const void* scales,
+                      xfer_quant format, xfer_comm* comm, xfer_stream* stream) {
+  return collective(operation, comm, stream, [&](const Topology& ranks) {
+    return quant_call(operation, ranks, arguments, scales, format);
+  });
+}
+
 }  // namespace
 
 xfer_status xfer_barrier(xfer_comm* comm, xfer_stream* stream) {
-  return collective(Operation::kBarrier, comm, stream, [](int) { return Call{}; });
+  return collective(Operation::kBarrier, comm, stream, [](const Topology&) { return Call{}; });
 }
 
 xfer_status xfer_all_reduce(const void* send, void* recv, uint64_t count, xfer_dtype type,
                             xfer_op op, xfer_comm* comm, xfer_stream* stream) {
-  return collective(Operation::kAllReduce, comm, stream,
-                    [&](int) { return all_reduce_call(send, recv, count, type, op); });
+  return plain(Operation::kAllReduce, {send, recv, count, type, op}, comm, stream);
+}
+
+xfer_status xfer_reduce(const void* send, void* recv, uint64_t count, xfer_dtype type, xfer_op op,
+                        int root, xfer_comm* comm, xfer_stream* stream) {
+  return rooted(Operation::kReduce, {send, recv, count, type, op}, root, comm, stream);
+}
+
+xfer_status xfer_reduce_scatter(const void* send, void* recv, uint64_t recv_count, xfer_dtype type,
+                                xfer_op op, xfer_comm* comm, xfer_stream* stream) {
+  return plain(Operation::kReduceScatter, {send, recv, recv_count, type, op}, comm, stream);
+}
+
+xfer_status xfer_reduce_scatterv(const void* send, const uint64_t* counts,
+                                 const uint64_t* displacements, void* recv, xfer_dtype type,
+                                 xfer_op op, xfer_comm* comm, xfer_stream* stream) {
+  return collective(Operation::kReduceScatterV, comm, stream, [&](const Topology& ranks) {
+    return reduce_scatterv_call(ranks, {send, recv, 0, type, op}, {counts, displacements});
+  });
+}
+
+xfer_status xfer_broadcast(const void* send, void* recv, uint64_t count, xfer_dtype type, int root,
+                           xfer_comm* comm, xfer_stream* stream) {
+  return rooted(Operation::kBroadcast, {send, recv, count, type}, root, comm, stream);
+}
+
+xfer_status xfer_all_gather(const void* send, void* recv, uint64_t send_count, xfer_dtype type,
+                            xfer_comm* comm, xfer_stream* stream) {
+  return plain(Operation::kAllGather, {send, recv, send_count, type}, comm, stream);
+}
+
+xfer_status xfer_all_gatherv(const void* send, void* recv, const uint64_t* counts,
+                             const uint64_t* displacements, xfer_dtype type, xfer_comm* comm,
+                             xfer_stream* stream) {
+  return collective(Operation::kAllGatherV, comm, stream, [&](const Topology& ranks) {
+    return all_gatherv_call(ranks, {send, recv, 0, type}, {counts, displacements});
+  });
+}
+
+xfer_status xfer_all_to_all(const void* send, void* recv, uint64_t count, xfer_dtype type,
+                            xfer_comm* comm, xfer_stream* stream) {
+  return plain(Operation::kAllToAll, {send, recv, count, type}, comm, stream);
+}
+
+xfer_status xfer_all_to_allv(const void* send, const uint64_t* send_counts,
+                             const uint64_t* send_displacements, void* recv,
+                             const uint64_t* recv_counts, const uint64_t* recv_displacements,
+                             xfer_dtype type, xfer_comm* comm, xfer_stream* stream) {
+  return collective(Operation::kAllToAllV, comm, stream, [&](const Topology& ranks) {
+    return all_to_allv_call(ranks, {send, recv, 0, type}, {send_counts, send_displacements},
+                            {recv_counts, recv_displacements});
+  });
+}
+
+xfer_status xfer_gather(const void* send, void* recv, uint64_t send_count, xfer_dtype type,
+                        int root, xfer_comm* comm, xfer_stream* stream) {
+  return rooted(Operation::kGather, {send, recv, send_count, type}, root, comm, stream);
+}
+
+xfer_status xfer_scatter(const void* send, void* recv, uint64_t recv_count, xfer_dtype type,
+                         int root, xfer_comm* comm, xfer_stream* stream) {
+  return rooted(Operation::kScatter, {send, recv, recv_count, type}, root, comm, stream);
 }
 
 xfer_status xfer_quant_all_reduce(const void* x, const void* scales, void* recv, uint64_t count,
                                   xfer_quant format, xfer_dtype output, xfer_op op, xfer_comm* comm,
                                   xfer_stream* stream) {
-  constexpr Operation kOperation = Operation::kQuantAllReduce;
-  return collective(kOperation, comm, stream, [&](int) {
-    return quant_call(kOperation, x, scales, recv, count, 1, format, output, op);
-  });
+  return quantized(Operation::kQuantAllReduce, {x, recv, count, output, op}, scales, format, comm,
+                   stream);
 }
 
 xfer_status xfer_quant_reduce_scatter(const void* x, const void* scales, void* recv,
                                       uint64_t recv_count, xfer_quant format, xfer_dtype output,
                                       xfer_op op, xfer_comm* comm, xfer_stream* stream) {
-  constexpr Operation kOperation = Operation::kQuantReduceScatter;
-  return collective(kOperation, comm, stream, [&](int ranks) {
-    return quant_call(kOperation, x, scales, recv, recv_count, ranks, format, output, op);
-  });
+  return quantized(Operation::kQuantReduceScatter, {x, recv, recv_count, output, op}, scales,
+                   format, comm, stream);
 }
 
 xfer_status xfer_comm_refuse(xfer_comm* comm, const char* reason) {

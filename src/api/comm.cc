@@ -8,8 +8,7 @@ xfer_status xfer_comm_init_all_gather(xfer_comm** comm, int rank, int size,
                                       const xfer_config* config) {
   return enter("starting a communicator", [&] {
     if (comm != nullptr) *comm = nullptr;
-    auto made = start_communicator({rank, size, all_gather, context},
-                                   config != nullptr ? Config(*config) : Config(),
+    auto made = start_communicator({rank, size, all_gather, context}, config_or_default(config),
                                    [&] { require("comm", comm); });
     *require("comm", comm) = new xfer_comm{std::move(made)};
   });
@@ -49,7 +48,8 @@ xfer_status xfer_comm_abort(xfer_comm* comm) {
 }
 
 xfer_status xfer_comm_destroy(xfer_comm* comm) {
+  const xfer_status status = enter(__func__, [&] { forget_name(comm); });
   // A forked child has no thread to join, and must not speak for its parent.
   if (comm != nullptr && !comm->communicator->birthplace().inherited()) delete comm;
-  return XFER_OK;
+  return status;
 }

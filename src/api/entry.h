@@ -49,4 +49,11 @@ inline Communicator& open(const xfer_comm* comm) {
   return communicator;
 }
 
+inline Config config_or_default(const xfer_config* config) {
+  return config != nullptr ? Config(*config) : Config();
+}
+
+/// Takes a communicator off the list of named ones.
+void forget_name(const xfer_comm* comm);
+
 }  // namespace xfer::impl

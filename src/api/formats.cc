@@ -1,4 +1,5 @@
 #include "api/entry.h"
+#include "collectives/arguments.h"
 #include "quant/format.h"
 
 using namespace xfer::impl;

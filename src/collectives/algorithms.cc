@@ -6,6 +6,12 @@
 #include "quant/format.h"
 
 namespace xfer::impl {
+namespace {
+
+Slice in(Extent extent) { return {Area::kInput, extent.first, extent.count}; }
+Slice out(Extent extent) { return {Area::kOutput, extent.first, extent.count}; }
+
+}  // namespace
 
 void one_shot_all_reduce(Schedule& schedule, const Topology& ranks, uint64_t count) {
   const Slice input{Area::kInput, 0, count};
@@ -27,18 +33,69 @@ void two_shot_all_reduce(Schedule& schedule, const Topology& ranks, uint64_t cou
   for (const int peer : ranks.others()) schedule.copy(ranks.only(peer), part(Area::kOutput, peer));
 }
 
-void direct_reduce_scatter(Schedule& schedule, const Topology& ranks, uint64_t count_per_rank) {
-  const auto part = [&](int owner) {
-    return Slice{Area::kInput, owner * count_per_rank, count_per_rank};
-  };
-  for (const int peer : ranks.others()) schedule.send(ranks.only(peer), part(peer));
-  schedule.reduce(ranks.everyone(), part(ranks.rank()), {Area::kOutput, 0, count_per_rank});
-}
-
 void dissemination_barrier(Schedule& schedule, const Topology& ranks) {
   for (int distance = 1; distance < ranks.size(); distance *= 2) {
     schedule.send(ranks.only(ranks.after(distance)), {});
     schedule.copy(ranks.only(ranks.after(-distance)), {});
+  }
+}
+
+void direct_reduce(Schedule& schedule, const Topology& ranks, uint64_t count, int root) {
+  if (ranks.rank() == root) {
+    schedule.reduce(ranks.everyone(), in({0, count}), out({0, count}));
+  } else {
+    schedule.send(ranks.only(root), in({0, count}));
+  }
+}
+
+void direct_reduce_scatter(Schedule& schedule, const Topology& ranks, const Partition& input) {
+  const Extent own = input[ranks.rank()];
+  for (const int peer : ranks.others()) schedule.send(ranks.only(peer), in(input[peer]));
+  schedule.reduce(ranks.everyone(), in(own), out({0, own.count}));
+}
+
+void direct_broadcast(Schedule& schedule, const Topology& ranks, uint64_t count, int root) {
+  if (ranks.rank() == root) {
+    schedule.send(ranks.others(), in({0, count}));
+    schedule.keep(in({0, count}), out({0, count}));
+  } else {
+    schedule.copy(ranks.only(root), out({0, count}));
+  }
+}
+
+void direct_all_gather(Schedule& schedule, const Topology& ranks, const Partition& output) {
+  const Extent own = output[ranks.rank()];
+  schedule.send(ranks.others(), in({0, own.count}));
+  schedule.keep(in({0, own.count}), out(own));
+  for (const int peer : ranks.others()) schedule.copy(ranks.only(peer), out(output[peer]));
+}
+
+void direct_all_to_all(Schedule& schedule, const Topology& ranks, const Partition& input,
+                       const Partition& output) {
+  for (const int peer : ranks.others()) {
+    schedule.send(ranks.only(peer), in(input[peer])).overwritten_early = true;
+  }
+  schedule.keep(in(input[ranks.rank()]), out(output[ranks.rank()]));
+  for (const int peer : ranks.others()) schedule.copy(ranks.only(peer), out(output[peer]));
+}
+
+void direct_gather(Schedule& schedule, const Topology& ranks, const Partition& output, int root) {
+  const Extent own = output[ranks.rank()];
+  if (ranks.rank() == root) {
+    schedule.keep(in({0, own.count}), out(own));
+    for (const int peer : ranks.others()) schedule.copy(ranks.only(peer), out(output[peer]));
+  } else {
+    schedule.send(ranks.only(root), in({0, own.count}));
+  }
+}
+
+void direct_scatter(Schedule& schedule, const Topology& ranks, const Partition& input, int root) {
+  const Extent own = input[ranks.rank()];
+  if (ranks.rank() == root) {
+    for (const int peer : ranks.others()) schedule.send(ranks.only(peer), in(input[peer]));
+    schedule.keep(in(own), out({0, own.count}));
+  } else {
+    schedule.copy(ranks.only(root), out({0, own.count}));
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "collectives/call.h"
 #include "collectives/schedule.h"
 #include "collectives/topology.h"
 
@@ -16,9 +17,17 @@ void one_shot_all_reduce(Schedule& schedule, const Topology& ranks, uint64_t cou
 /// Each rank reduces a part, then collects the others' parts. Two rounds, and less to read.
 void two_shot_all_reduce(Schedule& schedule, const Topology& ranks, uint64_t count);
 
-void direct_reduce_scatter(Schedule& schedule, const Topology& ranks, uint64_t count_per_rank);
-
 /// After round k a rank has heard, at some remove, from the 2^k ranks before it.
 void dissemination_barrier(Schedule& schedule, const Topology& ranks);
+
+// In one round, each rank reads what it needs from where that is.
+void direct_reduce(Schedule& schedule, const Topology& ranks, uint64_t count, int root);
+void direct_reduce_scatter(Schedule& schedule, const Topology& ranks, const Partition& input);
+void direct_broadcast(Schedule& schedule, const Topology& ranks, uint64_t count, int root);
+void direct_all_gather(Schedule& schedule, const Topology& ranks, const Partition& output);
+void direct_all_to_all(Schedule& schedule, const Topology& ranks, const Partition& input,
+                       const Partition& output);
+void direct_gather(Schedule& schedule, const Topology& ranks, const Partition& output, int root);
+void direct_scatter(Schedule& schedule, const Topology& ranks, const Partition& input, int root);
 
 }  // namespace xfer::impl

@@ -1,61 +1,89 @@
 #pragma once
 
-// Calls, with their arguments checked. Each function here throws XFER_INVALID_ARGUMENT.
-
-#include <xfer/xfer.h>
-
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "quant/kernels.h"
 #include "transport/channel.h"
 
 namespace xfer::impl {
 
-enum class Operation : uint8_t { kBarrier, kAllReduce, kQuantAllReduce, kQuantReduceScatter };
+enum class Operation : uint8_t {
+  kBarrier,
+  kAllReduce,
+  kQuantAllReduce,
+  kQuantReduceScatter,
+  kReduce,
+  kReduceScatter,
+  kReduceScatterV,
+  kBroadcast,
+  kAllGather,
+  kAllGatherV,
+  kAllToAll,
+  kAllToAllV,
+  kGather,
+  kScatter,
+};
 
 std::string_view name_of(Operation operation);
+bool takes_op(Operation operation);
 
-/// What all ranks of a collective must agree on. How it runs depends on nothing else in the call.
+/// Whether each message has a count of its own, on which only its two ends must agree.
+constexpr bool has_varying_counts(Operation operation) {
+  return operation == Operation::kReduceScatterV || operation == Operation::kAllGatherV ||
+         operation == Operation::kAllToAllV;
+}
+
+inline constexpr int kNoRoot = -1;
+
+/// What all ranks of a collective must agree on. The algorithm depends on nothing else in the call.
 struct Shape {
   Operation operation = Operation::kBarrier;
-  Reduction reduction;
-  uint64_t count = 0;  ///< As the caller passed it.
+  Reduction reduction;  ///< A plain sum for an operation that only moves data.
+  uint64_t count = 0;   ///< As the caller passed it. 0 where counts vary.
+  int root = kNoRoot;
 
   bool operator==(const Shape&) const = default;
 };
 
+/// A run of elements.
+struct Extent {
+  uint64_t first = 0;
+  uint64_t count = 0;
+
+  bool operator==(const Extent&) const = default;
+};
+
+/// How an array divides into a part for each rank.
+class Partition {
+ public:
+  Partition() = default;
+  /// Equal parts, one after another.
+  explicit Partition(uint64_t count) : each_(count) {}
+  explicit Partition(std::vector<Extent> parts) : parts_(std::move(parts)) {}
+
+  Extent operator[](int rank) const {
+    return parts_.empty() ? Extent{rank * each_, each_} : parts_[rank];
+  }
+  /// How long the array must be.
+  uint64_t end(int ranks) const;
+
+  bool operator==(const Partition&) const = default;
+
+ private:
+  uint64_t each_ = 0;
+  std::vector<Extent> parts_;
+};
+
+/// A collective whose arguments have been checked. A buffer that this rank does not use is empty.
 struct Call {
   Shape shape;
   Parts input;  ///< Elements, and scales if they are quantized.
   Buffer output;
+  // For the operations that divide them.
+  Partition input_parts;
+  Partition output_parts;
 };
-
-Call all_reduce_call(const void* send, void* recv, uint64_t count, xfer_dtype type, xfer_op op);
-
-/// `x` holds `parts` times `count` elements.
-Call quant_call(Operation operation, const void* x, const void* scales, void* recv, uint64_t count,
-                int parts, xfer_quant format, xfer_dtype output, xfer_op op);
-
-struct Transfer {
-  xfer_direction direction = XFER_SEND;
-  Buffer buffer;
-  uint64_t count = 0;
-  xfer_dtype type = XFER_UINT8;
-  int peer = 0;
-  int tag = 0;
-};
-
-Transfer checked_transfer(const xfer_transfer& transfer, int ranks);
-
-/// Requires that no receive's buffer overlaps another buffer of the batch.
-void require_apart(std::span<const Transfer> batch);
-
-/// Throws unless `count` times `parts` is at most kMaxCount.
-void require_count(uint64_t count, int parts = 1);
-
-/// Throws if the buffers overlap, saying what to pass `instead`.
-void require_apart(std::string_view name, const Buffer& buffer, std::string_view other_name,
-                   const Buffer& other, std::string_view instead = "buffers that are apart");
 
 }  // namespace xfer::impl

@@ -119,6 +119,8 @@ void Communicator::run(const Call& call, Place place) {
   try {
     faults_.check();
     state.entered.store(place.number, std::memory_order_relaxed);
+    // A call that would not wait for a missing rank must not succeed without it either.
+    if (faults_.is_anyone_gone()) faults_.check_obstacles(place.number);
     engine_.start(call, Signature::of(call.shape, place.number, kEpoch));
     drive_collective(place.number);
     state.completed.store(place.number, std::memory_order_release);
@@ -142,7 +144,7 @@ void Communicator::drive_collective(uint64_t number) {
     faults_.check(number);
     if (progress != Progress::kStalled || !waiter.is_long()) continue;
     engine_.look_for_mismatch();
-    if (const auto obstacle = faults_.obstacle_to(number)) throw Error(*obstacle);
+    faults_.check_obstacles(number);
     if (waiter.timed_out()) throw collective_timeout(number).within(after_timeout(setup_.settings));
   }
 }

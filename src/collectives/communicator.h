@@ -39,6 +39,8 @@ class Communicator {
   /// Waits for the calls that are queued on streams.
   ~Communicator();
 
+  const Setup& setup() const { return setup_; }
+  const Topology& ranks() const { return ranks_; }
   int rank() const { return setup_.rank; }
   int size() const { return setup_.size; }
   int device() const { return setup_.device; }
@@ -58,7 +60,7 @@ class Communicator {
 
  private:
   /// No operation changes a communicator's membership yet.
-  static constexpr uint64_t kEpoch = 0;
+  static constexpr uint32_t kEpoch = 0;
 
   struct Place {
     uint64_t ticket;

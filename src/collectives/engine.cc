@@ -11,19 +11,21 @@ Engine::Engine(const Topology& ranks, const Settings& settings, const Budget& bu
       budget_(budget),
       lane_(lane),
       staging_(staging, ranks.size() * Outbox::kCells),
+      previous_rank_(ranks.after(-1)),
       last_loan_(ranks.size()) {
   operands_.reserve(ranks.size());
   borrowers_.reserve(ranks.size());
 }
 
 void Engine::start(const Call& call, const Signature& signature) {
-  if (planned_ != call.shape) {
+  if (planned_ != call.shape || has_varying_counts(call.shape.operation)) {
     planned_.reset();
-    plan_.make(call.shape, ranks_, budget_, settings_.algorithm);
+    plan_.make(call, ranks_, budget_, settings_.algorithm);
     planned_ = call.shape;
   }
   call_ = &call;
   label_ = signature.label();
+  announcement_due_ = plan_.expects_announcement;
   tick_ = 0;
   step_ = 0;
 }
@@ -31,6 +33,15 @@ void Engine::start(const Call& call, const Signature& signature) {
 Progress Engine::advance() {
   const std::span<const Step> steps = plan_.schedule.steps();
   Progress progress = Progress::kStalled;
+  if (announcement_due_) {
+    check_neighbour();
+    if (neighbour_.full()) {
+      lane_.ring();
+      return progress;
+    }
+    neighbour_.push(label_);
+    announcement_due_ = false;
+  }
   if (tick_ < plan_.ticks) {
     for (; step_ < steps.size() && steps[step_].lag <= tick_; ++step_) {
       if (!run(steps[step_], tick_ - steps[step_].lag)) {
@@ -60,14 +71,15 @@ bool Engine::run(const Step& step, uint64_t chunk) {
     case Step::kSend: return send(step, chunk_of(step.from, chunk));
     case Step::kReduce: return reduce(step, chunk_of(step.from, chunk), chunk_of(step.to, chunk));
     case Step::kCopy: return copy(step, chunk_of(step.to, chunk));
+    case Step::kKeep: keep(step, chunk_of(step.from, chunk), chunk_of(step.to, chunk)); break;
   }
   return true;
 }
 
 bool Engine::send(const Step& step, const Slice& from) {
   const bool may_lend = !step.overwritten_early || !call_->output.overlaps(call_->input[0]);
-  const Lane::Sent sent =
-      lane_.send(step.peers, label_, parts_of(from), may_lend, {staging_, plan_.window});
+  const Lane::Sent sent = lane_.send(step.peers, label_of(step.count()), parts_of(from), may_lend,
+                                     {staging_, plan_.window});
   if (sent == Lane::Sent::kLent) {
     for (const int peer : step.peers) {
       if (last_loan_[peer] == 0) borrowers_.push_back(peer);
@@ -83,7 +95,7 @@ bool Engine::reduce(const Step& step, const Slice& own, const Slice& to) {
     const int peer = step.peers[operands_.size()];
     if (peer == ranks_.rank()) {
       operands_.push_back(mine);
-    } else if (const Message* const message = receive(peer, mine)) {
+    } else if (const Message* const message = receive(step, peer, mine)) {
       operands_.push_back(message->parts);
     } else {
       return false;
@@ -106,11 +118,20 @@ bool Engine::reduce(const Step& step, const Slice& own, const Slice& to) {
 
 bool Engine::copy(const Step& step, const Slice& to) {
   const Parts destination = parts_of(to);
-  const Message* const message = receive(step.peers[0], destination);
+  const Message* const message = receive(step, step.peers[0], destination);
   if (message == nullptr) return false;
   lane_.copy(destination[0], message->parts[0], stores_for(step));
   lane_.consume(lane_.channel(step.peers[0]));
   return true;
+}
+
+void Engine::keep(const Step& step, const Slice& from, const Slice& to) {
+  const Buffer source = parts_of(from)[0];
+  const Buffer destination = parts_of(to)[0];
+  if (source.data == destination.data) return;
+  // Peers need not sleep through this copy.
+  if (source.bytes >= 16 * kKiB) lane_.ring();
+  lane_.copy(destination, source, stores_for(step));
 }
 
 bool Engine::loans_returned() {
@@ -122,10 +143,32 @@ bool Engine::loans_returned() {
   return true;
 }
 
-const Message* Engine::receive(int peer, const Parts& expected) {
+Label Engine::label_of(uint64_t count) const {
+  if (!has_varying_counts(call_->shape.operation)) return label_;
+  Signature signature = Signature::from(label_);
+  signature.count = count;
+  return signature.label();
+}
+
+bool Engine::check_neighbour() {
+  for (; !neighbour_.empty(); neighbour_.pop()) {
+    Channel& channel = lane_.channel(previous_rank_);
+    const Message* const message = channel.peek();
+    if (message == nullptr) return false;
+    if (message->label != neighbour_.front()) {
+      fail_mismatch(neighbour_.front(), previous_rank_, message->label);
+    }
+    lane_.consume(channel);
+  }
+  return true;
+}
+
+const Message* Engine::receive(const Step& step, int peer, const Parts& expected) {
+  if (peer == previous_rank_ && !check_neighbour()) return nullptr;
   const Message* const message = lane_.channel(peer).peek();
   if (message == nullptr) return nullptr;
-  if (message->label != label_) fail_mismatch(peer, message->label);
+  const Label label = label_of(step.count());
+  if (message->label != label) fail_mismatch(label, peer, message->label);
   if (message->parts[0].bytes != expected[0].bytes ||
       message->parts[1].bytes != expected[1].bytes) {
     throw Error(XFER_PEER_FAILED, fmt::format("rank {} sent a chunk of the wrong size", peer),
@@ -135,6 +178,7 @@ const Message* Engine::receive(int peer, const Parts& expected) {
 }
 
 std::vector<int> Engine::awaited() {
+  if (announcement_due_) return {previous_rank_};
   const Step* const step = tick_ < plan_.ticks ? &plan_.schedule.steps()[step_] : nullptr;
   const bool receiving = step != nullptr && step->kind != Step::kSend;
   std::vector<int> peers;
@@ -149,19 +193,22 @@ std::vector<int> Engine::awaited() {
 }
 
 void Engine::look_for_mismatch() {
-  const Signature mine = Signature::from(label_);
+  const bool neighbour_is_checked = check_neighbour();
+  lane_.ring();
+  const uint64_t call = Signature::from(label_).call;
   for (const int peer : ranks_.others()) {
     const Message* const message = lane_.channel(peer).peek();
-    if (message == nullptr || message->label == label_) continue;
+    if (message == nullptr || (peer == previous_rank_ && !neighbour_is_checked)) continue;
     // A peer that has finished this call may well have begun the next.
-    if (Signature::from(message->label).call <= mine.call) fail_mismatch(peer, message->label);
+    const Signature theirs = Signature::from(message->label);
+    const Label mine = label_of(theirs.count);
+    if (theirs.call <= call && message->label != mine) fail_mismatch(mine, peer, message->label);
   }
 }
 
-void Engine::fail_mismatch(int peer, const Label& theirs) {
-  const Signature mine = Signature::from(label_);
-  disputed_call_ = std::min(mine.call, Signature::from(theirs).call);
-  throw mismatch(ranks_.rank(), mine, peer, Signature::from(theirs));
+void Engine::fail_mismatch(const Label& mine, int peer, const Label& theirs) {
+  disputed_call_ = std::min(Signature::from(mine).call, Signature::from(theirs).call);
+  throw mismatch(ranks_.rank(), Signature::from(mine), peer, Signature::from(theirs));
 }
 
 Slice Engine::chunk_of(const Slice& slice, uint64_t chunk) const {
@@ -186,9 +233,11 @@ Parts Engine::parts_of(const Slice& slice) const {
 }
 
 Stores Engine::stores_for(const Step& step) const {
-  // In place, the lines are in the cache already, having just been read.
+  // In place, the lines are in the cache already, having just been read, unless more is gathered.
+  const bool just_read =
+      call_->output.bytes <= call_->input[0].bytes && call_->output.overlaps(call_->input[0]);
   const bool stream = call_->output.bytes >= settings_.streaming_size &&
-                      step.lag > plan_.forwarded_lag && !call_->output.overlaps(call_->input[0]);
+                      step.lag > plan_.forwarded_lag && !just_read;
   return stream ? Stores::kStreaming : Stores::kCached;
 }
 

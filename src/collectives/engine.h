@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "collectives/lane.h"
+#include "collectives/neighbour_check.h"
 #include "collectives/plan.h"
 #include "collectives/progress.h"
 #include "collectives/signature.h"
@@ -36,15 +37,19 @@ class Engine {
   std::optional<uint64_t> disputed_call() const { return disputed_call_; }
 
  private:
-  [[noreturn]] void fail_mismatch(int peer, const Label& theirs);
+  [[noreturn]] void fail_mismatch(const Label& mine, int peer, const Label& theirs);
+  Label label_of(uint64_t count) const;
+  /// Checks the announcements that have come, and says whether that was all of them.
+  bool check_neighbour();
   bool run(const Step& step, uint64_t chunk);
   bool send(const Step& step, const Slice& from);
   bool reduce(const Step& step, const Slice& own, const Slice& to);
   bool copy(const Step& step, const Slice& to);
+  void keep(const Step& step, const Slice& from, const Slice& to);
   bool loans_returned();
 
   /// The peer's next message, if it has come. Throws unless it is shaped like `expected`.
-  const Message* receive(int peer, const Parts& expected);
+  const Message* receive(const Step& step, int peer, const Parts& expected);
   Slice chunk_of(const Slice& slice, uint64_t chunk) const;
   Parts parts_of(const Slice& slice) const;
   Stores stores_for(const Step& step) const;
@@ -54,12 +59,15 @@ class Engine {
   const Budget& budget_;
   Lane& lane_;
   StagingRing staging_;
+  int previous_rank_;
+  NeighbourCheck neighbour_;
 
   std::optional<Shape> planned_;
   Plan plan_;
 
   const Call* call_ = nullptr;
   Label label_{};
+  bool announcement_due_ = false;  ///< This call's is yet to be noted in neighbour_.
   uint64_t tick_ = 0;
   size_t step_ = 0;
   std::vector<Parts> operands_;      ///< Those that the present reduction has so far.

@@ -89,14 +89,13 @@ std::optional<Error> Faults::refusal_of(uint64_t call) const {
   return found == refusals_.end() ? std::nullopt : std::optional(found->second);
 }
 
-std::optional<Error> Faults::obstacle_to(uint64_t call) const {
-  if (auto refusal = refusal_of(call)) return refusal;
+void Faults::check_obstacles(uint64_t call) const {
+  if (const auto refusal = refusal_of(call)) throw Error(*refusal);
   for (const int peer : ranks_.others()) {
     // In this order: a peer that is gone has stored its last word.
-    auto absence = absence_of(peer);
-    if (absence && state_of(peer).completed < call) return absence;
+    const auto absence = absence_of(peer);
+    if (absence && state_of(peer).completed < call) throw Error(*absence);
   }
-  return std::nullopt;
 }
 
 std::optional<Error> Faults::absence_of(int peer) const {

@@ -51,8 +51,8 @@ class Faults final : public Transport::Listener {
   /// Set if any rank has refused collective `call`.
   std::optional<Error> refusal_of(uint64_t call) const;
 
-  /// Why collective `call` can never finish, if that is so.
-  std::optional<Error> obstacle_to(uint64_t call) const;
+  /// Throws if collective `call` can never finish on all ranks.
+  void check_obstacles(uint64_t call) const;
 
   bool is_anyone_gone() const { return anyone_gone_.load(std::memory_order_relaxed); }
 

@@ -8,8 +8,7 @@ namespace xfer::impl {
 namespace {
 
 // Nanoseconds, between cores of one host.
-constexpr double kRound =
-    1000;  // A message's way to its reader, and the wait for the slowest rank.
+constexpr double kRound = 1000;        // A message's way, and the wait for the slowest rank.
 constexpr double kMessage = 40;        // Handling one on both sides.
 constexpr double kRemoteByte = 0.08;   // Reading from another core's cache.
 constexpr double kOperandByte = 0.03;  // A kernel's work on an operand, or on its result.
@@ -20,26 +19,38 @@ Encoding encoding_of(Area area, const Reduction& reduction) {
   return area == Area::kInput ? reduction.input : Encoding::plain(reduction.output);
 }
 
-/// Returns the bytes in a group of the widest thing that any rank sends.
-uint64_t write_schedule(Schedule& schedule, const Shape& shape, const Topology& ranks,
-                        Algorithm forced) {
-  const uint64_t input = shape.reduction.input.bytes(kLargeGroup);
-  switch (shape.operation) {
-    case Operation::kBarrier: dissemination_barrier(schedule, ranks); return input;
-    case Operation::kQuantReduceScatter:
-      direct_reduce_scatter(schedule, ranks, shape.count);
-      return input;
+void write_schedule(Schedule& schedule, const Call& call, const Topology& ranks, bool two_shot) {
+  const auto& [operation, reduction, count, root] = call.shape;
+  switch (operation) {
+    case Operation::kBarrier: dissemination_barrier(schedule, ranks); break;
     case Operation::kAllReduce:
-    case Operation::kQuantAllReduce: break;
+    case Operation::kQuantAllReduce:
+      (two_shot ? two_shot_all_reduce : one_shot_all_reduce)(schedule, ranks, count);
+      break;
+    case Operation::kReduce: direct_reduce(schedule, ranks, count, root); break;
+    case Operation::kQuantReduceScatter:
+    case Operation::kReduceScatter:
+    case Operation::kReduceScatterV:
+      direct_reduce_scatter(schedule, ranks, call.input_parts);
+      break;
+    case Operation::kBroadcast: direct_broadcast(schedule, ranks, count, root); break;
+    case Operation::kAllGather:
+    case Operation::kAllGatherV: direct_all_gather(schedule, ranks, call.output_parts); break;
+    case Operation::kAllToAll:
+    case Operation::kAllToAllV:
+      direct_all_to_all(schedule, ranks, call.input_parts, call.output_parts);
+      break;
+    case Operation::kGather: direct_gather(schedule, ranks, call.output_parts, root); break;
+    case Operation::kScatter: direct_scatter(schedule, ranks, call.input_parts, root); break;
   }
-  const Algorithm algorithm =
-      forced == Algorithm::kAuto ? cheapest_all_reduce(shape, ranks.size()) : forced;
-  if (algorithm == Algorithm::kOneShot) {
-    one_shot_all_reduce(schedule, ranks, shape.count);
-    return input;
+}
+
+bool takes_two_shots(const Shape& shape, int ranks, Algorithm forced) {
+  if (shape.operation != Operation::kAllReduce && shape.operation != Operation::kQuantAllReduce) {
+    return false;
   }
-  two_shot_all_reduce(schedule, ranks, shape.count);
-  return std::max(input, bytes_of(shape.reduction.output, kLargeGroup));
+  return (forced == Algorithm::kAuto ? cheapest_all_reduce(shape, ranks) : forced) ==
+         Algorithm::kTwoShot;
 }
 
 }  // namespace
@@ -56,9 +67,22 @@ Algorithm cheapest_all_reduce(const Shape& shape, int ranks) {
   return two_shot < one_shot ? Algorithm::kTwoShot : Algorithm::kOneShot;
 }
 
-void Plan::make(const Shape& shape, const Topology& ranks, const Budget& budget, Algorithm forced) {
+void Plan::make(const Call& call, const Topology& ranks, const Budget& budget, Algorithm forced) {
+  const Shape& shape = call.shape;
+  const bool two_shot = takes_two_shots(shape, ranks.size(), forced);
   schedule.clear();
-  chunk = budget.message / write_schedule(schedule, shape, ranks, forced) * kLargeGroup;
+  write_schedule(schedule, call, ranks, two_shot);
+
+  if (ranks.size() > 1 && !schedule.first_round_has(true, ranks.after(1))) {
+    schedule.announce(ranks.only(ranks.after(1)));
+  }
+  expects_announcement = ranks.size() > 1 && !schedule.first_round_has(false, ranks.after(-1));
+
+  // The widest thing that any rank sends sets the chunk.
+  const uint64_t group_bytes =
+      std::max(shape.reduction.input.bytes(kLargeGroup),
+               two_shot ? bytes_of(shape.reduction.output, kLargeGroup) : 0);
+  chunk = budget.message / group_bytes * kLargeGroup;
 
   ticks = 0;
   forwarded_lag = 0;

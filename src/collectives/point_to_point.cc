@@ -31,13 +31,13 @@ uint64_t distance_covered(std::span<const Request> batch) {
 }  // namespace
 
 PointToPoint::PointToPoint(const Topology& ranks, const Settings& settings, const Budget& budget,
-                           Lane& lane, Buffer staging, uint64_t epoch)
+                           Lane& lane, Buffer staging, uint32_t epoch)
     : ranks_(ranks),
       settings_(settings),
       budget_(budget),
       lane_(lane),
       staging_(staging),
-      epoch_(static_cast<uint32_t>(epoch)),
+      epoch_(epoch),
       // The rest of a peer's ring is for what it wastes where it wraps.
       full_credit_(budget.eager_per_peer / 4 * 3),
       bulk_(staging.slice(ranks.size() * budget.eager_per_peer, budget.bulk), 4 * Outbox::kCells),

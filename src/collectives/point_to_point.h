@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "collectives/budget.h"
-#include "collectives/call.h"
 #include "collectives/lane.h"
 #include "collectives/progress.h"
 #include "collectives/topology.h"
+#include "collectives/transfer.h"
 
 namespace xfer::impl {
 
@@ -40,7 +40,7 @@ struct Request {
 class PointToPoint {
  public:
   PointToPoint(const Topology& ranks, const Settings& settings, const Budget& budget, Lane& lane,
-               Buffer staging, uint64_t epoch);
+               Buffer staging, uint32_t epoch);
 
   /// The requests must stay where they are until they are done or cancelled.
   void post(std::span<Request> batch);

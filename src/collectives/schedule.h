@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -16,11 +17,11 @@ struct Slice {
 };
 
 struct Step {
-  enum Kind : uint8_t { kSend, kReduce, kCopy };
+  enum Kind : uint8_t { kSend, kReduce, kCopy, kKeep };
 
   Kind kind = kSend;
   std::span<const int> peers;
-  Slice from;  ///< What a send offers, or this rank's operand in a reduction.
+  Slice from;  ///< What is sent or kept, or this rank's operand in a reduction.
   Slice to;
   /// For a send: an in-place call overwrites the slice without waiting for its readers.
   bool overwritten_early = false;
@@ -34,8 +35,7 @@ struct Step {
 /// into chunks and overlaps them.
 ///
 /// It is a series of rounds, each of sends and then the steps that receive. A message is received
-/// in the round in which it is sent, into a slice of the same count. So that any mismatch is seen,
-/// the first round sends to the next rank and receives from the one before.
+/// in the round in which it is sent, into a slice of the same count.
 class Schedule {
  public:
   void clear() {
@@ -56,6 +56,21 @@ class Schedule {
   /// Stores the message of the one peer.
   void copy(std::span<const int> peer, Slice to) {
     steps_.push_back({Step::kCopy, peer, {}, to, false, round_ + 1});
+  }
+
+  /// Copies within this rank, unless the call is in place and the elements are there already.
+  void keep(Slice from, Slice to) {
+    steps_.push_back({Step::kKeep, {}, from, to, false, round_ + 1});
+  }
+
+  /// Opens the first round with an empty message, for which the peer has no step.
+  void announce(std::span<const int> peer) { steps_.insert(steps_.begin(), {Step::kSend, peer}); }
+
+  bool first_round_has(bool sending, int peer) const {
+    return std::ranges::any_of(steps_, [&](const Step& step) {
+      return (step.kind == Step::kSend) == sending && step.lag == (sending ? 0 : 1) &&
+             std::ranges::find(step.peers, peer) != step.peers.end();
+    });
   }
 
   std::span<const Step> steps() const { return steps_; }

@@ -5,10 +5,11 @@ namespace {
 
 std::string describe_arguments(const Signature& signature) {
   const Encoding input{xfer_dtype{signature.element}, xfer_dtype{signature.scale}, signature.group};
-  std::string text = fmt::format("{} {} elements, op {}", signature.count, describe(input),
-                                 name_of(xfer_op{signature.op}));
+  std::string text = fmt::format("{} {} elements", signature.count, describe(input));
+  if (takes_op(signature.operation)) text += fmt::format(", op {}", name_of(xfer_op{signature.op}));
   if (input.is_quantized())
     text += fmt::format(", output {}", name_of(xfer_dtype{signature.output}));
+  if (signature.root != kNoRoot) text += fmt::format(", root {}", signature.root);
   return text;
 }
 

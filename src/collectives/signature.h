@@ -15,7 +15,8 @@ namespace xfer::impl {
 struct Signature {
   uint64_t call = 0;  ///< The communicator's collectives are numbered from 1.
   uint64_t count = 0;
-  uint64_t epoch = 0;  ///< Of the communicator's membership.
+  uint32_t epoch = 0;  ///< Of the communicator's membership.
+  int32_t root = 0;
   Operation operation{};
   uint8_t element = 0;
   uint8_t scale = 0;
@@ -23,11 +24,12 @@ struct Signature {
   uint16_t group = 0;
   uint16_t op = 0;
 
-  static Signature of(const Shape& shape, uint64_t call, uint64_t epoch) {
+  static Signature of(const Shape& shape, uint64_t call, uint32_t epoch) {
     const auto& [input, output, op] = shape.reduction;
     return {call,
             shape.count,
             epoch,
+            shape.root,
             shape.operation,
             static_cast<uint8_t>(input.element),
             static_cast<uint8_t>(input.scale),

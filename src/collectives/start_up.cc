@@ -32,7 +32,8 @@ std::unique_ptr<Memory> make_control_block(const Communicator::Setup& setup) {
 }  // namespace
 
 std::unique_ptr<Communicator> start_communicator(Rendezvous rendezvous, const Config& config,
-                                                 const std::function<void()>& check_arguments) {
+                                                 const std::function<void()>& check_arguments,
+                                                 bool crowded) {
   const int rank = rendezvous.rank();
   std::unique_ptr<Communicator::Setup> setup;
   std::unique_ptr<Memory> control;
@@ -54,7 +55,7 @@ std::unique_ptr<Communicator> start_communicator(Rendezvous rendezvous, const Co
     addresses.push_back(card.address);
   }
   require_compatible(profiles);
-  setup->crowded = are_crowded(profiles);
+  setup->crowded = crowded || are_crowded(profiles);
 
   rendezvous.agree([&] { handshake->dial(addresses); });
 

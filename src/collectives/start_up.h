@@ -9,8 +9,10 @@
 namespace xfer::impl {
 
 /// Makes this rank's communicator, with all the others. If any of them fails, all throw.
-/// `check_arguments` runs first, so that what it throws reaches the other ranks too.
+/// `check_arguments` runs first, so that what it throws reaches the other ranks too. `crowded`
+/// says that the cores are known to be shared with further ranks.
 std::unique_ptr<Communicator> start_communicator(Rendezvous rendezvous, const Config& config,
-                                                 const std::function<void()>& check_arguments);
+                                                 const std::function<void()>& check_arguments,
+                                                 bool crowded = false);
 
 }  // namespace xfer::impl

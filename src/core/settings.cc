@@ -208,6 +208,15 @@ Settings Config::resolve() const {
   return settings;
 }
 
+Config Config::filled_from(const Settings& settings) const {
+  Config filled = *this;
+  for (const Setting& setting : settings_table()) {
+    if (setting.scope != Scope::kProcess)
+      filled.values_.try_emplace(&setting, setting.print(settings));
+  }
+  return filled;
+}
+
 void Config::apply_to_process() const {
   with_process_settings(*this, [&](Settings& settings) {
     for (const auto& [setting, value] : values_) {

@@ -69,6 +69,9 @@ class Config {
   /// Reads the environment for the rest, and throws if a variable is malformed.
   Settings resolve() const;
 
+  /// A copy in which what is not set here, and not the process's, has its value in `settings`.
+  Config filled_from(const Settings& settings) const;
+
   /// Makes the process-scoped values that were set here the process's own, from now on.
   void apply_to_process() const;
 

@@ -130,7 +130,7 @@ TEST(Refusal, TheCppInterfaceChecksSizesAndTellsThePeers) {
     std::vector<float> y(300);
     EXPECT_THAT(error_of([&] { comm.quant_all_reduce(x, scales, y, kInt8); }),
                 is_error(rank.rank() == 0 ? XFER_PEER_FAILED : XFER_INVALID_ARGUMENT,
-                         {"scales has 8 bytes", "300 elements needs 12"}));
+                         {"scales has 8 bytes", "need 12"}));
     rank.meet();
   });
 }

@@ -19,6 +19,16 @@ constexpr Reduction kFp64{Encoding::plain(XFER_FP64), XFER_FP64, XFER_SUM};
 /// For each sender and receiver, the round and the count of each message.
 using Traffic = std::map<std::pair<int, int>, std::vector<std::pair<uint32_t, uint64_t>>>;
 
+uint64_t output_count(const Shape& shape, int rank, int size) {
+  const Operation operation = shape.operation;
+  if ((operation == Operation::kReduce || operation == Operation::kGather) && rank != shape.root) {
+    return 0;
+  }
+  const bool has_parts = operation == Operation::kGather || operation == Operation::kAllGather ||
+                         operation == Operation::kAllToAll;
+  return shape.count * (has_parts ? size : 1);
+}
+
 void check_schedules(const Shape& shape, int size, Algorithm algorithm) {
   SCOPED_TRACE(testing::Message() << name_of(shape.operation) << " of " << shape.count << " on "
                                   << size << " ranks, " << name_of(algorithm));
@@ -29,9 +39,11 @@ void check_schedules(const Shape& shape, int size, Algorithm algorithm) {
   for (int rank = 0; rank < size; ++rank) {
     const Topology ranks(rank, size);
     Plan plan;
-    plan.make(shape, ranks, budget, algorithm);
+    plan.make({shape, {}, {}, Partition(shape.count), Partition(shape.count)}, ranks, budget,
+              algorithm);
     chunks.insert(plan.chunk);
     ASSERT_LE(plan.window, budget.collectives);
+    if (plan.expects_announcement) received[{ranks.after(-1), rank}].emplace_back(0, 0);
     uint64_t written = 0;
     for (const Step& step : plan.schedule.steps()) {
       written += step.to.count;
@@ -42,7 +54,7 @@ void check_schedules(const Shape& shape, int size, Algorithm algorithm) {
         }
       }
     }
-    ASSERT_EQ(written, shape.count);
+    ASSERT_EQ(written, output_count(shape, rank, size));
   }
   ASSERT_EQ(sent, received);
   ASSERT_EQ(chunks.size(), 1U);
@@ -57,6 +69,11 @@ TEST(Schedules, PairEverySendWithAReceiveAndFitTheStaging) {
     for (const uint64_t count :
          {uint64_t{0}, uint64_t{1}, uint64_t{1001}, (uint64_t{1} << 33) + 1}) {
       check_schedules({Operation::kQuantReduceScatter, kInt8ToFp32, count}, size, Algorithm::kAuto);
+      for (const Operation operation :
+           {Operation::kReduce, Operation::kReduceScatter, Operation::kBroadcast,
+            Operation::kGather, Operation::kScatter, Operation::kAllGather, Operation::kAllToAll}) {
+        check_schedules({operation, kFp64, count, size / 2}, size, Algorithm::kAuto);
+      }
       for (const Algorithm algorithm : {Algorithm::kOneShot, Algorithm::kTwoShot}) {
         check_schedules({Operation::kQuantAllReduce, kInt8ToFp32, count}, size, algorithm);
         check_schedules({Operation::kAllReduce, kFp64, count}, size, algorithm);

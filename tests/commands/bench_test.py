@@ -23,6 +23,7 @@ class Reports(unittest.TestCase):
     def assert_all_right(self, report, count):
         self.assertEqual(len(rows(report)), count, report)
         self.assertEqual({row[8] for row in rows(report)}, {"0"})
+        self.assertLessEqual({row[12] for row in rows(report)}, {"0", "N/A"})
         self.assertIn("# Out of bounds values : 0 OK", report)
 
     def test_stock_arguments_of_nccl_tests_run_unchanged(self):
@@ -51,6 +52,16 @@ class Reports(unittest.TestCase):
             ("all_reduce -d all -o all", 84),
             ("sendrecv -d int4,double --buffers user", 2),
             ("barrier", 1),
+            ("reduce -d half,int64 -r all", 6),
+            ("reduce_scatter -d bf16,float", 2),
+            ("reduce_scatterv -d bf16,float", 2),
+            ("broadcast -r 1 -d all", 16),
+            ("gather -r all", 3),
+            ("scatter -r all --buffers user", 3),
+            ("all_gather", 1),
+            ("all_gatherv -d e4m3", 1),
+            ("all_to_all", 1),
+            ("all_to_allv -d double", 1),
         ]:
             with self.subTest(arguments):
                 report = bench(3, f"{arguments} --schema all --vs mpi -b 3001 -e 3001 {QUICK}")
@@ -58,11 +69,12 @@ class Reports(unittest.TestCase):
                 self.assertEqual(report.count("over xfer's: geometric mean"), 4 * variants)
 
     def test_checks_span_many_blocks(self):
-        for operation in ["quant_reduce_scatter", "all_reduce", "sendrecv"]:
+        for operation in ["quant_reduce_scatter", "all_reduce", "sendrecv", "all_to_allv"]:
             self.assert_all_right(bench(3, f"{operation} -b 700001 -e 700001 -c 2 {QUICK}"), 1)
 
     def test_json_follows_the_busbw_rule(self):
         factors = {"quant_all_reduce": 1.5, "quant_reduce_scatter": 0.75, "sendrecv": 1}
+        factors |= {"reduce": 1, "broadcast": 1, "all_gather": 0.75, "all_to_all": 0.75}
         for operation, factor in factors.items():
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder) / "results.json"

@@ -1,0 +1,232 @@
+// Part of <xfer/xfer.hpp>: errors, types, settings, memory and streams.
+#ifndef XFER_RESOURCES_HPP
+#define XFER_RESOURCES_HPP
+
+#include <xfer/xfer.h>
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <limits>
+#include <memory>
+#include <ranges>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace xfer {
+
+class Error : public std::runtime_error {
+ public:
+  Error(xfer_status status, const std::string& text, std::vector<int> ranks = {})
+      : std::runtime_error(text), status_(status), ranks_(std::move(ranks)) {}
+
+  xfer_status status() const { return status_; }
+  /// The ranks at fault, if a communicator's own call failed it. See also Communicator::error().
+  const std::vector<int>& ranks() const { return ranks_; }
+
+ private:
+  xfer_status status_;
+  std::vector<int> ranks_;
+};
+
+/// Throws for a failed call of the C interface.
+inline void check(xfer_status status) {
+  if (status != XFER_OK) throw Error(status, xfer_last_error());
+}
+
+/// The bits of the 16-bit floats, for which C++20 has no type.
+struct Fp16 {
+  uint16_t bits;
+};
+struct Bf16 {
+  uint16_t bits;
+};
+
+/// The xfer_dtype of an element type. Specialize it for a framework's own.
+template <class T>
+struct DtypeOf;
+template <>
+struct DtypeOf<Fp16> : std::integral_constant<xfer_dtype, XFER_FP16> {};
+template <>
+struct DtypeOf<Bf16> : std::integral_constant<xfer_dtype, XFER_BF16> {};
+template <>
+struct DtypeOf<float> : std::integral_constant<xfer_dtype, XFER_FP32> {};
+template <>
+struct DtypeOf<double> : std::integral_constant<xfer_dtype, XFER_FP64> {};
+template <>
+struct DtypeOf<std::byte> : std::integral_constant<xfer_dtype, XFER_UINT8> {};
+template <std::integral T>
+  requires(!std::is_same_v<T, bool> && sizeof(T) <= 8)
+struct DtypeOf<T>
+    : std::integral_constant<xfer_dtype, xfer_dtype((2 * std::countr_zero(sizeof(T))) +
+                                                    (std::is_signed_v<T> ? 0 : 1))> {};
+
+template <class R>
+concept Array = std::ranges::contiguous_range<R> && std::ranges::sized_range<R>;
+
+namespace detail {
+
+template <auto kDestroy>
+struct Destroy {
+  template <class T>
+  void operator()(T* handle) const {
+    kDestroy(handle);
+  }
+};
+
+template <class T, auto kDestroy>
+using Owner = std::unique_ptr<T, Destroy<kDestroy>>;
+
+/// Calls a C function whose first argument receives its result.
+template <class T, class... Parameters, class... Args>
+T made_by(xfer_status (*make)(T*, Parameters...), Args... args) {
+  T result{};
+  check(make(&result, args...));
+  return result;
+}
+
+template <Array R>
+inline constexpr xfer_dtype kDtype = DtypeOf<std::ranges::range_value_t<R>>::value;
+
+template <Array R>
+size_t bytes_in(const R& array) {
+  return std::ranges::size(array) * sizeof(std::ranges::range_value_t<R>);
+}
+
+}  // namespace detail
+
+inline int device_count() { return detail::made_by(xfer_device_count); }
+inline std::string device_name(int device) { return detail::made_by(xfer_device_name, device); }
+
+/// A named format, such as "int8" or "mxfp4".
+inline xfer_quant quant(const std::string& name) {
+  return detail::made_by(xfer_quant_from_name, name.c_str());
+}
+
+struct QuantBytes {
+  size_t elements = 0;
+  size_t scales = 0;
+};
+
+inline QuantBytes quant_bytes(xfer_quant format, uint64_t count) {
+  QuantBytes bytes;
+  check(xfer_quant_bytes(format, count, &bytes.elements, &bytes.scales));
+  return bytes;
+}
+
+class Config {
+ public:
+  Config() : handle_(detail::made_by(xfer_config_create)) {}
+  Config(std::initializer_list<std::pair<std::string, std::string>> values) : Config() {
+    for (const auto& [key, value] : values) set(key, value);
+  }
+
+  Config& set(const std::string& key, const std::string& value) {
+    check(xfer_config_set(get(), key.c_str(), value.c_str()));
+    return *this;
+  }
+  xfer_config* get() const { return handle_.get(); }
+
+ private:
+  detail::Owner<xfer_config, xfer_config_destroy> handle_;
+};
+
+/// Uninitialized memory from xfer_alloc(). The host cannot touch a device's: use xfer::copy().
+template <class T>
+  requires std::is_trivially_copyable_v<T>
+class Buffer {
+ public:
+  Buffer() = default;
+  explicit Buffer(size_t count, int device = XFER_HOST)
+      : data_(static_cast<T*>(detail::made_by(xfer_alloc, bytes_for(count), device))),
+        count_(count) {}
+
+  T* data() { return data_.get(); }
+  const T* data() const { return data_.get(); }
+  size_t size() const { return data_ ? count_ : 0; }
+  T* begin() { return data(); }
+  const T* begin() const { return data(); }
+  T* end() { return data() + size(); }
+  const T* end() const { return data() + size(); }
+  T& operator[](size_t index) { return data()[index]; }
+  const T& operator[](size_t index) const { return data()[index]; }
+
+ private:
+  static size_t bytes_for(size_t count) {
+    constexpr size_t kMost = std::numeric_limits<size_t>::max();
+    return count > kMost / sizeof(T) ? kMost : count * sizeof(T);
+  }
+
+  detail::Owner<T, xfer_free> data_;
+  size_t count_ = 0;
+};
+
+class Event;
+
+/// Its destructor waits, but cannot report a failure: call synchronize() first.
+class Stream {
+ public:
+  explicit Stream(int device = XFER_HOST) : handle_(detail::made_by(xfer_stream_create, device)) {}
+
+  bool query() {
+    int done = 0;
+    check(xfer_stream_query(get(), &done));
+    return done != 0;
+  }
+  void synchronize() { check(xfer_stream_synchronize(get())); }
+  void wait(const Event& event);
+  xfer_stream* get() const { return handle_.get(); }
+
+ private:
+  detail::Owner<xfer_stream, xfer_stream_destroy> handle_;
+};
+
+/// A call's last argument: a Stream, or nothing to return when done.
+class StreamRef {
+ public:
+  StreamRef() = default;
+  StreamRef(Stream& stream) : handle_(stream.get()) {}  // NOLINT(*-explicit-constructor)
+  xfer_stream* get() const { return handle_; }
+
+ private:
+  xfer_stream* handle_ = nullptr;
+};
+
+class Event {
+ public:
+  Event() : handle_(detail::made_by(xfer_event_create)) {}
+
+  void record(Stream& stream) { check(xfer_event_record(get(), stream.get())); }
+  bool query() {
+    int done = 0;
+    check(xfer_event_query(get(), &done));
+    return done != 0;
+  }
+  void synchronize() { check(xfer_event_synchronize(get())); }
+  xfer_event* get() const { return handle_.get(); }
+
+ private:
+  detail::Owner<xfer_event, xfer_event_destroy> handle_;
+};
+
+inline void Stream::wait(const Event& event) { check(xfer_stream_wait_event(get(), event.get())); }
+
+/// Copies between arrays of the same size in bytes, in any kinds of memory.
+template <Array To, Array From>
+void copy(To&& to, const From& from, StreamRef stream = {}) {
+  if (detail::bytes_in(to) != detail::bytes_in(from)) {
+    throw Error(XFER_INVALID_ARGUMENT, "copy: to has " + std::to_string(detail::bytes_in(to)) +
+                                           " bytes, and from " +
+                                           std::to_string(detail::bytes_in(from)));
+  }
+  check(xfer_memcpy(std::ranges::data(to), std::ranges::data(from), detail::bytes_in(to),
+                    stream.get()));
+}
+
+}  // namespace xfer
+
+#endif

@@ -1,0 +1,54 @@
+#pragma once
+
+// From the arguments of the C interface to a Call. Everything here throws XFER_INVALID_ARGUMENT.
+
+#include <xfer/xfer.h>
+
+#include <cstdint>
+#include <string_view>
+
+#include "collectives/call.h"
+#include "collectives/topology.h"
+
+namespace xfer::impl {
+
+/// The arguments that the plain collectives share.
+struct Arguments {
+  const void* send = nullptr;
+  void* recv = nullptr;
+  uint64_t count = 0;
+  xfer_dtype type = XFER_UINT8;
+  xfer_op op = XFER_SUM;
+};
+
+/// A count for each rank, and where each part starts, or null if they follow one another.
+struct Counts {
+  const uint64_t* counts;
+  const uint64_t* displacements;
+};
+
+/// For all_reduce, reduce_scatter, all_gather and all_to_all.
+Call plain_call(Operation operation, const Topology& ranks, const Arguments& arguments);
+
+/// For broadcast, reduce, gather and scatter.
+Call rooted_call(Operation operation, const Topology& ranks, const Arguments& arguments, int root);
+
+Call reduce_scatterv_call(const Topology& ranks, const Arguments& arguments, Counts sent);
+Call all_gatherv_call(const Topology& ranks, const Arguments& arguments, Counts received);
+Call all_to_allv_call(const Topology& ranks, const Arguments& arguments, Counts sent,
+                      Counts received);
+
+/// `arguments.send` is x, and `arguments.type` the output's type.
+Call quant_call(Operation operation, const Topology& ranks, const Arguments& arguments,
+                const void* scales, xfer_quant format);
+
+/// Throws unless `count` times `parts` is at most kMaxCount.
+void require_count(uint64_t count, int parts = 1);
+
+void require_rank(std::string_view name, int rank, int ranks);
+
+/// Throws if the buffers overlap, saying what to pass `instead`.
+void require_apart(std::string_view name, const Buffer& buffer, std::string_view other_name,
+                   const Buffer& other, std::string_view instead = "buffers that are apart");
+
+}  // namespace xfer::impl

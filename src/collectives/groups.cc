@@ -1,0 +1,102 @@
+#include "collectives/groups.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "collectives/arguments.h"
+#include "collectives/start_up.h"
+
+namespace xfer::impl {
+namespace {
+
+/// An all-gather among the members, by the parent's sends and receives.
+class Meeting {
+ public:
+  Meeting(Communicator& parent, std::span<const int> members) : parent_(parent), members_(members) {
+    // The tag tells apart groups that threads make at the same time. It ignores the list's order,
+    // so that members who disagree on that still meet, and hear of it.
+    uint32_t hash = 0;
+    for (const int member : members)
+      hash += (member + 1U) * (member + 0x9e3779b9U) * 0x85ebca6bU >> 8;
+    tag_ = -1 - static_cast<int>(hash % INT32_MAX);
+  }
+
+  /// What the parent throws passes through, with its own account of who is at fault.
+  static xfer_status all_gather(const void* send, void* recv, size_t bytes, double /*timeout*/,
+                                void* context) {
+    const Meeting& self = *static_cast<Meeting*>(context);
+    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): a send only reads its buffer.
+    const Buffer mine{static_cast<std::byte*>(const_cast<void*>(send)), bytes};
+    auto* next = static_cast<std::byte*>(recv);
+    std::vector<Request> batch;
+    for (const int member : self.members_) {
+      batch.push_back({{XFER_SEND, mine, bytes, XFER_UINT8, member, self.tag_}});
+      batch.push_back({{XFER_RECV, {next, bytes}, bytes, XFER_UINT8, member, self.tag_}});
+      next += bytes;
+    }
+    self.parent_.transfer("meeting a group's members", batch, nullptr);
+    return XFER_OK;
+  }
+
+ private:
+  Communicator& parent_;
+  std::span<const int> members_;
+  int tag_;
+};
+
+/// This rank's place among `members`.
+int place_among(std::span<const int> members, const Topology& ranks) {
+  std::vector<bool> seen(ranks.size());
+  for (const int member : members) {
+    require_rank("rank", member, ranks.size());
+    if (seen[member]) fail(XFER_INVALID_ARGUMENT, "rank {} is in the list twice", member);
+    seen[member] = true;
+  }
+  if (!seen[ranks.rank()]) {
+    fail(XFER_INVALID_ARGUMENT, "rank {} is not in the list; only members make a group",
+         ranks.rank());
+  }
+  return static_cast<int>(std::ranges::find(members, ranks.rank()) - members.begin());
+}
+
+}  // namespace
+
+std::unique_ptr<Communicator> create_group(Communicator& parent, std::span<const int> members,
+                                           const Config& config,
+                                           const std::function<void()>& check_arguments) {
+  int place = 0;
+  try {
+    place = place_among(members, parent.ranks());
+  } catch (const Error& error) {
+    parent.refuse_transfer(error);
+    throw;
+  }
+  Settings inherited = parent.setup().settings;
+  inherited.device_id = parent.device();
+  Meeting meeting(parent, members);
+  return start_communicator(
+      {place, static_cast<int>(members.size()), Meeting::all_gather, &meeting},
+      config.filled_from(inherited), check_arguments, parent.setup().crowded);
+}
+
+std::unique_ptr<Communicator> split(Communicator& parent, int color, int key,
+                                    const Config& config) {
+  struct Choice {
+    int32_t color, key;
+  };
+  const Choice mine{color, key};
+  std::vector<Choice> all(parent.size());
+  parent.collective(
+      plain_call(Operation::kAllGather, parent.ranks(), {&mine, all.data(), 2, XFER_INT32}),
+      nullptr);
+  if (color == XFER_NO_COLOR) return nullptr;
+
+  std::vector<int> members;
+  for (const int rank : parent.ranks().everyone()) {
+    if (all[rank].color == color) members.push_back(rank);
+  }
+  std::ranges::stable_sort(members, {}, [&](int rank) { return all[rank].key; });
+  return create_group(parent, members, config, [] {});
+}
+
+}  // namespace xfer::impl

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "transport/control_block.h"
+
+namespace xfer::impl {
+
+/// The signatures that this rank has yet to see from the rank before it, oldest first.
+///
+/// Every call sends its signature to the next rank. Where no data goes that way, waiting for it
+/// would make even a broadcast's root wait for a receiver. So it is checked when it has come, and
+/// at the latest before anything behind it in the channel.
+class NeighbourCheck {
+ public:
+  bool empty() const { return oldest_ == newest_; }
+  bool full() const { return newest_ - oldest_ == expected_.size(); }
+  const Label& front() const { return expected_[oldest_ % expected_.size()]; }
+  void push(const Label& label) { expected_[newest_++ % expected_.size()] = label; }
+  void pop() { ++oldest_; }
+
+ private:
+  /// Half a channel, so that a rank that has finished never leaves its neighbour short of cells.
+  std::array<Label, Outbox::kCells / 2> expected_{};
+  uint64_t oldest_ = 0;
+  uint64_t newest_ = 0;
+};
+
+}  // namespace xfer::impl

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <xfer/xfer.h>
+
+#include <cstdint>
+#include <span>
+
+#include "memory/buffer.h"
+
+namespace xfer::impl {
+
+/// A send or a receive whose arguments have been checked. Negative tags are the library's own.
+struct Transfer {
+  xfer_direction direction = XFER_SEND;
+  Buffer buffer;
+  uint64_t count = 0;
+  xfer_dtype type = XFER_UINT8;
+  int peer = 0;
+  int tag = 0;
+};
+
+// These throw XFER_INVALID_ARGUMENT.
+
+Transfer checked_transfer(const xfer_transfer& transfer, int ranks);
+
+/// Requires that no receive's buffer overlaps another buffer of the batch.
+void require_apart(std::span<const Transfer> batch);
+
+}  // namespace xfer::impl

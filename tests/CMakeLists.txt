@@ -3,6 +3,9 @@ find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 include(GoogleTest)
 
 set(time_limit 300)
+if(XFER_SANITIZE)
+  set(time_limit 900)
+endif()
 # The tests' own code is not worth optimizing; the library and the reference are.
 add_compile_options(-O0)
 

@@ -10,10 +10,10 @@
 namespace xfer::test {
 namespace {
 
+#ifndef __SANITIZE_ADDRESS__  // Whose own bookkeeping would be measured too.
+
 /// Shared pages count in equal parts for those who map them, so the ranks' figures add up.
 size_t memory_in_use() { return proc_bytes("smaps_rollup", "Pss"); }
-
-#ifndef __SANITIZE_ADDRESS__  // Whose own bookkeeping would be measured too.
 
 class LibraryMemory : public testing::TestWithParam<std::pair<int, size_t>> {};
 

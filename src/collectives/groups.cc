@@ -95,7 +95,7 @@ std::unique_ptr<Communicator> split(Communicator& parent, int color, int key,
   for (const int rank : parent.ranks().everyone()) {
     if (all[rank].color == color) members.push_back(rank);
   }
-  std::ranges::stable_sort(members, {}, [&](int rank) { return all[rank].key; });
+  std::ranges::sort(members, {}, [&](int rank) { return std::pair(all[rank].key, rank); });
   return create_group(parent, members, config, [] {});
 }
 

@@ -68,7 +68,7 @@ class Schedule {
 
   bool first_round_has(bool sending, int peer) const {
     return std::ranges::any_of(steps_, [&](const Step& step) {
-      return (step.kind == Step::kSend) == sending && step.lag == (sending ? 0 : 1) &&
+      return (step.kind == Step::kSend) == sending && step.lag == (sending ? 0U : 1U) &&
              std::ranges::find(step.peers, peer) != step.peers.end();
     });
   }

@@ -64,12 +64,16 @@ HWY_INLINE float read_scale(const std::byte* scales, size_t group, bool e8m0) {
   return scale;
 }
 
+// A Block is never default-constructed: GCC would compile that constructor for the wrong target.
+template <class Decoder, size_t... kIndex>
+HWY_INLINE Block decode_pairs(const Decoder& decode, const std::byte* from,
+                              std::index_sequence<kIndex...> /*indices*/) {
+  return {decode(from + (kIndex * kPairLanes * Decoder::kBits / 8))...};
+}
+
 template <class Decoder>
 XFER_BLOCK_INLINE Block decode_block(const Decoder& decode, const std::byte* from) {
-  Block block;
-  for_each_pair([&](size_t i)
-                    XFER_STEP { block[i] = decode(from + (i * kPairLanes * Decoder::kBits / 8)); });
-  return block;
+  return decode_pairs(decode, from, std::make_index_sequence<kPairs>());
 }
 
 XFER_BLOCK_INLINE void scale_block(Block& block, hn::Vec<Floats> scale) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 namespace xfer::impl {
 namespace {
@@ -88,9 +89,13 @@ void ShmTransport::notify(int peer, std::string_view notice) {
 
 void ShmTransport::progress() {
   const std::scoped_lock lock(mutex_);
-  std::vector<epoll_event> events(peers_.size());
-  const int ready = ::epoll_wait(epoll_.get(), events.data(), static_cast<int>(events.size()), 0);
-  for (int i = 0; i < ready; ++i) drain(static_cast<int>(events[i].data.u64));
+  std::array<epoll_event, 64> events{};
+  // A full list may mean that there is more, but one round over the peers is enough.
+  for (size_t seen = 0; seen < peers_.size(); seen += events.size()) {
+    const int ready = ::epoll_wait(epoll_.get(), events.data(), events.size(), 0);
+    for (int i = 0; i < ready; ++i) drain(static_cast<int>(events[i].data.u64));
+    if (std::cmp_less(ready, events.size())) return;
+  }
 }
 
 void ShmTransport::drain(int peer) {

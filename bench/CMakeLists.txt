@@ -2,33 +2,39 @@
 add_library(xfer_reference STATIC reference.cc)
 target_include_directories(xfer_reference PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 
+# xfer-bench's flags, with which `xfer check` checks a file's cases too.
+find_package(CLI11 REQUIRED)
+add_library(xfer_bench_options STATIC flags.cc options.cc)
+target_include_directories(xfer_bench_options PUBLIC .)
+target_link_libraries(xfer_bench_options PUBLIC xfer xfer_internal PRIVATE CLI11::CLI11)
+# Not worth the time that optimizing CLI11 and the JSON library takes.
+set_source_files_properties(flags.cc json_report.cc PROPERTIES COMPILE_OPTIONS -O0)
+
 if(NOT XFER_BUILD_BENCH)
   return()
 endif()
 
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS CXX)
-find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_executable(xfer-bench
-  flags.cc
   job.cc
   json_report.cc
   layout.cc
   main.cc
   measure.cc
   mpi_call.cc
+  mpi_job.cc
   mpi_peer.cc
-  options.cc
+  program.cc
   random_data.cc
   result.cc
   storage.cc
+  sweep.cc
   table.cc
   workload.cc)
 # xfer_internal gives the names of things, and the kernels with which MPI's side dequantizes.
 target_link_libraries(xfer-bench PRIVATE
-  xfer xfer_internal xfer_reference MPI::MPI_CXX CLI11::CLI11 nlohmann_json::nlohmann_json)
-# Not worth the time that optimizing CLI11 and the JSON library takes.
-set_source_files_properties(flags.cc json_report.cc PROPERTIES COMPILE_OPTIONS -O0)
+  xfer_bench_options xfer_internal xfer_reference MPI::MPI_CXX nlohmann_json::nlohmann_json)

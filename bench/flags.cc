@@ -3,15 +3,16 @@
 #include <xfer/xfer.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <stdexcept>
 
 #include "operations.h"
 
 namespace xfer::bench {
 
-std::optional<Flags> read_flags(int argc, char** argv) {
+std::optional<Flags> read_flags(std::vector<std::string> arguments) {
   Flags flags;
-  CLI::App app("Times and checks xfer's operations. Start one process for each rank, with mpirun.",
+  CLI::App app("Times and checks xfer's operations. Start one process for each rank.",
                "xfer-bench");
   app.set_version_flag("--version", xfer_version());
   app.get_formatter()->column_width(34);
@@ -35,10 +36,19 @@ std::optional<Flags> read_flags(int argc, char** argv) {
   add("--vs", flags.versus, "PEER", "Also time a peer, in interleaved rounds: mpi");
   add("--rounds", flags.rounds, "N", "Timed rounds, whose median is reported");
   add("--json", flags.json, "FILE", "Also write the results there");
+  app.add_flag("--pairs", flags.pairs, "For sendrecv: time each pair, and name the slowest link");
+
+  app.option_defaults()->group("The job");
+  add("--config", flags.config, "FILE",
+      "A config file or rank table. With no operation, its cases are run");
+  add("--rank", flags.rank, "N", "This rank [the launcher's, or else half of --device_id]");
+  add("--world_size", flags.world_size, "N", "The number of ranks [the launcher's, the file's, or 1]");
+  app.add_flag("--distributed", flags.distributed,
+               "Meet without MPI, and heed the file's distributed section even if not enabled");
 
   app.option_defaults()->group("As in nccl-tests and hccl_test");
   add("-b,--minbytes", flags.min_bytes, "SIZE", "The first size [1K; 8 for sendrecv]");
-  add("-e,--maxbytes", flags.max_bytes, "SIZE", "The last size [64M]");
+  add("-e,--maxbytes", flags.max_bytes, "SIZE", "The last size [64M; 4M with --pairs]");
   add("-i,--stepbytes", flags.step_bytes, "SIZE", "Add this between sizes; 0 for the first alone");
   add("-f,--stepfactor", flags.step_factor, "X", "Multiply by this between sizes; beats -i [2]");
   add("-n,--iters", flags.iterations, "N", "Calls in a round [as many as take 5 ms]");
@@ -53,7 +63,8 @@ std::optional<Flags> read_flags(int argc, char** argv) {
   add("-p,--npus", flags.devices_per_host, "N", "Devices to use on a host; 0 for all");
 
   try {
-    app.parse(argc, argv);
+    std::ranges::reverse(arguments);  // As CLI11 takes them.
+    app.parse(arguments);
   } catch (const CLI::Success& request) {
     app.exit(request);
     return std::nullopt;

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace xfer::bench {
 
@@ -29,9 +30,14 @@ struct Flags {
   std::string devices_per_rank = "1";
   std::string threads = "1";
   std::string devices_per_host = "0";
+  std::string rank;
+  std::string world_size;
+  std::string config;
+  bool distributed = false;
+  bool pairs = false;
 };
 
 /// Nothing if it printed the help or the version. Throws on a command line that it cannot read.
-std::optional<Flags> read_flags(int argc, char** argv);
+std::optional<Flags> read_flags(std::vector<std::string> arguments);
 
 }  // namespace xfer::bench

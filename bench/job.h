@@ -7,43 +7,51 @@
 
 namespace xfer::bench {
 
-/// The processes that the launcher started. The benchmark coordinates them through MPI, so that
-/// its verdicts do not rest on the library that it checks.
+/// The processes of a run, and a way for them to agree that is apart from what is timed.
 class Job {
  public:
-  Job();
+  Job() = default;
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
-  ~Job();
+  virtual ~Job() = default;
 
-  int rank() const { return rank_; }
-  int size() const { return size_; }
-  int local_rank() const { return local_rank_; }
-  /// The most ranks on any one host.
-  int local_size() const { return local_size_; }
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
 
-  Communicator connect(const Config& config) const;
+  virtual Communicator connect(const Config& config) = 0;
 
-  void barrier() const;
-  double max(double value) const;
-  uint64_t sum(uint64_t value) const;
+  virtual void barrier() = 0;
+  virtual double max(double value) = 0;
+  virtual uint64_t sum(uint64_t value) = 0;
   /// Every rank's text, on every rank.
-  std::vector<std::string> gather(const std::string& text) const;
+  std::vector<std::string> gather(const std::string& text);
 
   /// Ends all ranks.
-  [[noreturn]] void abort(int exit_code) const;
+  [[noreturn]] void abort(int exit_code);
 
  private:
-  struct World;
-
-  std::unique_ptr<World> world_;
-  int rank_ = 0;
-  int size_ = 0;
-  int local_rank_ = 0;
-  int local_size_ = 0;
+  /// `all` has `width` bytes for each rank, and this rank's are filled in.
+  virtual void all_gather(std::string& all, int width) = 0;
+  virtual void stop_others(int exit_code) = 0;
 };
 
-/// Such as "Open MPI v4.1.4".
-std::string mpi_name();
+/// Without MPI, the ranks agree through a communicator of xfer's own.
+class OwnJob final : public Job {
+ public:
+  explicit OwnJob(Communicator world) : world_(std::move(world)) {}
+
+  int rank() const override { return world_.rank(); }
+  int size() const override { return world_.size(); }
+  Communicator connect(const Config& config) override;
+  void barrier() override { world_.barrier(); }
+  double max(double value) override;
+  uint64_t sum(uint64_t value) override;
+
+ private:
+  void all_gather(std::string& all, int width) override;
+  void stop_others(int /*exit_code*/) override { world_.abort(); }
+
+  Communicator world_;
+};
 
 }  // namespace xfer::bench

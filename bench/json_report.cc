@@ -44,8 +44,31 @@ Json to_json(const Options& options, const Series& series) {
   for (const Row& row : series.rows) {
     json["rows"].push_back({{"bytes", row.bytes},
                             {"count", row.count},
+                            {"network_bytes", row.network_bytes},
                             {"out_of_place", to_json(row, row.out_of_place)},
                             {"in_place", row.in_place ? to_json(row, *row.in_place) : Json()}});
+  }
+  return json;
+}
+
+Json to_json(const Report& report) {
+  const auto& [options, circumstances, series, pairs] = report;
+  Json json = {{"name", options.name.empty() ? Json() : Json(options.name)},
+               {"operation", options.operation.name},
+               {"ranks", circumstances.ranks.size()},
+               {"buffers", options.user_buffers ? "user" : "xfer"},
+               {"device", circumstances.device},
+               {"simd", circumstances.simd},
+               {"peer", options.versus_mpi ? Json(circumstances.peer) : Json()},
+               {"rounds", options.timing.rounds}};
+  for (const Series& each : series) json["series"].push_back(to_json(options, each));
+  for (const PairResult& pair : pairs) {
+    json["pairs"].push_back({{"ranks", pair.ranks},
+                             {"hosts", Json::array({pair.hosts[0], pair.hosts[1]})},
+                             {"transport", pair.transport},
+                             {"latency_us", pair.latency * kMicroseconds},
+                             {"bandwidth", pair.bandwidth},
+                             {"wrong", pair.wrong}});
   }
   return json;
 }
@@ -60,22 +83,15 @@ std::string probe_output_file(const std::string& path) {
   return {};
 }
 
-void write_json(const Options& options, const Circumstances& circumstances,
-                std::span<const Series> all) {
-  Json json = {{"format_version", kFormatVersion},
-               {"xfer_version", xfer_version()},
-               {"operation", options.operation.name},
-               {"ranks", circumstances.ranks.size()},
-               {"buffers", options.user_buffers ? "user" : "xfer"},
-               {"device", circumstances.device},
-               {"simd", circumstances.simd},
-               {"peer", options.versus_mpi ? Json(circumstances.peer) : Json()},
-               {"rounds", options.timing.rounds}};
-  for (const Series& series : all) json["series"].push_back(to_json(options, series));
-
-  std::ofstream file(options.json);
+void write_json(const std::string& path, std::span<const Report> reports, bool several) {
+  Json json = {{"format_version", kFormatVersion}, {"xfer_version", xfer_version()}};
+  for (const Report& report : reports) {
+    if (several) json["cases"].push_back(to_json(report));
+    if (!several) json.update(to_json(report));
+  }
+  std::ofstream file(path);
   file << json.dump(2, ' ', false, Json::error_handler_t::replace) << '\n' << std::flush;
-  if (!file) impl::fail_errno("--json: writing " + options.json);
+  if (!file) impl::fail_errno("--json: writing " + path);
 }
 
 }  // namespace xfer::bench

@@ -11,7 +11,7 @@ namespace xfer::bench {
 std::string probe_output_file(const std::string& path);
 
 /// docs/benchmark.md describes the format.
-void write_json(const Options& options, const Circumstances& circumstances,
-                std::span<const Series> all);
+/// The report itself, or for a run of `several` a list of those done so far.
+void write_json(const std::string& path, std::span<const Report> reports, bool several);
 
 }  // namespace xfer::bench

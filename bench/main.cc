@@ -1,15 +1,18 @@
 #include <fmt/core.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <exception>
 #include <optional>
 
+#include "bootstrap/interfaces.h"
+#include "collectives/method.h"
 #include "core/error.h"
-#include "job.h"
 #include "json_report.h"
-#include "measure.h"
+#include "mpi_job.h"
+#include "program.h"
+#include "sweep.h"
 #include "table.h"
 
 namespace xfer::bench {
@@ -17,58 +20,65 @@ namespace {
 
 enum ExitCode : uint8_t { kRight = 0, kWrongResult = 1, kCannotStart = 2, kFailed = 3 };
 
-Communicator connect(const Options& options, const Job& job) {
-  Config config;
+/// This rank's place among those of its host, and the most ranks on any host.
+std::pair<int, int> count_local_ranks(const Program& program, Job& job) {
+  std::string host = impl::machine_id();
+  try {
+    host += program.settings(job.rank(), job.size()).host_id;
+  } catch (const impl::Error&) {  // NOLINT(bugprone-empty-catch): connecting reports it, on all ranks.
+  }
+  const std::vector<std::string> hosts = job.gather(host);
+  const auto place = std::count(hosts.begin(), hosts.begin() + job.rank(), host);
+  return {static_cast<int>(place), static_cast<int>(job.max(static_cast<double>(place))) + 1};
+}
+
+Communicator connect(const Program& program, const Options& options, int local_rank, Job& job) {
+  // A communicator that is split off has the file's settings from its parent.
+  Config config = dynamic_cast<OwnJob*>(&job) == nullptr ? program.config() : Config();
   if (!options.device_ids.empty()) {
-    config.set("device_id", std::to_string(options.device_ids[job.local_rank()]));
+    config.set("device_id", std::to_string(options.device_ids[local_rank]));
   }
   // Only xfer_alloc makes emulated device memory. Kept from peers, it stands for a framework's own.
   if (options.user_buffers) config.set("device_ipc", "false");
   return job.connect(config);
 }
 
-Circumstances circumstances_of(const Options& options, const Job& job, const Communicator& comm) {
-  utsname system{};
-  ::uname(&system);
+Circumstances circumstances_of(const Options& options, const impl::Settings& settings, Job& job,
+                               const Communicator& comm) {
   const std::string device = device_name(comm.device());
   return {job.gather(fmt::format("Rank {:2} Group  0 Pid {:6} on {} device {:2} [{}]", job.rank(),
-                                 ::getpid(), system.nodename, comm.device(), device)),
-          device, std::string(name_of(impl::Kernels(impl::process_settings().simd).level())),
-          fmt::format("{}; {}", mpi_name(), options.operation.with_mpi)};
+                                 ::getpid(), comm.peer(job.rank()).host, comm.device(), device)),
+          device, std::string(name_of(impl::Kernels(settings.simd).level())),
+          options.versus_mpi ? fmt::format("{}; {}", mpi_name(), options.operation.with_mpi) : ""};
 }
 
-ExitCode run(const Options& options, const Job& job, Communicator& comm) {
-  const bool prints = job.rank() == 0;
-  const Circumstances circumstances = circumstances_of(options, job, comm);
-  const auto placement = [&](bool on_device) {
-    return Placement{on_device ? comm.device() : XFER_HOST, options.user_buffers};
-  };
-  if (prints) print_preamble(options, circumstances);
-
-  std::vector<Series> all;
-  uint64_t wrong = 0;
-  for (const Schema& schema : options.schemas) {
-    for (const Variant& variant : options.variants) {
-      Series& series = all.emplace_back(Series{schema, variant});
-      if (prints) print_heading(options, series);
-      for (const uint64_t bytes : options.sizes) {
-        Workload workload(comm, options.operation, variant, bytes,
-                          placement(schema.input_on_device), placement(schema.output_on_device));
-        const Row& row = series.rows.emplace_back(measure(workload, options, job));
-        wrong += row.wrong();
-        if (prints) print_row(options, series, row);
-      }
-      if (prints) print_summary(options, series);
-    }
+/// Has the variants that may not be reduced in rank order checked on data for which no order matters.
+void allow_for_order(Options& options, const impl::Settings& settings, const Communicator& comm) {
+  bool may_differ = settings.algorithm != impl::Algorithm::kAuto;
+  for (int rank = 0; rank < comm.size(); ++rank) {
+    may_differ = may_differ || comm.peer(rank).transport != std::string_view("shm");
   }
-  if (prints) print_closing(options, all);
-  if (prints && !options.json.empty()) write_json(options, circumstances, all);
-  return wrong == 0 ? kRight : kWrongResult;
+  for (Variant& variant : options.variants) {
+    variant.in_any_order = may_differ && options.operation.reduces() &&
+                           impl::may_reorder(variant, settings.reduction_order);
+  }
+}
+
+Report run(Options options, const impl::Settings& settings, Job& job, Communicator& comm) {
+  allow_for_order(options, settings, comm);
+  Report report{options, circumstances_of(options, settings, job, comm)};
+  if (job.rank() == 0) print_preamble(options, report.circumstances);
+  if (options.pairs) {
+    report.pairs = sweep_pairs(options, job, comm);
+  } else {
+    report.series = sweep(options, job, comm);
+  }
+  return report;
 }
 
 /// Runs `step` on all ranks. If it throws on any, one of them says why, and all get false.
 template <class Step>
-bool succeeds_everywhere(const Job& job, Step step) {
+bool succeeds_everywhere(Job& job, Step step) {
   std::string failure;
   try {
     step();
@@ -77,44 +87,76 @@ bool succeeds_everywhere(const Job& job, Step step) {
   }
   std::vector<std::string> failures = job.gather(failure);
   std::erase(failures, "");
-  if (job.rank() == 0 && !failures.empty())
+  // Ranks that were started one by one each have a terminal of their own.
+  if (!failures.empty() && (job.rank() == 0 || !is_under_mpi())) {
     fmt::print(stderr, "xfer-bench: {}\n", failures.front());
+  }
   return failures.empty();
 }
 
+ExitCode run_all(const Program& program, Job& job) {
+  const auto [local_rank, local_size] = count_local_ranks(program, job);
+  const std::string& json = program.flags().json;
+  std::vector<Options> cases;
+  const auto check_options = [&, local_size = local_size] {
+    cases = program.cases(job.size(), local_size);
+    if (job.rank() != 0 || json.empty()) return;
+    if (const std::string why = probe_output_file(json); !why.empty()) {
+      impl::fail(XFER_INVALID_ARGUMENT, "--json: cannot write {}: {}", json, why);
+    }
+  };
+  if (!succeeds_everywhere(job, check_options)) return kCannotStart;
+
+  std::vector<Report> reports;
+  for (const Options& options : cases) {
+    Communicator comm(nullptr);
+    if (!succeeds_everywhere(job, [&, local_rank = local_rank] {
+          comm = connect(program, options, local_rank, job);
+        })) {
+      return kCannotStart;
+    }
+    try {
+      reports.push_back(run(options, program.settings(job.rank(), job.size()), job, comm));
+      if (job.rank() == 0 && !json.empty()) write_json(json, reports, cases.size() > 1);
+    } catch (const std::exception& error) {
+      std::fflush(stdout);
+      fmt::print(stderr, "xfer-bench: rank {}: {}\n", job.rank(), error.what());
+      job.abort(kFailed);
+    }
+  }
+  return std::ranges::any_of(reports, &Report::wrong) ? kWrongResult : kRight;
+}
+
 ExitCode start(int argc, char** argv) {
-  Flags flags;
+  std::optional<Program> program;
   std::exception_ptr unreadable;
   try {
-    const std::optional<Flags> read = read_flags(argc, argv);
-    if (!read) return kRight;
-    flags = *read;
+    program = Program::read(argc, argv);
+    if (!program) return kRight;
   } catch (...) {
     unreadable = std::current_exception();
   }
 
-  const Job job;
-  Options options;
-  const auto check_options = [&] {
-    if (unreadable) std::rethrow_exception(unreadable);
-    options = check_flags(flags, job.size(), job.local_size());
-    if (job.rank() != 0 || options.json.empty()) return;
-    if (const std::string why = probe_output_file(options.json); !why.empty()) {
-      impl::fail(XFER_INVALID_ARGUMENT, "--json: cannot write {}: {}", options.json, why);
+  const Flags flags = program ? program->flags() : Flags();
+  std::unique_ptr<Job> job;
+  if (!flags.distributed && (is_under_mpi() || !flags.versus.empty())) {
+    job = start_mpi_job();
+    if (!succeeds_everywhere(*job, [&] {
+          if (!program) std::rethrow_exception(unreadable);
+          program->require_same_as_mpi(job->rank(), job->size());
+        })) {
+      return kCannotStart;
     }
-  };
-  Communicator comm(nullptr);
-  if (!succeeds_everywhere(job, check_options) ||
-      !succeeds_everywhere(job, [&] { comm = connect(options, job); })) {
-    return kCannotStart;
+  } else {
+    try {
+      if (!program) std::rethrow_exception(unreadable);
+      job = std::make_unique<OwnJob>(init(program->config_to_meet()));
+    } catch (const std::exception& error) {
+      fmt::print(stderr, "xfer-bench: {}\n", error.what());
+      return kCannotStart;
+    }
   }
-  try {
-    return run(options, job, comm);
-  } catch (const std::exception& error) {
-    std::fflush(stdout);
-    fmt::print(stderr, "xfer-bench: rank {}: {}\n", job.rank(), error.what());
-    job.abort(kFailed);
-  }
+  return program ? run_all(*program, *job) : kCannotStart;
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ double median(std::vector<double> values) {
 template <class Side>
 class Stopwatch {
  public:
-  Stopwatch(Side& side, bool in_place, const Timing& timing, const Job& job)
+  Stopwatch(Side& side, bool in_place, const Timing& timing, Job& job)
       : side_(side), in_place_(in_place), job_(job), calls_(timing.iterations.value_or(1)) {
     for (int64_t i = 0; i < timing.warmup; ++i) side.run(in_place);
     while (!timing.iterations) {
@@ -44,12 +44,12 @@ class Stopwatch {
  private:
   Side& side_;
   bool in_place_;
-  const Job& job_;
+  Job& job_;
   int64_t calls_;
 };
 
 std::optional<uint64_t> check_results(Workload& workload, bool in_place, int64_t checks,
-                                      const Job& job) {
+                                      Job& job) {
   if (checks == 0) {
     workload.fill(0, in_place);
     return std::nullopt;
@@ -66,7 +66,7 @@ std::optional<uint64_t> check_results(Workload& workload, bool in_place, int64_t
 }
 
 Measurement measure_one_way(Workload& workload, std::optional<MpiPeer>& peer, bool in_place,
-                            const Options& options, const Job& job) {
+                            const Options& options, Job& job) {
   Measurement result;
   result.wrong = check_results(workload, in_place, options.checks, job);
 
@@ -93,13 +93,17 @@ Measurement measure_one_way(Workload& workload, std::optional<MpiPeer>& peer, bo
 
 }  // namespace
 
-Row measure(Workload& workload, const Options& options, const Job& job) {
+Row measure(Workload& workload, const Options& options, Job& job) {
   std::optional<MpiPeer> peer;
   if (options.versus_mpi) peer.emplace(workload, Placement{XFER_HOST, options.user_buffers});
   Row row{workload.bytes(), workload.layout().count, workload.layout().bus_factor,
           measure_one_way(workload, peer, false, options, job)};
-  if (workload.can_run_in_place())
+  if (workload.can_run_in_place()) {
     row.in_place = measure_one_way(workload, peer, true, options, job);
+  }
+  const uint64_t before = workload.network_bytes();
+  workload.run(false);
+  row.network_bytes = job.sum(workload.network_bytes() - before);
   return row;
 }
 

@@ -9,6 +9,6 @@ namespace xfer::bench {
 
 /// Checks a workload and times it, with the peer in interleaved rounds if one was asked for. All
 /// ranks call it, and get the same row.
-Row measure(Workload& workload, const Options& options, const Job& job);
+Row measure(Workload& workload, const Options& options, Job& job);
 
 }  // namespace xfer::bench

@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <climits>
-#include <sstream>
-#include <xfer/xfer.hpp>
 
 #include "core/error.h"
 #include "core/text.h"
+#include "device/device.h"
 
 namespace xfer::bench {
 namespace {
@@ -56,10 +55,8 @@ uint64_t size(std::string_view flag, const std::string& text, uint64_t otherwise
 }
 
 std::vector<std::string> split(const std::string& list) {
-  std::vector<std::string> items;
-  std::istringstream stream(list + ",");
-  for (std::string item; std::getline(stream, item, ',');) items.push_back(item);
-  return items;
+  const std::vector<std::string_view> items = impl::split(list, ',');
+  return {items.begin(), items.end()};
 }
 
 std::string_view unalias(std::string_view name) {
@@ -163,7 +160,7 @@ std::vector<Variant> variants(const Flags& flags, const Operation& operation, in
 
 std::vector<uint64_t> sizes(const Flags& flags, Pattern pattern) {
   uint64_t first = size("-b", flags.min_bytes, pattern == Pattern::kRing ? 8 : impl::kKiB);
-  const uint64_t last = size("-e", flags.max_bytes, std::max<uint64_t>(first, 64 * impl::kMiB));
+  const uint64_t last = size("-e", flags.max_bytes, std::max<uint64_t>(first, (flags.pairs ? 4 : 64) * impl::kMiB));
   if (flags.min_bytes.empty()) first = std::min(first, last);
   if (first > last) {
     fail(XFER_INVALID_ARGUMENT, "-b {} is more than -e {}", flags.min_bytes, flags.max_bytes);
@@ -190,7 +187,7 @@ std::vector<uint64_t> sizes(const Flags& flags, Pattern pattern) {
 }
 
 std::vector<int> device_ids(const Flags& flags, int local_ranks) {
-  const int devices = device_count();
+  const int devices = impl::device_count();
   const auto used = static_cast<int>(integer("-p", flags.devices_per_host, 0, devices));
   std::vector<int> ids;
   if (flags.device_id.empty()) {
@@ -211,6 +208,15 @@ std::vector<int> device_ids(const Flags& flags, int local_ranks) {
          flags.device_id, ids.size(), local_ranks);
   }
   return ids;
+}
+
+void require_one_link(const Options& options, int ranks) {
+  if (options.operation.pattern != Pattern::kRing || ranks < 2) {
+    fail(XFER_INVALID_ARGUMENT, "--pairs is for sendrecv, on 2 ranks or more");
+  }
+  if (options.versus_mpi || options.schemas.size() > 1 || options.variants.size() > 1) {
+    fail(XFER_INVALID_ARGUMENT, "--pairs takes one schema and one type, and no --vs");
+  }
 }
 
 size_t one_of(std::string_view flag, std::string_view what, const std::string& text,
@@ -247,8 +253,34 @@ Options check_flags(const Flags& flags, int ranks, int local_ranks) {
   options.timing.warmup = integer("-w", flags.warmup, 0, INT_MAX);
   options.timing.rounds = integer("--rounds", flags.rounds, 1, 10'000);
   options.checks = integer("-c", flags.checks, 0, INT_MAX);
-  options.json = flags.json;
+  options.pairs = flags.pairs;
+  if (options.pairs) require_one_link(options, ranks);
   return options;
+}
+
+std::vector<std::string> flags_of_case(const impl::Node& each) {
+  std::vector<std::string> flags;
+  for (const impl::Node& entry : each.entries()) {
+    if (entry.key == "name" || entry.key == "operation") continue;
+    flags.push_back(fmt::format("--{}={}", entry.key, entry.text()));
+  }
+  return flags;
+}
+
+Options check_case(const impl::JobFile& file, const impl::Node& each,
+                   const std::vector<std::string>& arguments, int ranks, int local_ranks) {
+  // The last of a flag's values counts.
+  std::vector<std::string> all = flags_of_case(each);
+  all.insert(all.end(), arguments.begin(), arguments.end());
+  try {
+    Flags flags = read_flags(all).value_or(Flags());
+    flags.operation = each.at("operation").text();
+    Options options = check_flags(flags, ranks, local_ranks);
+    if (const impl::Node* const name = each.find("name")) options.name = name->text();
+    return options;
+  } catch (const std::exception& error) {
+    throw each.error(error.what()).within(file.path);
+  }
 }
 
 }  // namespace xfer::bench

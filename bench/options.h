@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "bootstrap/job_file.h"
 #include "flags.h"
 #include "operations.h"
 #include "quant/kernels.h"
@@ -17,6 +18,7 @@ namespace xfer::bench {
 /// One combination of the flags that take lists, but for the schema.
 struct Variant : impl::Reduction {
   int root = -1;
+  bool in_any_order = false;  ///< The ranks' operands may be reduced so.
 };
 
 struct Schema {
@@ -33,6 +35,7 @@ struct Timing {
 
 /// What to run, checked.
 struct Options {
+  std::string name;  ///< Of a config file's case.
   Operation operation;
   std::vector<Schema> schemas;
   std::vector<Variant> variants;
@@ -42,10 +45,16 @@ struct Options {
   bool versus_mpi = false;
   Timing timing;
   int64_t checks = 0;
-  std::string json;
+  bool pairs = false;
 };
 
 /// Throws an error that names the flag, the value and the choices.
 Options check_flags(const Flags& flags, int ranks, int local_ranks);
+
+std::vector<std::string> flags_of_case(const impl::Node& each);
+
+/// The same for a case of a config file, which the `arguments` of the command line beat.
+Options check_case(const impl::JobFile& file, const impl::Node& each,
+                   const std::vector<std::string>& arguments, int ranks, int local_ranks);
 
 }  // namespace xfer::bench

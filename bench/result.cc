@@ -17,4 +17,13 @@ std::optional<RatioSummary> summarize_ratios(const Series& series, bool in_place
   return RatioSummary{std::exp(log_sum / static_cast<double>(series.rows.size())), lowest};
 }
 
+uint64_t Report::wrong() const {
+  uint64_t total = 0;
+  for (const PairResult& pair : pairs) total += pair.wrong;
+  for (const Series& each : series) {
+    for (const Row& row : each.rows) total += row.wrong();
+  }
+  return total;
+}
+
 }  // namespace xfer::bench

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -23,6 +24,7 @@ struct Row {
   double bus_factor = 0;
   Measurement out_of_place;
   std::optional<Measurement> in_place;
+  uint64_t network_bytes = 0;  ///< Of payload that all ranks send in one call, but by shared memory.
 
   /// In GB/s.
   double algorithm_bandwidth(const Measurement& measured) const {
@@ -57,6 +59,26 @@ struct Circumstances {
   std::string device;
   std::string simd;
   std::string peer;  ///< Empty if there is none.
+};
+
+/// Two ranks that send to each other at once, while the others wait.
+struct PairResult {
+  std::array<int, 2> ranks{};
+  std::array<std::string, 2> hosts;
+  std::string transport;
+  double latency = 0;    ///< In seconds, at the first size.
+  double bandwidth = 0;  ///< In GB/s each way, at the last.
+  uint64_t wrong = 0;
+};
+
+/// All of one case.
+struct Report {
+  Options options;
+  Circumstances circumstances;
+  std::vector<Series> series;
+  std::vector<PairResult> pairs;
+
+  uint64_t wrong() const;
 };
 
 }  // namespace xfer::bench

@@ -32,10 +32,16 @@ void print_titles(const Options& options, const std::string& lead, const std::st
              options.versus_mpi && options.operation.has_in_place_form() ? peer : "");
 }
 
+void print_verdict(const Options& options, uint64_t wrong) {
+  const std::string verdict = fmt::format("{} {}", wrong, wrong == 0 ? "OK" : "FAILED");
+  fmt::print("#\n# Out of bounds values : {}\n", options.checks == 0 ? "not checked" : verdict);
+}
+
 }  // namespace
 
 void print_preamble(const Options& options, const Circumstances& circumstances) {
   const Timing& timing = options.timing;
+  if (!options.name.empty()) fmt::print("# case {}\n", options.name);
   fmt::print("# xfer-bench {}: {} on {} rank{}, {} kernels\n", xfer_version(),
              options.operation.name, circumstances.ranks.size(),
              circumstances.ranks.size() == 1 ? "" : "s", circumstances.simd);
@@ -94,6 +100,10 @@ void print_summary(const Options& options, const Series& series) {
                first.out_of_place.time * kMicroseconds, impl::format_size(first.bytes),
                bandwidth(best), impl::format_size(best.bytes));
   }
+  if (const Row& last = series.rows.back(); last.network_bytes > 0) {
+    fmt::print("# Sent over the network, by all ranks in one call of {}: {}\n",
+               impl::format_size(last.bytes), impl::format_size(last.network_bytes));
+  }
   for (const bool in_place : {false, true}) {
     if (const auto ratios = summarize_ratios(series, in_place)) {
       fmt::print("# MPI's time over xfer's{}: geometric mean {:.2f}, lowest {:.2f}\n",
@@ -114,9 +124,34 @@ void print_closing(const Options& options, std::span<const Series> all) {
       measurements += row.in_place ? 2 : 1;
     }
   }
-  const std::string verdict = fmt::format("{} {}", wrong, wrong == 0 ? "OK" : "FAILED");
-  fmt::print("#\n# Out of bounds values : {}\n", options.checks == 0 ? "not checked" : verdict);
+  print_verdict(options, wrong);
   fmt::print("# Avg bus bandwidth    : {:.4g}\n", bandwidth / measurements);
+  std::fflush(stdout);
+}
+
+void print_pairs_heading(const Options& options) {
+  fmt::print("#\n# Each pair by itself, {}: latency at {}, bandwidth each way at {}\n",
+             options.schemas.front().name, impl::format_size(options.sizes.front()),
+             impl::format_size(options.sizes.back()));
+  fmt::print("#{:>5} {:>5}  {:>9}  {:>9}  {:>7} {:>6}  hosts\n", "rank", "rank", "transport", "(us)",
+             "(GB/s)", "#wrong");
+}
+
+void print_pair(const PairResult& pair) {
+  fmt::print("{:6} {:5}  {:>9}  {:9.2f}  {:7.3f} {:6}  {} {}\n", pair.ranks[0], pair.ranks[1],
+             pair.transport, pair.latency * kMicroseconds, pair.bandwidth, pair.wrong, pair.hosts[0],
+             pair.hosts[1]);
+  std::fflush(stdout);
+}
+
+void print_slowest(const Options& options, std::span<const PairResult> pairs) {
+  uint64_t wrong = 0;
+  for (const PairResult& pair : pairs) wrong += pair.wrong;
+  print_verdict(options, wrong);
+  const PairResult& slowest = *std::ranges::min_element(pairs, {}, &PairResult::bandwidth);
+  fmt::print("# Slowest link         : ranks {} and {} ({} and {}), {:.3f} GB/s by {}\n",
+             slowest.ranks[0], slowest.ranks[1], slowest.hosts[0], slowest.hosts[1],
+             slowest.bandwidth, slowest.transport);
   std::fflush(stdout);
 }
 

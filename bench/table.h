@@ -15,4 +15,8 @@ void print_row(const Options& options, const Series& series, const Row& row);
 void print_summary(const Options& options, const Series& series);
 void print_closing(const Options& options, std::span<const Series> all);
 
+void print_pairs_heading(const Options& options);
+void print_pair(const PairResult& pair);
+void print_slowest(const Options& options, std::span<const PairResult> pairs);
+
 }  // namespace xfer::bench

@@ -59,11 +59,21 @@ void Workload::fill(uint64_t seed, bool in_place) {
   output_.poison();
   for (uint64_t first = 0; first < layout_.input_count; first += kBlockElements) {
     const reference::Input block =
-        random_block(input, seed, rank_, first / kBlockElements,
+        random_block(variant_, seed, rank_, first / kBlockElements,
                      std::min(kBlockElements, layout_.input_count - first));
     xfer::copy(to.input.subspan(input.element_bytes(first), block.elements.size()), block.elements);
     xfer::copy(to.scales.subspan(input.scale_bytes(first), block.scales.size()), block.scales);
   }
+}
+
+uint64_t Workload::network_bytes() const {
+  uint64_t total = 0;
+  for (int rank = 0; rank < ranks_; ++rank) {
+    xfer_peer peer = XFER_PEER_INIT;
+    check(xfer_comm_peer(comm_, rank, &peer));
+    if (peer.transport != std::string_view("shm")) total += peer.bytes_sent;
+  }
+  return total;
 }
 
 xfer_status Workload::call(const Arrays& arrays) const {
@@ -120,11 +130,11 @@ xfer_status Workload::call_varying(const Arrays& arrays) const {
 std::vector<std::byte> Workload::expected_block(uint64_t seed, int source, uint64_t block,
                                                 uint64_t count) const {
   const impl::Encoding& input = variant_.input;
-  if (source != Layout::kAllRanks) return random_block(input, seed, source, block, count).elements;
+  if (source != Layout::kAllRanks) return random_block(variant_, seed, source, block, count).elements;
   std::vector<reference::Input> inputs;
   inputs.reserve(ranks_);
   for (int rank = 0; rank < ranks_; ++rank) {
-    inputs.push_back(random_block(input, seed, rank, block, count));
+    inputs.push_back(random_block(variant_, seed, rank, block, count));
   }
   return input.is_quantized() ? reference::quant_all_reduce(inputs, count, format_of(input),
                                                             variant_.output, variant_.op)

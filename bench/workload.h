@@ -35,6 +35,8 @@ class Workload {
   /// Gives this rank new random input.
   void fill(uint64_t seed, bool in_place);
   void run(bool in_place) { check(call(arrays(in_place))); }
+  /// What this rank has sent so far, other than through shared memory.
+  uint64_t network_bytes() const;
   /// How many elements of this rank's output differ in any bit from the reference's.
   uint64_t count_wrong(uint64_t seed, bool in_place) const;
 

@@ -6,8 +6,11 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # shellcheck disable=SC2034  # The scripts that source this file use them.
 {
   build_packages=(g++ cmake ninja-build libhwy-dev libspdlog-dev libcli11-dev nlohmann-json3-dev
-    libopenmpi-dev openmpi-bin)
-  test_packages=(libgtest-dev libgmock-dev pkgconf python3)
+    libprotobuf-dev protobuf-compiler libyaml-cpp-dev libsodium-dev libfabric-dev libopenmpi-dev
+    openmpi-bin)
+  # Any release of Boost will do, and their packages exclude each other.
+  [[ -e /usr/include/boost/asio.hpp ]] || build_packages+=(libboost-dev)
+  test_packages=(libgtest-dev libgmock-dev pkgconf python3 iproute2 nftables)
 }
 
 # install_packages NAME...: installs those that are missing, or says how to.

@@ -2,6 +2,18 @@ find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(hwy 1.0 REQUIRED)
+find_package(Protobuf REQUIRED)
+find_package(yaml-cpp REQUIRED)
+# Headers alone: Asio needs no library, and libfabric is loaded on first use.
+find_path(ASIO_INCLUDE_DIR boost/asio.hpp REQUIRED)
+find_path(FABRIC_INCLUDE_DIR rdma/fabric.h REQUIRED)
+find_library(SODIUM_LIBRARY sodium REQUIRED)
+
+add_library(xfer_messages STATIC bootstrap/messages.proto)
+protobuf_generate(TARGET xfer_messages)
+target_include_directories(xfer_messages SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(xfer_messages PUBLIC protobuf::libprotobuf-lite)
+target_compile_options(xfer_messages PRIVATE -w)
 
 set(kernel_sources
   quant/reduce_to_float.cc quant/sum_ordinary.cc quant/reduce_in_type.cc quant/copy.cc)
@@ -32,32 +44,73 @@ add_library(xfer_internal STATIC
   memory/heap.cc
   memory/range_allocator.cc
   memory/segment.cc
+  bootstrap/acceptor.cc
+  bootstrap/address.cc
+  bootstrap/admission.cc
+  bootstrap/config_file.cc
+  bootstrap/connection.cc
+  bootstrap/dialer.cc
+  bootstrap/document.cc
+  bootstrap/event_loop.cc
+  bootstrap/exchange.cc
+  bootstrap/interfaces.cc
+  bootstrap/job_file.cc
+  bootstrap/launcher.cc
+  bootstrap/meeting.cc
+  bootstrap/meeting_point.cc
   bootstrap/rank_profile.cc
+  bootstrap/rank_table.cc
   bootstrap/rendezvous.cc
+  bootstrap/root_info.cc
+  bootstrap/saved_text.cc
+  bootstrap/self_start.cc
+  bootstrap/sockets.cc
+  transport/carrier.cc
   transport/channel.cc
-  transport/progress_thread.cc
+  transport/fabric/endpoint.cc
+  transport/fabric/fabric_stream.cc
+  transport/fabric/library.cc
+  transport/fabric/providers.cc
+  transport/network/control_link.cc
+  transport/network/network_transport.cc
+  transport/network/path.cc
+  transport/network/site.cc
+  transport/network/waker.cc
   transport/shm/handshake.cc
   transport/shm/local_socket.cc
+  transport/shm/progress_thread.cc
   transport/shm/shm_transport.cc
   transport/staging_ring.cc
-  collectives/algorithms.cc
+  transport/tcp/tcp_stream.cc
+  collectives/algorithms/all_reduce.cc
+  collectives/algorithms/parted.cc
+  collectives/algorithms/rooted.cc
   collectives/arguments.cc
   collectives/budget.cc
   collectives/call.cc
   collectives/communicator.cc
+  collectives/cost_model.cc
   collectives/engine.cc
   collectives/faults.cc
   collectives/groups.cc
   collectives/lane.cc
+  collectives/method.cc
   collectives/notice.cc
   collectives/plan.cc
   collectives/point_to_point.cc
   collectives/signature.cc
   collectives/start_up.cc
+  collectives/topology.cc
   collectives/transfer.cc
   collectives/waiter.cc)
 target_include_directories(xfer_internal PUBLIC . ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(xfer_internal PUBLIC fmt::fmt Threads::Threads PRIVATE spdlog::spdlog hwy::hwy)
+target_include_directories(xfer_internal SYSTEM PRIVATE ${ASIO_INCLUDE_DIR} ${FABRIC_INCLUDE_DIR})
+target_link_libraries(xfer_internal
+  PUBLIC xfer_messages fmt::fmt Threads::Threads
+  PRIVATE spdlog::spdlog hwy::hwy yaml-cpp ${SODIUM_LIBRARY} ${CMAKE_DL_LIBS})
+# Nothing in these is on the path of a call, and they take the longest to compile.
+set_source_files_properties(bootstrap/connection.cc bootstrap/event_loop.cc PROPERTIES
+  COMPILE_OPTIONS -O1 COMPILE_DEFINITIONS BOOST_ASIO_DISABLE_CO_AWAIT)
 
 add_library(xfer SHARED
   api/collectives.cc
@@ -67,6 +120,7 @@ add_library(xfer SHARED
   api/formats.cc
   api/groups.cc
   api/memory.cc
+  api/start_up.cc
   api/streams.cc
   api/transfers.cc)
 add_library(xfer::xfer ALIAS xfer)

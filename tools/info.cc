@@ -2,19 +2,24 @@
 
 #include <fmt/core.h>
 
-#include <cstdlib>
 #include <fstream>
 #include <string>
 
+#include "core/error.h"
 #include "core/settings.h"
 #include "core/sizes.h"
 #include "device/device.h"
 #include "quant/kernels.h"
+#include "transport/fabric/providers.h"
 
 namespace xfer::tools {
 namespace {
 
 using namespace impl;
+
+std::string_view default_of(const Setting& setting) {
+  return setting.default_value.empty() ? "none" : setting.default_value;
+}
 
 /// Asks for a huge page, and looks at what Linux gave.
 bool gets_huge_pages() {
@@ -26,6 +31,16 @@ bool gets_huge_pages() {
     if (word == "ShmemPmdMapped:") return usage >> word && word != "0";
   }
   return false;
+}
+
+std::string describe_fabric(const Settings& settings) {
+  try {
+    const std::vector<Interface> interfaces = settings.interface.empty()
+        ? list_interfaces() : choose_interfaces(settings.interface, false, std::nullopt);
+    return "provider " + find_provider_name(settings.fabric_provider, interfaces);
+  } catch (const Error& error) {
+    return error.what();
+  }
 }
 
 }  // namespace
@@ -42,23 +57,25 @@ void print_info() {
 
   fmt::print("xfer {}\n\n", xfer_version());
   fmt::print("devices     {} emulated (no accelerator is used)\n", device_count());
-  fmt::print("transports  shm\n");
+  fmt::print("transports  shm, tcp, fabric ({})\n", describe_fabric(settings));
+  for (const Interface& each : list_interfaces()) {
+    fmt::print("interface   {} {}\n", each.name, each.address.host());
+  }
   fmt::print("SIMD        {} (available:{})\n", name_of(kernels.level()), levels);
   fmt::print("huge pages  {}\n", gets_huge_pages() ? "yes" : "no");
   fmt::print("formats    {}\n\nsettings\n", formats);
   for (const Setting& setting : settings_table()) {
-    const char* const given = std::getenv(setting.variable().c_str());
-    const bool is_default = given == nullptr || *given == '\0';
+    const bool is_default = !environment(setting.variable());
     fmt::print("  {} = {}{}\n      {}\n      ({}; default {}; scope: {})\n", setting.variable(),
-               setting.print(settings), is_default ? "" : "  [from the environment]", setting.help,
-               setting.type, setting.default_value, name_of(setting.scope));
+               setting.show(settings), is_default ? "" : "  [from the environment]", setting.help,
+               setting.type, default_of(setting), name_of(setting.scope));
   }
 }
 
 void print_settings_as_markdown() {
   fmt::print("| key | values | default | scope | meaning |\n| --- | --- | --- | --- | --- |\n");
   for (const Setting& setting : settings_table()) {
-    fmt::print("| `{}` | {} | {} | {} | {} |\n", setting.key, setting.type, setting.default_value,
+    fmt::print("| `{}` | {} | {} | {} | {} |\n", setting.key, setting.type, default_of(setting),
                name_of(setting.scope), setting.help);
   }
 }

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <exception>
 
+#include "check.h"
 #include "info.h"
 
 namespace {
@@ -20,12 +21,22 @@ int run(int argc, char** argv) {
       app.add_subcommand("info", "Show the devices, transports, SIMD level and settings");
   info->add_flag("--markdown", markdown, "Show only the settings' reference, as a Markdown table");
 
+  std::string path;
+  CLI::App* const check = app.add_subcommand(
+      "check", "Check a config file or rank table, and show its layout, without connecting");
+  check->add_option("file", path, "YAML or JSON")->required();
+  app.require_subcommand(0, 1);
+
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     fmt::print(stderr, "xfer: {}\n\n{}", error.what(), app.help());
     return kUsageError;
+  }
+  if (check->parsed()) {
+    xfer::tools::check_file(path);
+    return 0;
   }
   if (!info->parsed()) {
     fmt::print(stderr, "{}", app.help());

@@ -129,6 +129,11 @@ class Config {
     check(xfer_config_set(get(), key.c_str(), value.c_str()));
     return *this;
   }
+  /// A config file or a rank table.
+  Config& load(const std::string& path) {
+    check(xfer_config_load(get(), path.c_str()));
+    return *this;
+  }
   xfer_config* get() const { return handle_.get(); }
 
  private:

@@ -120,6 +120,10 @@ XFER_API xfer_status xfer_config_create(xfer_config** config);
 /* Fails, changing nothing, on an unknown key or a malformed value. */
 XFER_API xfer_status xfer_config_set(xfer_config* config, const char* key, const char* value);
 
+/* Reads a config file, in YAML or JSON, or an HCCL rank table, in place of any earlier one. The
+ * environment beats its settings. Fails, changing nothing, with an error that names the line. */
+XFER_API xfer_status xfer_config_load(xfer_config* config, const char* path);
+
 /* A communicator does not need its config once it is made. Null is ignored. */
 XFER_API void xfer_config_destroy(xfer_config* config);
 
@@ -186,15 +190,36 @@ XFER_API xfer_status xfer_memcpy(void* dst, const void* src, size_t bytes, xfer_
  * call returns it. */
 typedef struct xfer_comm xfer_comm;
 
+/* The ways to make one follow. All its processes call the same one, in any order. `config` may be
+ * null. If one rank cannot start, or does not arrive within XFER_TIMEOUT, all fail and name it. */
+
+/* Takes this rank, the number of ranks and the place to meet from `config` and its file, from
+ * RANK_TABLE_FILE, or from the environment of torchrun, mpirun or Slurm. With none of them, it makes
+ * a communicator of one. Ranks on several hosts need the same XFER_TOKEN. A process makes one such
+ * call at a time. */
+XFER_API xfer_status xfer_comm_init(xfer_comm** comm, const xfer_config* config);
+
+/* Where the ranks of one communicator meet, and the secret that admits them. Copy it as bytes. */
+typedef struct xfer_root_info {
+  char bytes[1024];
+} xfer_root_info;
+
+/* One process calls this, and hands the result to all ranks. It serves their meeting, so it must
+ * live until they have started. The first must come within XFER_TIMEOUT. */
+XFER_API xfer_status xfer_root_info_create(xfer_root_info* info, const xfer_config* config);
+
+XFER_API xfer_status xfer_comm_init_root_info(xfer_comm** comm, int rank, int size,
+                                              const xfer_root_info* info,
+                                              const xfer_config* config);
+
 /* Gathers `bytes` from each rank into `recv`, in rank order, on every rank. Returns XFER_OK, or
  * XFER_TIMED_OUT after `timeout` seconds, or another status. It must not touch `send` or `recv`
  * after returning. */
 typedef xfer_status (*xfer_all_gather_fn)(const void* send, void* recv, size_t bytes,
                                           double timeout, void* context);
 
-/* Makes a communicator of `size` processes on one host, which all call this. `all_gather` is used
- * only until it returns. `config` may be null. If one rank cannot start, all fail and name it.
- * <xfer/mpi.h> has this for MPI. */
+/* `all_gather` is used only until this returns. It carries the job's secret, and alone can know who
+ * has not arrived. <xfer/mpi.h> has this for MPI. */
 XFER_API xfer_status xfer_comm_init_all_gather(xfer_comm** comm, int rank, int size,
                                                xfer_all_gather_fn all_gather, void* context,
                                                const xfer_config* config);
@@ -227,6 +252,18 @@ XFER_API xfer_status xfer_comm_size(const xfer_comm* comm, int* size);
 /* This rank's device: XFER_DEVICE_ID, or else its local rank modulo the number of devices. */
 XFER_API xfer_status xfer_comm_device(const xfer_comm* comm, int* device);
 
+/* How this rank reaches another. The pointers are valid until the communicator is destroyed. */
+typedef struct xfer_peer {
+  size_t size;           /* sizeof(xfer_peer), set by the caller */
+  const char* host;      /* its XFER_HOST_ID, or else its host's name */
+  const char* transport; /* "shm", "tcp" or "fabric"; "none" until the two have exchanged data */
+  uint64_t bytes_sent;   /* the elements and scales that this rank has sent it */
+} xfer_peer;
+
+#define XFER_PEER_INIT {sizeof(xfer_peer), NULL, NULL, 0}
+
+XFER_API xfer_status xfer_comm_peer(const xfer_comm* comm, int rank, xfer_peer* peer);
+
 /* Why a communicator failed. The pointers are valid until it is destroyed. */
 typedef struct xfer_error {
   size_t size;        /* sizeof(xfer_error), set by the caller */
@@ -246,7 +283,8 @@ XFER_API xfer_status xfer_comm_error(xfer_comm* comm, xfer_error* error);
  * The communicator must still be destroyed. */
 XFER_API xfer_status xfer_comm_abort(xfer_comm* comm);
 
-/* Waits for this rank's queued calls, but not for other ranks. Null is ignored. */
+/* Waits for this rank's queued calls, and for what it has sent to reach the other hosts, which a
+ * process that just exits may cut short. It does not wait for other ranks. Null is ignored. */
 XFER_API xfer_status xfer_comm_destroy(xfer_comm* comm);
 
 /* ---- Collectives -------------------------------------------------------------------------------
@@ -261,9 +299,9 @@ XFER_API xfer_status xfer_comm_destroy(xfer_comm* comm);
  * If all ranks refuse it, the communicator goes on. A rank that does make it gets
  * XFER_PEER_FAILED with the refusing rank's reason, which fails the communicator.
  *
- * Reductions go in rank order, and give all ranks the same bits. fp16 and bf16 accumulate in fp32
- * and round once. NaN passes through every op and comes out canonical; for max and min, -0 < +0.
- * Integers wrap.
+ * Reductions give all ranks the same bits, run after run. They go in rank order, but for fp32 and
+ * fp64 across hosts; see XFER_REDUCTION_ORDER. fp16 and bf16 accumulate in fp32 and round once. NaN
+ * passes through every op and comes out canonical; for max and min, -0 < +0. Integers wrap.
  */
 
 /* Returns once every rank has called it. */

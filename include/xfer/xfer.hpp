@@ -33,19 +33,33 @@ xfer_transfer recv_from(int peer, R&& array, int tag = 0) {
           tag};
 }
 
+inline xfer_root_info make_root_info(const Config& config = {}) {
+  xfer_root_info info;
+  check(xfer_root_info_create(&info, config.get()));
+  return info;
+}
+
 class Communicator {
  public:
-  /// Takes over a communicator of the C interface. <xfer/mpi.h> has init_mpi().
+  /// Takes over a communicator of the C interface. See init(), and init_mpi() in <xfer/mpi.h>.
   explicit Communicator(xfer_comm* comm) : handle_(comm) {}
   Communicator(int rank, int size, xfer_all_gather_fn exchange, void* context,
                const Config& config = {})
       : handle_(detail::made_by(xfer_comm_init_all_gather, rank, size, exchange, context,
                                 config.get())) {}
+  Communicator(int rank, int size, const xfer_root_info& info, const Config& config = {})
+      : handle_(detail::made_by(xfer_comm_init_root_info, rank, size, &info, config.get())) {}
 
   xfer_comm* get() const { return handle_.get(); }
   int rank() const { return ask(xfer_comm_rank); }
   int size() const { return ask(xfer_comm_size); }
   int device() const { return ask(xfer_comm_device); }
+
+  xfer_peer peer(int rank) const {
+    xfer_peer found = XFER_PEER_INIT;
+    check(xfer_comm_peer(get(), rank, &found));
+    return found;
+  }
 
   /// Nothing for XFER_NO_COLOR.
   std::optional<Communicator> split(int color, int key = 0, const Config& config = {}) {
@@ -263,6 +277,11 @@ class Communicator {
 
   detail::Owner<xfer_comm, xfer_comm_destroy> handle_;
 };
+
+/// xfer_comm_init().
+inline Communicator init(const Config& config = {}) {
+  return Communicator(detail::made_by(xfer_comm_init, config.get()));
+}
 
 }  // namespace xfer
 

@@ -1,18 +1,19 @@
 #include "api/entry.h"
-#include "collectives/start_up.h"
+#include "collectives/arguments.h"
 
 using namespace xfer::impl;
 
-xfer_status xfer_comm_init_all_gather(xfer_comm** comm, int rank, int size,
-                                      xfer_all_gather_fn all_gather, void* context,
-                                      const xfer_config* config) {
-  return enter("starting a communicator", [&] {
-    if (comm != nullptr) *comm = nullptr;
-    auto made = start_communicator({rank, size, all_gather, context}, config_or_default(config),
-                                   [&] { require("comm", comm); });
-    *require("comm", comm) = new xfer_comm{std::move(made)};
-  });
+namespace {
+
+template <class Struct>
+void require_sized(std::string_view name, const Struct* value, std::string_view initializer) {
+  if (require(name, value)->size < sizeof(Struct)) {
+    fail(XFER_INVALID_ARGUMENT, "{}->size is {}; start from {}, which sets {}", name, value->size,
+         initializer, sizeof(Struct));
+  }
 }
+
+}  // namespace
 
 xfer_status xfer_comm_rank(const xfer_comm* comm, int* rank) {
   return enter(__func__,
@@ -29,12 +30,22 @@ xfer_status xfer_comm_device(const xfer_comm* comm, int* device) {
                [&] { *require("device", device) = require("comm", comm)->communicator->device(); });
 }
 
+xfer_status xfer_comm_peer(const xfer_comm* comm, int rank, xfer_peer* peer) {
+  return enter(__func__, [&] {
+    const Communicator& communicator = open(comm);
+    require_sized("peer", peer, "XFER_PEER_INIT");
+    require_rank("rank", rank, communicator.size());
+    const TransportKind path = communicator.path_to(rank);
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the names are literals.
+    const char* const transport = path == TransportKind::kAuto ? "none" : name_of(path).data();
+    *peer = {peer->size, communicator.setup().host_names[rank].c_str(), transport,
+             communicator.bytes_sent_to(rank)};
+  });
+}
+
 xfer_status xfer_comm_error(xfer_comm* comm, xfer_error* error) {
   return enter(__func__, [&] {
-    if (require("error", error)->size < sizeof(xfer_error)) {
-      fail(XFER_INVALID_ARGUMENT, "error->size is {}; start from XFER_ERROR_INIT, which sets {}",
-           error->size, sizeof(xfer_error));
-    }
+    require_sized("error", error, "XFER_ERROR_INIT");
     *error = {error->size, XFER_OK, 0, nullptr, ""};
     if (const Error* const failure = open(comm).failure()) {
       *error = {error->size, failure->status(), static_cast<int>(failure->ranks().size()),

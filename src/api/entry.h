@@ -7,13 +7,14 @@
 #include <memory>
 #include <string_view>
 
+#include "bootstrap/job_file.h"
 #include "collectives/communicator.h"
 #include "core/error.h"
 #include "core/settings.h"
 #include "device/stream.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the C interface names these.
-struct xfer_config : xfer::impl::Config {};
+struct xfer_config : xfer::impl::JobConfig {};
 struct xfer_stream : xfer::impl::Stream {};
 struct xfer_event : xfer::impl::StreamEvent {};
 struct xfer_comm {
@@ -49,8 +50,8 @@ inline Communicator& open(const xfer_comm* comm) {
   return communicator;
 }
 
-inline Config config_or_default(const xfer_config* config) {
-  return config != nullptr ? Config(*config) : Config();
+inline JobConfig config_or_default(const xfer_config* config) {
+  return config != nullptr ? JobConfig(*config) : JobConfig();
 }
 
 /// Takes a communicator off the list of named ones.

@@ -45,7 +45,7 @@ xfer_status xfer_comm_split(xfer_comm* comm, int color, int key, xfer_comm** par
       parent.refuse_collective(error);
       throw;
     }
-    if (auto made = split(parent, color, key, config_or_default(config))) {
+    if (auto made = split(parent, color, key, config_or_default(config).for_any_rank())) {
       *part = new xfer_comm{std::move(made)};
     }
   });
@@ -56,7 +56,7 @@ xfer_status xfer_comm_create_group(xfer_comm* comm, const int* ranks, size_t cou
   return enter("making a group", [&] {
     if (group != nullptr) *group = nullptr;
     auto made = create_group(open(comm), {ranks, ranks == nullptr ? 0 : count},
-                             config_or_default(config), [&] { require("group", group); });
+                             config_or_default(config).for_any_rank(), {[&] { require("group", group); }});
     *require("group", group) = new xfer_comm{std::move(made)};
   });
 }

@@ -1,29 +1,48 @@
 #include "bootstrap/rank_profile.h"
 
+#include <sched.h>
 #include <sys/utsname.h>
 
-#include <fstream>
+#include <algorithm>
+#include <cstring>
 #include <sstream>
 #include <utility>
 
+#include "bootstrap/admission.h"
+#include "bootstrap/interfaces.h"
 #include "core/error.h"
 
 namespace xfer::impl {
-namespace {
 
-bool on_one_host(const RankProfile& a, const RankProfile& b) {
-  // A rank may have been unable to read its boot id.
-  if (a.boot_id.view().empty() || b.boot_id.view().empty()) {
-    return a.host_name.view() == b.host_name.view();
+wire::Profile profile_of_this_process(const Settings& settings) {
+  wire::Profile profile;
+  profile.set_machine(machine_id());
+  profile.set_network_stack(network_stack_id());
+  utsname system{};
+  ::uname(&system);
+  profile.set_host_name(std::string(system.nodename));
+  profile.set_host_id(settings.host_id);
+  for (const Setting& setting : settings_table()) {
+    if (setting.scope == Scope::kJob) {
+      *profile.mutable_job_settings() +=
+          fmt::format("{} is {}\n", setting.key, setting.print(settings));
+    }
   }
-  return a.boot_id.view() == b.boot_id.view();
+  cpu_set_t cores;
+  // It fails on a machine with more cores than the set holds.
+  if (::sched_getaffinity(0, sizeof cores, &cores) != 0) std::memset(&cores, 0xff, sizeof cores);
+  profile.set_cores(&cores, sizeof cores);
+  profile.mutable_cores()->erase(profile.cores().find_last_not_of('\0') + 1);
+  profile.set_nonce(random_bytes(kSecretBytes));
+  return profile;
 }
 
-void require_same_settings(const RankProfile& first, const RankProfile& other, int rank) {
-  std::istringstream expected{std::string(first.job_settings.view())};
-  std::istringstream found{std::string(other.job_settings.view())};
-  for (std::string a, b; std::getline(expected, a) && std::getline(found, b);) {
-    if (a != b) {
+void require_same_settings(Profiles profiles) {
+  for (int rank = 1; std::cmp_less(rank, profiles.size()); ++rank) {
+    std::istringstream expected(profiles.front().job_settings());
+    std::istringstream found(profiles[rank].job_settings());
+    for (std::string a, b; std::getline(expected, a) && std::getline(found, b);) {
+      if (a == b) continue;
       throw Error(XFER_MISMATCH,
                   fmt::format("on rank {} {}, and on rank 0 {}; all ranks must agree", rank, b, a),
                   {rank});
@@ -31,44 +50,31 @@ void require_same_settings(const RankProfile& first, const RankProfile& other, i
   }
 }
 
-}  // namespace
-
-RankProfile RankProfile::of_this_process(const Settings& settings) {
-  std::string boot_id;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot_id;
-  utsname system{};
-  ::uname(&system);
-  std::string lines;
-  for (const Setting& setting : settings_table()) {
-    if (setting.scope == Scope::kJob) {
-      lines += fmt::format("{} is {}\n", setting.key, setting.print(settings));
-    }
-  }
-  cpu_set_t cores;
-  // It fails on a machine with more cores than the set holds.
-  if (::sched_getaffinity(0, sizeof cores, &cores) != 0) std::memset(&cores, 0xff, sizeof cores);
-  return {FixedText<40>(boot_id), FixedText<64>(system.nodename), FixedText<384>(lines), cores};
+bool are_on_one_host(const wire::Profile& a, const wire::Profile& b) {
+  return a.machine() == b.machine() && a.host_id() == b.host_id();
 }
 
-void require_compatible(std::span<const RankProfile> profiles) {
-  const RankProfile& first = profiles.front();
-  for (int rank = 1; std::cmp_less(rank, profiles.size()); ++rank) {
-    const RankProfile& other = profiles[rank];
-    if (!on_one_host(first, other)) {
-      throw Error(XFER_UNSUPPORTED,
-                  fmt::format("rank {} is on {} and rank 0 on {}, but this version connects the "
-                              "ranks of one host only",
-                              rank, other.host_name.view(), first.host_name.view()),
-                  {rank});
-    }
-    require_same_settings(first, other, rank);
-  }
+const std::string& host_name_of(const wire::Profile& profile) {
+  return profile.host_id().empty() ? profile.host_name() : profile.host_id();
 }
 
-bool are_crowded(std::span<const RankProfile> profiles) {
-  cpu_set_t cores{};
-  for (const RankProfile& profile : profiles) CPU_OR(&cores, &cores, &profile.cores);
-  return CPU_COUNT(&cores) < std::ssize(profiles);
+int local_rank_of(Profiles profiles, int rank) {
+  return static_cast<int>(std::ranges::count_if(profiles.first(rank), [&](const auto& other) {
+    return are_on_one_host(other, profiles[rank]);
+  }));
+}
+
+bool is_crowded(Profiles profiles, int rank) {
+  cpu_set_t all{};
+  int ranks = 0;
+  for (const wire::Profile& profile : profiles) {
+    if (profile.machine() != profiles[rank].machine()) continue;
+    cpu_set_t cores{};
+    profile.cores().copy(reinterpret_cast<char*>(&cores), sizeof cores);
+    CPU_OR(&all, &all, &cores);
+    ++ranks;
+  }
+  return CPU_COUNT(&all) < ranks;
 }
 
 }  // namespace xfer::impl

@@ -1,28 +1,31 @@
 #pragma once
 
-#include <sched.h>
+// What a rank tells the others about itself at start-up, and what follows from all of that.
 
 #include <span>
+#include <string>
 
-#include "bootstrap/rendezvous.h"
+#include "bootstrap/messages.pb.h"
 #include "core/settings.h"
 
 namespace xfer::impl {
 
-/// What a rank tells the others about itself at start-up.
-struct RankProfile {
-  FixedText<40> boot_id;  ///< Tells hosts apart where their names do not.
-  FixedText<64> host_name;
-  FixedText<384> job_settings;  ///< A line "key is value" for each.
-  cpu_set_t cores;              ///< Those that it may run on.
+using Profiles = std::span<const wire::Profile>;
 
-  static RankProfile of_this_process(const Settings& settings);
-};
+wire::Profile profile_of_this_process(const Settings& settings);
 
-/// Throws, alike on all ranks, unless they are on one host and agree on the job's settings.
-void require_compatible(std::span<const RankProfile> profiles);
+/// Throws, alike on all ranks, unless they agree on the job's settings.
+void require_same_settings(Profiles profiles);
 
-/// Whether the ranks outnumber the cores that they may run on.
-bool are_crowded(std::span<const RankProfile> profiles);
+bool are_on_one_host(const wire::Profile& a, const wire::Profile& b);
+
+/// The setting host_id, or else the system's name.
+const std::string& host_name_of(const wire::Profile& profile);
+
+/// How many lower ranks are on the same host.
+int local_rank_of(Profiles profiles, int rank);
+
+/// Whether the ranks on the machine of `rank` outnumber the cores that they may run on.
+bool is_crowded(Profiles profiles, int rank);
 
 }  // namespace xfer::impl

@@ -2,102 +2,100 @@
 
 #include <algorithm>
 #include <optional>
-#include <utility>
 
-#include "core/error.h"
+#include "bootstrap/admission.h"
+#include "bootstrap/meeting_point.h"
+#include "core/settings.h"
 
 namespace xfer::impl {
 namespace {
 
-/// Changes with anything that ranks exchange: reports, control blocks, labels and notices.
-constexpr uint32_t kProtocolVersion = 1;
-
-constexpr int kMaxRanks = 1 << 16;
-
-/// Its size and first field never change, so that any two versions can tell each other apart.
-struct Report {
-  uint32_t version = kProtocolVersion;
-  int32_t rank = 0;
-  xfer_status status = XFER_OK;
-  int32_t blamed = 0;  ///< The rank at fault, which may be the reporter.
-  std::array<std::byte, Rendezvous::kMaxResult> result{};
-  FixedText<496> error;
-};
-static_assert(sizeof(Report) == 1280);
-
-void require_same_job(std::span<const Report> reports) {
-  for (int rank = 0; std::cmp_less(rank, reports.size()); ++rank) {
-    const Report& report = reports[rank];
-    if (report.version != kProtocolVersion) {
-      throw Error(XFER_MISMATCH,
-                  fmt::format("rank {} speaks protocol version {}, and this rank version {}", rank,
-                              report.version, kProtocolVersion),
-                  {rank});
-    }
-    if (report.rank != rank) {
-      throw Error(XFER_MISMATCH,
-                  fmt::format("the process in place {} of the all-gather calls itself rank {}",
-                              rank, report.rank),
-                  {rank});
-    }
+wire::Report read_report(const std::string& bytes, int rank) {
+  auto report = parse_from_rank<wire::Report>(bytes, rank);
+  if (report.version() != kProtocolVersion) {
+    throw Error(XFER_MISMATCH,
+                fmt::format("rank {} speaks protocol version {}, and this rank version {}", rank,
+                            report.version(), kProtocolVersion),
+                {rank});
   }
+  if (report.rank() != rank) {
+    throw Error(XFER_MISMATCH,
+                fmt::format("the process in place {} of the all-gather calls itself rank {}", rank,
+                            report.rank()),
+                {rank});
+  }
+  return report;
+}
+
+bool blames_itself(const wire::Report& report) {
+  const auto& blamed = report.failure().ranks();
+  return report.has_failure() && (blamed.empty() || blamed[0] == report.rank());
+}
+
+void require_success(const std::vector<wire::Report>& reports) {
+  // A rank that blames another may only have seen the effect of that one's own failure.
+  auto cause = std::ranges::find_if(reports, blames_itself);
+  if (cause == reports.end()) cause = std::ranges::find_if(reports, &wire::Report::has_failure);
+  if (cause == reports.end()) return;
+  const Error told =
+      from_wire(cause->failure()).within(fmt::format("rank {} could not start", cause->rank()));
+  throw blames_itself(*cause) ? Error(XFER_PEER_FAILED, told.what(), {cause->rank()}) : told;
 }
 
 }  // namespace
 
-Rendezvous::Rendezvous(int rank, int size, xfer_all_gather_fn all_gather, void* context)
-    : rank_(rank), size_(size), all_gather_(all_gather), context_(context) {
+void require_membership(int rank, int size) {
   if (size < 1 || size > kMaxRanks) {
     fail(XFER_INVALID_ARGUMENT, "size is {}; choose 1 to {}", size, kMaxRanks);
-  }
-  if (all_gather == nullptr && size > 1) {
-    fail(XFER_INVALID_ARGUMENT, "all_gather is null, which only a size of 1 allows");
   }
   if (rank < 0 || rank >= size) {
     fail(XFER_INVALID_ARGUMENT, "rank is {}; choose 0 to {}", rank, size - 1);
   }
 }
 
-void Rendezvous::exchange(std::span<std::byte> results, const std::function<void()>& step) const {
-  const size_t each = results.size() / size_;
-  Report mine;
-  mine.rank = rank_;
+Rendezvous::Rendezvous(int rank, int size, std::unique_ptr<Exchange> exchange, std::string key)
+    : rank_(rank), size_(size), exchange_(std::move(exchange)), key_(std::move(key)) {
+  require_membership(rank, size);
+}
+
+void Rendezvous::agree(const std::function<void()>& step) const {
+  exchange([&] {
+    step();
+    return std::string();
+  });
+}
+
+std::vector<std::string> Rendezvous::exchange(const std::function<std::string()>& step) const {
+  wire::Report mine;
+  mine.set_version(kProtocolVersion);
+  mine.set_rank(rank_);
   std::optional<Error> own_failure;
   try {
-    step();
-    std::ranges::copy(results.subspan(rank_ * each, each), mine.result.begin());
+    mine.set_result(step());
+    if (mine.ByteSizeLong() > MeetingPoint::kMaxItem) {
+      fail(XFER_INTERNAL_ERROR, "a report of {} bytes is too long", mine.ByteSizeLong());
+    }
   } catch (...) {
     own_failure = Error::current();
-    mine.status = own_failure->status();
-    mine.blamed = own_failure->ranks().empty() ? rank_ : own_failure->ranks().front();
-    mine.error = decltype(mine.error)(own_failure->what());
+    mine.clear_result();
+    *mine.mutable_failure() = to_wire(*own_failure);
   }
 
-  std::vector<Report> reports(size_, mine);
-  const xfer_status status =
-      size_ == 1 ? XFER_OK
-                 : all_gather_(&mine, reports.data(), sizeof mine, to_seconds(timeout_), context_);
-  if (own_failure && (status != XFER_OK || mine.blamed == rank_)) throw Error(*own_failure);
-  if (status == XFER_TIMED_OUT) {
-    fail(status, "not all {} ranks arrived within {:g} s", size_, to_seconds(timeout_));
+  std::vector<std::string> items;
+  try {
+    items = exchange_->all_gather(mine.SerializeAsString(), timeout_);
+  } catch (...) {
+    if (own_failure) throw Error(*own_failure);
+    throw;
   }
-  if (status != XFER_OK) fail(status, "the all-gather failed: {}", status_name(status));
-  require_same_job(reports);
+  if (own_failure && blames_itself(mine)) throw Error(*own_failure);
 
-  // A rank that blames another may only have seen the effect of that one's own failure.
-  auto cause = std::ranges::find_if(
-      reports, [](const Report& r) { return r.status != XFER_OK && r.blamed == r.rank; });
-  if (cause == reports.end()) {
-    cause = std::ranges::find_if(reports, [](const Report& r) { return r.status != XFER_OK; });
-  }
-  if (cause != reports.end()) {
-    throw Error(cause->blamed == cause->rank ? XFER_PEER_FAILED : cause->status,
-                fmt::format("rank {} could not start: {}", cause->rank, cause->error.view()),
-                {cause->blamed});
-  }
-  for (size_t rank = 0; rank < reports.size(); ++rank) {
-    std::copy_n(reports[rank].result.data(), each, results.data() + (rank * each));
-  }
+  std::vector<wire::Report> reports;
+  reports.reserve(size_);
+  for (int rank = 0; rank < size_; ++rank) reports.push_back(read_report(items[rank], rank));
+  require_success(reports);
+  for (int rank = 0; rank < size_; ++rank) items[rank] = reports[rank].result();
+  return items;
 }
 
 }  // namespace xfer::impl

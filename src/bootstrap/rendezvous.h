@@ -1,65 +1,53 @@
 #pragma once
 
-#include <xfer/xfer.h>
-
-#include <array>
-#include <cstring>
 #include <functional>
-#include <span>
-#include <string_view>
-#include <type_traits>
+#include <memory>
+#include <string>
 #include <vector>
 
-#include "core/clock.h"
+#include "bootstrap/exchange.h"
+#include "bootstrap/wire.h"
 
 namespace xfer::impl {
 
-/// Takes the ranks through the steps of start-up together, over the caller's all-gather. A rank
-/// whose step fails still takes part in the exchange, so that the others learn why and do not
-/// wait for it.
+/// Throws unless `rank` is one of `size` ranks.
+void require_membership(int rank, int size);
+
+/// Takes the ranks through the steps of start-up together. A rank whose step fails still takes part
+/// in the exchange, so that the others learn why and do not wait for it.
 class Rendezvous {
  public:
-  static constexpr size_t kMaxResult = 768;
-
-  Rendezvous(int rank, int size, xfer_all_gather_fn all_gather, void* context);
+  /// `key` is what all ranks know and the exchange has not carried. It is empty if the exchange is
+  /// private, or if the user has chosen to do without.
+  Rendezvous(int rank, int size, std::unique_ptr<Exchange> exchange, std::string key = {});
 
   int rank() const { return rank_; }
   int size() const { return size_; }
+  const std::string& key() const { return key_; }
+  std::optional<Address> own_address() const { return exchange_->own_address(); }
   void set_timeout(Duration timeout) { timeout_ = timeout; }
 
-  /// Runs `step` and returns every rank's result. If it threw anywhere, this throws everywhere.
-  template <class Result>
-  std::vector<Result> gather(const std::function<Result()>& step) const {
-    static_assert(std::is_trivially_copyable_v<Result> && sizeof(Result) <= kMaxResult);
-    std::vector<Result> results(size_);
-    exchange(std::as_writable_bytes(std::span(results)), [&] { results[rank_] = step(); });
-    return results;
+  /// Runs `step` and returns every rank's message. If it threw anywhere, this throws everywhere.
+  template <class Message>
+  std::vector<Message> gather(const std::function<Message()>& step) const {
+    std::vector<Message> messages;
+    for (const std::string& bytes : exchange([&] { return step().SerializeAsString(); })) {
+      messages.push_back(parse_from_rank<Message>(bytes, static_cast<int>(messages.size())));
+    }
+    return messages;
   }
 
   /// The same for a step without a result.
-  void agree(const std::function<void()>& step) const { exchange({}, step); }
+  void agree(const std::function<void()>& step) const;
 
  private:
-  void exchange(std::span<std::byte> results, const std::function<void()>& step) const;
+  std::vector<std::string> exchange(const std::function<std::string()>& step) const;
 
   int rank_;
   int size_;
-  xfer_all_gather_fn all_gather_;
-  void* context_;
+  std::unique_ptr<Exchange> exchange_;
+  std::string key_;
   Duration timeout_ = std::chrono::seconds(60);  ///< Until the settings have been read.
-};
-
-/// Text of bounded length that can be sent as it is. Longer text is cut.
-template <size_t kCapacity>
-class FixedText {
- public:
-  FixedText() = default;
-  explicit FixedText(std::string_view text) { text.copy(letters_.data(), kCapacity); }
-
-  std::string_view view() const { return {letters_.data(), ::strnlen(letters_.data(), kCapacity)}; }
-
- private:
-  std::array<char, kCapacity> letters_{};
 };
 
 }  // namespace xfer::impl

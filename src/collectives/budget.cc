@@ -24,16 +24,22 @@ Budget::Budget(const Settings& settings, int ranks)
     : collectives(round_down(settings.staging_size / 4 * 3, kAlignment)),
       // Two ticks are in flight, and a ring wastes room where it wraps.
       tick(collectives / 4),
-      message(std::min(settings.chunk_size, (tick / ranks) - kMessageSlack)),
+      chunk(settings.chunk_size),
       eager_per_peer(
           round_down(std::min(settings.staging_size / 8 / ranks, 256 * kKiB), kAlignment)),
       bulk(round_down(settings.staging_size / 8, kAlignment)),
-      bulk_chunk(std::min(settings.chunk_size, bulk / 4)) {
+      bulk_chunk(std::min(settings.chunk_size, bulk / 4)),
+      largest_payload(std::max(chunk + kMessageSlack, kLargestEager)) {
   static_assert(kLeastPerRank / 4 * 3 / 4 >= kSmallestChunk + kMessageSlack);
   if (settings.staging_size < ranks * kLeastPerRank) {
     fail(XFER_INVALID_ARGUMENT, "XFER_STAGING_SIZE is {}, and {} ranks need at least {}",
          format_size(settings.staging_size), ranks, format_size(ranks * kLeastPerRank));
   }
+}
+
+size_t Budget::message(size_t chunks) const {
+  const size_t share = tick / chunks;
+  return share < kSmallestChunk + kMessageSlack ? 0 : std::min(chunk, share - kMessageSlack);
 }
 
 }  // namespace xfer::impl

@@ -9,6 +9,8 @@
 namespace xfer::impl {
 namespace {
 
+constexpr Duration kLingerAfterFailure = std::chrono::milliseconds(500);
+
 std::unique_ptr<Transport> connect(Faults& faults, const Communicator::MakeTransport& make) {
   std::unique_ptr<Transport> transport = make(faults);
   faults.connect(*transport);
@@ -17,10 +19,6 @@ std::unique_ptr<Transport> connect(Faults& faults, const Communicator::MakeTrans
 
 Lane::Options lane_options(const Communicator::Setup& setup) {
   return {setup.kernels, setup.device, setup.settings.device_ipc, setup.budget.tick};
-}
-
-Buffer staging_from(size_t offset, size_t bytes, const ControlBlock& control, int ranks) {
-  return control.staging(ranks, offset + bytes).slice(offset, bytes);
 }
 
 std::string after_timeout(const Settings& settings) {
@@ -41,26 +39,27 @@ Error transfer_timeout(std::span<const Request> batch) {
 
 Communicator::Communicator(const Setup& setup, const MakeTransport& make_transport)
     : setup_(setup),
-      ranks_(setup.rank, setup.size),
-      faults_(ranks_),
+      faults_(ranks()),
       transport_(connect(faults_, make_transport)),
-      control_(transport_->attach(setup.rank, Transport::kControlBlock)),
-      collective_lane_(*transport_, setup.rank, setup.size, Traffic::kCollective,
-                       lane_options(setup)),
-      engine_(ranks_, setup_.settings, setup_.budget, collective_lane_,
-              staging_from(0, setup.budget.collectives, control_, setup.size)),
-      transfer_lane_(*transport_, setup.rank, setup.size, Traffic::kTransfer, lane_options(setup)),
-      point_to_point_(ranks_, setup_.settings, setup_.budget, transfer_lane_,
-                      staging_from(setup.budget.collectives,
-                                   setup.settings.staging_size - setup.budget.collectives, control_,
-                                   setup.size),
-                      kEpoch),
-      progress_thread_(*transport_) {}
+      state_(transport_->state(rank())),
+      collective_lane_(*transport_, rank(), size(), Traffic::kCollective, lane_options(setup)),
+      engine_(ranks(), setup_.settings, setup_.budget, collective_lane_,
+              transport_->staging().slice(0, setup.budget.collectives)),
+      transfer_lane_(*transport_, rank(), size(), Traffic::kTransfer, lane_options(setup)),
+      point_to_point_(ranks(), setup_.settings, setup_.budget, transfer_lane_,
+                      transport_->staging().slice(setup.budget.collectives,
+                                                  setup.settings.staging_size - setup.budget.collectives),
+                      kEpoch) {
+  transport_->start();
+}
 
 Communicator::~Communicator() {
   std::unique_lock lock(queued_mutex_);
   none_queued_.wait(lock, [this] { return queued_ == 0; });
   faults_.leave();
+  // After a failure, the peers may never read what is on its way.
+  const Duration timeout = setup_.settings.timeout;
+  transport_->close(faults_.failure() == nullptr ? timeout : std::min(timeout, kLingerAfterFailure));
 }
 
 void Communicator::abort() {
@@ -115,21 +114,19 @@ void Communicator::collective(const Call& call, Stream* stream) {
 
 void Communicator::run(const Call& call, Place place) {
   const Turnstile::Turn turn(turnstile_, place.ticket);
-  RankState& state = control_.state();
   try {
     faults_.check();
-    state.entered.store(place.number, std::memory_order_relaxed);
+    state_.entered.store(place.number, std::memory_order_relaxed);
     // A call that would not wait for a missing rank must not succeed without it either.
     if (faults_.is_anyone_gone()) faults_.check_obstacles(place.number);
     engine_.start(call, Signature::of(call.shape, place.number, kEpoch));
     drive_collective(place.number);
-    state.completed.store(place.number, std::memory_order_release);
+    state_.completed.store(place.number, std::memory_order_release);
   } catch (...) {
-    Error error = Error::current();
-    if (const auto disputed = engine_.disputed_call()) {
-      // A rank that refused a call, this one perhaps, shows first as one that has skipped it.
-      transport_->progress();
-      error = faults_.refusal_of(*disputed).value_or(error);
+    Error error = faults_.investigate(Error::current());
+    // A rank that refused a call, this one perhaps, shows first as one that has skipped it, or gone.
+    if (const auto disputed = engine_.disputed_call(); disputed || error.status() == XFER_PEER_FAILED) {
+      error = faults_.refusal_of(disputed.value_or(place.number)).value_or(error);
     }
     error = faults_.raise(error.within(call_name(call.shape.operation, place.number)));
     collective_lane_.abandon();
@@ -146,6 +143,7 @@ void Communicator::drive_collective(uint64_t number) {
     engine_.look_for_mismatch();
     faults_.check_obstacles(number);
     if (waiter.timed_out()) throw collective_timeout(number).within(after_timeout(setup_.settings));
+    if (waiter.is_armed()) collective_lane_.wake_on_progress();
   }
 }
 
@@ -181,7 +179,7 @@ void Communicator::run(std::string_view name, std::span<Request> batch) {
     drive_transfers(batch, lock);
   } catch (...) {
     // Still under the lock, so that no other thread advances what was left half done.
-    const Error error = faults_.raise(Error::current().within(name));
+    const Error error = faults_.raise(faults_.investigate(Error::current()).within(name));
     point_to_point_.cancel(batch);
     throw Error(error);
   }
@@ -196,9 +194,11 @@ void Communicator::drive_transfers(std::span<const Request> batch,
     const Progress progress = point_to_point_.advance(batch, waiter.is_long());
     if (progress == Progress::kDone) return;
     if (progress == Progress::kStalled && absence) throw Error(*absence);
+    if (progress == Progress::kStalled && waiter.is_long()) require_connections(batch);
     if (progress != Progress::kMoved && waiter.timed_out()) {
       throw transfer_timeout(batch).within(after_timeout(setup_.settings));
     }
+    if (waiter.is_armed()) transfer_lane_.wake_on_progress();
     lock.unlock();
     waiter.pause(progress);
     lock.lock();
@@ -215,10 +215,19 @@ void Communicator::require_receivers(std::span<const Request> batch) const {
 
 std::optional<Error> Communicator::find_absence(std::span<const Request> batch) const {
   for (const Request& request : batch) {
-    if (request.state == Request::State::kDone) continue;
-    if (auto absence = faults_.absence_of(request.transfer.peer)) return absence;
+    // What a peer on the network sent may still be on its way.
+    const int peer = request.transfer.peer;
+    if (request.state == Request::State::kDone || !transport_->is_mapped(peer)) continue;
+    if (auto absence = faults_.absence_of(peer)) return absence;
   }
   return std::nullopt;
+}
+
+void Communicator::require_connections(std::span<const Request> batch) {
+  for (const Request& request : batch) {
+    if (request.state == Request::State::kDone) continue;
+    if (const Error* const end = transfer_lane_.channel(request.transfer.peer).end()) throw Error(*end);
+  }
 }
 
 }  // namespace xfer::impl

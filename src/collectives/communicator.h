@@ -12,7 +12,6 @@
 #include "collectives/turnstile.h"
 #include "core/fork.h"
 #include "device/stream.h"
-#include "transport/progress_thread.h"
 
 namespace xfer::impl {
 
@@ -22,12 +21,13 @@ class Communicator {
  public:
   /// What start-up settles for a rank before it connects.
   struct Setup {
-    int rank;
-    int size;
+    Topology ranks;
+    std::vector<std::string> host_names;  ///< By rank.
     int device;
     Settings settings;
     Budget budget;
     Kernels kernels;
+    std::string secret;
     bool crowded = false;  ///< The ranks outnumber the cores that they may use.
   };
 
@@ -36,16 +36,20 @@ class Communicator {
   Communicator(const Setup& setup, const MakeTransport& make_transport);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
-  /// Waits for the calls that are queued on streams.
+  /// Waits for the calls that are queued on streams, and for what they sent to leave this host.
   ~Communicator();
 
   const Setup& setup() const { return setup_; }
-  const Topology& ranks() const { return ranks_; }
-  int rank() const { return setup_.rank; }
-  int size() const { return setup_.size; }
+  const Topology& ranks() const { return setup_.ranks; }
+  int rank() const { return ranks().rank(); }
+  int size() const { return ranks().size(); }
   int device() const { return setup_.device; }
   const Birthplace& birthplace() const { return birthplace_; }
   const Error* failure() const { return faults_.failure_or_death(); }
+  TransportKind path_to(int peer) const { return transport_->path_to(peer); }
+  uint64_t bytes_sent_to(int peer) const {
+    return collective_lane_.bytes_sent_to(peer) + transfer_lane_.bytes_sent_to(peer);
+  }
 
   /// With a null stream these return when done.
   void collective(const Call& call, Stream* stream);
@@ -75,14 +79,14 @@ class Communicator {
   void drive_transfers(std::span<const Request> batch, std::unique_lock<std::mutex>& lock);
   void require_receivers(std::span<const Request> batch) const;
   std::optional<Error> find_absence(std::span<const Request> batch) const;
+  void require_connections(std::span<const Request> batch);
   void enqueue(Stream& stream, std::function<void()> task);
 
   Birthplace birthplace_;
   Setup setup_;
-  Topology ranks_;
   Faults faults_;
   std::unique_ptr<Transport> transport_;
-  ControlBlock control_;
+  RankState& state_;
 
   Turnstile turnstile_;
   std::atomic<uint64_t> refused_{0};
@@ -97,8 +101,6 @@ class Communicator {
   std::mutex queued_mutex_;
   std::condition_variable none_queued_;
   size_t queued_ = 0;
-
-  ProgressThread progress_thread_;  ///< Last, so that it stops first.
 };
 
 }  // namespace xfer::impl

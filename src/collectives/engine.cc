@@ -3,6 +3,22 @@
 #include <algorithm>
 
 namespace xfer::impl {
+namespace {
+
+/// For a message that is needed and has not come. Returns false, unless it never will.
+bool wait_for(const Channel& channel) {
+  if (const Error* const end = channel.end()) throw Error(*end);
+  return false;
+}
+
+void require_sizes(const Message& message, const Parts& expected, int peer) {
+  if (message.parts[0].bytes != expected[0].bytes || message.parts[1].bytes != expected[1].bytes) {
+    throw Error(XFER_PEER_FAILED, fmt::format("rank {} sent a chunk of the wrong size", peer),
+                {peer});
+  }
+}
+
+}  // namespace
 
 Engine::Engine(const Topology& ranks, const Settings& settings, const Budget& budget, Lane& lane,
                Buffer staging)
@@ -20,8 +36,12 @@ Engine::Engine(const Topology& ranks, const Settings& settings, const Budget& bu
 void Engine::start(const Call& call, const Signature& signature) {
   if (planned_ != call.shape || has_varying_counts(call.shape.operation)) {
     planned_.reset();
-    plan_.make(call, ranks_, budget_, settings_.algorithm);
+    plan_.make(call, ranks_, budget_, choose_method(call.shape, ranks_, settings_, budget_));
     planned_ = call.shape;
+  }
+  if (const uint64_t elements = plan_.schedule.scratch_size(); elements > 0) {
+    scratch_ = lane_.partials(call.output.device(),
+                              2 * bytes_of(partial_type_of(call.shape.reduction), elements));
   }
   call_ = &call;
   label_ = signature.label();
@@ -32,7 +52,7 @@ void Engine::start(const Call& call, const Signature& signature) {
 
 Progress Engine::advance() {
   const std::span<const Step> steps = plan_.schedule.steps();
-  Progress progress = Progress::kStalled;
+  Progress progress = lane_.flush() ? Progress::kMoved : Progress::kStalled;
   if (announcement_due_) {
     check_neighbour();
     if (neighbour_.full()) {
@@ -61,25 +81,26 @@ Progress Engine::advance() {
   }
   lane_.drain();
   lane_.ring();
-  return loans_returned() ? Progress::kDone : progress;
+  return loans_returned() && lane_.is_flushed() ? Progress::kDone : progress;
 }
 
 bool Engine::run(const Step& step, uint64_t chunk) {
   // An empty slice still makes one message, which carries the signature.
-  if (chunk > 0 && chunk * plan_.chunk >= step.count()) return true;
+  if (chunk > 0 && plan_.schedule.chunk_of(step.moved(), chunk).count == 0) return true;
   switch (step.kind) {
-    case Step::kSend: return send(step, chunk_of(step.from, chunk));
-    case Step::kReduce: return reduce(step, chunk_of(step.from, chunk), chunk_of(step.to, chunk));
-    case Step::kCopy: return copy(step, chunk_of(step.to, chunk));
-    case Step::kKeep: keep(step, chunk_of(step.from, chunk), chunk_of(step.to, chunk)); break;
+    case Step::kSend: return send(step, chunk);
+    case Step::kReduce: return reduce(step, chunk);
+    case Step::kCopy: return copy(step, chunk);
+    case Step::kKeep: keep(step, chunk); break;
   }
   return true;
 }
 
-bool Engine::send(const Step& step, const Slice& from) {
-  const bool may_lend = !step.overwritten_early || !call_->output.overlaps(call_->input[0]);
-  const Lane::Sent sent = lane_.send(step.peers, label_of(step.count()), parts_of(from), may_lend,
-                                     {staging_, plan_.window});
+bool Engine::send(const Step& step, uint64_t chunk) {
+  const bool may_lend = !step.from.is_scratch() &&
+                        (!step.overwritten_early || !call_->output.overlaps(call_->input[0]));
+  const Lane::Sent sent = lane_.send(step.peers, label_of(step.from.count),
+                                     parts_of(step.from, chunk), may_lend, {staging_, plan_.window});
   if (sent == Lane::Sent::kLent) {
     for (const int peer : step.peers) {
       if (last_loan_[peer] == 0) borrowers_.push_back(peer);
@@ -89,8 +110,8 @@ bool Engine::send(const Step& step, const Slice& from) {
   return sent != Lane::Sent::kNo;
 }
 
-bool Engine::reduce(const Step& step, const Slice& own, const Slice& to) {
-  const Parts mine = parts_of(own);
+bool Engine::reduce(const Step& step, uint64_t chunk) {
+  const Parts mine = parts_of(step.from, chunk);
   while (operands_.size() < step.peers.size()) {
     const int peer = step.peers[operands_.size()];
     if (peer == ranks_.rank()) {
@@ -101,14 +122,19 @@ bool Engine::reduce(const Step& step, const Slice& own, const Slice& to) {
       return false;
     }
   }
-  const Reduction& reduction = call_->shape.reduction;
+  const Reduction& whole = call_->shape.reduction;
+  const Reduction reduction{
+      encoding_of(step.from.area, whole), encoding_of(step.to.area, whole).element,
+      whole.op == XFER_AVG && step.to.area == Area::kPartial ? XFER_SUM : whole.op};
+  const Slice own = plan_.schedule.chunk_of(step.from, chunk);
   lane_.reduce({reduction,
                 {},
                 reduction.input.offset_in_group(own.first),
                 own.count,
                 nullptr,
-                stores_for(step)},
-               operands_, parts_of(to)[0]);
+                stores_for(step),
+                static_cast<size_t>(ranks_.size())},
+               operands_, parts_of(step.to, chunk)[0]);
   operands_.clear();
   for (const int peer : step.peers) {
     if (peer != ranks_.rank()) lane_.consume(lane_.channel(peer));
@@ -116,8 +142,8 @@ bool Engine::reduce(const Step& step, const Slice& own, const Slice& to) {
   return true;
 }
 
-bool Engine::copy(const Step& step, const Slice& to) {
-  const Parts destination = parts_of(to);
+bool Engine::copy(const Step& step, uint64_t chunk) {
+  const Parts destination = parts_of(step.to, chunk);
   const Message* const message = receive(step, step.peers[0], destination);
   if (message == nullptr) return false;
   lane_.copy(destination[0], message->parts[0], stores_for(step));
@@ -125,9 +151,9 @@ bool Engine::copy(const Step& step, const Slice& to) {
   return true;
 }
 
-void Engine::keep(const Step& step, const Slice& from, const Slice& to) {
-  const Buffer source = parts_of(from)[0];
-  const Buffer destination = parts_of(to)[0];
+void Engine::keep(const Step& step, uint64_t chunk) {
+  const Buffer source = parts_of(step.from, chunk)[0];
+  const Buffer destination = parts_of(step.to, chunk)[0];
   if (source.data == destination.data) return;
   // Peers need not sleep through this copy.
   if (source.bytes >= 16 * kKiB) lane_.ring();
@@ -154,10 +180,11 @@ bool Engine::check_neighbour() {
   for (; !neighbour_.empty(); neighbour_.pop()) {
     Channel& channel = lane_.channel(previous_rank_);
     const Message* const message = channel.peek();
-    if (message == nullptr) return false;
+    if (message == nullptr) return wait_for(channel);
     if (message->label != neighbour_.front()) {
       fail_mismatch(neighbour_.front(), previous_rank_, message->label);
     }
+    require_sizes(*message, {}, previous_rank_);
     lane_.consume(channel);
   }
   return true;
@@ -165,16 +192,15 @@ bool Engine::check_neighbour() {
 
 const Message* Engine::receive(const Step& step, int peer, const Parts& expected) {
   if (peer == previous_rank_ && !check_neighbour()) return nullptr;
-  const Message* const message = lane_.channel(peer).peek();
-  if (message == nullptr) return nullptr;
-  const Label label = label_of(step.count());
-  if (message->label != label) fail_mismatch(label, peer, message->label);
-  if (message->parts[0].bytes != expected[0].bytes ||
-      message->parts[1].bytes != expected[1].bytes) {
-    throw Error(XFER_PEER_FAILED, fmt::format("rank {} sent a chunk of the wrong size", peer),
-                {peer});
+  Channel& channel = lane_.channel(peer);
+  if (const Message* const message = channel.peek()) {
+    const Label label = label_of(step.moved().count);
+    if (message->label != label) fail_mismatch(label, peer, message->label);
+    require_sizes(*message, expected, peer);
+    if (lane_.fetch(channel, step.kind == Step::kCopy ? expected[0] : Buffer())) return message;
   }
-  return message;
+  wait_for(channel);
+  return nullptr;
 }
 
 std::vector<int> Engine::awaited() {
@@ -182,10 +208,11 @@ std::vector<int> Engine::awaited() {
   const Step* const step = tick_ < plan_.ticks ? &plan_.schedule.steps()[step_] : nullptr;
   const bool receiving = step != nullptr && step->kind != Step::kSend;
   std::vector<int> peers;
-  for (const int peer : receiving ? step->peers : ranks_.everyone()) {
+  for (const int peer : receiving ? step->peers.subspan(operands_.size()) : ranks_.everyone()) {
     if (peer == ranks_.rank()) continue;
-    Channel& channel = lane_.channel(peer);
-    if (receiving ? channel.peek() == nullptr : !channel.is_released(channel.last_reserved())) {
+    Channel* const channel = lane_.channel_if_connected(peer);
+    if (receiving ? peers.empty() || channel == nullptr || channel->peek() == nullptr
+                  : channel != nullptr && !channel->is_released(channel->last_reserved())) {
       peers.push_back(peer);
     }
   }
@@ -195,14 +222,13 @@ std::vector<int> Engine::awaited() {
 void Engine::look_for_mismatch() {
   const bool neighbour_is_checked = check_neighbour();
   lane_.ring();
-  const uint64_t call = Signature::from(label_).call;
-  for (const int peer : ranks_.others()) {
-    const Message* const message = lane_.channel(peer).peek();
-    if (message == nullptr || (peer == previous_rank_ && !neighbour_is_checked)) continue;
-    // A peer that has finished this call may well have begun the next.
-    const Signature theirs = Signature::from(message->label);
-    const Label mine = label_of(theirs.count);
-    if (theirs.call <= call && message->label != mine) fail_mismatch(mine, peer, message->label);
+  const Message* const message = lane_.channel(previous_rank_).peek();
+  if (message == nullptr || !neighbour_is_checked) return;
+  // A peer that has finished this call may well have begun the next.
+  const Signature theirs = Signature::from(message->label);
+  const Label mine = label_of(theirs.count);
+  if (theirs.call <= Signature::from(label_).call && message->label != mine) {
+    fail_mismatch(mine, previous_rank_, message->label);
   }
 }
 
@@ -211,14 +237,15 @@ void Engine::fail_mismatch(const Label& mine, int peer, const Label& theirs) {
   throw mismatch(ranks_.rank(), Signature::from(mine), peer, Signature::from(theirs));
 }
 
-Slice Engine::chunk_of(const Slice& slice, uint64_t chunk) const {
-  const uint64_t done = chunk * plan_.chunk;
-  return {slice.area, slice.first + done, std::min(plan_.chunk, slice.count - done)};
-}
-
-Parts Engine::parts_of(const Slice& slice) const {
+Parts Engine::parts_of(const Slice& whole, uint64_t chunk) const {
+  const Slice slice = plan_.schedule.chunk_of(whole, chunk);
   if (slice.count == 0) return {};
   const Reduction& reduction = call_->shape.reduction;
+  if (slice.is_scratch()) {
+    const uint64_t place = (chunk % 2 * plan_.schedule.scratch_size()) + slice.place;
+    return {scratch_.slice(bytes_of(partial_type_of(reduction), place),
+                           encoding_of(slice.area, reduction).bytes(slice.count))};
+  }
   if (slice.area == Area::kOutput) {
     return {call_->output.slice(bytes_of(reduction.output, slice.first),
                                 bytes_of(reduction.output, slice.count))};
@@ -237,7 +264,7 @@ Stores Engine::stores_for(const Step& step) const {
   const bool just_read =
       call_->output.bytes <= call_->input[0].bytes && call_->output.overlaps(call_->input[0]);
   const bool stream = call_->output.bytes >= settings_.streaming_size &&
-                      step.lag > plan_.forwarded_lag && !just_read;
+                      step.lag > plan_.forwarded_lag && !just_read && !step.to.is_scratch();
   return stream ? Stores::kStreaming : Stores::kCached;
 }
 

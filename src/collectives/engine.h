@@ -29,8 +29,8 @@ class Engine {
   /// The peers for which a stalled call waits.
   std::vector<int> awaited();
 
-  /// Throws if any peer's next message shows a mismatch. Ranks that chose different algorithms
-  /// may be waiting on the wrong channels to see it.
+  /// Throws if the rank before this one has made another call. Ranks that chose different
+  /// algorithms may be waiting on the wrong channels to see it, but some neighbours must differ.
   void look_for_mismatch();
 
   /// After a mismatch: the earlier of the two calls' numbers.
@@ -42,16 +42,15 @@ class Engine {
   /// Checks the announcements that have come, and says whether that was all of them.
   bool check_neighbour();
   bool run(const Step& step, uint64_t chunk);
-  bool send(const Step& step, const Slice& from);
-  bool reduce(const Step& step, const Slice& own, const Slice& to);
-  bool copy(const Step& step, const Slice& to);
-  void keep(const Step& step, const Slice& from, const Slice& to);
+  bool send(const Step& step, uint64_t chunk);
+  bool reduce(const Step& step, uint64_t chunk);
+  bool copy(const Step& step, uint64_t chunk);
+  void keep(const Step& step, uint64_t chunk);
   bool loans_returned();
 
   /// The peer's next message, if it has come. Throws unless it is shaped like `expected`.
   const Message* receive(const Step& step, int peer, const Parts& expected);
-  Slice chunk_of(const Slice& slice, uint64_t chunk) const;
-  Parts parts_of(const Slice& slice) const;
+  Parts parts_of(const Slice& whole, uint64_t chunk) const;
   Stores stores_for(const Step& step) const;
 
   const Topology& ranks_;
@@ -67,6 +66,7 @@ class Engine {
 
   const Call* call_ = nullptr;
   Label label_{};
+  Buffer scratch_;  ///< In two halves, which a slice's chunks take by turns.
   bool announcement_due_ = false;  ///< This call's is yet to be noted in neighbour_.
   uint64_t tick_ = 0;
   size_t step_ = 0;

@@ -15,13 +15,16 @@ Error death_of(int peer) {
   return {XFER_PEER_FAILED, fmt::format("the process of rank {} has ended", peer), {peer}};
 }
 
+void wake(Doorbells& doorbells) {
+  for (auto& [bell] : doorbells.by_traffic) bell.ring();
+}
+
 }  // namespace
 
 void Faults::connect(Transport& transport) {
   transport_ = &transport;
-  for (const int rank : ranks_.everyone()) {
-    states_.push_back(&ControlBlock(transport.attach(rank, Transport::kControlBlock)).state());
-  }
+  doorbells_ = &transport.doorbells(ranks_.rank());
+  for (const int rank : ranks_.everyone()) states_.push_back(&transport.state(rank));
 }
 
 const Error* Faults::failure() const {
@@ -44,7 +47,7 @@ void Faults::record(const Error& error, uint64_t last_spared_call) {
     }
     last_spared_call_ = std::min({last_spared_call_.load(), last_spared_call, kAnyCall - 1});
   }
-  wake_calls_of(ranks_.rank());
+  wake(*doorbells_);
 }
 
 Error Faults::raise(const Error& error) {
@@ -61,11 +64,12 @@ Error Faults::raise(const Error& error) {
         is_first && error.ranks().empty()
             ? Error(XFER_PEER_FAILED, fmt::format("rank {} failed: {}", rank, error.what()), {rank})
             : *failure();
-    tell_peers(Notice{Notice::kFailed, state_of(rank).completed, told}.encode());
+    transport_->notify(Notice{Notice::kFailed, state_of(rank).completed, told}.encode(),
+                       is_first ? Transport::Audience::kAll : Transport::Audience::kContacts);
   }
   // After the notice, so that a reader who sees this finds the cause waiting.
   states_[rank]->generation.fetch_add(1);
-  for (const int peer : ranks_.others()) wake_calls_of(peer);
+  for (const int peer : ranks_.own_host()) wake(transport_->doorbells(peer));
   return *failure();
 }
 
@@ -78,10 +82,10 @@ void Faults::note_refusal(int rank, uint64_t call, const Error& reason) {
 
 void Faults::refuse(uint64_t call, const Error& reason) {
   note_refusal(ranks_.rank(), call, reason);
-  tell_peers(Notice{Notice::kRefused, call, reason}.encode());
+  transport_->notify(Notice{Notice::kRefused, call, reason}.encode(), Transport::Audience::kAll);
 }
 
-void Faults::leave() { tell_peers(Notice{}.encode()); }
+void Faults::leave() { transport_->notify(Notice{}.encode(), Transport::Audience::kContacts); }
 
 std::optional<Error> Faults::refusal_of(uint64_t call) const {
   const std::scoped_lock lock(mutex_);
@@ -113,12 +117,27 @@ std::optional<Error> Faults::absence_of(int peer) const {
   return std::nullopt;
 }
 
+Error Faults::investigate(const Error& error) const {
+  const std::vector<int>& blamed = error.ranks();
+  if (error.status() == XFER_TIMED_OUT || failure() != nullptr) return error;
+  transport_->ask(blamed);
+  const bool is_lost_connection =
+      error.status() == XFER_PEER_FAILED && blamed.size() == 1 && !transport_->is_mapped(blamed[0]);
+  return is_lost_connection ? absence_of(blamed[0]).value_or(error) : error;
+}
+
 std::optional<Error> Faults::latecomers_to(uint64_t call) const {
+  std::vector<int> silent = transport_->ask(ranks_.everyone());
+  std::erase_if(silent, [&](int rank) { return absence_of(rank).has_value(); });
+  if (!silent.empty()) {
+    return Error(XFER_TIMED_OUT, fmt::format("there is no answer from {}", format_ranks(silent)),
+                 silent);
+  }
   std::vector<int> late;
   uint64_t last = 0;
   for (const int rank : ranks_.everyone()) {
     const uint64_t entered = state_of(rank).entered;
-    if (entered >= call) continue;
+    if (entered >= call || state_of(rank).completed >= call) continue;
     if (late.empty()) last = entered;
     late.push_back(rank);
   }
@@ -138,7 +157,7 @@ void Faults::on_notice(int peer, std::string_view notice) {
     record(heard->error, heard->call);
   } else if (heard->kind == Notice::kRefused) {
     note_refusal(peer, heard->call, heard->error);
-    wake_calls_of(ranks_.rank());
+    wake(*doorbells_);
   } else {
     const std::scoped_lock lock(mutex_);
     presence_[peer] = Presence::kLeaving;
@@ -150,15 +169,7 @@ void Faults::on_gone(int peer) {
   presence_[peer] = presence_[peer] == Presence::kLeaving ? Presence::kLeft : Presence::kDead;
   if (presence_[peer] == Presence::kDead && !first_death_) first_death_ = death_of(peer);
   anyone_gone_ = true;
-  wake_calls_of(ranks_.rank());
-}
-
-void Faults::tell_peers(std::string_view notice) {
-  for (const int peer : ranks_.others()) transport_->notify(peer, notice);
-}
-
-void Faults::wake_calls_of(int rank) {
-  for (auto& [bell] : transport_->doorbells(rank).by_traffic) bell.ring();
+  wake(*doorbells_);
 }
 
 }  // namespace xfer::impl

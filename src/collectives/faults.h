@@ -59,7 +59,12 @@ class Faults final : public Transport::Listener {
   /// Set if the peer has died, left or failed.
   std::optional<Error> absence_of(int peer) const;
 
+  /// For an error that blames peers on the network: waits for what they have to say, which travels
+  /// apart from their data, and may explain it better.
+  Error investigate(const Error& error) const;
+
   /// The ranks that have yet to begin collective `call`, in an error that says what they did last.
+  /// Or else those that do not answer.
   std::optional<Error> latecomers_to(uint64_t call) const;
 
   void on_notice(int peer, std::string_view notice) override;
@@ -70,12 +75,11 @@ class Faults final : public Transport::Listener {
 
   const RankState& state_of(int rank) const { return *states_[rank]; }
   void record(const Error& error, uint64_t last_spared_call);
-  void tell_peers(std::string_view notice);
   void note_refusal(int rank, uint64_t call, const Error& reason);
-  void wake_calls_of(int rank);
 
   const Topology& ranks_;
   Transport* transport_ = nullptr;
+  Doorbells* doorbells_ = nullptr;
   std::vector<RankState*> states_;
   std::atomic<uint64_t> last_spared_call_{kAnyCall};
   std::atomic<bool> announced_{false};

@@ -4,15 +4,14 @@
 #include <vector>
 
 #include "collectives/arguments.h"
-#include "collectives/start_up.h"
 
 namespace xfer::impl {
 namespace {
 
 /// An all-gather among the members, by the parent's sends and receives.
-class Meeting {
+class Gathering {
  public:
-  Meeting(Communicator& parent, std::span<const int> members) : parent_(parent), members_(members) {
+  Gathering(Communicator& parent, std::span<const int> members) : parent_(parent), members_(members) {
     // The tag tells apart groups that threads make at the same time. It ignores the list's order,
     // so that members who disagree on that still meet, and hear of it.
     uint32_t hash = 0;
@@ -24,7 +23,7 @@ class Meeting {
   /// What the parent throws passes through, with its own account of who is at fault.
   static xfer_status all_gather(const void* send, void* recv, size_t bytes, double /*timeout*/,
                                 void* context) {
-    const Meeting& self = *static_cast<Meeting*>(context);
+    const Gathering& self = *static_cast<Gathering*>(context);
     // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): a send only reads its buffer.
     const Buffer mine{static_cast<std::byte*>(const_cast<void*>(send)), bytes};
     auto* next = static_cast<std::byte*>(recv);
@@ -62,8 +61,7 @@ int place_among(std::span<const int> members, const Topology& ranks) {
 }  // namespace
 
 std::unique_ptr<Communicator> create_group(Communicator& parent, std::span<const int> members,
-                                           const Config& config,
-                                           const std::function<void()>& check_arguments) {
+                                           const Config& config, StartOptions options) {
   int place = 0;
   try {
     place = place_among(members, parent.ranks());
@@ -73,10 +71,13 @@ std::unique_ptr<Communicator> create_group(Communicator& parent, std::span<const
   }
   Settings inherited = parent.setup().settings;
   inherited.device_id = parent.device();
-  Meeting meeting(parent, members);
-  return start_communicator(
-      {place, static_cast<int>(members.size()), Meeting::all_gather, &meeting},
-      config.filled_from(inherited), check_arguments, parent.setup().crowded);
+  Gathering gathering(parent, members);
+  const auto size = static_cast<int>(members.size());
+  options.crowded = parent.setup().crowded;
+  // What the members exchange may cross a network in the clear, which the parent's secret has not.
+  return start_communicator({place, size, exchange_by_callback(size, Gathering::all_gather, &gathering),
+                             parent.setup().secret},
+                            {config.filled_from(inherited)}, options);
 }
 
 std::unique_ptr<Communicator> split(Communicator& parent, int color, int key,
@@ -96,7 +97,7 @@ std::unique_ptr<Communicator> split(Communicator& parent, int color, int key,
     if (all[rank].color == color) members.push_back(rank);
   }
   std::ranges::sort(members, {}, [&](int rank) { return std::pair(all[rank].key, rank); });
-  return create_group(parent, members, config, [] {});
+  return create_group(parent, members, config);
 }
 
 }  // namespace xfer::impl

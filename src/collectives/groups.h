@@ -5,15 +5,14 @@
 #include <memory>
 #include <span>
 
-#include "collectives/communicator.h"
+#include "collectives/start_up.h"
 
 namespace xfer::impl {
 
 /// Only the `members` call it, each with the same list, whose order gives their new ranks.
 /// Settings that `config` does not give are the parent's.
 std::unique_ptr<Communicator> create_group(Communicator& parent, std::span<const int> members,
-                                           const Config& config,
-                                           const std::function<void()>& check_arguments);
+                                           const Config& config, StartOptions options = {});
 
 /// A collective of the parent. Null for XFER_NO_COLOR.
 std::unique_ptr<Communicator> split(Communicator& parent, int color, int key, const Config& config);

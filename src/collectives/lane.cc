@@ -14,21 +14,40 @@ constexpr size_t kSmallestLoan = 4 * kKiB;
 
 Lane::Lane(Transport& transport, int rank, int size, Traffic traffic, const Options& options)
     : transport_(transport),
-      rank_(rank),
       traffic_(traffic),
       options_(options),
       doorbell_(transport.doorbells(rank)[traffic]),
       channels_(size),
+      bytes_sent_(size),
       will_ring_(size),
       host_(options.kernels) {
   to_ring_.reserve(size);
   sources_.reserve(size);
 }
 
+Channel& Lane::open(int peer) {
+  Channel& opened = channels_[peer].emplace(transport_, peer, traffic_, bytes_sent_[peer]);
+  if (opened.carrier() != nullptr) carried_.push_back(&opened);
+  return opened;
+}
+
+bool Lane::flush_carriers() {
+  bool moved = false;
+  for (const Channel* const each : carried_) {
+    const uint64_t before = each->carrier()->sent();
+    each->carrier()->flush();
+    moved = moved || each->carrier()->sent() != before;
+  }
+  if (moved) doorbell_.ring();  // The message may be another thread's.
+  return moved;
+}
+
 bool Lane::can_lend(std::span<const int> peers, const Buffer& part, size_t message_bytes) {
-  if (part.memory == nullptr) return false;
-  if (part.on_device() ? !options_.lend_device_memory : message_bytes < kSmallestLoan) return false;
-  return std::ranges::all_of(peers, [&](int peer) { return channel(peer).can_reach(part); });
+  const bool pays = part.on_device() ? options_.lend_device_memory : message_bytes >= kSmallestLoan;
+  return std::ranges::all_of(peers, [&](int peer) {
+    Channel& to = channel(peer);
+    return (pays || to.carrier() != nullptr) && to.can_reach(part);
+  });
 }
 
 Lane::Sent Lane::send(std::span<const int> peers, const Label& label, Parts parts, bool may_lend,
@@ -91,7 +110,7 @@ bool Lane::signal(Channel& channel, const Label& label) {
 }
 
 void Lane::copy(const Buffer& to, const Buffer& from, Stores stores) {
-  if (from.bytes == 0) return;
+  if (from.bytes == 0 || from.data == to.data) return;
   if (to.on_device()) {
     device(to.device()).copy(to.data, from.data, from.bytes, stores);
   } else if (from.on_device()) {
@@ -125,6 +144,13 @@ void Lane::reduce(ReduceJob job, std::span<const Parts> operands, const Buffer& 
   }
 }
 
+bool Lane::fetch(Channel& channel, const Buffer& destination) {
+  if (channel.carrier() == nullptr) return true;
+  if (destination.on_device()) return channel.fetch();
+  host();  // Writing there is host work too.
+  return channel.fetch(destination.data);
+}
+
 void Lane::consume(Channel& channel) {
   const bool lent = channel.peek()->lent;
   channel.pop();
@@ -147,14 +173,23 @@ Executor& Lane::device(int id) {
 }
 
 Buffer Lane::scratch(int device) {
-  std::unique_ptr<Memory>& memory = device == XFER_HOST ? host_scratch_ : device_scratch_;
-  if (!memory || memory->device() != device) {
+  return reserve(device == XFER_HOST ? host_scratch_ : device_scratch_, device,
+                 options_.scratch_bytes);
+}
+
+Buffer Lane::partials(int device, size_t bytes) {
+  return reserve(device == XFER_HOST ? host_partials_ : device_partials_, device,
+                 round_up(bytes, kMiB));
+}
+
+Buffer Lane::reserve(std::unique_ptr<Memory>& memory, int device, size_t bytes) {
+  if (!memory || memory->device() != device || memory->size() < bytes) {
     drain();
-    auto made = find_device(device).reserve(options_.scratch_bytes);
-    made->commit(0, options_.scratch_bytes);
+    auto made = find_device(device).reserve(bytes);
+    made->commit(0, bytes);
     memory = std::move(made);
   }
-  return {memory->base(), options_.scratch_bytes, memory.get()};
+  return {memory->base(), bytes, memory.get()};
 }
 
 void Lane::after_work(Channel& channel, Action action) {

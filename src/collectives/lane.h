@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <span>
@@ -41,8 +42,14 @@ class Lane {
 
   Channel& channel(int peer) {
     std::optional<Channel>& channel = channels_[peer];
-    return channel ? *channel : channel.emplace(transport_, rank_, peer, traffic_);
+    return channel ? *channel : open(peer);
   }
+  /// The same without making a connection for it: null if the peer cannot have sent anything.
+  Channel* channel_if_connected(int peer) {
+    return channels_[peer] || transport_.is_connected(peer, traffic_) ? &channel(peer) : nullptr;
+  }
+  /// Any thread may ask.
+  uint64_t bytes_sent_to(int peer) const { return bytes_sent_[peer].load(std::memory_order_relaxed); }
   Doorbell& doorbell() const { return doorbell_; }
 
   /// Sends one message to all of `peers`, or to none.
@@ -57,8 +64,27 @@ class Lane {
   /// Runs `job` on `operands` where `output` lives, first fetching those that live elsewhere.
   void reduce(ReduceJob job, std::span<const Parts> operands, const Buffer& output);
 
+  /// Whether the channel's oldest message can be read. If it is bound for a `destination`, and has
+  /// to be brought here, it may be put there at once, which copy() will see.
+  bool fetch(Channel& channel, const Buffer& destination);
+
   /// Pops the channel's oldest message, and releases it once the work given so far is done.
   void consume(Channel& channel);
+
+  /// At least `bytes` for partial results. It stays the same until more is asked for.
+  Buffer partials(int device, size_t bytes);
+
+  /// Moves on what waits in the carriers, and says whether any message got out.
+  bool flush() { return !carried_.empty() && flush_carriers(); }
+  /// Whether nothing waits there, or for them. Until then they need the memory that was sent.
+  bool is_flushed() const {
+    return std::ranges::all_of(
+        carried_, [](Channel* each) { return each->is_released(each->last_reserved()); });
+  }
+  /// Before sleeping: has the doorbell rung when a carrier that was held up can go on.
+  void wake_on_progress() {
+    for (const Channel* const each : carried_) each->carrier()->wake_on_progress();
+  }
 
   void settle();
   void drain();
@@ -76,6 +102,8 @@ class Lane {
     Action action;
   };
 
+  Channel& open(int peer);
+  bool flush_carriers();
   bool can_lend(std::span<const int> peers, const Buffer& part, size_t message_bytes);
   /// Moves the parts that have `bytes` into one slot.
   bool stage(Parts& parts, const std::array<size_t, kParts>& bytes, size_t readers,
@@ -83,24 +111,28 @@ class Lane {
   HostExecutor& host();
   Executor& device(int id);
   Buffer scratch(int device);
+  Buffer reserve(std::unique_ptr<Memory>& memory, int device, size_t bytes);
   void after_work(Channel& channel, Action action);
   void act(Channel& channel, Action action);
 
   Transport& transport_;
-  int rank_;
   Traffic traffic_;
   Options options_;
   Doorbell& doorbell_;
   std::vector<std::optional<Channel>> channels_;
+  std::vector<Channel*> carried_;  ///< Those that have a carrier.
+  std::vector<std::atomic<uint64_t>> bytes_sent_;
   std::vector<Channel*> to_ring_;
   std::vector<uint8_t> will_ring_;  ///< By peer: whether it is in to_ring_.
   std::vector<Source> sources_;
 
   HostExecutor host_;
   std::unique_ptr<Memory> host_scratch_;
+  std::unique_ptr<Memory> host_partials_;
   // One device at a time, so that a caller who visits many does not multiply the scratch.
   int device_id_ = XFER_HOST;
   std::unique_ptr<Memory> device_scratch_;
+  std::unique_ptr<Memory> device_partials_;
   std::unique_ptr<Executor> device_;
   bool device_busy_ = false;
   bool device_writes_host_ = false;  ///< Memory that host work might go on to read.

@@ -16,12 +16,12 @@ struct Header {
   uint16_t rank_count;
 };
 
-constexpr size_t kMaxRanks = 256;
+constexpr size_t kMaxNamed = 256;
 
 }  // namespace
 
 std::string Notice::encode() const {
-  const size_t rank_count = std::min(error.ranks().size(), kMaxRanks);
+  const size_t rank_count = std::min(error.ranks().size(), kMaxNamed);
   const Header header{call, kind, static_cast<uint16_t>(error.status()),
                       static_cast<uint16_t>(rank_count)};
   std::string bytes(reinterpret_cast<const char*>(&header), sizeof header);

@@ -2,24 +2,20 @@
 
 #include <cstdint>
 
-#include "collectives/budget.h"
-#include "collectives/call.h"
+#include "collectives/method.h"
 #include "collectives/schedule.h"
-#include "collectives/topology.h"
 
 namespace xfer::impl {
 
-/// The cheaper way to run an all-reduce, plain or quantized. It depends on nothing that differs
-/// between ranks or runs.
-Algorithm cheapest_all_reduce(const Shape& shape, int ranks);
+/// How the elements of an area are held.
+Encoding encoding_of(Area area, const Reduction& reduction);
 
 /// How one rank runs calls of one shape.
 struct Plan {
   /// Keeps the schedule's storage, so that a new shape allocates nothing once warm.
-  void make(const Call& call, const Topology& ranks, const Budget& budget, Algorithm forced);
+  void make(const Call& call, const Topology& ranks, const Budget& budget, const Method& method);
 
   Schedule schedule;
-  uint64_t chunk = 0;  ///< In elements: whole groups, and the same on all ranks.
   uint64_t ticks = 0;
   /// The rank before this one has no data for it in the first round, and sends its signature alone.
   bool expects_announcement = false;

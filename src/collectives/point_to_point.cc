@@ -10,7 +10,8 @@ namespace {
 
 using State = Request::State;
 
-constexpr size_t kLargestEager = 16 * kKiB;
+/// What a stream takes in whether or not its receiver reads.
+constexpr size_t kLargestCarriedCredit = 60 * kKiB;
 
 /// What an eager message takes of the credit: its bytes, and its padding or its place on a list.
 size_t credit_for(size_t bytes) { return bytes + 256; }
@@ -38,8 +39,6 @@ PointToPoint::PointToPoint(const Topology& ranks, const Settings& settings, cons
       lane_(lane),
       staging_(staging),
       epoch_(epoch),
-      // The rest of a peer's ring is for what it wastes where it wraps.
-      full_credit_(budget.eager_per_peer / 4 * 3),
       bulk_(staging.slice(ranks.size() * budget.eager_per_peer, budget.bulk), 4 * Outbox::kCells),
       peers_(ranks.size()) {}
 
@@ -55,7 +54,7 @@ void PointToPoint::cancel(std::span<Request> batch) {
 
 Progress PointToPoint::advance(std::span<const Request> batch, bool every_peer) {
   const uint64_t before = distance_covered(batch);
-  busy_ = false;
+  busy_ = lane_.flush();
   ++round_;
   // New receives take what came early before anything newer is read.
   for (Request* const request : active_) {
@@ -64,11 +63,17 @@ Progress PointToPoint::advance(std::span<const Request> batch, bool every_peer) 
   for (Request* const request : active_) {
     if (request->transfer.direction == XFER_SEND) advance_send(*request);
   }
-  for (const Request* const request : active_) {
-    if (request->state != State::kDone) read_channel(request->transfer.peer);
+  for (Request* const request : active_) {
+    const int peer = request->transfer.peer;
+    if (request->state == State::kLent && lane_.channel(peer).is_released(request->last_loan)) {
+      enter(*request, State::kDone);
+    }
+    if (request->state != State::kDone) read_channel(peer);
   }
   if (every_peer) {
-    for (const int from : ranks_.everyone()) read_channel(from);
+    for (const int from : ranks_.everyone()) {
+      if (lane_.channel_if_connected(from) != nullptr) read_channel(from);
+    }
   }
   lane_.drain();
   lane_.ring();
@@ -91,9 +96,13 @@ void PointToPoint::advance_send(Request& request) {
     }
   }
   if (request.state == State::kMoving) send_chunks(request);
-  if (request.state == State::kLent && lane_.channel(to).is_released(request.last_loan)) {
-    enter(request, State::kDone);
-  }
+}
+
+void PointToPoint::finish_once_sent(Request& request) {
+  const Channel& channel = lane_.channel(request.transfer.peer);
+  // A carrier moves only during calls, so a call may leave nothing in it.
+  if (channel.carrier() != nullptr) request.last_loan = channel.last_reserved();
+  enter(request, State::kLent);
 }
 
 bool PointToPoint::begin_send(Request& request) {
@@ -101,15 +110,16 @@ bool PointToPoint::begin_send(Request& request) {
   const Buffer& buffer = request.transfer.buffer;
   Peer& receiver = peer(to);
   const size_t price = credit_for(buffer.bytes);
-  const bool small = buffer.bytes <= kLargestEager && price <= full_credit_ / 3;
+  const bool small = buffer.bytes <= kLargestEager && price <= receiver.full_credit / 3;
   if (small && receiver.credit < price) read_channel(to);
   if (small && receiver.credit >= price) {
-    if (lane_.send(ranks_.only(to), label(Envelope::kEager, request), {buffer}, false,
+    const bool is_carried = lane_.channel(to).carrier() != nullptr;
+    if (lane_.send(ranks_.only(to), label(Envelope::kEager, request), {buffer}, is_carried,
                    {receiver.eager, receiver.eager.capacity()}) == Lane::Sent::kNo) {
       return false;
     }
     receiver.credit -= price;
-    enter(request, State::kDone);
+    finish_once_sent(request);
     return true;
   }
   request.id = ++last_id_;
@@ -132,7 +142,7 @@ void PointToPoint::send_chunks(Request& request) {
     request.moved += bytes;
     busy_ = true;
   }
-  if (request.moved == buffer.bytes) enter(request, State::kLent);
+  if (request.moved == buffer.bytes) finish_once_sent(request);
 }
 
 void PointToPoint::advance_receive(Request& request) {
@@ -151,7 +161,7 @@ void PointToPoint::advance_receive(Request& request) {
   }
   if (request.state == State::kAccepting &&
       lane_.signal(lane_.channel(from), label(Envelope::kAccept, request))) {
-    enter(request, request.transfer.buffer.bytes == 0 ? State::kDone : State::kMoving);
+    request.transfer.buffer.bytes == 0 ? finish_once_sent(request) : enter(request, State::kMoving);
   }
 }
 
@@ -160,7 +170,7 @@ void PointToPoint::read_channel(int from) {
   // Bounded, so that a fast sender cannot keep the caller from seeing an abort.
   for (uint64_t read = 0; read < Outbox::kCells; ++read) {
     const Message* const message = channel.peek();
-    if (message == nullptr) return;
+    if (message == nullptr || !fetch(channel, *message)) return;
     const bool was_chunk = std::bit_cast<Envelope>(message->label).kind == Envelope::kChunk;
     dispatch(from, *message);
     lane_.consume(channel);
@@ -172,6 +182,18 @@ void PointToPoint::read_channel(int from) {
       return;
     }
   }
+}
+
+bool PointToPoint::fetch(Channel& channel, const Message& message) {
+  const auto envelope = std::bit_cast<Envelope>(message.label);
+  if (message.parts[1].bytes > 0) fail_protocol(channel.peer());
+  if (envelope.kind != Envelope::kChunk) return lane_.fetch(channel, {});
+  const Request* const request = find(channel.peer(), XFER_RECV, State::kMoving, envelope);
+  const size_t bytes = message.parts[0].bytes;
+  if (request == nullptr || bytes > request->transfer.buffer.bytes - request->moved) {
+    fail_protocol(channel.peer());
+  }
+  return lane_.fetch(channel, request->transfer.buffer.slice(request->moved, bytes));
 }
 
 void PointToPoint::dispatch(int from, const Message& message) {
@@ -228,14 +250,13 @@ void PointToPoint::match(Request& request, const Envelope& envelope, const Buffe
 
 void PointToPoint::refund(int to) {
   Peer& sender = peer(to);
-  if (sender.owed == 0 || sender.owed < full_credit_ / 2) return;
+  if (sender.owed == 0 || sender.owed < sender.full_credit / 2) return;
   const Envelope credit{0, sender.owed, epoch_, Envelope::kCredit};
   if (lane_.signal(lane_.channel(to), std::bit_cast<Label>(credit))) sender.owed = 0;
 }
 
 void PointToPoint::receive_chunk(Request& request, const Buffer& data) {
   const Buffer& buffer = request.transfer.buffer;
-  if (data.bytes > buffer.bytes - request.moved) fail_protocol(request.transfer.peer);
   lane_.copy(buffer.slice(request.moved, data.bytes), data,
              buffer.bytes >= settings_.streaming_size ? Stores::kStreaming : Stores::kCached);
   request.moved += data.bytes;
@@ -246,7 +267,10 @@ PointToPoint::Peer& PointToPoint::peer(int rank) {
   std::unique_ptr<Peer>& found = peers_[rank];
   if (!found) {
     const size_t each = budget_.eager_per_peer;
-    found = std::make_unique<Peer>(staging_.slice(rank * each, each), full_credit_);
+    // The rest of a peer's ring is for what it wastes where it wraps.
+    size_t credit = each / 4 * 3;
+    if (lane_.channel(rank).carrier() != nullptr) credit = std::min(credit, kLargestCarriedCredit);
+    found = std::make_unique<Peer>(staging_.slice(rank * each, each), credit);
   }
   return *found;
 }

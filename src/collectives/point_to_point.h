@@ -20,7 +20,7 @@ struct Request {
     kWaiting,    ///< A send for its acceptance; a receive for its message.
     kAccepting,  ///< A receive that has yet to answer an offer.
     kMoving,
-    kLent,  ///< A send whose buffer the peer is still reading.
+    kLent,  ///< Its last message is still being read, or has yet to leave this host.
     kDone,
   };
 
@@ -70,9 +70,10 @@ class PointToPoint {
 
   struct Peer {
     Peer(Buffer memory, size_t initial_credit)
-        : eager(memory, Outbox::kCells), credit(initial_credit) {}
+        : eager(memory, Outbox::kCells), full_credit(initial_credit), credit(initial_credit) {}
 
     StagingRing eager;
+    size_t full_credit;
     size_t credit;
     size_t owed = 0;  ///< Credit to give back.
     uint64_t blocked_in_round = 0;
@@ -84,7 +85,9 @@ class PointToPoint {
   void send_chunks(Request& request);
   void advance_receive(Request& request);
   void read_channel(int from);
+  bool fetch(Channel& channel, const Message& message);
   void dispatch(int from, const Message& message);
+  void finish_once_sent(Request& request);
   void match(Request& request, const Envelope& envelope, const Buffer& data);
   void refund(int to);
   void receive_chunk(Request& request, const Buffer& data);
@@ -100,7 +103,6 @@ class PointToPoint {
   Lane& lane_;
   Buffer staging_;
   uint32_t epoch_;
-  size_t full_credit_;
   StagingRing bulk_;
   std::vector<std::unique_ptr<Peer>> peers_;
   std::vector<Request*> active_;  ///< In the order posted.

@@ -5,15 +5,33 @@
 #include <span>
 #include <vector>
 
+#include "core/sizes.h"
+
 namespace xfer::impl {
 
-enum class Area : uint8_t { kInput, kOutput };
+enum class Area : uint8_t {
+  kInput,
+  kOutput,
+  // The engine's scratch, which holds a chunk for the round that makes it and the next.
+  kPartial,  ///< Some ranks' operands reduced, in fp32 if they are narrower floats.
+  kResult,   ///< All ranks' reduced, on a rank that has no output.
+};
 
-/// Elements of the call's input or output.
+/// Elements of an area. Those in the scratch are counted as the ones that they come from.
 struct Slice {
   Area area = Area::kInput;
   uint64_t first = 0;
   uint64_t count = 0;
+  uint64_t place = 0;  ///< Where `first` lies in the scratch.
+
+  bool is_scratch() const { return area >= Area::kPartial; }
+
+  /// One of `parts` about equal parts, each of whole `unit`s. The last ones may be empty.
+  Slice part(uint64_t index, uint64_t parts, uint64_t unit) const {
+    const uint64_t share = round_up(divide_up(count, parts), unit);
+    const uint64_t skipped = std::min(index * share, count);
+    return {area, first + skipped, std::min(share, count - skipped), place + skipped};
+  }
 };
 
 struct Step {
@@ -28,23 +46,36 @@ struct Step {
   /// How many ticks the step runs behind the first. See Engine.
   uint32_t lag = 0;
 
-  uint64_t count() const { return kind == kSend ? from.count : to.count; }
+  const Slice& moved() const { return kind == kSend ? from : to; }
 };
 
 /// One rank's part in a collective, written as if each message were sent whole; the engine cuts it
 /// into chunks and overlaps them.
 ///
-/// It is a series of rounds, each of sends and then the steps that receive. A message is received
-/// in the round in which it is sent, into a slice of the same count.
+/// It is a series of rounds, the same number on all ranks, each of sends and then the steps that
+/// receive. A message is received in the round in which it is sent, into a slice of the same count.
+/// All operands of a reduction are of the same area.
 class Schedule {
  public:
-  void clear() {
+  /// Starts anew. No message will have more than `chunk` elements.
+  void clear(uint64_t chunk) {
     steps_.clear();
+    lists_used_ = 0;
     round_ = 0;
+    chunk_ = chunk;
+    tile_ = 0;
+    scratch_ = 0;
+  }
+
+  /// Has the steps describe the first tile of `count` elements, and be repeated for the others.
+  /// Returns the tile's size, which is whole `unit`s, and at most `chunks` chunks.
+  uint64_t cut_into_tiles(uint64_t count, uint64_t chunks, uint64_t unit) {
+    const uint64_t tiles = std::max<uint64_t>(1, divide_up(count, chunks * chunk_));
+    total_ = count;
+    return tile_ = round_up(divide_up(count, tiles), unit);
   }
 
   Step& send(std::span<const int> peers, Slice from) {
-    if (!steps_.empty()) round_ = steps_.back().lag;
     return steps_.emplace_back(Step{Step::kSend, peers, from, {}, false, round_});
   }
 
@@ -63,6 +94,22 @@ class Schedule {
     steps_.push_back({Step::kKeep, {}, from, to, false, round_ + 1});
   }
 
+  void end_round(uint32_t rounds = 1) { round_ += rounds; }
+
+  /// Scratch for what comes of the elements of `source`.
+  Slice scratch(Area area, const Slice& source) {
+    const Slice slice{area, source.first, source.count, scratch_};
+    scratch_ += round_up(std::min(source.count, chunk_), kCacheLine);
+    return slice;
+  }
+
+  /// An empty list of ranks that lasts as long as the steps. Fill it before asking for another.
+  std::vector<int>& new_list() {
+    if (lists_used_ == lists_.size()) lists_.emplace_back();
+    lists_[lists_used_].clear();
+    return lists_[lists_used_++];
+  }
+
   /// Opens the first round with an empty message, for which the peer has no step.
   void announce(std::span<const int> peer) { steps_.insert(steps_.begin(), {Step::kSend, peer}); }
 
@@ -74,10 +121,36 @@ class Schedule {
   }
 
   std::span<const Step> steps() const { return steps_; }
+  /// In elements, for one chunk of each slice.
+  uint64_t scratch_size() const { return scratch_; }
+
+  /// An empty slice still makes one message, which carries the signature.
+  uint64_t chunks_in(const Slice& slice) const {
+    if (slice.count == 0) return 1;
+    return tile_ == 0 ? divide_up(slice.count, chunk_)
+                      : std::max<uint64_t>(1, divide_up(left_of(slice.first), tile_));
+  }
+
+  /// Past the last, a chunk is empty.
+  Slice chunk_of(Slice slice, uint64_t index) const {
+    const uint64_t skipped = index * (tile_ == 0 ? chunk_ : tile_);
+    slice.first += skipped;
+    slice.count = tile_ == 0 ? std::min(chunk_, slice.count - std::min(skipped, slice.count))
+                             : std::min(slice.count, left_of(slice.first));
+    return slice;
+  }
 
  private:
+  uint64_t left_of(uint64_t first) const { return total_ - std::min(first, total_); }
+
   std::vector<Step> steps_;
+  std::vector<std::vector<int>> lists_;
+  size_t lists_used_ = 0;
   uint32_t round_ = 0;
+  uint64_t chunk_ = 0;
+  uint64_t tile_ = 0;
+  uint64_t total_ = 0;
+  uint64_t scratch_ = 0;
 };
 
 }  // namespace xfer::impl

@@ -1,75 +1,178 @@
 #include "collectives/start_up.h"
 
+#include <map>
 #include <vector>
 
+#include "bootstrap/admission.h"
 #include "bootstrap/rank_profile.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "transport/network/network_transport.h"
 #include "transport/shm/shm_transport.h"
 
 namespace xfer::impl {
 namespace {
 
-struct Card {
-  RankProfile profile;
-  ShmAddress address;
-};
-
-Communicator::Setup settle(int rank, int size, const Settings& settings) {
-  // All ranks are on one host, so a rank is its own local rank.
-  const int device = settings.device_id.value_or(rank % device_count());
-  find_device(device);
-  return {rank, size, device, settings, Budget(settings, size), Kernels(settings.simd)};
+bool may_share_memory(const Settings& settings) {
+  return settings.transport == TransportKind::kAuto || settings.transport == TransportKind::kShm;
 }
 
-std::unique_ptr<Memory> make_control_block(const Communicator::Setup& setup) {
-  const size_t bytes = ControlBlock::bytes(setup.size, setup.settings.staging_size);
-  std::unique_ptr<Memory> memory = find_device(XFER_HOST).reserve(bytes);
-  memory->commit(0, bytes);
-  return memory;
+/// The steps of one rank's start-up. All ranks take each of them together.
+class StartUp {
+ public:
+  explicit StartUp(Rendezvous& rendezvous) : rendezvous_(rendezvous), rank_(rendezvous.rank()) {}
+
+  void introduce(const JobConfig& job_config, const StartOptions& options) {
+    profiles_ = rendezvous_.gather<wire::Profile>([&] {
+      const Config config = job_config.for_rank(rank_, rendezvous_.size());
+      settings_ = config.resolve();
+      rendezvous_.set_timeout(settings_.timeout);
+      options.check_arguments();
+      config.apply_to_process();
+      handshake_.emplace(rank_, rendezvous_.size(), settings_.timeout);
+      wire::Profile profile = profile_of_this_process(settings_);
+      profile.set_local_name(handshake_->name());
+      return profile;
+    });
+    require_same_settings(profiles_);
+    secret_ = authenticate(rendezvous_.key(), profiles_.front().nonce());
+  }
+
+  /// Finds out which ranks can share memory, by calling on those that seem to be on this host.
+  void probe_hosts() {
+    for (const wire::Island& island : rendezvous_.gather<wire::Island>([&] {
+           std::map<int, std::string> names;
+           for (int peer = 0; peer < rank_ && may_share_memory(settings_); ++peer) {
+             if (are_on_one_host(own(), profiles_[peer])) names[peer] = profiles_[peer].local_name();
+           }
+           wire::Island found;
+           found.set_first_rank(handshake_->dial(names, secret_));
+           return found;
+         })) {
+      const int rank = static_cast<int>(first_ranks_.size());
+      const int first = island.first_rank();
+      if (first < 0 || first > rank || (first < rank && first_ranks_[first] != first)) {
+        throw Error(XFER_PEER_FAILED, fmt::format("rank {} reaches only some of its host", rank),
+                    {rank});
+      }
+      first_ranks_.push_back(first);
+    }
+  }
+
+  void open_network() {
+    const auto outsider = std::ranges::find_if(first_ranks_, [](int first) { return first != 0; });
+    if (outsider == first_ranks_.end()) return;
+    if (settings_.transport == TransportKind::kShm) {
+      throw Error(XFER_UNSUPPORTED,
+                  fmt::format("XFER_TRANSPORT is shm, which cannot join ranks 0 and {}, since {}",
+                              *outsider, why_not_mapped(0, *outsider)),
+                  {*outsider});
+    }
+    cards_ = rendezvous_.gather<wire::NetworkCard>([&] {
+      const bool loopback_suffices = std::ranges::all_of(profiles_, [&](const auto& other) {
+        return other.network_stack() == own().network_stack();
+      });
+      return site_.emplace(settings_, rendezvous_.size(), loopback_suffices, rendezvous_.own_address())
+          .card;
+    });
+  }
+
+  std::unique_ptr<Communicator> connect(bool crowded) {
+    std::unique_ptr<Communicator> communicator;
+    rendezvous_.agree([&] {
+      // Dropped here even on failure: their closing sockets release the peers.
+      std::optional<ShmHandshake> handshake = std::exchange(handshake_, std::nullopt);
+      std::optional<Site> site = std::move(site_);
+      const Communicator::Setup setup = settle(crowded);
+      const std::span<const int> members = setup.ranks.own_host();
+      const size_t bytes = ControlBlock::bytes(std::ssize(members), settings_.staging_size);
+      std::unique_ptr<Memory> control = find_device(XFER_HOST).reserve(bytes);
+      control->commit(0, bytes);
+      std::vector<ShmLink> links = handshake->exchange(members, *control);
+      communicator = std::make_unique<Communicator>(
+          setup, [&](Transport::Listener& listener) -> std::unique_ptr<Transport> {
+            auto local = std::make_unique<ShmTransport>(rank_, members, std::move(control),
+                                                        std::move(links), listener);
+            if (!site) return local;
+            return std::make_unique<NetworkTransport>(network_setup(setup), std::move(*site),
+                                                      std::move(local), listener);
+          });
+    });
+    return communicator;
+  }
+
+ private:
+  const wire::Profile& own() const { return profiles_[rank_]; }
+
+  std::string_view why_not_mapped(int a, int b) const {
+    if (first_ranks_[a] == first_ranks_[b]) return {};
+    if (profiles_[a].machine() != profiles_[b].machine()) return "they are on different hosts";
+    if (!are_on_one_host(profiles_[a], profiles_[b])) return "their host_id differs";
+    return may_share_memory(settings_)
+               ? "a local socket does not join them, as between network namespaces"
+               : "XFER_TRANSPORT rules out shared memory";
+  }
+
+  Communicator::Setup settle(bool crowded) const {
+    const int device = settings_.device_id.value_or(local_rank_of(profiles_, rank_) % device_count());
+    find_device(device);
+    std::vector<std::string> host_names;
+    host_names.reserve(profiles_.size());
+    for (const wire::Profile& profile : profiles_) host_names.push_back(host_name_of(profile));
+    return {Topology(rank_, first_ranks_),
+            std::move(host_names),
+            device,
+            settings_,
+            Budget(settings_, rendezvous_.size()),
+            Kernels(settings_.simd),
+            secret_,
+            crowded || is_crowded(profiles_, rank_)};
+  }
+
+  NetworkTransport::Setup network_setup(const Communicator::Setup& setup) const {
+    const Topology& ranks = setup.ranks;
+    std::vector<NetworkTransport::Peer> peers;
+    for (const int peer : ranks.everyone()) {
+      peers.push_back({cards_[peer], profiles_[peer].network_stack() == own().network_stack(),
+                       why_not_mapped(rank_, peer)});
+    }
+    const int anchor = ranks.ranks_on((ranks.host_of(rank_) + 1) % ranks.hosts()).front();
+    return {rank_, settings_, secret_, std::move(peers), anchor, setup.budget.largest_payload};
+  }
+
+  Rendezvous& rendezvous_;
+  int rank_;
+  Settings settings_;
+  std::optional<ShmHandshake> handshake_;
+  std::vector<wire::Profile> profiles_;
+  std::string secret_;
+  std::vector<int> first_ranks_;
+  std::optional<Site> site_;
+  std::vector<wire::NetworkCard> cards_;
+};
+
+void log_summary(const Communicator::Setup& setup) {
+  const Topology& ranks = setup.ranks;
+  log(LogLevel::kInfo, "rank {} of {} on {}: {} of staging, {} kernels, {}", ranks.rank(),
+      ranks.size(), setup.host_names[ranks.rank()], format_size(setup.settings.staging_size),
+      name_of(setup.kernels.level()), find_device(setup.device).name());
+  std::vector<int> mates(ranks.own_host().begin(), ranks.own_host().end());
+  std::erase(mates, ranks.rank());
+  if (mates.empty()) return;
+  log(LogLevel::kInfo, "rank {} reaches {} by shm, since it could map their memory", ranks.rank(),
+      format_ranks(mates));
 }
 
 }  // namespace
 
-std::unique_ptr<Communicator> start_communicator(Rendezvous rendezvous, const Config& config,
-                                                 const std::function<void()>& check_arguments,
-                                                 bool crowded) {
-  const int rank = rendezvous.rank();
-  std::unique_ptr<Communicator::Setup> setup;
-  std::unique_ptr<Memory> control;
-  std::unique_ptr<ShmHandshake> handshake;
-
-  std::vector<RankProfile> profiles;
-  std::vector<ShmAddress> addresses;
-  for (const Card& card : rendezvous.gather<Card>([&] {
-         const Settings settings = config.resolve();
-         rendezvous.set_timeout(settings.timeout);
-         check_arguments();
-         config.apply_to_process();
-         setup = std::make_unique<Communicator::Setup>(settle(rank, rendezvous.size(), settings));
-         control = make_control_block(*setup);
-         handshake = std::make_unique<ShmHandshake>(rank, setup->size, settings.timeout);
-         return Card{RankProfile::of_this_process(settings), handshake->address()};
-       })) {
-    profiles.push_back(card.profile);
-    addresses.push_back(card.address);
-  }
-  require_compatible(profiles);
-  setup->crowded = crowded || are_crowded(profiles);
-
-  rendezvous.agree([&] { handshake->dial(addresses); });
-
-  std::unique_ptr<Communicator> communicator;
-  rendezvous.agree([&] {
-    // Dropped here even on failure: its closing sockets release the peers.
-    std::vector<ShmLink> links = std::exchange(handshake, nullptr)->exchange(*control);
-    communicator = std::make_unique<Communicator>(*setup, [&](Transport::Listener& listener) {
-      return std::make_unique<ShmTransport>(rank, std::move(control), std::move(links), listener);
-    });
-  });
-  log(LogLevel::kInfo, "rank {} of {}: shared memory, {} of staging, {} kernels, {}", rank,
-      setup->size, format_size(setup->settings.staging_size), name_of(setup->kernels.level()),
-      find_device(setup->device).name());
+std::unique_ptr<Communicator> start_communicator(Rendezvous rendezvous, const JobConfig& config,
+                                                 const StartOptions& options) {
+  StartUp steps(rendezvous);
+  steps.introduce(config, options);
+  steps.probe_hosts();
+  steps.open_network();
+  std::unique_ptr<Communicator> communicator = steps.connect(options.crowded);
+  log_summary(communicator->setup());
   return communicator;
 }
 

@@ -3,16 +3,20 @@
 #include <functional>
 #include <memory>
 
+#include "bootstrap/job_file.h"
 #include "bootstrap/rendezvous.h"
 #include "collectives/communicator.h"
 
 namespace xfer::impl {
 
+struct StartOptions {
+  /// Runs first, so that what it throws reaches the other ranks too.
+  std::function<void()> check_arguments = [] {};
+  bool crowded = false;  ///< The cores are known to be shared with further ranks.
+};
+
 /// Makes this rank's communicator, with all the others. If any of them fails, all throw.
-/// `check_arguments` runs first, so that what it throws reaches the other ranks too. `crowded`
-/// says that the cores are known to be shared with further ranks.
-std::unique_ptr<Communicator> start_communicator(Rendezvous rendezvous, const Config& config,
-                                                 const std::function<void()>& check_arguments,
-                                                 bool crowded = false);
+std::unique_ptr<Communicator> start_communicator(Rendezvous rendezvous, const JobConfig& config,
+                                                 const StartOptions& options);
 
 }  // namespace xfer::impl

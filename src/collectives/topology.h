@@ -5,12 +5,12 @@
 
 namespace xfer::impl {
 
-/// The ranks of a communicator, as one of them sees them.
+/// The ranks of a communicator, as one of them sees them. A host is a set of ranks that map each
+/// other's memory. Hosts are numbered in the order of their first ranks.
 class Topology {
  public:
-  Topology(int rank, int size) : rank_(rank), size_(size) {
-    for (int i = 0; i < 2 * size; ++i) twice_.push_back(i % size);
-  }
+  /// `first_ranks` has, for each rank, the lowest rank of its host.
+  Topology(int rank, std::span<const int> first_ranks);
 
   int rank() const { return rank_; }
   int size() const { return size_; }
@@ -24,10 +24,33 @@ class Topology {
   std::span<const int> others() const { return std::span(twice_).subspan(rank_ + 1, size_ - 1); }
   std::span<const int> only(int peer) const { return std::span(twice_).subspan(peer, 1); }
 
+  int hosts() const { return static_cast<int>(hosts_.size()); }
+  int host_of(int rank) const { return seats_[rank].host; }
+  /// Where `rank` stands among those of its host.
+  int place_of(int rank) const { return seats_[rank].place; }
+  std::span<const int> ranks_on(int host) const { return hosts_[host]; }
+  std::span<const int> own_host() const { return ranks_on(host_of(rank_)); }
+  int smallest_host() const { return smallest_host_; }
+  int largest_host() const { return largest_host_; }
+
+  /// The rank that stands for `rank` on `host`: on its own host, itself.
+  int deputy_of(int rank, int host) const {
+    return hosts_[host][place_of(rank) % hosts_[host].size()];
+  }
+
  private:
+  struct Seat {
+    int host;
+    int place;
+  };
+
   int rank_;
   int size_;
   std::vector<int> twice_;
+  std::vector<Seat> seats_;
+  std::vector<std::vector<int>> hosts_;
+  int smallest_host_ = 0;
+  int largest_host_ = 0;
 };
 
 }  // namespace xfer::impl

@@ -35,6 +35,8 @@ class Waiter {
   /// Whether the wait is long enough to be worth asking why. Sleep comes only after an attempt
   /// for which this was true.
   bool is_long() const { return is_long_; }
+  /// Whether the next pause may sleep, so that only the doorbell ends it.
+  bool is_armed() const { return ticket_.has_value(); }
   bool timed_out() const { return timed_out_; }
 
  private:

@@ -30,6 +30,13 @@ Mapping::Mapping(int fd, size_t bytes, Access access) : Mapping(bytes) {
   }
 }
 
+Mapping Mapping::of_private_pages(size_t bytes) {
+  Mapping mapping(bytes);
+  if (::mprotect(mapping.base_, mapping.size_, PROT_READ | PROT_WRITE) != 0) fail_errno("mprotect");
+  ::madvise(mapping.base_, mapping.size_, MADV_DONTFORK);
+  return mapping;
+}
+
 Mapping::~Mapping() {
   if (base_ != nullptr) ::munmap(base_, size_);
 }

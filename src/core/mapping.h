@@ -16,6 +16,8 @@ class Mapping {
   explicit Mapping(size_t bytes);
   /// The start of a file, shared with whoever else maps it.
   Mapping(int fd, size_t bytes, Access access);
+  /// Zeros that a forked child does not get, since a device may be writing to them.
+  static Mapping of_private_pages(size_t bytes);
   Mapping(Mapping&& other) noexcept
       : base_(std::exchange(other.base_, nullptr)), size_(std::exchange(other.size_, 0)) {}
   Mapping& operator=(Mapping other) noexcept {

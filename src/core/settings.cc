@@ -18,7 +18,10 @@ namespace xfer::impl {
 namespace {
 
 // Each in the order of its enum.
-constexpr std::array<std::string_view, 3> kAlgorithms = {"auto", "one_shot", "two_shot"};
+constexpr std::array<std::string_view, 6> kAlgorithms = {"auto", "one_shot", "two_shot", "tree",
+                                                         "chain", "hierarchical"};
+constexpr std::array<std::string_view, 3> kOrders = {"auto", "rank", "any"};
+constexpr std::array<std::string_view, 4> kTransports = {"auto", "shm", "tcp", "fabric"};
 constexpr std::array<std::string_view, 6> kSimdLevels = {"auto", "avx512", "avx2",
                                                          "sse4", "neon",   "portable"};
 constexpr std::array<std::string_view, 2> kDeviceTypes = {"auto", "emulated"};
@@ -65,13 +68,54 @@ struct Switch {
   static std::string print(bool value) { return value ? "true" : "false"; }
 };
 
-struct DeviceId {
-  static std::string type() { return "auto or a number"; }
+template <int kLowest, int kHighest>
+struct AutoOrNumber {
+  static std::string type() {
+    return kHighest == INT32_MAX ? "auto or a number"
+                                 : fmt::format("auto, or {} to {}", kLowest, kHighest);
+  }
   static std::optional<int> parse(std::string_view text) {
     if (text == "auto") return std::nullopt;
-    return static_cast<int>(parse_integer(text, 0, INT32_MAX));
+    return static_cast<int>(parse_integer(text, kLowest, kHighest));
   }
   static std::string print(std::optional<int> id) { return id ? std::to_string(*id) : "auto"; }
+};
+
+struct Text {
+  static constexpr size_t kLongest = 255;
+
+  static std::string type() { return "text"; }
+  static std::string parse(std::string_view text) {
+    // Trimmed, since a token read from a file often ends in a line break on some hosts only.
+    if (trim(text).size() <= kLongest) return std::string(trim(text));
+    fail(XFER_INVALID_ARGUMENT, "the value has {} bytes, and the limit is {}", text.size(),
+         kLongest);
+  }
+  static std::string print(const std::string& text) { return text; }
+};
+
+struct Place {
+  static std::string type() { return "HOST or HOST:PORT"; }
+  static std::optional<HostPort> parse(std::string_view text) {
+    return text.empty() ? std::nullopt : std::optional(parse_host_port(Text::parse(text)));
+  }
+  static std::string print(const std::optional<HostPort>& place) {
+    return place ? place->text() : "";
+  }
+};
+
+struct Ports {
+  static std::string type() { return "any or FIRST-LAST"; }
+  static PortRange parse(std::string_view text) {
+    if (text == "any") return {};
+    const size_t dash = text.find('-');
+    const int64_t first = parse_integer(text.substr(0, dash), 1, UINT16_MAX);
+    const int64_t last = parse_integer(text.substr(dash + 1), first, UINT16_MAX);
+    return {static_cast<uint16_t>(first), static_cast<uint16_t>(last)};
+  }
+  static std::string print(PortRange ports) {
+    return ports.first == 0 ? "any" : fmt::format("{}-{}", ports.first, ports.last);
+  }
 };
 
 template <auto kMember, class Kind>
@@ -91,7 +135,7 @@ std::vector<Setting> make_table() {
       declare<&Settings::timeout, Seconds>(
           "timeout", Scope::kRank, "600",
           "How long start-up or a call may wait with nothing moving before it fails."),
-      declare<&Settings::device_id, DeviceId>(
+      declare<&Settings::device_id, AutoOrNumber<0, INT32_MAX>>(
           "device_id", Scope::kRank, "auto",
           "This rank's device. auto is the local rank modulo the number of devices."),
       declare<&Settings::device_ipc, Switch>(
@@ -110,7 +154,45 @@ std::vector<Setting> make_table() {
           "chunk_size", Scope::kJob, "256K", "The largest piece in which a message moves."),
       declare<&Settings::algorithm, Choice<kAlgorithms, Algorithm>>(
           "algorithm", Scope::kJob, "auto",
-          "How all-reduces run. All give the same bits; auto takes the one that costs less."),
+          "How collectives run. auto takes what costs least, as do calls that the chosen one does "
+          "not fit."),
+      declare<&Settings::reduction_order, Choice<kOrders, ReductionOrder>>(
+          "reduction_order", Scope::kJob, "auto",
+          "rank: all reductions go in rank order. auto: the quantized and 16-bit ones do. any: all "
+          "may use partial sums by host."),
+      declare<&Settings::rank, AutoOrNumber<0, kMaxRanks - 1>>(
+          "rank", Scope::kRank, "auto", "This rank, for xfer_comm_init. auto asks the launcher."),
+      declare<&Settings::world_size, AutoOrNumber<1, kMaxRanks>>(
+          "world_size", Scope::kRank, "auto",
+          "The number of ranks, for xfer_comm_init. auto asks the launcher."),
+      declare<&Settings::rendezvous, Place>(
+          "rendezvous", Scope::kRank, "",
+          "Where the ranks of xfer_comm_init meet. Rank 0 listens there."),
+      declare<&Settings::token, Text>(
+          "token", Scope::kRank, "", "The secret that admits a rank to the rendezvous."),
+      declare<&Settings::require_token, Switch>(
+          "require_token", Scope::kRank, "true",
+          "If false, a rendezvous beyond loopback without a token admits whoever can reach it."),
+      declare<&Settings::transport, Choice<kTransports, TransportKind>>(
+          "transport", Scope::kJob, "auto",
+          "What joins each pair of ranks. auto takes the first of shm, fabric and tcp that works."),
+      declare<&Settings::host_id, Text>(
+          "host_id", Scope::kRank, "",
+          "Ranks that differ in this count as on different hosts, and share no memory."),
+      declare<&Settings::interface, Text>(
+          "interface", Scope::kRank, "",
+          "The interfaces to listen on, as names, patterns or addresses with commas between. By "
+          "default, all that are up."),
+      declare<&Settings::port_range, Ports>("port_range", Scope::kRank, "any",
+                                            "The TCP ports that a rank may listen on."),
+      declare<&Settings::tcp_connections, AutoOrNumber<1, kMaxTcpConnections>>(
+          "tcp_connections", Scope::kRank, "auto",
+          "How many connections share the data for one peer; a pair takes its smaller value. auto "
+          "is one for each 25 Gbit/s of the interface, up to 4."),
+      declare<&Settings::fabric_provider, Text>(
+          "fabric_provider", Scope::kRank, "",
+          "The libfabric provider, such as efa or verbs;ofi_rxm. By default, the first that runs "
+          "on RDMA hardware."),
       declare<&Settings::log, Choice<kLogLevels, LogLevel>>(
           "log", Scope::kProcess, "warn", "The least important messages written to stderr."),
       declare<&Settings::device_type, Choice<kDeviceTypes, DeviceType>>(
@@ -169,6 +251,7 @@ auto with_process_settings(const Config& first, Use use) {
 std::string_view name_of(Algorithm algorithm) {
   return kAlgorithms[static_cast<size_t>(algorithm)];
 }
+std::string_view name_of(TransportKind kind) { return kTransports[static_cast<size_t>(kind)]; }
 std::string_view name_of(Simd simd) { return kSimdLevels[static_cast<size_t>(simd)]; }
 std::string_view name_of(Scope scope) { return kScopes[static_cast<size_t>(scope)]; }
 
@@ -176,6 +259,15 @@ std::string Setting::variable() const {
   std::string name = "XFER_";
   for (const char letter : key) name += static_cast<char>(std::toupper(letter));
   return name;
+}
+
+std::string Setting::show(const Settings& from) const {
+  return key == "token" && !from.token.empty() ? "(hidden)" : print(from);
+}
+
+std::optional<std::string> environment(const std::string& variable) {
+  const char* const value = std::getenv(variable.c_str());
+  return value == nullptr || *value == '\0' ? std::nullopt : std::optional<std::string>(value);
 }
 
 std::span<const Setting> settings_table() {
@@ -192,15 +284,24 @@ void Config::set(std::string_view key, std::string_view value) {
   values_[&setting] = value;
 }
 
+void Config::overlay(const Config& other) {
+  for (const auto& [setting, value] : other.values_) values_[setting] = value;
+}
+
+void Config::underlay(const Config& file) {
+  for (const auto& [setting, value] : file.values_) file_values_[setting] = value;
+}
+
 Settings Config::resolve() const {
   Settings settings;
   for (const Setting& setting : settings_table()) {
     const std::string variable = setting.variable();
-    const char* inherited = std::getenv(variable.c_str());
     if (const auto given = values_.find(&setting); given != values_.end()) {
       setting.parse(settings, given->second);
-    } else if (inherited != nullptr && *inherited != '\0') {
-      parse_named(setting, variable, inherited, settings);
+    } else if (const auto inherited = environment(variable)) {
+      parse_named(setting, variable, *inherited, settings);
+    } else if (const auto filed = file_values_.find(&setting); filed != file_values_.end()) {
+      setting.parse(settings, filed->second);
     } else {
       setting.parse(settings, setting.default_value);
     }
@@ -211,14 +312,20 @@ Settings Config::resolve() const {
 Config Config::filled_from(const Settings& settings) const {
   Config filled = *this;
   for (const Setting& setting : settings_table()) {
-    if (setting.scope != Scope::kProcess)
+    if (setting.scope != Scope::kProcess && !file_values_.contains(&setting)) {
       filled.values_.try_emplace(&setting, setting.print(settings));
+    }
   }
   return filled;
 }
 
 void Config::apply_to_process() const {
   with_process_settings(*this, [&](Settings& settings) {
+    for (const auto& [setting, value] : file_values_) {
+      if (setting->scope == Scope::kProcess && !environment(setting->variable())) {
+        setting->parse(settings, value);
+      }
+    }
     for (const auto& [setting, value] : values_) {
       if (setting->scope == Scope::kProcess) setting->parse(settings, value);
     }

@@ -9,15 +9,28 @@
 
 #include "core/clock.h"
 #include "core/log.h"
+#include "core/text.h"
 
 namespace xfer::impl {
 
-enum class Algorithm : uint8_t { kAuto, kOneShot, kTwoShot };
+enum class Algorithm : uint8_t { kAuto, kOneShot, kTwoShot, kTree, kChain, kHierarchical };
+enum class ReductionOrder : uint8_t { kAuto, kRank, kAny };
+enum class TransportKind : uint8_t { kAuto, kShm, kTcp, kFabric };
 enum class Simd : uint8_t { kAuto, kAvx512, kAvx2, kSse4, kNeon, kPortable };
 enum class DeviceType : uint8_t { kAuto, kEmulated };
 
 std::string_view name_of(Algorithm algorithm);
+std::string_view name_of(TransportKind kind);
 std::string_view name_of(Simd simd);
+
+inline constexpr int kMaxRanks = 1 << 16;
+inline constexpr int kMaxTcpConnections = 16;
+
+/// Both are 0 for any port.
+struct PortRange {
+  uint16_t first = 0;
+  uint16_t last = 0;
+};
 
 /// The value of every setting. settings_table() has their defaults and meanings.
 struct Settings {
@@ -29,6 +42,18 @@ struct Settings {
   uint64_t staging_size{};
   uint64_t chunk_size{};
   Algorithm algorithm{};
+  ReductionOrder reduction_order{};
+  std::optional<int> rank;
+  std::optional<int> world_size;
+  std::optional<HostPort> rendezvous;
+  std::string token;
+  bool require_token{};
+  TransportKind transport{};
+  std::string host_id;
+  std::string interface;
+  PortRange port_range;
+  std::optional<int> tcp_connections;
+  std::string fabric_provider;
   LogLevel log{};
   DeviceType device_type{};
   uint64_t segment_size{};
@@ -56,15 +81,30 @@ struct Setting {
 
   /// "XFER_" and the key in capitals.
   std::string variable() const;
+  /// The value for people to see, which is not the token's.
+  std::string show(const Settings& from) const;
 };
 
 std::span<const Setting> settings_table();
 
-/// Values given by the program. They beat the environment, which beats the defaults.
+/// The value of an environment variable, unless it is unset or empty.
+std::optional<std::string> environment(const std::string& variable);
+
+/// Values given by the program, which beat the environment, and by a file, which the environment
+/// beats.
 class Config {
  public:
   /// Throws on an unknown key or a malformed value.
   void set(std::string_view key, std::string_view value);
+
+  /// Sets the values that were set in `other`.
+  void overlay(const Config& other);
+
+  /// Takes the values that were set in `file` as a file's, in place of earlier ones of their keys.
+  void underlay(const Config& file);
+
+  /// The values that were set, in the table's order.
+  const std::map<const Setting*, std::string>& given() const { return values_; }
 
   /// Reads the environment for the rest, and throws if a variable is malformed.
   Settings resolve() const;
@@ -77,6 +117,7 @@ class Config {
 
  private:
   std::map<const Setting*, std::string> values_;
+  std::map<const Setting*, std::string> file_values_;
 };
 
 /// The settings of whatever has no communicator. The first use reads the environment, sets up

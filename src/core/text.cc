@@ -5,18 +5,14 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <numeric>
 #include <optional>
+#include <utility>
 
 #include "core/error.h"
 
 namespace xfer::impl {
 namespace {
-
-std::string_view trim(std::string_view text) {
-  constexpr std::string_view kBlanks = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
-  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
-}
 
 bool same_ignoring_case(std::string_view a, std::string_view b) {
   return std::ranges::equal(
@@ -30,6 +26,20 @@ std::optional<Number> to_number(std::string_view text) {
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
   if (error != std::errc{} || end != text.end()) return std::nullopt;
   return value;
+}
+
+/// How many letters must be added, dropped or changed.
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const unsigned char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 0; j < b.size(); ++j) {
+      const size_t changed = diagonal + (std::tolower(letter) == b[j] ? 0 : 1);
+      diagonal = std::exchange(row[j + 1], std::min({changed, row[j] + 1, row[j + 1] + 1}));
+    }
+  }
+  return row.back();
 }
 
 /// The power of two that a unit such as "K", "MB" or "GiB" stands for.
@@ -47,6 +57,22 @@ std::optional<int> unit_shift(std::string_view unit) {
 
 }  // namespace
 
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view kBlanks = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
+  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
+}
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> pieces;
+  for (;;) {
+    const size_t end = text.find(separator);
+    pieces.push_back(trim(text.substr(0, end)));
+    if (end == std::string_view::npos) return pieces;
+    text.remove_prefix(end + 1);
+  }
+}
+
 std::string list_choices(std::span<const std::string_view> choices) {
   std::string text;
   for (size_t i = 0; i < choices.size(); ++i) {
@@ -54,6 +80,15 @@ std::string list_choices(std::span<const std::string_view> choices) {
     text += choices[i];
   }
   return text;
+}
+
+std::string suggest(std::string_view word, std::span<const std::string_view> choices) {
+  const auto distance = [&](std::string_view choice) {
+    return edit_distance(word.substr(0, 64), choice);
+  };
+  const std::string_view nearest = std::ranges::min(choices, {}, distance);
+  return distance(nearest) <= 2 ? fmt::format("did you mean {}?", nearest)
+                                : "choose " + list_choices(choices);
 }
 
 size_t parse_choice(std::string_view what, std::string_view text,
@@ -95,6 +130,36 @@ bool parse_bool(std::string_view text) {
   constexpr std::array<std::string_view, 8> kWords = {"true", "false", "1",   "0",
                                                       "on",   "off",   "yes", "no"};
   return parse_choice("value", text, kWords) % 2 == 0;
+}
+
+std::string HostPort::text() const {
+  return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port)
+                                             : fmt::format("[{}]:{}", host, port);
+}
+
+bool is_host_name(std::string_view text) {
+  constexpr std::string_view kSigns = ".-_:%";
+  return !text.empty() && std::ranges::all_of(text, [&](unsigned char letter) {
+    return std::isalnum(letter) != 0 || kSigns.find(static_cast<char>(letter)) != std::string::npos;
+  });
+}
+
+HostPort parse_host_port(std::string_view text) {
+  std::string_view host = trim(text);
+  if (host.starts_with("tcp://")) host.remove_prefix(6);  // As PyTorch writes it.
+  std::optional<uint16_t> port = kDefaultPort;
+  // An IPv6 address has several colons, and needs brackets to be followed by a port.
+  const size_t colon = host.rfind(':');
+  if (colon != std::string_view::npos &&
+      (colon == host.find(':') || host.substr(0, colon).ends_with(']'))) {
+    port = to_number<uint16_t>(host.substr(colon + 1));
+    host = host.substr(0, colon);
+  }
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  if (!is_host_name(host) || !port || *port == 0) {
+    fail(XFER_INVALID_ARGUMENT, "'{}' is not HOST or HOST:PORT, with a port from 1 to 65535", text);
+  }
+  return {std::string(host), *port};
 }
 
 std::string format_size(uint64_t bytes) {

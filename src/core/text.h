@@ -6,11 +6,20 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace xfer::impl {
 
+std::string_view trim(std::string_view text);
+
+/// The pieces between the separators, trimmed. Empty text has one empty piece.
+std::vector<std::string_view> split(std::string_view text, char separator);
+
 /// "a, b or c".
 std::string list_choices(std::span<const std::string_view> choices);
+
+/// "did you mean b?" if `word` is nearly one of the choices, and otherwise "choose a, b or c".
+std::string suggest(std::string_view word, std::span<const std::string_view> choices);
 
 /// The position of `text` among `choices`, ignoring case. The error calls it a `what`.
 size_t parse_choice(std::string_view what, std::string_view text,
@@ -22,6 +31,22 @@ uint64_t parse_size(std::string_view text);
 int64_t parse_integer(std::string_view text, int64_t lowest, int64_t highest);
 double parse_real(std::string_view text, double lowest, double highest);
 bool parse_bool(std::string_view text);
+
+struct HostPort {
+  std::string host;  ///< A name or an address, without brackets.
+  uint16_t port = 0;
+
+  std::string text() const;
+};
+
+/// Where a job meets if nothing says otherwise.
+inline constexpr uint16_t kDefaultPort = 29650;
+
+/// Whether it is written as a host's name or address would be.
+bool is_host_name(std::string_view text);
+
+/// "node7", "10.0.0.1:4000", "fd00::1" or "[fd00::1]:4000".
+HostPort parse_host_port(std::string_view text);
 
 /// "512 B", "20 MiB", "1.50 GiB".
 std::string format_size(uint64_t bytes);

@@ -36,6 +36,7 @@ struct ReduceJob {
   uint64_t count = 0;
   std::byte* output = nullptr;  ///< May be a plain source's own elements.
   Stores stores = Stores::kCached;
+  size_t terms = 0;  ///< What an average divides by, if the sources are partial sums.
 };
 
 struct BlockJob;

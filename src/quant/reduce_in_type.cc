@@ -33,7 +33,7 @@ HWY_NOINLINE void reduce_vectors(const BlockJob job) {
     }
     if constexpr (std::is_floating_point_v<T>) {
       if (job.reduction.op == XFER_AVG) {
-        const auto ranks = hn::Set(d, static_cast<T>(job.sources.size()));
+        const auto ranks = hn::Set(d, static_cast<T>(job.terms));
         low = hn::Div(low, ranks);
         high = hn::Div(high, ranks);
       }
@@ -53,7 +53,7 @@ void divide_output(const BlockJob& job) {
   for (size_t i = 0; i < (job.end - job.first) * kBlock; ++i) {
     T sum = 0;
     std::memcpy(&sum, job.output + (i * sizeof(T)), sizeof(T));
-    const auto average = static_cast<T>(Wide{sum} / static_cast<Wide>(job.sources.size()));
+    const auto average = static_cast<T>(Wide{sum} / static_cast<Wide>(job.terms));
     std::memcpy(job.output + (i * sizeof(T)), &average, sizeof(T));
   }
 }

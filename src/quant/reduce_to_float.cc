@@ -58,7 +58,7 @@ HWY_NOINLINE void reduce_blocks(const BlockJob job, Decoder decode) {
         fold_block<kOp>(total, read_terms(decode, input, source, block));
       }
       if (!kIsQuantized<Decoder> && kOp == XFER_SUM && job.reduction.op == XFER_AVG) {
-        const auto ranks = hn::Set(Floats(), static_cast<float>(job.sources.size()));
+        const auto ranks = hn::Set(Floats(), static_cast<float>(job.terms));
         for_each_pair([&](size_t i) XFER_STEP {
           total[i] = {hn::Div(total[i].low, ranks), hn::Div(total[i].high, ranks)};
         });

@@ -26,6 +26,7 @@ struct BlockJob {
   size_t end = 0;
   std::byte* output = nullptr;  ///< Where block `first` goes.
   bool stream = false;          ///< Needs `output` 16-byte aligned, and a FlushStream() after.
+  size_t terms = 0;             ///< What an average divides by.
 };
 
 using BlockKernel = void (*)(const BlockJob&);

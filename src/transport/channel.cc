@@ -1,6 +1,7 @@
 #include "transport/channel.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "core/error.h"
 #include "core/prefetch.h"
@@ -16,13 +17,16 @@ namespace {
 
 }  // namespace
 
-Channel::Channel(Transport& transport, int rank, int peer, Traffic traffic)
-    : transport_(&transport), peer_(peer), doorbell_(&transport.doorbells(peer)[traffic]) {
-  const ControlBlock mine(transport.attach(rank, Transport::kControlBlock));
-  const ControlBlock theirs(transport.attach(peer, Transport::kControlBlock));
-  out_ = &mine.outbox(peer, traffic);
-  in_ = &theirs.outbox(rank, traffic);
-  peer_state_ = &theirs.state();
+Channel::Channel(Transport& transport, int peer, Traffic traffic, std::atomic<uint64_t>& bytes_sent)
+    : transport_(&transport),
+      peer_(peer),
+      peer_state_(&transport.state(peer)),
+      doorbell_(&transport.doorbells(peer)[traffic]),
+      bytes_sent_(&bytes_sent) {
+  Transport::Ends ends = transport.open(peer, traffic);
+  out_ = ends.out;
+  in_ = ends.in;
+  carrier_ = std::move(ends.carrier);
 }
 
 uint64_t Channel::reserve(const Label& label, const Parts& parts, Carriage carriage) {
@@ -30,6 +34,8 @@ uint64_t Channel::reserve(const Label& label, const Parts& parts, Carriage carri
   if (carriage == Carriage::kInline) {
     std::byte* to = cell.payload.data();
     for (const Buffer& part : parts) to = std::copy_n(part.data, part.bytes, to);
+  } else if (carrier_) {
+    cell.places = {std::bit_cast<uint64_t>(parts[0].data), std::bit_cast<uint64_t>(parts[1].data)};
   } else {
     for (size_t i = 0; i < kParts; ++i) {
       const Buffer& part = parts[i];
@@ -42,6 +48,8 @@ uint64_t Channel::reserve(const Label& label, const Parts& parts, Carriage carri
   cell.element_bytes = static_cast<uint32_t>(parts[0].bytes);
   cell.scale_bytes = static_cast<uint32_t>(parts[1].bytes);
   cell.carriage = carriage;
+  bytes_sent_->store(bytes_sent_->load(std::memory_order_relaxed) + parts[0].bytes + parts[1].bytes,
+                     std::memory_order_relaxed);
   return reserved_;
 }
 

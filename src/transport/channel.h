@@ -9,26 +9,22 @@
 
 namespace xfer::impl {
 
-using Parts = std::array<Buffer, kParts>;
-
-/// A message as its receiver sees it. The parts are the sender's memory, read in place.
-struct Message {
-  Label label{};
-  Parts parts;
-  bool lent = false;
-};
-
 /// A queue of messages in each direction between this rank and one peer. Every word of it has a
-/// single writer, and each rank writes only its own control block. One thread uses it at a time.
+/// single writer, and each rank writes only its own control block. For a peer that cannot map that,
+/// a Carrier stands in. One thread uses it at a time.
 ///
 /// Both directions have two stages, so that a device may work in between: a sender reserves and
 /// later publishes; a receiver peeks, pops, and later releases. Neither rings the doorbell.
 class Channel {
  public:
-  Channel(Transport& transport, int rank, int peer, Traffic traffic);
+  /// It adds the payload of what it sends to `bytes_sent`, which other threads may read.
+  Channel(Transport& transport, int peer, Traffic traffic, std::atomic<uint64_t>& bytes_sent);
 
   int peer() const { return peer_; }
   Doorbell& doorbell() const { return *doorbell_; }
+
+  /// Null if the peer is mapped.
+  Carrier* carrier() const { return carrier_.get(); }
 
   bool has_room() {
     return reserved_ < Outbox::kCells || is_released(reserved_ - Outbox::kCells + 1);
@@ -36,6 +32,7 @@ class Channel {
 
   /// Whether the peer can read `buffer` where it is.
   bool can_reach(const Buffer& buffer) {
+    if (carrier_) return !buffer.on_device();
     return buffer.memory != nullptr && index_of(*buffer.memory) != kUnreachable;
   }
 
@@ -49,10 +46,12 @@ class Channel {
   void publish() {
     ++published_;
     out_->cells[published_ % Outbox::kCells].stamp.store(published_, std::memory_order_release);
+    if (carrier_) carrier_->flush();
   }
 
-  /// Whether the peer is done with message `number` and all before it.
+  /// Whether message `number` and all before it are done with: by the peer, or by the carrier.
   bool is_released(uint64_t number) {
+    if (carrier_) return carrier_->sent() >= number;
     // The peer's counter is a cache miss, so it is read only when the last reading falls short.
     if (known_released_ < number) known_released_ = in_->released.load(std::memory_order_acquire);
     return known_released_ >= number;
@@ -61,13 +60,22 @@ class Channel {
   /// The oldest message not yet popped, or null. Throws if it points outside shared memory.
   const Message* peek() {
     if (has_head_) return &head_;
+    if (carrier_) return carrier_->peek();
     const Cell& cell = in_->cells[(popped_ + 1) % Outbox::kCells];
     if (cell.stamp.load(std::memory_order_acquire) != popped_ + 1) return nullptr;
     read_head(cell);
     return &head_;
   }
 
+  /// Whether the parts of that message can be read. If they have to be brought here, they are put
+  /// at `into`, which is host memory or null.
+  bool fetch(std::byte* into = nullptr) { return !carrier_ || carrier_->fetch(into); }
+
+  /// Set if peek() or fetch() has found that nothing more will come.
+  const Error* end() const { return carrier_ ? carrier_->end() : nullptr; }
+
   void pop() {
+    if (carrier_) carrier_->pop();
     has_head_ = false;
     ++popped_;
   }
@@ -81,7 +89,10 @@ class Channel {
   }
 
   /// Gives the oldest popped message back to its sender.
-  void release() { out_->released.store(++released_, std::memory_order_release); }
+  void release() {
+    if (carrier_) carrier_->release();
+    out_->released.store(++released_, std::memory_order_release);
+  }
 
  private:
   static constexpr uint32_t kUnreachable = UINT32_MAX;
@@ -102,6 +113,8 @@ class Channel {
   const Outbox* in_;
   const RankState* peer_state_;
   Doorbell* doorbell_;
+  std::unique_ptr<Carrier> carrier_;
+  std::atomic<uint64_t>* bytes_sent_;
 
   uint64_t reserved_ = 0;
   uint64_t published_ = 0;

@@ -76,8 +76,8 @@ struct RankState {
   std::atomic<uint64_t> completed;
 };
 
-/// The layout of the memory through which a rank talks to its peers: doorbells, its state, two
-/// outboxes for each peer, and its staging buffer. It starts as zeros.
+/// The layout of the memory through which a rank talks to the peers that map it: doorbells, its
+/// state, two outboxes for each of them, and its staging buffer. It starts as zeros.
 class ControlBlock {
  public:
   static constexpr size_t bytes(int ranks, size_t staging_bytes) {
@@ -88,13 +88,14 @@ class ControlBlock {
 
   RankState& state() const { return *reinterpret_cast<RankState*>(memory_->base() + kStateOffset); }
 
-  Outbox& outbox(int peer, Traffic traffic) const {
+  Outbox& outbox(int place, Traffic traffic) const {
     auto* const outboxes = reinterpret_cast<Outbox*>(memory_->base() + kOutboxOffset);
-    return outboxes[(peer * kTrafficKinds) + static_cast<size_t>(traffic)];
+    return outboxes[(place * kTrafficKinds) + static_cast<size_t>(traffic)];
   }
 
-  Buffer staging(int ranks, size_t staging_bytes) const {
-    return {memory_->base() + staging_offset(ranks), staging_bytes, memory_};
+  Buffer staging(int ranks) const {
+    return {memory_->base() + staging_offset(ranks), memory_->size() - staging_offset(ranks),
+            memory_};
   }
 
  private:

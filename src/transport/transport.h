@@ -1,27 +1,46 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string_view>
+#include <vector>
 
+#include "core/settings.h"
 #include "device/device.h"
+#include "transport/carrier.h"
 #include "transport/control_block.h"
 
 namespace xfer::impl {
 
-/// Connects a rank to its peers, itself included: it lets them read each other's memory, and
-/// carries the rare notices that do not go through channels. It never blocks, and is thread-safe.
+/// Connects a rank to its peers, itself included. It gives each pair what its channels need, and
+/// carries the rare notices that do not go through those. It is thread-safe, and blocks only where
+/// it says so.
 class Transport {
  public:
-  /// Hears what progress() finds. It must not call back into the transport.
+  /// Hears from the transport's threads, and from progress(). It must not call back.
   class Listener {
    public:
     virtual void on_notice(int peer, std::string_view notice) = 0;
-    /// The peer's process has ended or closed its transport. Follows all its notices.
+    /// The peer's process has ended or closed its transport. Follows all its notices. Across a
+    /// network, only ranks that have had to do with each other hear it.
     virtual void on_gone(int peer) = 0;
 
    protected:
     ~Listener() = default;
+  };
+
+  /// What a channel is made of: the peer's own outbox where that is mapped, or else a carrier.
+  struct Ends {
+    Outbox* out = nullptr;
+    const Outbox* in = nullptr;
+    std::unique_ptr<Carrier> carrier;
+  };
+
+  enum class Audience : uint8_t {
+    kAll,
+    kContacts,  ///< The ranks that have had to do with this one, or will.
   };
 
   /// The index under which every rank's control block is shared from the start.
@@ -33,23 +52,42 @@ class Transport {
   Transport& operator=(const Transport&) = delete;
   virtual ~Transport() = default;
 
-  /// Lets `peer` read `memory`, which must outlive the transport. Returns the index by which the
-  /// peer attaches it, or nothing if it cannot be shared now.
-  virtual std::optional<uint32_t> share(int peer, const Memory& memory) = 0;
+  /// Starts its threads, and may wait for a first connection.
+  virtual void start() = 0;
+  /// Waits up to `linger` for what was sent to reach the peers' hosts, and stops its threads.
+  virtual void close(Duration linger) = 0;
 
+  /// kAuto while that is still to be found out.
+  virtual TransportKind path_to(int peer) const = 0;
+  bool is_mapped(int peer) const { return path_to(peer) == TransportKind::kShm; }
+
+  /// Once for each peer and kind of traffic. Starts connecting, if that is needed.
+  virtual Ends open(int peer, Traffic traffic) = 0;
+  /// Whether the peer can have sent anything.
+  virtual bool is_connected(int peer, Traffic traffic) const = 0;
+
+  /// Lets a mapped peer read `memory`, which must outlive the transport. Returns the index by which
+  /// the peer attaches it, or nothing if it cannot be shared now.
+  virtual std::optional<uint32_t> share(int peer, const Memory& memory) = 0;
   /// What `peer` shared under `index`, valid as long as the transport. Throws if it shared none.
   virtual const Memory& attach(int peer, uint32_t index) = 0;
 
+  /// This rank's staging buffer, which mapped peers can read.
+  virtual Buffer staging() = 0;
+
+  /// For a peer that is not mapped, as last heard.
+  virtual RankState& state(int peer) = 0;
+  /// For a peer that is not mapped, this rank's own: its other threads may wait for that peer.
   virtual Doorbells& doorbells(int peer) = 0;
 
-  /// Dropped if the peer is gone, or has stopped reading for hundreds of notices.
-  virtual void notify(int peer, std::string_view notice) = 0;
+  /// A mapped peer misses it if it has stopped reading for hundreds of notices.
+  virtual void notify(std::string_view notice, Audience audience) = 0;
 
-  /// Hands what has arrived to the listener.
+  /// Hands the listener the notices that mapped peers have sent.
   virtual void progress() = 0;
-
-  /// Readable when progress() has work.
-  virtual int descriptor() const = 0;
+  /// Does the same for the others of `peers`, and brings their state up to date, which takes up to
+  /// a second. Returns those that did not answer.
+  virtual std::vector<int> ask(std::span<const int> peers) = 0;
 };
 
 }  // namespace xfer::impl

@@ -1,11 +1,11 @@
 #include "transport/shm/handshake.h"
 
 #include <poll.h>
-#include <sys/random.h>
 
 #include <algorithm>
-#include <numeric>
+#include <array>
 
+#include "bootstrap/sockets.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "transport/control_block.h"
@@ -20,14 +20,18 @@ constexpr size_t kMaxStrangers = 64;
 /// A full queue or a refused descriptor gives no event when it clears.
 constexpr int kRetryMilliseconds = 10;
 
+/// The dialer's first words, which say whose connection it is while it has yet to be admitted.
 struct Hello {
-  std::array<uint64_t, 2> secret;  ///< The receiver's.
-  int64_t rank;
-};
+  Hello() = default;
+  Hello(int dialer, const std::string& secret, const std::string& acceptor) : rank(dialer) {
+    authenticate(secret, fmt::format("{} dials {}", dialer, acceptor)).copy(tag.data(), tag.size());
+  }
 
-std::string socket_name(const ShmAddress& address) {
-  return fmt::format("xfer-{:016x}{:016x}", address.name[0], address.name[1]);
-}
+  bool operator==(const Hello&) const = default;
+
+  std::array<char, 32> tag{};
+  int32_t rank = 0;
+};
 
 [[noreturn]] void fail_peer(int peer, std::string_view what) {
   throw Error(XFER_PEER_FAILED, fmt::format("rank {} {}", peer, what), {peer});
@@ -38,21 +42,27 @@ bool is_done(int peer, Delivery delivery) {
   return delivery == Delivery::kDone;
 }
 
+/// For the few short messages of admission, which always find room.
+void say(int peer, const Descriptor& socket, const std::string& message) {
+  if (!is_done(peer, send_local(socket, std::as_bytes(std::span(message)), -1))) {
+    fail_errno("writing to a local socket");
+  }
+}
+
 }  // namespace
 
 ShmHandshake::ShmHandshake(int rank, int size, Duration timeout)
-    : rank_(rank), timeout_(timeout), links_(size) {
-  if (::getrandom(&address_, sizeof address_, 0) != sizeof address_) fail_errno("getrandom");
-  listener_ = listen_local(socket_name(address_));
-}
+    : rank_(rank),
+      timeout_(timeout),
+      name_("xfer-" + random_name()),
+      listener_(listen_local(name_)),
+      links_(size) {}
 
 template <class Step>
-void ShmHandshake::for_each_peer(int peers, Step step) {
-  std::vector<int> missing(peers);
-  std::iota(missing.begin(), missing.end(), 0);
+void ShmHandshake::for_each_peer(std::vector<int> missing, Step step) {
   const Time deadline = Clock::now() + timeout_;
   for (;;) {
-    admit();
+    accept();
     std::erase_if(missing, [&](int peer) { return peer == rank_ || step(peer); });
     if (missing.empty()) return;
     if (Clock::now() > deadline) {
@@ -65,30 +75,52 @@ void ShmHandshake::for_each_peer(int peers, Step step) {
   }
 }
 
-void ShmHandshake::dial(std::span<const ShmAddress> addresses) {
-  for_each_peer(rank_, [&](int peer) {
+int ShmHandshake::dial(const std::map<int, std::string>& names, const std::string& secret) {
+  secret_ = secret;
+  int first = rank_;
+  std::vector<int> peers;
+  peers.reserve(names.size());
+  for (const auto& entry : names) peers.push_back(entry.first);
+  for_each_peer(peers, [&](int peer) {
     Descriptor& socket = links_[peer].socket;
     if (!socket) {
-      Dialed dialed = connect_local(socket_name(addresses[peer]));
-      if (dialed.delivery == Delivery::kClosed) {
-        fail_peer(peer, "cannot be reached: it has died, or is in another network namespace");
-      }
-      if (dialed.delivery == Delivery::kLater) return false;
+      Dialed dialed = connect_local(names.at(peer));
+      if (dialed.delivery != Delivery::kDone) return dialed.delivery == Delivery::kClosed;
       if (!is_same_user(dialed.socket)) fail_peer(peer, "runs as another user");
       socket = std::move(dialed.socket);
+      first = std::min(first, peer);
     }
-    const Hello hello{addresses[peer].secret, rank_};
+    const Hello hello(rank_, secret_, names.at(peer));
     return is_done(peer, send_local(socket, std::as_bytes(std::span(&hello, 1)), -1));
   });
+  return first;
 }
 
-std::vector<ShmLink> ShmHandshake::exchange(const Memory& control) {
+bool ShmHandshake::is_admitted(int peer, Admission& admission) {
+  const Descriptor& socket = links_[peer].socket;
+  while (!admission.is_done()) {
+    std::array<char, Admission::kMaxMessage> message{};
+    const Received received = receive_local(socket, std::as_writable_bytes(std::span(message)));
+    if (!is_done(peer, received.delivery)) return false;
+    const Admission::Step step = admission.receive({message.data(), received.bytes});
+    if (!step.reply.empty()) say(peer, socket, step.reply);
+    if (!step.denial.empty()) fail_peer(peer, step.denial);
+  }
+  return true;
+}
+
+std::vector<ShmLink> ShmHandshake::exchange(std::span<const int> members, const Memory& control) {
   links_[rank_].doorbells = Mapping(control.handle(), sizeof(Doorbells), Access::kReadWrite);
+  std::map<int, Admission> admissions;
   std::vector<bool> sent(links_.size());
   std::array<std::byte, 1> token{};  // A descriptor cannot travel without a message.
-  for_each_peer(static_cast<int>(links_.size()), [&](int peer) -> bool {
+  for_each_peer({members.begin(), members.end()}, [&](int peer) -> bool {
     ShmLink& link = links_[peer];
     if (!link.socket) return false;
+    const auto role = peer < rank_ ? Admission::Role::kDialer : Admission::Role::kAcceptor;
+    const auto [entry, is_new] = admissions.try_emplace(peer, role, secret_);
+    if (is_new && peer > rank_) say(peer, link.socket, entry->second.challenge());
+    if (!is_admitted(peer, entry->second)) return false;
     if (!sent[peer]) sent[peer] = is_done(peer, send_local(link.socket, token, control.handle()));
     if (!link.control) {
       const Received received = receive_local(link.socket, token);
@@ -111,23 +143,23 @@ void ShmHandshake::wait() const {
   ::poll(fds.data(), fds.size(), kRetryMilliseconds);
 }
 
-void ShmHandshake::admit() {
+void ShmHandshake::accept() {
   for (Descriptor& socket : std::exchange(strangers_, {})) identify(std::move(socket));
   // Bounded, so that a flood of strangers cannot keep the caller from its deadline.
   for (size_t accepted = 0; accepted < kMaxStrangers + links_.size(); ++accepted) {
-    Descriptor socket = accept_local(listener_);
+    Descriptor socket = accept_socket(listener_);
     if (!socket) return;
     if (is_same_user(socket)) identify(std::move(socket));
   }
 }
 
 void ShmHandshake::identify(Descriptor socket) {
-  Hello hello{};
+  Hello hello;
   const Received received = receive_local(socket, std::as_writable_bytes(std::span(&hello, 1)));
   if (received.delivery == Delivery::kLater) {
     strangers_.push_back(std::move(socket));
     if (strangers_.size() > kMaxStrangers + links_.size()) strangers_.pop_front();
-  } else if (received.bytes == sizeof hello && hello.secret == address_.secret &&
+  } else if (received.bytes == sizeof hello && hello == Hello(hello.rank, secret_, name_) &&
              hello.rank > rank_ && std::cmp_less(hello.rank, links_.size())) {
     links_[hello.rank].socket = std::move(socket);
   }

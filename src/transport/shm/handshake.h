@@ -1,24 +1,19 @@
 #pragma once
 
-#include <array>
-#include <cstdint>
 #include <deque>
+#include <map>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
+#include "bootstrap/admission.h"
 #include "core/clock.h"
 #include "core/descriptor.h"
 #include "core/mapping.h"
 #include "device/device.h"
 
 namespace xfer::impl {
-
-/// How to reach a rank. It goes only to the job's members, so knowing the secret proves one.
-struct ShmAddress {
-  std::array<uint64_t, 2> name{};
-  std::array<uint64_t, 2> secret{};
-};
 
 /// A connection to a peer.
 struct ShmLink {
@@ -37,25 +32,28 @@ class ShmHandshake {
   /// Starts listening.
   ShmHandshake(int rank, int size, Duration timeout);
 
-  const ShmAddress& address() const { return address_; }
+  const std::string& name() const { return name_; }
 
-  /// Connects to the ranks below this one, without waiting for them to answer.
-  void dial(std::span<const ShmAddress> addresses);
+  /// Connects to the lower ranks in `names`, without waiting for them to answer. Returns the first
+  /// that is within reach, which one in another network namespace is not, or else this rank.
+  int dial(const std::map<int, std::string>& names, const std::string& secret);
 
-  /// Returns a link for each rank. This rank's own has only its doorbells.
-  std::vector<ShmLink> exchange(const Memory& control);
+  /// Returns a link for each rank, empty but for the `members`. This rank's has only its doorbells.
+  std::vector<ShmLink> exchange(std::span<const int> members, const Memory& control);
 
  private:
-  /// Calls `step` on each of the first `peers` ranks but this one, until it has returned true.
+  /// Calls `step` on each rank in `missing` but this one, until it has returned true.
   template <class Step>
-  void for_each_peer(int peers, Step step);
+  void for_each_peer(std::vector<int> missing, Step step);
+  bool is_admitted(int peer, Admission& admission);
   void wait() const;
-  void admit();
+  void accept();
   void identify(Descriptor socket);
 
   int rank_;
   Duration timeout_;
-  ShmAddress address_;
+  std::string name_;
+  std::string secret_;
   Descriptor listener_;
   std::vector<ShmLink> links_;
   std::deque<Descriptor> strangers_;

@@ -1,7 +1,6 @@
 #include "transport/shm/local_socket.h"
 
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,24 +8,13 @@
 #include <cerrno>
 #include <cstring>
 
+#include "bootstrap/address.h"
 #include "core/error.h"
 
 namespace xfer::impl {
 namespace {
 
-constexpr int kSocketFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
-
-Descriptor make_socket() { return {::socket(AF_UNIX, SOCK_SEQPACKET | kSocketFlags, 0), "socket"}; }
-
-/// Calls bind or connect with an abstract name, which starts with a zero byte.
-template <class Call>
-int with_address(Call call, const Descriptor& socket, std::string_view name) {
-  sockaddr_un address{};
-  address.sun_family = AF_UNIX;
-  const size_t length = name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
-  return call(socket.get(), reinterpret_cast<const sockaddr*>(&address),
-              static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length));
-}
+Descriptor make_socket() { return {::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket"}; }
 
 /// A message with room for one descriptor.
 struct Envelope {
@@ -48,7 +36,8 @@ struct Envelope {
 
 Descriptor listen_local(std::string_view name) {
   Descriptor socket = make_socket();
-  if (with_address(::bind, socket, name) != 0 || ::listen(socket.get(), SOMAXCONN) != 0) {
+  const Address address = Address::local(name);
+  if (::bind(socket.get(), address.get(), address.size()) != 0 || ::listen(socket.get(), SOMAXCONN) != 0) {
     fail_errno("listening on a local socket");
   }
   return socket;
@@ -56,23 +45,13 @@ Descriptor listen_local(std::string_view name) {
 
 Dialed connect_local(std::string_view name) {
   Descriptor socket = make_socket();
-  if (with_address(::connect, socket, name) == 0) return {Delivery::kDone, std::move(socket)};
+  const Address address = Address::local(name);
+  if (::connect(socket.get(), address.get(), address.size()) == 0) {
+    return {Delivery::kDone, std::move(socket)};
+  }
   if (errno == EAGAIN || errno == EINTR) return {Delivery::kLater, {}};
   if (errno == ECONNREFUSED) return {Delivery::kClosed, {}};
   fail_errno("connecting to a local socket");
-}
-
-Descriptor accept_local(const Descriptor& listener) {
-  const int fd = ::accept4(listener.get(), nullptr, nullptr, kSocketFlags);
-  if (fd < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED)) return {};
-  return {fd, "accepting a local connection"};
-}
-
-bool is_same_user(const Descriptor& socket) {
-  ucred peer{};
-  socklen_t length = sizeof peer;
-  return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
-         peer.uid == ::geteuid();
 }
 
 Delivery send_local(const Descriptor& socket, std::span<const std::byte> message, int fd) {

@@ -23,11 +23,6 @@ struct Dialed {
 
 Dialed connect_local(std::string_view name);
 
-/// Empty if no connection is waiting.
-Descriptor accept_local(const Descriptor& listener);
-
-bool is_same_user(const Descriptor& socket);
-
 /// `fd` is -1 to attach no descriptor.
 Delivery send_local(const Descriptor& socket, std::span<const std::byte> message, int fd);
 

@@ -24,16 +24,19 @@ using Packet = std::array<std::byte, sizeof(Header) + Transport::kMaxNotice>;
 
 }  // namespace
 
-ShmTransport::ShmTransport(int rank, std::unique_ptr<Memory> control, std::vector<ShmLink> links,
-                           Listener& listener)
+ShmTransport::ShmTransport(int rank, std::span<const int> members, std::unique_ptr<Memory> control,
+                           std::vector<ShmLink> links, Listener& listener)
     : rank_(rank),
+      members_(static_cast<int>(members.size())),
       listener_(listener),
       epoll_(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1"),
       peers_(links.size()) {
   const Memory* const own = control.get();
   links[rank].control = std::move(control);
-  for (size_t i = 0; i < links.size(); ++i) {
+  for (int place = 0; place < members_; ++place) {
+    const auto i = static_cast<size_t>(members[place]);
     Peer& peer = peers_[i];
+    peer.place = place;
     peer.link = std::move(links[i]);
     peer.shared.push_back(own);
     peer.attached.push_back(std::move(peer.link.control));
@@ -43,6 +46,15 @@ ShmTransport::ShmTransport(int rank, std::unique_ptr<Memory> control, std::vecto
       fail_errno("watching a peer's socket");
     }
   }
+}
+
+void ShmTransport::start() {
+  thread_.emplace(epoll_.get(), [this] { progress(); });
+}
+
+Transport::Ends ShmTransport::open(int peer, Traffic traffic) {
+  return {&control_of(rank_).outbox(peers_[peer].place, traffic),
+          &control_of(peer).outbox(peers_[rank_].place, traffic), nullptr};
 }
 
 std::optional<uint32_t> ShmTransport::share(int peer, const Memory& memory) {
@@ -77,14 +89,21 @@ Doorbells& ShmTransport::doorbells(int peer) {
   return *reinterpret_cast<Doorbells*>(peers_[peer].link.doorbells.base());
 }
 
-void ShmTransport::notify(int peer, std::string_view notice) {
+void ShmTransport::notify(std::string_view notice, Audience /*audience*/) {
   Packet packet;
   const Header header{Header::kNotice, 0, 0};
   const size_t length = std::min(notice.size(), kMaxNotice);
   std::memcpy(packet.data(), &header, sizeof header);
   std::memcpy(packet.data() + sizeof header, notice.data(), length);
   const std::scoped_lock lock(mutex_);
-  send_local(peers_[peer].link.socket, std::span(packet).first(sizeof header + length), -1);
+  for (const Peer& peer : peers_) {
+    if (peer.link.socket) send_local(peer.link.socket, std::span(packet).first(sizeof header + length), -1);
+  }
+}
+
+std::vector<int> ShmTransport::ask(std::span<const int> /*peers*/) {
+  progress();
+  return {};
 }
 
 void ShmTransport::progress() {

@@ -1,22 +1,22 @@
 #pragma once
 
+#include <functional>
 #include <thread>
 
 #include "core/descriptor.h"
-#include "transport/transport.h"
 
 namespace xfer::impl {
 
-/// Calls a transport's progress() whenever it has work, and sleeps otherwise.
+/// Calls `progress` whenever `descriptor` is readable, and sleeps otherwise.
 class ProgressThread {
  public:
-  explicit ProgressThread(Transport& transport);
+  ProgressThread(int descriptor, const std::function<void()>& progress);
   ProgressThread(const ProgressThread&) = delete;
   ProgressThread& operator=(const ProgressThread&) = delete;
   ~ProgressThread();
 
  private:
-  void serve(Transport& transport) const;
+  void serve(int descriptor, const std::function<void()>& progress) const;
 
   Descriptor stop_;
   std::thread thread_;

@@ -1,0 +1,49 @@
+#include "collectives/start_up.h"
+
+#include "api/entry.h"
+#include "bootstrap/root_info.h"
+#include "bootstrap/self_start.h"
+
+using namespace xfer::impl;
+
+namespace {
+
+/// `meet` gives the rendezvous, and may add to the config.
+template <class Meet>
+xfer_status start(xfer_comm** comm, const xfer_config* given, Meet meet) {
+  return enter("starting a communicator", [&] {
+    if (comm != nullptr) *comm = nullptr;
+    JobConfig config = config_or_default(given);
+    Rendezvous rendezvous = meet(config);
+    auto made = start_communicator(std::move(rendezvous), config, {[&] { require("comm", comm); }});
+    *require("comm", comm) = new xfer_comm{std::move(made)};
+  });
+}
+
+}  // namespace
+
+xfer_status xfer_comm_init(xfer_comm** comm, const xfer_config* config) {
+  return start(comm, config, meet_by_config);
+}
+
+xfer_status xfer_comm_init_all_gather(xfer_comm** comm, int rank, int size,
+                                      xfer_all_gather_fn all_gather, void* context,
+                                      const xfer_config* config) {
+  return start(comm, config, [&](const JobConfig&) {
+    return Rendezvous(rank, size, exchange_by_callback(size, all_gather, context));
+  });
+}
+
+xfer_status xfer_root_info_create(xfer_root_info* info, const xfer_config* config) {
+  return enter(__func__, [&] {
+    require("info", info);
+    *info = make_root_info(config_or_default(config).for_any_rank().resolve());
+  });
+}
+
+xfer_status xfer_comm_init_root_info(xfer_comm** comm, int rank, int size,
+                                     const xfer_root_info* info, const xfer_config* config) {
+  return start(comm, config, [&](const JobConfig&) {
+    return meet_by_root_info(rank, size, *require("info", info));
+  });
+}

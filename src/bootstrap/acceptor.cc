@@ -1,0 +1,59 @@
+#include "bootstrap/acceptor.h"
+
+#include "bootstrap/sockets.h"
+#include "core/error.h"
+#include "core/log.h"
+
+namespace xfer::impl {
+
+void Acceptor::listen(Descriptor socket) {
+  start_listening(socket);
+  accept(doors_.emplace_back(loop_, std::move(socket)));
+}
+
+void Acceptor::close() {
+  doors_.clear();
+  strangers_.clear();
+}
+
+void Acceptor::accept(Door& door) {
+  // One at a time, so that a flood does not keep the loop from those that came before.
+  door.watch.when_readable([this, &door] {
+    try {
+      if (Descriptor socket = accept_socket(door.socket)) add_stranger(std::move(socket));
+      accept(door);
+    } catch (...) {
+      // Out of descriptors, most likely. The connection stays in the queue.
+      complain(Error::current().what());
+      door.pause.set(std::chrono::milliseconds(50), [this, &door] { accept(door); });
+    }
+  });
+}
+
+void Acceptor::add_stranger(Descriptor socket) {
+  if (strangers_.size() == kMaxStrangers) strangers_.pop_front();
+  auto connection =
+      std::make_unique<Connection>(loop_, std::move(socket), credentials_, Connection::Events{});
+  const auto place = strangers_.insert(strangers_.end(), std::move(connection));
+  (*place)->set_events({[] {},
+                        [this, place](const std::string& message) {
+                          std::unique_ptr<Connection> arrived = std::move(*place);
+                          strangers_.erase(place);
+                          on_arrival_(std::move(arrived), message);
+                        },
+                        [this, place](const Closing& closing) {
+                          if (closing.kind == Closing::kDenied) {
+                            complain("turned away a connection from " + closing.text);
+                          }
+                          strangers_.erase(place);
+                        },
+                        kMaxFirstMessage});
+}
+
+void Acceptor::complain(const std::string& text) {
+  // Only the first is a warning, so that a port scan cannot fill the log.
+  log(last_complaint_.empty() ? LogLevel::kWarn : LogLevel::kDebug, "{}", text);
+  last_complaint_ = text;
+}
+
+}  // namespace xfer::impl

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <string>
+
+#include "bootstrap/connection.h"
+
+namespace xfer::impl {
+
+/// Listens, and hands on the connections that prove their credentials, each with its first
+/// message. The others are dropped, and delay nobody. It belongs to its loop.
+class Acceptor {
+ public:
+  /// Connections that have not got that far. Past this many, the oldest is dropped.
+  static constexpr size_t kMaxStrangers = 256;
+  static constexpr size_t kMaxFirstMessage = 4096;
+
+  /// The receiver sets the connection's events, releases it, or drops it.
+  using Arrival = std::function<void(std::unique_ptr<Connection>, const std::string& message)>;
+
+  Acceptor(EventLoop& loop, Credentials credentials, Arrival on_arrival)
+      : loop_(loop), credentials_(std::move(credentials)), on_arrival_(std::move(on_arrival)) {}
+
+  /// Takes a bound socket.
+  void listen(Descriptor socket);
+
+  /// Stops listening, and drops the strangers.
+  void close();
+
+  /// Why a connection was last turned away or could not be taken, if one was.
+  const std::string& last_complaint() const { return last_complaint_; }
+
+ private:
+  struct Door {
+    Door(EventLoop& loop, Descriptor bound)
+        : socket(std::move(bound)), watch(loop, socket.get()), pause(loop) {}
+
+    Descriptor socket;
+    Watch watch;
+    Timer pause;
+  };
+
+  void accept(Door& door);
+  void add_stranger(Descriptor socket);
+  void complain(const std::string& text);
+
+  EventLoop& loop_;
+  Credentials credentials_;
+  Arrival on_arrival_;
+  std::list<Door> doors_;
+  std::list<std::unique_ptr<Connection>> strangers_;
+  std::string last_complaint_;
+};
+
+}  // namespace xfer::impl

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/text.h"
+
+namespace xfer::impl {
+
+/// Where a socket is: IPv4, IPv6, or an abstract name, which reaches one network namespace of one
+/// machine and leaves no file behind.
+class Address {
+ public:
+  Address() = default;
+  /// An IPv4 address in IPv6 form becomes a plain one.
+  Address(const sockaddr* address, size_t bytes);
+
+  static Address local(std::string_view name);
+  /// Nothing unless the host is written as a number.
+  static std::optional<Address> numeric(const HostPort& place);
+  static Address of_socket(int socket);
+  static Address of_peer(int socket);
+
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
+  socklen_t size() const { return size_; }
+  int family() const { return storage_.ss_family; }
+
+  bool is_local() const { return family() == AF_UNIX; }
+  bool is_loopback() const;
+  bool is_link_local() const;
+
+  /// The 4 or 16 bytes of an IP address.
+  std::string_view ip() const;
+  uint16_t port() const;
+  Address with_port(uint16_t port) const;
+
+  std::string host() const;
+  /// "10.0.0.1:4000", "[fd00::1]:4000" or "@name".
+  std::string text() const;
+
+  bool operator==(const Address& other) const { return text() == other.text(); }
+
+ private:
+  sockaddr_storage storage_{};
+  socklen_t size_ = 0;
+};
+
+/// Asks the system's resolver, which may take long. Throws if it has no answer.
+std::vector<Address> resolve(const HostPort& place);
+
+}  // namespace xfer::impl

@@ -1,0 +1,221 @@
+#include "bootstrap/connection.h"
+
+#include <endian.h>
+
+#include <boost/asio/generic/stream_protocol.hpp>
+#include <boost/asio/read.hpp>
+
+#include "bootstrap/admission.h"
+#include "bootstrap/sockets.h"
+#include "core/error.h"
+
+namespace xfer::impl {
+namespace {
+
+namespace asio = boost::asio;
+using Protocol = asio::generic::stream_protocol;
+using boost::system::error_code;
+
+/// Long enough for a first packet that was lost to be sent twice more.
+constexpr Duration kConnectTime = std::chrono::seconds(4);
+constexpr Duration kAdmissionTime = std::chrono::seconds(10);
+
+}  // namespace
+
+/// Shared with the handlers that Asio holds, which outlive the Connection.
+class Connection::State : public std::enable_shared_from_this<State> {
+ public:
+  State(EventLoop& loop, Admission::Role role, const Credentials& credentials, Events given)
+      : events(std::move(given)),
+        socket_(loop.context()),
+        deadline_(loop),
+        admission_(role, credentials.secret),
+        same_user_(credentials.same_user) {}
+
+  void dial(const Address& address) {
+    peer = address;
+    if (!adopt(open_socket(address))) {
+      set_deadline({}, {Closing::kUnreachable, "this host lacks that kind of address"});
+      return;
+    }
+    set_deadline(kConnectTime, {Closing::kSilent, "no answer"});
+    socket_.async_connect({address.get(), address.size()},
+                          handler([](State& self, const error_code& error) { self.dialed(error); }));
+  }
+
+  void accept(Descriptor socket) {
+    peer = Address::of_peer(socket.get());
+    adopt(std::move(socket));
+    send(admission_.challenge());
+    await_admission();
+  }
+
+  void send(std::string_view message) {
+    if (!descriptor) return;
+    const bool was_idle = unsent.empty();
+    const uint32_t length = htole32(static_cast<uint32_t>(message.size()));
+    unsent.append(reinterpret_cast<const char*>(&length), sizeof length).append(message);
+    if (was_idle) write();
+  }
+
+  Descriptor release() {
+    deadline_.cancel();
+    unsent.clear();
+    error_code ignored;
+    socket_.release(ignored);
+    return std::move(descriptor);
+  }
+
+  Events events;
+  Descriptor descriptor;
+  Address peer;
+  std::string unsent;
+
+ private:
+  using Step = void (*)(State&, const error_code&);
+
+  struct Handler {
+    void operator()(const error_code& error, size_t /*bytes*/ = 0) const {
+      if (self->descriptor) step(*self, error);
+    }
+
+    std::shared_ptr<State> self;
+    Step step;
+  };
+
+  Handler handler(Step step) { return {shared_from_this(), step}; }
+
+  bool adopt(Descriptor socket) {
+    if (!socket) return false;
+    socket_.assign(Protocol(Address::of_socket(socket.get()).family(), 0), socket.get());
+    descriptor = std::move(socket);
+    socket_.non_blocking(true);
+    disable_delay(descriptor);
+    return true;
+  }
+
+  void set_deadline(Duration delay, const Closing& closing) {
+    deadline_.set(delay, [this, closing] { shared_from_this()->close(closing); });
+  }
+
+  void dialed(const error_code& error) {
+    // With nothing listening on loopback, a socket can be given the very port that it dials.
+    if (error == asio::error::connection_refused ||
+        (!error && Address::of_socket(descriptor.get()) == peer)) {
+      close({Closing::kRefused, "nothing listens there"});
+    } else if (error == asio::error::network_unreachable ||
+               error == asio::error::host_unreachable) {
+      close({Closing::kUnreachable, error.message()});
+    } else if (error) {
+      close({Closing::kSilent, error.message()});
+    } else {
+      await_admission();
+    }
+  }
+
+  void await_admission() {
+    set_deadline(kAdmissionTime, {Closing::kSilent, "no answer"});
+    read_length();
+  }
+
+  void write() {
+    error_code error;
+    written_ += socket_.write_some(asio::buffer(unsent) + written_, error);
+    const bool full = error == asio::error::would_block || error == asio::error::interrupted;
+    // A broken socket is left to the reader, which first hands on what had arrived.
+    if (written_ == unsent.size() || (error && !full)) {
+      unsent.clear();
+      written_ = 0;
+      return;
+    }
+    socket_.async_wait(Protocol::socket::wait_write,
+                       handler([](State& self, const error_code&) { self.write(); }));
+  }
+
+  void read_length() {
+    asio::async_read(socket_, asio::buffer(&length_, sizeof length_),
+                     handler([](State& self, const error_code& error) {
+                       error ? self.broke(error) : self.read_message();
+                     }));
+  }
+
+  void read_message() {
+    const bool admitted = admission_.is_done();
+    if (le32toh(length_) > (admitted ? events.max_message : Admission::kMaxMessage)) {
+      close({admitted ? Closing::kEnded : Closing::kDenied, "it does not speak xfer's protocol"});
+      return;
+    }
+    message_.resize(le32toh(length_));
+    asio::async_read(socket_, asio::buffer(message_),
+                     handler([](State& self, const error_code& error) {
+                       error ? self.broke(error) : self.deliver();
+                     }));
+  }
+
+  void deliver() {
+    // The callbacks are copied, since they may replace themselves.
+    if (admission_.is_done()) {
+      std::function(events.on_message)(message_);
+    } else if (admit() && admission_.is_done()) {
+      deadline_.cancel();
+      std::function(events.on_admitted)();
+    }
+    if (descriptor) read_length();
+  }
+
+  bool admit() {
+    if ((same_user_ || peer.is_local()) && !is_same_user(descriptor)) {
+      // The other end finds that out by itself.
+      close({Closing::kDenied, "it runs as another user"});
+      return false;
+    }
+    const Admission::Step step = admission_.receive(message_);
+    if (!step.reply.empty()) send(step.reply);
+    if (!step.denial.empty()) close({Closing::kDenied, "it " + step.denial});
+    return step.denial.empty();
+  }
+
+  void broke(const error_code& error) {
+    close({admission_.is_done() ? Closing::kEnded : Closing::kSilent,
+           error == asio::error::eof ? "it closed the connection" : error.message()});
+  }
+
+  void close(Closing closing) {
+    release();
+    closing.text = fmt::format("{}: {}", peer.text(), closing.text);
+    std::function(events.on_closed)(closing);
+  }
+
+  Protocol::socket socket_;
+  Timer deadline_;
+  Admission admission_;
+  bool same_user_;
+  uint32_t length_ = 0;
+  std::string message_;
+  size_t written_ = 0;  ///< Of `unsent`.
+};
+
+Connection::Connection(EventLoop& loop, const Address& address, const Credentials& credentials,
+                       Events events)
+    : state_(
+          std::make_shared<State>(loop, Admission::Role::kDialer, credentials, std::move(events))) {
+  state_->dial(address);
+}
+
+Connection::Connection(EventLoop& loop, Descriptor socket, const Credentials& credentials,
+                       Events events)
+    : state_(std::make_shared<State>(loop, Admission::Role::kAcceptor, credentials,
+                                     std::move(events))) {
+  state_->accept(std::move(socket));
+}
+
+Connection::~Connection() { state_->release(); }
+
+void Connection::set_events(Events events) { state_->events = std::move(events); }
+void Connection::send(std::string_view message) { state_->send(message); }
+bool Connection::has_unsent() const { return !state_->unsent.empty(); }
+int Connection::socket() const { return state_->descriptor.get(); }
+const Address& Connection::peer() const { return state_->peer; }
+Descriptor Connection::release() { return state_->release(); }
+
+}  // namespace xfer::impl

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "bootstrap/address.h"
+#include "bootstrap/event_loop.h"
+#include "core/descriptor.h"
+
+namespace xfer::impl {
+
+/// What a connection asks of its other end.
+struct Credentials {
+  std::string secret;
+  bool same_user = false;  ///< Also over TCP. A local socket always asks for it.
+};
+
+/// Why a connection is over.
+struct Closing {
+  enum Kind : uint8_t {
+    kRefused,      ///< Nothing listens there.
+    kUnreachable,  ///< There is no way there.
+    kSilent,       ///< No answer came in time, or it was cut short. Another try may work.
+    kDenied,       ///< The other end is not of this job.
+    kEnded,        ///< After admission.
+  };
+
+  Kind kind = kEnded;
+  std::string text;  ///< Such as "10.0.0.2:4000: Connection refused".
+};
+
+/// Carries messages over a stream socket, each after its length in four bytes, once both ends have
+/// proved their credentials. It belongs to its loop, and calls back only from there.
+class Connection {
+ public:
+  struct Events {
+    std::function<void()> on_admitted;
+    std::function<void(const std::string&)> on_message;
+    std::function<void(const Closing&)> on_closed;
+    size_t max_message = 0;  ///< A longer one closes the connection.
+  };
+
+  /// Dials.
+  Connection(EventLoop& loop, const Address& address, const Credentials& credentials, Events events);
+  /// Takes a socket that was accepted.
+  Connection(EventLoop& loop, Descriptor socket, const Credentials& credentials, Events events);
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection();
+
+  void set_events(Events events);
+
+  /// Queues what the socket does not take at once. Does nothing once the connection is over.
+  void send(std::string_view message);
+  bool has_unsent() const;
+
+  /// -1 once the connection is over.
+  int socket() const;
+  const Address& peer() const;
+
+  /// Gives up the socket, of which nothing past the last message has been read. Only from a
+  /// callback, or before the first one after admission.
+  Descriptor release();
+
+ private:
+  class State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace xfer::impl

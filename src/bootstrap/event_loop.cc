@@ -1,0 +1,83 @@
+#include "bootstrap/event_loop.h"
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/steady_timer.hpp>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "core/thread.h"
+
+namespace xfer::impl {
+
+namespace asio = boost::asio;
+
+EventLoop::EventLoop() : context_(std::make_unique<asio::io_context>(1)) {}
+
+EventLoop::~EventLoop() { stop(); }
+
+void EventLoop::start(const char* thread_name) {
+  thread_ = start_thread(thread_name, [this] {
+    const auto work = asio::make_work_guard(*context_);
+    while (!context_->stopped()) {
+      try {
+        context_->run();
+      } catch (...) {
+        log(LogLevel::kWarn, "a network event was lost: {}", Error::current().what());
+      }
+    }
+  });
+}
+
+void EventLoop::stop() {
+  context_->stop();
+  if (thread_.joinable()) thread_.join();
+}
+
+void EventLoop::post(std::function<void()> task) { asio::post(*context_, std::move(task)); }
+
+// Asio still calls a handler that was ready when it was cancelled. So handlers share the state, and
+// find out there whether they are wanted.
+
+struct Timer::State {
+  explicit State(asio::io_context& context) : timer(context) {}
+
+  asio::steady_timer timer;
+  uint64_t setting = 0;
+};
+
+Timer::Timer(EventLoop& loop) : state_(std::make_shared<State>(loop.context())) {}
+
+Timer::~Timer() { cancel(); }
+
+void Timer::set(Duration delay, std::function<void()> task) {
+  state_->timer.expires_after(delay);
+  state_->timer.async_wait([state = std::weak_ptr(state_), setting = ++state_->setting,
+                            task = std::move(task)](const boost::system::error_code&) {
+    if (const auto alive = state.lock(); alive && alive->setting == setting) task();
+  });
+}
+
+void Timer::cancel() { ++state_->setting; }
+
+struct Watch::State {
+  State(asio::io_context& context, int fd) : descriptor(context, fd) {}
+
+  asio::posix::stream_descriptor descriptor;
+};
+
+Watch::Watch(EventLoop& loop, int descriptor)
+    : state_(std::make_shared<State>(loop.context(), descriptor)) {}
+
+Watch::~Watch() { state_->descriptor.release(); }
+
+void Watch::when_readable(std::function<void()> task) {
+  state_->descriptor.async_wait(
+      asio::posix::stream_descriptor::wait_read,
+      [state = std::weak_ptr(state_), task = std::move(task)](const boost::system::error_code&) {
+        if (!state.expired()) task();
+      });
+}
+
+}  // namespace xfer::impl

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <xfer/xfer.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bootstrap/address.h"
+#include "core/clock.h"
+
+namespace xfer::impl {
+
+/// A way for ranks that are not yet connected to hear from each other.
+class Exchange {
+ public:
+  Exchange() = default;
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
+  virtual ~Exchange() = default;
+
+  /// Every rank's item, in rank order. Each has up to MeetingPoint::kMaxItem bytes.
+  virtual std::vector<std::string> all_gather(const std::string& item, Duration timeout) = 0;
+
+  /// The address of this host from which it reached the others, if that is known.
+  virtual std::optional<Address> own_address() const { return std::nullopt; }
+};
+
+/// Over a caller's function, which may be null for one rank.
+std::unique_ptr<Exchange> exchange_by_callback(int size, xfer_all_gather_fn all_gather,
+                                               void* context);
+
+}  // namespace xfer::impl

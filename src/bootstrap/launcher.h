@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/text.h"
+
+namespace xfer::impl {
+
+/// What the program that started this process says in the environment: torchrun, mpirun, Slurm, or
+/// a script that sets RANK and WORLD_SIZE, or Ascend's RANK_ID.
+struct Launch {
+  static Launch from_environment();
+
+  std::optional<int> rank;
+  std::optional<int> size;
+  std::optional<int> local_size;  ///< How many ranks it started on this host.
+  std::optional<HostPort> place;  ///< Where ranks on several hosts can meet.
+  std::string job;                ///< Tells this job from the others on the host.
+};
+
+/// The first name in one of Slurm's lists, such as "gpu[07-09,12],cpu1".
+std::string first_of_host_list(std::string_view list);
+
+}  // namespace xfer::impl

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <future>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bootstrap/acceptor.h"
+#include "core/error.h"
+#include "core/fork.h"
+
+namespace xfer::impl {
+
+/// Serves the all-gathers of one job's start-up, on a thread of its own. Every rank connects to it,
+/// that of its own process too. It listens only until all have.
+class MeetingPoint {
+ public:
+  /// The most that a rank gives to one all-gather.
+  static constexpr size_t kMaxItem = 2046;
+
+  struct Doors {
+    std::vector<Descriptor> now;
+    /// Opened only if ranks are still missing after a second. A job that may or may not be on one
+    /// host thus usually does not listen outside it for nothing.
+    std::vector<Descriptor> late;
+  };
+
+  /// It closes if no rank has come within `timeout`.
+  MeetingPoint(Doors doors, const Credentials& credentials, Duration timeout);
+  MeetingPoint(const MeetingPoint&) = delete;
+  MeetingPoint& operator=(const MeetingPoint&) = delete;
+  /// Gives the other ranks a moment to take their last replies.
+  ~MeetingPoint();
+
+  bool is_over() const { return over_.wait_for(Duration()) == std::future_status::ready; }
+  bool inherited() const { return birthplace_.inherited(); }
+
+ private:
+  struct Guest {
+    std::unique_ptr<Connection> connection;
+    std::optional<std::string> item;
+  };
+
+  void arrive(std::unique_ptr<Connection> connection, const std::string& message);
+  void hear(int rank, const std::string& message);
+  void leave(int rank);
+  void finish_round();
+  Error absence(double waited) const;
+  void fail_all(const Error& error);
+
+  Birthplace birthplace_;
+  EventLoop loop_;
+  Acceptor acceptor_;
+  std::vector<Descriptor> late_doors_;
+  Timer late_timer_;
+  Timer deadline_;
+  int size_ = 0;
+  int first_rank_ = 0;  ///< To arrive, which gave the size.
+  std::map<int, Guest> guests_;
+  int items_ = 0;
+  int departures_ = 0;
+  std::string failure_;  ///< The reply to anything more, once the meeting has failed.
+  std::promise<void> set_over_;
+  std::future<void> over_;
+};
+
+}  // namespace xfer::impl

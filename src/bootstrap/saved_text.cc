@@ -1,0 +1,85 @@
+#include "bootstrap/saved_text.h"
+
+#include <iconv.h>
+
+#include <algorithm>
+#include <string_view>
+
+#include "core/error.h"
+#include "core/text.h"
+
+namespace xfer::impl {
+namespace {
+
+/// What PowerShell's redirection and Notepad's "Unicode" write.
+std::string from_utf16(std::string bytes, const char* encoding) {
+  iconv_t converter = ::iconv_open("UTF-8", encoding);
+  std::string text(2 * bytes.size(), '\0');
+  char* in = bytes.data();
+  char* out = text.data();
+  size_t in_left = bytes.size();
+  size_t out_left = text.size();
+  if (reinterpret_cast<intptr_t>(converter) != -1) {
+    ::iconv(converter, &in, &in_left, &out, &out_left);
+    ::iconv_close(converter);
+  }
+  if (in_left > 0) fail(XFER_INVALID_ARGUMENT, "cannot be read as {}; save it as UTF-8", encoding);
+  text.resize(text.size() - out_left);
+  return text;
+}
+
+std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (size_t at = 0; (at = text.find(from)) != std::string_view::npos;) {
+    result.append(text.substr(0, at)).append(to);
+    text.remove_prefix(at + from.size());
+  }
+  return result.append(text);
+}
+
+/// The position after the string that starts at `quote`.
+size_t skip_string(std::string_view text, size_t quote) {
+  size_t at = quote + 1;
+  while (at < text.size() && text[at] != '"' && text[at] != '\n') at += text[at] == '\\' ? 2 : 1;
+  return at + 1;
+}
+
+/// JSON has no comments, but the rank tables in manuals do, and people add their own.
+void blank_out_comments(std::string& text) {
+  for (size_t at = 0; at < text.size();) {
+    const std::string_view rest = std::string_view(text).substr(at);
+    const char before = at == 0 ? ' ' : text[at - 1];
+    size_t length = 0;
+    // After a colon, two slashes belong to a URL.
+    if ((rest.starts_with("//") && before != ':') ||
+        (rest.starts_with('#') && std::string_view(" \t\n").find(before) != std::string::npos)) {
+      length = std::min(rest.find('\n'), rest.size());
+    } else if (rest.starts_with("/*")) {
+      length = std::min(rest.find("*/", 2), rest.size() - 2) + 2;
+    } else {
+      at = rest.starts_with('"') ? skip_string(text, at) : at + 1;
+    }
+    for (; length > 0; --length, ++at) text[at] = text[at] == '\n' ? '\n' : ' ';
+  }
+}
+
+}  // namespace
+
+std::string clean_saved_text(std::string bytes) {
+  if (bytes.size() >= 2 && (bytes.starts_with("\xff\xfe") || (bytes[0] != 0 && bytes[1] == 0))) {
+    bytes = from_utf16(std::move(bytes), "UTF-16LE");
+  } else if (bytes.size() >= 2 && (bytes.starts_with("\xfe\xff") || (bytes[0] == 0 && bytes[1] != 0))) {
+    bytes = from_utf16(std::move(bytes), "UTF-16BE");
+  }
+  if (bytes.find('\0') != std::string::npos) fail(XFER_INVALID_ARGUMENT, "the file is not text");
+  std::string text = replaced(bytes, "\xef\xbb\xbf", "");  // Byte order marks.
+  text = replaced(replaced(text, "\r\n", "\n"), "\r", "\n");
+  text = replaced(text, "\xc2\xa0", " ");  // The no-break spaces of web pages.
+  if (text.ends_with('\x1a')) text.pop_back();  // The end-of-file mark of DOS tools.
+
+  std::string json = text;
+  blank_out_comments(json);
+  return trim(json).starts_with('{') ? json : text;
+}
+
+}  // namespace xfer::impl

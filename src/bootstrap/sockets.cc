@@ -1,0 +1,109 @@
+#include "bootstrap/sockets.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <sstream>
+
+#include "core/error.h"
+
+namespace xfer::impl {
+namespace {
+
+constexpr int kSocketFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
+
+void set_option(const Descriptor& socket, int level, int name, int value) {
+  ::setsockopt(socket.get(), level, name, &value, sizeof value);
+}
+
+/// As /proc/net/tcp writes it.
+std::string in_socket_table(const Address& address) {
+  std::string text;
+  for (size_t at = 0; at < address.ip().size(); at += sizeof(uint32_t)) {
+    uint32_t word = 0;
+    std::memcpy(&word, address.ip().data() + at, sizeof word);
+    text += fmt::format("{:08X}", word);
+  }
+  return fmt::format("{}:{:04X}", text, address.port());
+}
+
+/// TCP carries no credentials, but on loopback the other end is in this host's own table.
+std::optional<uid_t> owner_of_other_end(const Descriptor& socket) {
+  const Address near = Address::of_socket(socket.get());
+  const std::string near_text = in_socket_table(near);
+  const std::string far_text = in_socket_table(Address::of_peer(socket.get()));
+  std::ifstream table(near.family() == AF_INET ? "/proc/thread-self/net/tcp"
+                                               : "/proc/thread-self/net/tcp6");
+  for (std::string line; std::getline(table, line);) {
+    if (line.find(far_text + ' ' + near_text + " 01 ") == std::string::npos) continue;
+    std::istringstream fields(line);
+    std::string skipped;
+    for (int column = 0; column < 7; ++column) fields >> skipped;
+    if (uid_t owner = 0; fields >> owner) return owner;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Descriptor open_socket(const Address& address) {
+  const int fd = ::socket(address.family(), SOCK_STREAM | kSocketFlags, 0);
+  if (fd < 0 && errno == EAFNOSUPPORT) return {};
+  return {fd, "socket"};
+}
+
+Descriptor bind_socket(const Address& address, PortRange ports) {
+  if (address.is_local() || address.port() != 0) ports = {};
+  for (int port = ports.first; port <= ports.last; ++port) {
+    Descriptor socket = open_socket(address);
+    if (!socket) break;
+    if (!address.is_local()) set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (address.family() == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    const Address place = port == 0 ? address : address.with_port(static_cast<uint16_t>(port));
+    if (::bind(socket.get(), place.get(), place.size()) == 0) {
+      // Until it listens, another rank could bind the same port.
+      set_option(socket, SOL_SOCKET, SO_REUSEADDR, 0);
+      return socket;
+    }
+    if (errno != EADDRINUSE || port == 0) fail_errno("listening at " + place.text());
+  }
+  if (ports.first == 0) fail(XFER_SYSTEM_ERROR, "this host cannot listen at {}", address.text());
+  fail(XFER_SYSTEM_ERROR, "XFER_PORT_RANGE: ports {} to {} of {} are all in use", ports.first,
+       ports.last, address.host());
+}
+
+void start_listening(const Descriptor& socket) {
+  // Lets the port be used again while the last job's connections wait out their time.
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (::listen(socket.get(), SOMAXCONN) != 0) {
+    fail_errno("listening at " + Address::of_socket(socket.get()).text());
+  }
+}
+
+Descriptor accept_socket(const Descriptor& listener) {
+  const int fd = ::accept4(listener.get(), nullptr, nullptr, kSocketFlags);
+  if (fd < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED)) return {};
+  return {fd, "accepting a connection"};
+}
+
+void disable_delay(const Descriptor& socket) { set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1); }
+
+bool is_same_user(const Descriptor& socket) {
+  if (Address::of_socket(socket.get()).is_local()) {
+    ucred peer{};
+    socklen_t length = sizeof peer;
+    return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
+           peer.uid == ::geteuid();
+  }
+  // A reading of the table may skip lines while other sockets come and go.
+  for (int readings = 0; readings < 4; ++readings) {
+    if (const auto owner = owner_of_other_end(socket)) return *owner == ::geteuid();
+  }
+  return false;
+}
+
+}  // namespace xfer::impl

@@ -1,0 +1,28 @@
+#pragma once
+
+// Stream sockets that never block, and that neither a forked child nor an exec keeps.
+
+#include "bootstrap/address.h"
+#include "core/descriptor.h"
+#include "core/settings.h"
+
+namespace xfer::impl {
+
+/// Empty if the system lacks the address's family.
+Descriptor open_socket(const Address& address);
+
+/// Bound to the address's port, or to the first free one of `ports` if it has none. An IPv6
+/// wildcard takes IPv4 too. Nobody can connect until start_listening().
+Descriptor bind_socket(const Address& address, PortRange ports = {});
+void start_listening(const Descriptor& socket);
+
+/// Empty if no connection is waiting.
+Descriptor accept_socket(const Descriptor& listener);
+
+/// Sends small messages at once.
+void disable_delay(const Descriptor& socket);
+
+/// For a local socket, or TCP over loopback: whether the other end is this user's.
+bool is_same_user(const Descriptor& socket);
+
+}  // namespace xfer::impl

@@ -1,0 +1,139 @@
+#include "collectives/algorithms/all_reduce.h"
+
+#include <bit>
+
+namespace xfer::impl {
+namespace {
+
+int power_of_two_in(int members) {
+  return static_cast<int>(std::bit_floor(static_cast<unsigned>(members)));
+}
+
+/// Each of the first `owners` members has a share of `whole`, and gives it to all.
+void hand_round(Schedule& schedule, const Team& team, int owners, Slice whole) {
+  if (team.place() < owners) {
+    schedule.send(team.others(schedule), share_of(whole, team.place(), owners));
+  }
+  for (int i = 1; i < team.size(); ++i) {
+    const int owner = team.wrap(team.place() + i);
+    if (owner < owners) schedule.copy(team.at(owner), share_of(whole, owner, owners));
+  }
+  schedule.end_round();
+}
+
+/// Sends each of the first `owners` members its share. The caller reduces this rank's own. In place
+/// too, an owner has read its share before the result can come back and overwrite it.
+void deal_out(Schedule& schedule, const Team& team, int owners, Slice whole) {
+  for (int i = 1; i < team.size(); ++i) {
+    const int owner = team.wrap(team.place() + i);
+    if (owner < owners) schedule.send(team.at(owner), share_of(whole, owner, owners));
+  }
+}
+
+void one_shot(Schedule& schedule, const Team& team, Slice from, Slice to) {
+  schedule.send(team.others(schedule), from).overwritten_early = true;
+  schedule.reduce(team.members(), from, to);
+  schedule.end_round();
+}
+
+void two_shot(Schedule& schedule, const Team& team, Slice from, Slice to) {
+  deal_out(schedule, team, team.size(), from);
+  schedule.reduce(team.members(), share_of(from, team.place(), team.size()),
+                  share_of(to, team.place(), team.size()));
+  schedule.end_round();
+  hand_round(schedule, team, team.size(), to);
+}
+
+/// The members past the largest power of two leave their operands with a partner, and sit out.
+void recursive_doubling(Schedule& schedule, const Team& team, Slice from, Slice to) {
+  const int place = team.place();
+  const int core = power_of_two_in(team.size());
+  const int partner = place ^ core;
+  if (place >= core) {
+    schedule.send(team.at(partner), from);
+    schedule.end_round(all_reduce_rounds(Algorithm::kTree, team.size()) - 1);
+    schedule.copy(team.at(partner), to);
+    schedule.end_round();
+    return;
+  }
+  const auto fold = [&](std::span<const int> ranks, bool is_last) {
+    const Slice result = is_last ? to : schedule.scratch(Area::kPartial, from);
+    schedule.reduce(ranks, from, result);
+    schedule.end_round();
+    from = result;
+  };
+  if (core < team.size()) {
+    fold(partner < team.size() ? team.pair_with(schedule, partner) : team.at(place), false);
+  }
+  for (int distance = 1; distance < core; distance *= 2) {
+    schedule.send(team.at(place ^ distance), from).overwritten_early = true;
+    fold(team.pair_with(schedule, place ^ distance), 2 * distance == core);
+  }
+  if (partner < team.size()) schedule.send(team.at(partner), to);
+  if (core < team.size()) schedule.end_round();
+}
+
+}  // namespace
+
+void all_reduce(Schedule& schedule, Algorithm algorithm, const Team& team, Slice from, Slice to) {
+  if (algorithm == Algorithm::kTree) {
+    recursive_doubling(schedule, team, from, to);
+  } else {
+    (algorithm == Algorithm::kTwoShot ? two_shot : one_shot)(schedule, team, from, to);
+  }
+}
+
+uint32_t all_reduce_rounds(Algorithm algorithm, int members) {
+  if (algorithm != Algorithm::kTree) return algorithm == Algorithm::kTwoShot ? 2 : 1;
+  const int core = power_of_two_in(members);
+  return std::countr_zero(static_cast<unsigned>(core)) + (core < members ? 2 : 0);
+}
+
+void all_reduce_by_host(Schedule& schedule, Algorithm algorithm, const Topology& ranks, int rails,
+                        uint64_t count) {
+  const Team host = Team::of_host(ranks);
+  deal_out(schedule, host, rails, in({0, count}));
+  if (host.place() < rails) {
+    const Slice operand = share_of(in({0, count}), host.place(), rails);
+    const Slice partial = schedule.scratch(Area::kPartial, operand);
+    schedule.reduce(host.members(), operand, partial);
+    schedule.end_round();
+    const Team rail(Team::deputies_of(schedule, ranks, ranks.rank()), ranks.rank());
+    all_reduce(schedule, algorithm, rail, partial, share_of(out({0, count}), host.place(), rails));
+  } else {
+    schedule.end_round(1 + all_reduce_rounds(algorithm, ranks.hosts()));
+  }
+  hand_round(schedule, host, rails, out({0, count}));
+}
+
+void ordered_all_reduce_by_host(Schedule& schedule, const Topology& ranks, int rails,
+                                uint64_t count) {
+  const Team host = Team::of_host(ranks);
+  const auto piece = [&](Slice whole, int owner) {
+    return share_of(share_of(whole, ranks.place_of(owner), rails), ranks.host_of(owner),
+                    ranks.hosts());
+  };
+  for (const int owner : ranks.others()) {
+    if (ranks.place_of(owner) < rails) schedule.send(ranks.only(owner), piece(in({0, count}), owner));
+  }
+  if (host.place() < rails) {
+    schedule.reduce(ranks.everyone(), piece(in({0, count}), ranks.rank()),
+                    piece(out({0, count}), ranks.rank()));
+    schedule.end_round();
+    const Team rail(Team::deputies_of(schedule, ranks, ranks.rank()), ranks.rank());
+    hand_round(schedule, rail, rail.size(), share_of(out({0, count}), host.place(), rails));
+  } else {
+    schedule.end_round(2);
+  }
+  hand_round(schedule, host, rails, out({0, count}));
+}
+
+void dissemination_barrier(Schedule& schedule, const Topology& ranks) {
+  for (int distance = 1; distance < ranks.size(); distance *= 2) {
+    schedule.send(ranks.only(ranks.after(distance)), {});
+    schedule.copy(ranks.only(ranks.after(-distance)), {});
+    schedule.end_round();
+  }
+}
+
+}  // namespace xfer::impl

@@ -1,0 +1,127 @@
+#include "collectives/algorithms/rooted.h"
+
+#include <bit>
+
+namespace xfer::impl {
+namespace {
+
+void two_shot_reduce(Schedule& schedule, const Team& team, int root, Slice from, Slice to) {
+  const auto share = [&](Slice whole, int place) {
+    return share_of(whole, team.wrap(place), team.size());
+  };
+  const int place = team.place();
+  for (int i = 1; i < team.size(); ++i) schedule.send(team.at(place + i), share(from, place + i));
+  const Slice result =
+      place == root ? share(to, place) : schedule.scratch(Area::kResult, share(from, place));
+  schedule.reduce(team.members(), share(from, place), result);
+  schedule.end_round();
+  if (place != root) schedule.send(team.at(root), result);
+  for (int i = 1; place == root && i < team.size(); ++i) {
+    schedule.copy(team.at(root + i), share(to, root + i));
+  }
+}
+
+/// From the longest distance down, so that only the first round has members without a partner.
+void tree_reduce(Schedule& schedule, const Team& team, int root, Slice from, Slice to) {
+  const int place = team.place();
+  const int behind = team.wrap(place - root);
+  for (int distance = 1 << (tree_depth(team.size()) - 1); distance > 0; distance /= 2) {
+    if (behind >= distance) {
+      schedule.send(team.at(place - distance), from);
+      return;
+    }
+    const Slice result = distance == 1 ? to : schedule.scratch(Area::kPartial, from);
+    const bool has_partner = behind + distance < team.size();
+    schedule.reduce(has_partner ? team.pair_with(schedule, place + distance) : team.at(place), from,
+                    result);
+    schedule.end_round();
+    from = result;
+  }
+}
+
+/// Moves the root's `from` to the other members' outputs.
+void spread(Schedule& schedule, Algorithm algorithm, const Team& team, int root, Slice from) {
+  const int place = team.place();
+  const int behind = team.wrap(place - root);
+  const Slice to = out({from.first, from.count});
+  if (behind > 0) from = to;
+  if (algorithm == Algorithm::kTree) {
+    for (int distance = 1; distance < team.size(); distance *= 2) {
+      if (behind < distance && behind + distance < team.size()) {
+        schedule.send(team.at(place + distance), from);
+      }
+      if (behind >= distance && behind < 2 * distance) schedule.copy(team.at(place - distance), to);
+      schedule.end_round();
+    }
+  } else if (algorithm == Algorithm::kChain) {
+    for (int sender = 0; sender + 1 < team.size(); ++sender) {
+      if (behind == sender) schedule.send(team.at(place + 1), from);
+      if (behind == sender + 1) schedule.copy(team.at(place - 1), to);
+      schedule.end_round();
+    }
+  } else {
+    if (behind == 0) schedule.send(team.others(schedule), from);
+    if (behind > 0) schedule.copy(team.at(root), to);
+    schedule.end_round();
+  }
+}
+
+uint32_t spread_rounds(Algorithm algorithm, int members) {
+  if (algorithm == Algorithm::kTree) return tree_depth(members);
+  return algorithm == Algorithm::kChain ? members - 1 : 1;
+}
+
+}  // namespace
+
+int tree_depth(int members) {
+  return static_cast<int>(std::bit_width(static_cast<unsigned>(members - 1)));
+}
+
+void reduce(Schedule& schedule, Algorithm algorithm, const Team& team, int root, Slice from,
+            Slice to) {
+  if (algorithm == Algorithm::kTree) {
+    tree_reduce(schedule, team, root, from, to);
+  } else if (algorithm == Algorithm::kTwoShot) {
+    two_shot_reduce(schedule, team, root, from, to);
+  } else if (team.place() == root) {
+    schedule.reduce(team.members(), from, to);
+  } else {
+    schedule.send(team.at(root), from);
+  }
+}
+
+void reduce_by_host(Schedule& schedule, Algorithm algorithm, const Topology& ranks, int root,
+                    uint64_t count) {
+  const int deputy = ranks.deputy_of(root, ranks.host_of(ranks.rank()));
+  if (ranks.rank() != deputy) {
+    schedule.send(ranks.only(deputy), in({0, count}));
+    return;
+  }
+  const Slice partial = schedule.scratch(Area::kPartial, in({0, count}));
+  schedule.reduce(ranks.own_host(), in({0, count}), partial);
+  schedule.end_round();
+  const Team deputies(Team::deputies_of(schedule, ranks, root), deputy);
+  reduce(schedule, algorithm, deputies, ranks.host_of(root), partial, out({0, count}));
+}
+
+void broadcast(Schedule& schedule, Algorithm algorithm, const Team& team, int root,
+               uint64_t count) {
+  spread(schedule, algorithm, team, root, in({0, count}));
+  if (team.place() == root) schedule.keep(in({0, count}), out({0, count}));
+}
+
+void broadcast_by_host(Schedule& schedule, Algorithm algorithm, const Topology& ranks, int root,
+                       uint64_t count) {
+  const int deputy = ranks.deputy_of(root, ranks.host_of(ranks.rank()));
+  if (ranks.rank() == deputy) {
+    const Team deputies(Team::deputies_of(schedule, ranks, root), deputy);
+    spread(schedule, algorithm, deputies, ranks.host_of(root), in({0, count}));
+  } else {
+    schedule.end_round(spread_rounds(algorithm, ranks.hosts()));
+  }
+  spread(schedule, Algorithm::kOneShot, Team::of_host(ranks), ranks.place_of(deputy),
+         deputy == root ? in({0, count}) : out({0, count}));
+  if (ranks.rank() == root) schedule.keep(in({0, count}), out({0, count}));
+}
+
+}  // namespace xfer::impl

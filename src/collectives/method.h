@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+
+#include "collectives/budget.h"
+#include "collectives/call.h"
+#include "collectives/topology.h"
+
+namespace xfer::impl {
+
+/// A way to run a collective.
+struct Method {
+  /// Among all ranks, or with `by_host` among the hosts. Never auto or hierarchical.
+  Algorithm algorithm = Algorithm::kOneShot;
+  bool by_host = false;
+  /// For an all-reduce by host: no partial results are made.
+  bool keeps_order = false;
+
+  /// The most chunks that a rank stages, or fetches for one reduction, in a tick.
+  size_t chunks_in_a_tick(Operation operation, const Topology& ranks) const;
+
+  bool operator==(const Method&) const = default;
+};
+
+/// Whether a reduction need not go in rank order.
+bool may_reorder(const Reduction& reduction, ReductionOrder order);
+
+/// The cheapest that the settings allow. It depends on nothing that differs between ranks or runs.
+Method choose_method(const Shape& shape, const Topology& ranks, const Settings& settings,
+                     const Budget& budget);
+
+/// The type in which some ranks' operands wait for the others'.
+xfer_dtype partial_type_of(const Reduction& reduction);
+
+}  // namespace xfer::impl

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <sys/uio.h>
+
+#include <atomic>
+#include <cstddef>
+#include <span>
+
+#include "core/error.h"
+
+namespace xfer::impl {
+
+/// Bytes to and from one peer, in order. It never blocks, keeps no pointer to its caller's memory,
+/// and is used by one thread at a time.
+class ByteStream {
+ public:
+  /// The most pieces in one call.
+  static constexpr size_t kMaxPieces = 48;
+
+  struct Result {
+    size_t bytes = 0;
+    bool ended = false;  ///< Nothing will ever move in that direction again.
+  };
+
+  ByteStream() = default;
+  ByteStream(const ByteStream&) = delete;
+  ByteStream& operator=(const ByteStream&) = delete;
+  virtual ~ByteStream() = default;
+
+  // Each moves what it can now. The pieces are not all empty.
+  virtual Result write(std::span<const iovec> pieces) = 0;
+  virtual Result read(std::span<const iovec> pieces) = 0;
+
+  /// Has the stream's doorbell rung once a read, or a write, may move something.
+  virtual void wake_for(bool reading, bool writing) = 0;
+
+  /// For closing: drops what arrives, and says whether all that was written has reached the peer's
+  /// host or never will.
+  virtual bool finish() = 0;
+
+  /// From any thread: the peer has closed its transport, or died.
+  virtual void on_peer_gone() {}
+};
+
+/// Where a stream appears once it is connected, or the reason why it never will be. Whoever fills
+/// it rings the doorbell.
+struct StreamSlot {
+  std::atomic<ByteStream*> stream{nullptr};
+  std::atomic<const Error*> failure{nullptr};
+};
+
+}  // namespace xfer::impl

@@ -1,0 +1,163 @@
+#include "transport/carrier.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <utility>
+
+namespace xfer::impl {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "the wire is little-endian");
+
+size_t payload_of(const Cell& cell) { return size_t{cell.element_bytes} + cell.scale_bytes; }
+
+/// A list of pieces that leaves out a number of bytes at its start.
+class Gather {
+ public:
+  explicit Gather(size_t skip) : skip_(skip) {}
+
+  void add(const void* data, size_t bytes) {
+    const size_t skipped = std::min(skip_, bytes);
+    skip_ -= skipped;
+    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): iovec serves both directions.
+    auto* const start = static_cast<std::byte*>(const_cast<void*>(data));
+    if (skipped < bytes) pieces_[count_++] = {start + skipped, bytes - skipped};
+  }
+
+  std::span<const iovec> pieces() const { return {pieces_.data(), count_}; }
+
+ private:
+  std::array<iovec, ByteStream::kMaxPieces> pieces_;
+  size_t count_ = 0;
+  size_t skip_;
+};
+
+}  // namespace
+
+bool Carrier::is_published(uint64_t number) const {
+  return outbox_.cells[number % Outbox::kCells].stamp.load(std::memory_order_relaxed) == number;
+}
+
+void Carrier::flush() {
+  while (is_published(sent_ + 1)) {
+    ByteStream* const stream = slot_.stream.load(std::memory_order_acquire);
+    if (stream == nullptr) {
+      if (slot_.failure != nullptr) drop_unsent();
+      return;
+    }
+    std::array<Header, ByteStream::kMaxPieces / (1 + kParts)> headers;
+    Gather gather(written_);
+    for (size_t i = 0; i < headers.size() && is_published(sent_ + 1 + i); ++i) {
+      const Cell& cell = outbox_.cells[(sent_ + 1 + i) % Outbox::kCells];
+      headers[i] = {cell.label, cell.element_bytes, cell.scale_bytes};
+      gather.add(&headers[i], sizeof(Header));
+      if (cell.carriage == Carriage::kInline) {
+        gather.add(cell.payload.data(), payload_of(cell));
+      } else {
+        gather.add(std::bit_cast<const void*>(cell.places[0]), cell.element_bytes);
+        gather.add(std::bit_cast<const void*>(cell.places[1]), cell.scale_bytes);
+      }
+    }
+    const ByteStream::Result result = stream->write(gather.pieces());
+    note_written(result.bytes);
+    if (result.ended) drop_unsent();
+    if (result.bytes == 0) {
+      wants_write_ = !result.ended;
+      return;
+    }
+  }
+}
+
+void Carrier::note_written(size_t bytes) {
+  for (written_ += bytes; is_published(sent_ + 1); ++sent_) {
+    const size_t whole = sizeof(Header) + payload_of(outbox_.cells[(sent_ + 1) % Outbox::kCells]);
+    if (written_ < whole) return;
+    written_ -= whole;
+  }
+}
+
+void Carrier::drop_unsent() {
+  // A peer may finish, and go, without waiting for a message that is all label.
+  for (written_ = 0; is_published(sent_ + 1); ++sent_) {
+    if (payload_of(outbox_.cells[(sent_ + 1) % Outbox::kCells]) > 0) throw why_ended();
+  }
+}
+
+Error Carrier::why_ended() const {
+  if (const Error* const failure = slot_.failure) return *failure;
+  return {XFER_PEER_FAILED, fmt::format("the connection to rank {} has closed", peer_), {peer_}};
+}
+
+std::optional<size_t> Carrier::read(std::byte* into, size_t bytes) {
+  ByteStream* const stream = slot_.stream.load(std::memory_order_acquire);
+  if (stream == nullptr) {
+    if (!end_ && slot_.failure != nullptr) end_ = why_ended();
+    return std::nullopt;
+  }
+  // What is left is less than a header.
+  std::memmove(ahead_.data(), ahead_.data() + ahead_first_, ahead_end_ - ahead_first_);
+  ahead_end_ -= std::exchange(ahead_first_, 0);
+  const std::array<iovec, 2> pieces = {
+      {{into, bytes}, {ahead_.data() + ahead_end_, ahead_.size() - ahead_end_}}};
+  const ByteStream::Result result = stream->read(std::span(pieces).subspan(bytes == 0 ? 1 : 0));
+  wants_read_ = result.bytes == 0 && !result.ended;
+  if (result.ended && !end_) end_ = why_ended();
+  if (result.bytes == 0) return std::nullopt;
+  ahead_end_ += result.bytes - std::min(result.bytes, bytes);
+  return std::min(result.bytes, bytes);
+}
+
+const Message* Carrier::peek() {
+  if (has_head_) return &head_;
+  while (ahead_end_ - ahead_first_ < sizeof(Header)) {
+    if (!read(nullptr, 0)) return nullptr;
+  }
+  Header header{};
+  std::memcpy(&header, ahead_.data() + ahead_first_, sizeof header);
+  if (size_t{header.element_bytes} + header.scale_bytes > max_payload_) {
+    throw Error(XFER_PEER_FAILED, fmt::format("rank {} sent a message that is too long", peer_),
+                {peer_});
+  }
+  ahead_first_ += sizeof header;
+  head_ = {header.label, {Buffer{nullptr, header.element_bytes}, {nullptr, header.scale_bytes}}};
+  has_head_ = true;
+  fetched_ = 0;
+  return &head_;
+}
+
+bool Carrier::fetch(std::byte* into) {
+  auto& [elements, scales] = head_.parts;
+  const size_t bytes = elements.bytes + scales.bytes;
+  if (fetched_ == bytes) return true;
+  if (into == nullptr) {
+    if (landed_ <= popped_ && landed_ > released_) return false;
+    landed_ = popped_ + 1;
+    if (landing_.size() < bytes + kCacheLine) landing_.resize(bytes + kCacheLine);
+    into = landing_.data() + (-reinterpret_cast<uintptr_t>(landing_.data()) % kCacheLine);
+  }
+  const size_t at_hand = std::min(bytes - fetched_, ahead_end_ - ahead_first_);
+  std::memcpy(into + fetched_, ahead_.data() + ahead_first_, at_hand);
+  ahead_first_ += at_hand;
+  for (fetched_ += at_hand; fetched_ < bytes;) {
+    const std::optional<size_t> more = read(into + fetched_, bytes - fetched_);
+    if (!more) return false;
+    fetched_ += *more;
+  }
+  elements.data = into;
+  scales.data = into + elements.bytes;
+  return true;
+}
+
+void Carrier::pop() {
+  has_head_ = false;
+  ++popped_;
+}
+
+void Carrier::wake_on_progress() {
+  const bool reading = std::exchange(wants_read_, false);
+  const bool writing = std::exchange(wants_write_, false) && is_published(sent_ + 1);
+  if (reading || writing) slot_.stream.load()->wake_for(reading, writing);
+}
+
+}  // namespace xfer::impl

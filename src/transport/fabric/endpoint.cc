@@ -1,0 +1,222 @@
+#include "transport/fabric/endpoint.h"
+
+#include <rdma/fi_cm.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_rma.h>
+#include <sys/epoll.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "bootstrap/admission.h"
+#include "core/error.h"
+#include "transport/fabric/providers.h"
+
+namespace xfer::impl {
+namespace {
+
+constexpr size_t kMaxAddress = 256;
+constexpr size_t kCompletions = 8192;
+
+/// While callers poll, or the provider has nothing to sleep on.
+constexpr Duration kPollInterval = std::chrono::milliseconds(1);
+
+}  // namespace
+
+FabricEndpoint::FabricEndpoint(const std::string& provider, std::span<const Interface> interfaces,
+                               int ranks)
+    : library_(FabricLibrary::get()), info_(nullptr, library_.freeinfo) {
+  const SignalKeeper keeper;
+  info_.reset(find_provider(library_, provider, interfaces));
+  try {
+    open(ranks);
+  } catch (const Error& error) {
+    throw error.within("libfabric's provider " + this->provider());
+  }
+}
+
+FabricEndpoint::~FabricEndpoint() = default;
+
+void FabricEndpoint::open(int ranks) {
+  const auto make = [&](auto& owner, const char* what, auto call) {
+    decltype(owner.get()) object = nullptr;
+    library_.check(call(&object), what);
+    owner.reset(object);
+  };
+  make(fabric_, "fi_fabric",
+       [&](auto made) { return library_.fabric(info_->fabric_attr, made, nullptr); });
+  make(domain_, "fi_domain",
+       [&](auto made) { return ::fi_domain(fabric_.get(), info_.get(), made, nullptr); });
+  fi_av_attr table{.type = info_->domain_attr->av_type, .count = static_cast<size_t>(ranks)};
+  make(peers_, "fi_av_open",
+       [&](auto made) { return ::fi_av_open(domain_.get(), &table, made, nullptr); });
+  make(completions_, "fi_cq_open", [&](auto made) {
+    fi_cq_attr queue{.size = kCompletions, .format = FI_CQ_FORMAT_DATA, .wait_obj = FI_WAIT_FD};
+    if (::fi_cq_open(domain_.get(), &queue, made, nullptr) == 0) {
+      if (::fi_control(&(*made)->fid, FI_GETWAIT, &wait_descriptor_) != 0) wait_descriptor_ = -1;
+      return 0;
+    }
+    queue.wait_obj = FI_WAIT_NONE;
+    return ::fi_cq_open(domain_.get(), &queue, made, nullptr);
+  });
+  make(endpoint_, "fi_endpoint",
+       [&](auto made) { return ::fi_endpoint(domain_.get(), info_.get(), made, nullptr); });
+  library_.check(::fi_ep_bind(endpoint_.get(), &peers_->fid, 0), "fi_ep_bind");
+  library_.check(::fi_ep_bind(endpoint_.get(), &completions_->fid, FI_TRANSMIT | FI_RECV),
+                 "fi_ep_bind");
+  library_.check(::fi_enable(endpoint_.get()), "fi_enable");
+
+  // With this mode, a write that carries completion data uses up a receive.
+  if (((info_->mode | info_->rx_attr->mode) & FI_RX_CQ_DATA) != 0) {
+    receives_.resize(std::min<size_t>(info_->rx_attr->size, 1024));
+    for (Operation& receive : receives_) post_receive(receive);
+  }
+}
+
+void FabricEndpoint::post_receive(Operation& receive) {
+  library_.check(::fi_recv(endpoint_.get(), nullptr, 0, nullptr, FI_ADDR_UNSPEC, &receive),
+                 "fi_recv");
+}
+
+std::string FabricEndpoint::address() const {
+  std::string name(kMaxAddress, '\0');
+  size_t length = name.size();
+  library_.check(::fi_getname(&endpoint_->fid, name.data(), &length), "fi_getname");
+  name.resize(length);
+  return name;
+}
+
+void FabricEndpoint::close() {
+  timer_.reset();
+  endpoint_.reset();
+}
+
+uint32_t FabricEndpoint::add_client(Client& client) {
+  clients_.push_back(&client);
+  return static_cast<uint32_t>(clients_.size() - 1);
+}
+
+fi_addr_t FabricEndpoint::add_peer(std::string address) {
+  address.resize(kMaxAddress);  // The provider reads as much as it expects.
+  const auto known = known_peers_.find(address);
+  if (known != known_peers_.end()) return known->second;
+  fi_addr_t peer = FI_ADDR_NOTAVAIL;
+  if (::fi_av_insert(peers_.get(), address.data(), 1, &peer, 0, nullptr) != 1) {
+    fail(XFER_SYSTEM_ERROR, "{} does not take the peer's address", provider());
+  }
+  return known_peers_[address] = peer;
+}
+
+FabricEndpoint::Region FabricEndpoint::add_region(size_t bytes, bool for_peers) {
+  const fi_domain_attr& domain = *info_->domain_attr;
+  // Where the key is ours to choose, it is what keeps strangers from writing here.
+  uint64_t key = 0;
+  random_bytes(sizeof key).copy(reinterpret_cast<char*>(&key),
+                                std::min(domain.mr_key_size, sizeof key));
+  key >>= 1;
+
+  Registration& region = regions_.emplace_back(Registration{Mapping::of_private_pages(bytes)});
+  std::byte* const data = region.memory.base();
+  fid_mr* handle = nullptr;
+  library_.check(::fi_mr_reg(domain_.get(), data, bytes, for_peers ? FI_REMOTE_WRITE : FI_WRITE, 0,
+                             key, 0, &handle, nullptr),
+                 "registering memory (see `ulimit -l`)");
+  region.handle.reset(handle);
+  if ((domain.mr_mode & FI_MR_ENDPOINT) != 0) {
+    library_.check(::fi_mr_bind(handle, &endpoint_->fid, 0), "fi_mr_bind");
+    library_.check(::fi_mr_enable(handle), "fi_mr_enable");
+  }
+  const bool by_address = (domain.mr_mode & FI_MR_VIRT_ADDR) != 0;
+  return {data, ::fi_mr_desc(handle), by_address ? reinterpret_cast<uintptr_t>(data) : 0,
+          ::fi_mr_key(handle)};
+}
+
+bool FabricEndpoint::write(const Region& from, size_t offset, size_t bytes, const Target& to,
+                           uint32_t signal, Operation& operation) {
+  const iovec local{from.data + offset, bytes};
+  void* descriptor = from.descriptor;
+  const fi_rma_iov remote{to.address + offset, bytes, to.key};
+  const fi_msg_rma message{&local, &descriptor, 1,          to.peer,
+                           &remote, 1,          &operation, to.client << kSignalBits | signal};
+  // Done means delivered, so that closing can wait for it.
+  const ssize_t result = ::fi_writemsg(endpoint_.get(), &message,
+                                       FI_REMOTE_CQ_DATA | FI_COMPLETION | FI_DELIVERY_COMPLETE);
+  if (result == -FI_EAGAIN) return false;
+  library_.check(result, "fi_writemsg");
+  operation.done = false;
+  return true;
+}
+
+void FabricEndpoint::need_retry(Client& client) {
+  if (std::ranges::find(to_retry_, &client) == to_retry_.end()) to_retry_.push_back(&client);
+}
+
+void FabricEndpoint::poll() {
+  callers_poll_ = true;
+  // What a caller does here can leave work that the descriptor does not show.
+  if (std::exchange(is_asleep_, false)) loop_->post(serve_);
+  drain();
+}
+
+void FabricEndpoint::drain() {
+  std::array<fi_cq_data_entry, 32> entries;
+  for (;;) {
+    const ssize_t count = ::fi_cq_read(completions_.get(), entries.data(), entries.size());
+    for (ssize_t i = 0; i < count; ++i) {
+      complete(entries[i].op_context, entries[i].flags, entries[i].data, false);
+    }
+    if (count == -FI_EAVAIL) {
+      fi_cq_err_entry error{};
+      if (::fi_cq_readerr(completions_.get(), &error, 0) <= 0) return;
+      complete(error.op_context, error.flags, 0, true);
+    } else if (std::cmp_less(count, entries.size())) {
+      return;
+    }
+  }
+}
+
+void FabricEndpoint::complete(void* context, uint64_t flags, uint64_t data, bool failed) {
+  const bool is_from_peer = (flags & FI_REMOTE_WRITE) != 0;
+  const uint32_t client = static_cast<uint32_t>(data) >> kSignalBits;
+  if (is_from_peer && !failed && client < clients_.size()) {
+    clients_[client]->on_signal(data & ((1U << kSignalBits) - 1));
+  }
+  if (context == nullptr || (is_from_peer && receives_.empty())) return;
+  Operation& operation = *static_cast<Operation*>(context);
+  if (operation.client == nullptr) {
+    post_receive(operation);
+  } else {
+    operation.done = true;
+    operation.client->on_done(failed);
+  }
+}
+
+void FabricEndpoint::serve_on(EventLoop& loop, Waker& waker) {
+  loop_ = &loop;
+  waker_ = &waker;
+  serve_ = [this] { serve(); };
+  timer_ = std::make_unique<Timer>(loop);
+  loop.post(serve_);
+}
+
+void FabricEndpoint::hand_over() {
+  callers_poll_ = false;
+  loop_->post(serve_);
+}
+
+void FabricEndpoint::serve() {
+  timer_->set(kPollInterval, serve_);
+  const std::scoped_lock lock(mutex_);
+  drain();
+  for (Client* const client : std::exchange(to_retry_, {})) client->on_retry();
+  fid* queue = &completions_->fid;
+  is_asleep_ = !std::exchange(callers_poll_, false) && to_retry_.empty() && wait_descriptor_ >= 0 &&
+               ::fi_trywait(fabric_.get(), &queue, 1) == FI_SUCCESS;
+  if (!is_asleep_) return;
+  waker_->ask(wait_descriptor_, EPOLLIN, serve_);
+  timer_->cancel();
+}
+
+}  // namespace xfer::impl

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <array>
+#include <bitset>
+#include <cstdint>
+
+#include "bootstrap/messages.pb.h"
+#include "core/doorbell.h"
+#include "core/sizes.h"
+#include "transport/byte_stream.h"
+#include "transport/fabric/endpoint.h"
+
+namespace xfer::impl {
+
+/// A stream of remote writes from a ring of this rank's into the same place of the peer's ring.
+///
+/// Only the rings are registered, so the network never touches a caller's memory. Writes may land
+/// in any order: each is a packet that has its length in front, and its place in the completion
+/// data. A receiver gives back a quarter of the ring at a time, with a write that only counts.
+/// It must outlive the endpoint's close().
+class FabricStream final : public ByteStream, private FabricEndpoint::Client {
+ public:
+  FabricStream(FabricEndpoint& endpoint, Doorbell& doorbell);
+
+  /// For the peer's connect().
+  wire::Ring ring() const;
+  void connect(const std::string& peer_address, const wire::Ring& peer_ring);
+
+  Result write(std::span<const iovec> pieces) override;
+  Result read(std::span<const iovec> pieces) override;
+  void wake_for(bool reading, bool writing) override;
+  bool finish() override;
+  void on_peer_gone() override { gone_ = true; }
+
+ private:
+  using Length = uint64_t;
+
+  static constexpr size_t kRing = 512 * kKiB;
+  static constexpr size_t kUnit = 64;  ///< Packets start on multiples of it.
+  static constexpr size_t kMaxPacket = 64 * kKiB;
+  static constexpr size_t kCreditBytes = kRing / 4;
+  /// The signal of a credit, which writes the unit after the ring. A packet's is its first unit.
+  static constexpr uint32_t kCredit = kRing / kUnit;
+  static_assert(kCredit < 1U << FabricEndpoint::kSignalBits);
+
+  struct Write {
+    FabricEndpoint::Operation operation;
+    uint64_t position = 0;  ///< The ring is free before this, as far as this write goes.
+  };
+
+  void on_signal(uint32_t signal) override;
+  void on_done(bool failed) override;
+  void on_retry() override;
+
+  size_t room() const;
+  bool post(size_t offset, size_t bytes, uint32_t signal);
+  void give_credit();
+
+  FabricEndpoint& endpoint_;
+  Doorbell& doorbell_;
+  FabricEndpoint::Region out_;
+  FabricEndpoint::Region in_;
+  FabricEndpoint::Target target_;
+  uint32_t id_ = 0;
+  bool broken_ = false;
+  std::atomic<bool> gone_{false};
+
+  // Positions count bytes since the stream began.
+  uint64_t written_ = 0;
+  uint64_t credited_ = 0;  ///< What the peer has given back.
+  std::array<Write, 256> writes_;
+  uint64_t oldest_write_ = 0;
+  uint64_t next_write_ = 0;
+
+  std::bitset<kRing / kUnit> arrived_;
+  uint64_t read_ = 0;      ///< The start of the packet being read.
+  size_t taken_ = 0;       ///< Of its payload.
+  uint64_t returned_ = 0;  ///< What this rank has given back.
+};
+
+}  // namespace xfer::impl

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "bootstrap/interfaces.h"
+
+struct fi_info;
+
+namespace xfer::impl {
+
+struct FabricLibrary;
+
+/// Whether this host has a device that verbs or EFA could use. It does not load libfabric.
+bool has_rdma_device();
+
+/// What FabricEndpoint's constructor opens. The caller frees it.
+fi_info* find_provider(const FabricLibrary& library, const std::string& name,
+                       std::span<const Interface> interfaces);
+
+/// The name of that provider, without opening it.
+std::string find_provider_name(const std::string& name, std::span<const Interface> interfaces);
+
+}  // namespace xfer::impl

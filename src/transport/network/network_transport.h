@@ -1,0 +1,93 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "bootstrap/acceptor.h"
+#include "transport/network/path.h"
+#include "transport/network/site.h"
+#include "transport/transport.h"
+
+namespace xfer::impl {
+
+/// Adds the ranks on the network to those that another transport has mapped.
+///
+/// Connections are made on first use, so a rank has them only with its partners, and with one rank
+/// of the next host. A notice for all floods over those, which join the whole job.
+class NetworkTransport final : public Transport {
+ public:
+  struct Peer {
+    wire::NetworkCard card;
+    bool shares_loopback = false;
+    std::string_view why_not_mapped;  ///< Empty if it is.
+  };
+
+  struct Setup {
+    int rank;
+    Settings settings;
+    std::string secret;
+    std::vector<Peer> peers;
+    int anchor;  ///< The rank that start() connects to.
+    size_t max_payload;
+  };
+
+  NetworkTransport(Setup setup, Site site, std::unique_ptr<Transport> local, Listener& listener);
+  ~NetworkTransport() override;
+
+  void start() override;
+  void close(Duration linger) override;
+  TransportKind path_to(int peer) const override;
+  Ends open(int peer, Traffic traffic) override;
+  bool is_connected(int peer, Traffic traffic) const override;
+  std::optional<uint32_t> share(int peer, const Memory& memory) override {
+    return local_->share(peer, memory);
+  }
+  const Memory& attach(int peer, uint32_t index) override { return local_->attach(peer, index); }
+  Buffer staging() override { return local_->staging(); }
+  RankState& state(int peer) override;
+  Doorbells& doorbells(int peer) override;
+  void notify(std::string_view notice, Audience audience) override;
+  void progress() override { local_->progress(); }
+  std::vector<int> ask(std::span<const int> peers) override;
+
+ private:
+  struct Remote;
+
+  // On the loop's thread.
+  void arrive(std::unique_ptr<Connection> connection, const std::string& message);
+  std::vector<Address> addresses_of(int peer) const;
+  void on_up(Remote& remote);
+  void on_message(Remote& remote, const wire::Control& message);
+  void on_notice(const Remote& from, const wire::Control::Notice& notice);
+  void on_down(Remote& remote, const Error& error);
+  void spread(const wire::Control::Notice& notice, const Remote* from);
+  void send_question(Remote& remote);
+
+  std::vector<int> ask_until(std::span<const int> peers, Time deadline);
+  bool has_finished();
+  void stop();
+
+  Setup setup_;
+  std::unique_ptr<Transport> local_;
+  Listener& listener_;
+  std::vector<Interface> interfaces_;
+  EventLoop loop_;
+  LinkContext context_;
+  Waker waker_;
+  Site site_;
+  Acceptor acceptor_;
+  std::vector<std::unique_ptr<Remote>> remotes_;  ///< By rank. Null for those that are mapped.
+
+  std::deque<wire::Control::Notice> notices_;  ///< The latest, for links that come up later.
+  std::vector<uint64_t> last_sequence_;        ///< By origin.
+  bool is_running_ = false;
+
+  std::mutex mutex_;  ///< For questions and answers.
+  std::condition_variable answered_;
+  uint64_t last_question_ = 0;
+};
+
+}  // namespace xfer::impl

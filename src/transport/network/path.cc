@@ -1,0 +1,212 @@
+#include "transport/network/path.h"
+
+#include <algorithm>
+
+#include "core/log.h"
+#include "transport/fabric/fabric_stream.h"
+#include "transport/tcp/tcp_stream.h"
+#include "transport/transport.h"
+
+namespace xfer::impl {
+namespace {
+
+constexpr Duration kProbeInterval = std::chrono::milliseconds(1);
+/// With nothing to fall back on, a probe has as long as any other wait.
+constexpr Duration kProbeTime = std::chrono::seconds(5);
+
+std::string why_cards_rule_out_fabric(const Path::Pair& pair) {
+  const auto lack = [](int rank, const wire::NetworkCard& card) {
+    return fmt::format("rank {} has no fabric: {}", rank, card.why_no_fabric());
+  };
+  const std::string& own = pair.own_card.fabric_provider();
+  const std::string& other = pair.peer_card.fabric_provider();
+  if (own.empty()) return lack(pair.context.rank, pair.own_card);
+  if (other.empty()) return lack(pair.peer, pair.peer_card);
+  return own == other ? "" : fmt::format("their fabric providers are {} and {}", own, other);
+}
+
+}  // namespace
+
+Path::Path(const Pair& pair, Traffic traffic, Doorbell& doorbell)
+    : pair_(pair),
+      traffic_(traffic),
+      doorbell_(doorbell),
+      sockets_(std::clamp<uint32_t>(
+          std::min(pair.own_card.tcp_connections(), pair.peer_card.tcp_connections()), 1,
+          kMaxTcpConnections)) {}
+
+Path::~Path() = default;
+
+void Path::want() {
+  if (stage_ != Stage::kIdle) return;
+  stage_ = Stage::kWanted;
+  pair_.link.want();
+  advance();
+}
+
+void Path::on_open(const wire::Control::Open& open) {
+  if (stage_ == Stage::kIdle) stage_ = Stage::kWanted;
+  peer_open_ = open;
+  advance();
+}
+
+void Path::on_verdict(bool arrived) {
+  peer_verdict_ = arrived;
+  advance();
+}
+
+void Path::advance() {
+  if (stage_ == Stage::kWanted && pair_.link.is_up()) send_open();
+  if (stage_ == Stage::kOpened && peer_open_) {
+    if (fabric_stream_ && peer_open_->has_ring()) {
+      stage_ = Stage::kProbing;
+      probe_deadline_ = Clock::now() + (pair_.needs_fabric ? pair_.context.timeout : kProbeTime);
+      probe_timer_.emplace(pair_.context.loop).set({}, [this] { probe(); });
+      try {
+        fabric_stream_->connect(pair_.peer_card.fabric_address(), peer_open_->ring());
+      } catch (const Error& error) {
+        why_no_fabric_ = error.what();
+        probe_sent_ = true;
+        probe_deadline_ = {};
+      }
+    } else {
+      if (why_no_fabric_.empty()) why_no_fabric_ = "the peer could not register its memory";
+      use_tcp();
+    }
+  }
+  if (stage_ == Stage::kProbing && own_verdict_ && peer_verdict_) {
+    if (*own_verdict_ && *peer_verdict_) {
+      settle(*fabric_stream_, TransportKind::kFabric,
+             pair_.own_card.fabric_provider() + ", whose probes came through");
+    } else {
+      if (why_no_fabric_.empty()) why_no_fabric_ = "a probe did not come through the fabric";
+      use_tcp();
+    }
+  }
+}
+
+void Path::send_open() {
+  wire::Control message;
+  message.mutable_open()->set_traffic(static_cast<uint32_t>(traffic_));
+  why_no_fabric_ = why_cards_rule_out_fabric(pair_);
+  try {
+    if (why_no_fabric_.empty()) {
+      fabric_stream_ = std::make_unique<FabricStream>(*pair_.fabric, doorbell_);
+      *message.mutable_open()->mutable_ring() = fabric_stream_->ring();
+    }
+  } catch (...) {
+    why_no_fabric_ = Error::current().what();
+  }
+  pair_.link.send(message);
+  stage_ = Stage::kOpened;
+}
+
+void Path::probe() {
+  if (stage_ != Stage::kProbing || !probe_timer_) return;
+  probe_timer_->set(kProbeInterval, [this] { probe(); });
+  std::byte token{};
+  const iovec piece{&token, 1};
+  if (!probe_sent_) probe_sent_ = fabric_stream_->write({&piece, 1}).bytes == 1;
+  if (own_verdict_) return;
+  const ByteStream::Result heard = fabric_stream_->read({&piece, 1});
+  if (heard.bytes == 0 && !heard.ended && Clock::now() < probe_deadline_) return;
+
+  own_verdict_ = heard.bytes == 1;
+  wire::Control message;
+  message.mutable_verdict()->set_traffic(static_cast<uint32_t>(traffic_));
+  message.mutable_verdict()->set_arrived(heard.bytes == 1);
+  pair_.link.send(message);
+  advance();
+}
+
+void Path::use_tcp() {
+  if (fabric_stream_) fabric_stream_->on_peer_gone();
+  if (pair_.needs_fabric) {
+    give_up({XFER_UNSUPPORTED,
+             fmt::format("XFER_TRANSPORT is fabric, which does not reach rank {}: {}", pair_.peer,
+                         why_no_fabric_),
+             {pair_.peer}});
+    return;
+  }
+  stage_ = Stage::kConnecting;
+  if (!pair_.link.was_dialed_here()) return;
+  for (uint32_t index = 0; index < sockets_.size(); ++index) dial(index);
+}
+
+void Path::dial(uint32_t index) {
+  const auto fail_with = [this](const std::string& why) {
+    give_up({XFER_PEER_FAILED,
+             fmt::format("rank {} did not take a connection ({})", pair_.peer, why),
+             {pair_.peer}});
+  };
+  Call& call = calls_.emplace_back();
+  const auto greet = [this, &call, index, fail_with](std::unique_ptr<Connection> connection) {
+    call.connection = std::move(connection);
+    call.connection->set_events({nullptr,
+                                 [this, &call, index, fail_with](const std::string& answer) {
+                                   is_welcome(answer) ? add_socket(index, call.connection->release())
+                                                      : fail_with("it declined");
+                                 },
+                                 [fail_with](const Closing& closing) { fail_with(closing.text); },
+                                 Transport::kMaxNotice});
+    wire::Hello hello;
+    hello.set_from(pair_.context.rank);
+    hello.set_to(pair_.peer);
+    hello.mutable_data()->set_traffic(static_cast<uint32_t>(traffic_));
+    hello.mutable_data()->set_index(index);
+    call.connection->send(hello.SerializeAsString());
+  };
+  const auto on_failed = [this, fail_with](const Dialer::Round& round) {
+    if (!round.has(Closing::kSilent) || pair_.link.is_down()) fail_with(round.text());
+  };
+  call.dialer.emplace(pair_.context.loop, std::vector{pair_.link.peer_address()},
+                      pair_.context.credentials, Dialer::Events{greet, on_failed});
+}
+
+void Path::offer(uint32_t index, std::unique_ptr<Connection> connection) {
+  // It may overtake the peer's last message on the link.
+  const bool accepted = stage_ >= Stage::kOpened && stage_ != Stage::kSettled &&
+                        !pair_.needs_fabric && index < sockets_.size() && !sockets_[index];
+  connection->send(welcome(accepted));
+  if (accepted) add_socket(index, connection->release());
+}
+
+void Path::add_socket(uint32_t index, Descriptor socket) {
+  sockets_[index] = std::move(socket);
+  if (!std::ranges::all_of(sockets_, &Descriptor::operator bool)) return;
+  const size_t count = sockets_.size();
+  tcp_stream_ = std::make_unique<TcpStream>(std::move(sockets_), pair_.waker, doorbell_);
+  settle(*tcp_stream_, TransportKind::kTcp,
+         fmt::format("{} connection{} with {}; {}", count, count == 1 ? "" : "s",
+                     pair_.link.peer_address().host(),
+                     why_no_fabric_.empty() ? "the peer chose it" : why_no_fabric_));
+}
+
+void Path::settle(ByteStream& stream, TransportKind kind, const std::string& how) {
+  log(LogLevel::kInfo, "rank {} reaches rank {} by {} for {}, since {}: {}", pair_.context.rank,
+      pair_.peer, name_of(kind), traffic_ == Traffic::kCollective ? "collectives" : "transfers",
+      pair_.why_not_mapped, how);
+  stage_ = Stage::kSettled;
+  calls_.clear();
+  kind_ = kind;
+  slot_.stream = &stream;
+  doorbell_.ring();
+}
+
+void Path::on_link_down(const Error& error) {
+  if (fabric_stream_) fabric_stream_->on_peer_gone();
+  // A peer that has welcomed these calls may have sent all its data, and gone. They will find out.
+  if (calls_.empty()) give_up(error);
+  doorbell_.ring();
+}
+
+void Path::give_up(const Error& error) {
+  if (stage_ == Stage::kSettled) return;
+  stage_ = Stage::kSettled;
+  slot_.failure = &failure_.emplace(error);
+  calls_.clear();
+  sockets_.clear();
+  doorbell_.ring();
+}
+
+}  // namespace xfer::impl

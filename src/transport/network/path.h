@@ -1,0 +1,93 @@
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/settings.h"
+#include "transport/byte_stream.h"
+#include "transport/network/control_link.h"
+#include "transport/network/waker.h"
+
+namespace xfer::impl {
+
+class FabricEndpoint;
+class FabricStream;
+
+/// Finds a way for one kind of traffic between this rank and a peer, when either first needs it.
+///
+/// If both have the same fabric provider, each writes a probe into the other's ring, and says over
+/// the link whether the other's came. Unless both did, the rank that dialed the link dials the
+/// data's TCP connections too. It belongs to its loop, but for slot() and kind().
+class Path {
+ public:
+  struct Pair {
+    const LinkContext& context;
+    ControlLink& link;
+    Waker& waker;
+    int peer;
+    const wire::NetworkCard& own_card;
+    const wire::NetworkCard& peer_card;
+    FabricEndpoint* fabric;
+    bool needs_fabric;
+    std::string_view why_not_mapped;
+  };
+
+  Path(const Pair& pair, Traffic traffic, Doorbell& doorbell);
+  ~Path();
+
+  const StreamSlot& slot() const { return slot_; }
+  TransportKind kind() const { return kind_; }
+
+  void want();
+  void on_link_up() { advance(); }
+  void on_link_down(const Error& error);
+  void on_open(const wire::Control::Open& open);
+  void on_verdict(bool arrived);
+  /// Takes one of the peer's TCP connections.
+  void offer(uint32_t index, std::unique_ptr<Connection> connection);
+
+ private:
+  enum class Stage : uint8_t { kIdle, kWanted, kOpened, kProbing, kConnecting, kSettled };
+
+  struct Call {
+    std::optional<Dialer> dialer;
+    std::unique_ptr<Connection> connection;
+  };
+
+  void advance();
+  void send_open();
+  void probe();
+  void use_tcp();
+  void dial(uint32_t index);
+  void add_socket(uint32_t index, Descriptor socket);
+  void settle(ByteStream& stream, TransportKind kind, const std::string& how);
+  void give_up(const Error& error);
+
+  const Pair& pair_;
+  Traffic traffic_;
+  Doorbell& doorbell_;
+  Stage stage_ = Stage::kIdle;
+  std::optional<wire::Control::Open> peer_open_;
+  std::string why_no_fabric_;
+
+  std::unique_ptr<FabricStream> fabric_stream_;
+  std::optional<Timer> probe_timer_;
+  Time probe_deadline_;
+  bool probe_sent_ = false;
+  std::optional<bool> own_verdict_;
+  std::optional<bool> peer_verdict_;
+
+  std::list<Call> calls_;
+  std::vector<Descriptor> sockets_;
+  std::unique_ptr<ByteStream> tcp_stream_;
+
+  std::optional<Error> failure_;
+  StreamSlot slot_;
+  std::atomic<TransportKind> kind_{TransportKind::kAuto};
+};
+
+}  // namespace xfer::impl

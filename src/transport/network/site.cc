@@ -1,0 +1,66 @@
+#include "transport/network/site.h"
+
+#include <algorithm>
+
+#include "bootstrap/sockets.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "transport/fabric/endpoint.h"
+#include "transport/fabric/providers.h"
+
+namespace xfer::impl {
+namespace {
+
+/// One connection seldom fills a faster link: clouds cap each, and one core serves it.
+int connections_for(const Interface& interface) {
+  constexpr int kMegabitsForEach = 25'000;
+  return std::clamp(interface.megabits_per_second() / kMegabitsForEach, 1, 4);
+}
+
+/// Empty if it is worth loading libfabric to find out more.
+std::string why_not_try_fabric(const Settings& settings) {
+  if (settings.transport == TransportKind::kTcp) return "XFER_TRANSPORT is tcp";
+  const bool is_asked_for =
+      settings.transport == TransportKind::kFabric || !settings.fabric_provider.empty();
+  return is_asked_for || has_rdma_device() ? "" : "its host has no RDMA device";
+}
+
+}  // namespace
+
+Site::Site(const Settings& settings, int ranks, bool loopback_suffices,
+           const std::optional<Address>& reached_from) {
+  const std::vector<Interface> interfaces =
+      choose_interfaces(settings.interface, loopback_suffices, reached_from);
+  for (const Interface& interface : interfaces) {
+    try {
+      Descriptor socket = bind_socket(interface.address, settings.port_range);
+      start_listening(socket);
+      card.add_addresses(Address::of_socket(socket.get()).text());
+      listeners.push_back(std::move(socket));
+    } catch (const Error& error) {
+      // Such as an IPv6 address that is still being checked for duplicates.
+      if (listeners.empty() && &interface == &interfaces.back()) throw;
+      log(LogLevel::kInfo, "not using {}: {}", interface.name, error.what());
+    }
+  }
+  card.set_tcp_connections(settings.tcp_connections.value_or(connections_for(interfaces.front())));
+
+  card.set_why_no_fabric(why_not_try_fabric(settings));
+  if (!card.why_no_fabric().empty()) return;
+  try {
+    fabric = std::make_unique<FabricEndpoint>(settings.fabric_provider, interfaces, ranks);
+    card.set_fabric_address(fabric->address());
+    card.set_fabric_provider(fabric->provider());
+  } catch (const Error& error) {
+    if (settings.transport == TransportKind::kFabric) throw;
+    fabric.reset();
+    card.set_why_no_fabric(std::string(error.what()).substr(0, 400));
+    log(settings.fabric_provider.empty() ? LogLevel::kInfo : LogLevel::kWarn, "using TCP: {}",
+        error.what());
+  }
+}
+
+Site::Site(Site&&) noexcept = default;
+Site::~Site() = default;
+
+}  // namespace xfer::impl

@@ -1,0 +1,74 @@
+#include "transport/tcp/tcp_stream.h"
+
+#include <linux/sockios.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+
+namespace xfer::impl {
+namespace {
+
+bool must_wait() { return errno == EAGAIN || errno == EINTR || errno == ENOBUFS || errno == ENOMEM; }
+
+/// Closing a socket with unread input resets it, and drops what it has yet to deliver.
+bool has_delivered(const Descriptor& socket) {
+  const ssize_t dropped = ::recv(socket.get(), nullptr, kGiB, MSG_TRUNC);
+  if (dropped == 0 || (dropped < 0 && !must_wait())) return true;
+  int unacknowledged = 0;
+  if (::ioctl(socket.get(), SIOCOUTQ, &unacknowledged) != 0 || unacknowledged == 0) return true;
+  // So that a peer that is closing too does not wait for this rank in turn.
+  ::shutdown(socket.get(), SHUT_WR);
+  return false;
+}
+
+}  // namespace
+
+TcpStream::TcpStream(std::vector<Descriptor> sockets, Waker& waker, Doorbell& doorbell)
+    : sockets_(std::move(sockets)), waker_(waker), ring_([&doorbell] { doorbell.ring(); }) {}
+
+ByteStream::Result TcpStream::write(std::span<const iovec> pieces) {
+  return move(true, written_, pieces);
+}
+
+ByteStream::Result TcpStream::read(std::span<const iovec> pieces) {
+  return move(false, read_, pieces);
+}
+
+ByteStream::Result TcpStream::move(bool writing, uint64_t& position,
+                                   std::span<const iovec> pieces) {
+  std::array<iovec, kMaxPieces> within_stripe;
+  msghdr message{.msg_iov = within_stripe.data()};
+  size_t room = sockets_.size() == 1 ? SIZE_MAX : kStripe - (position % kStripe);
+  for (const iovec& piece : pieces) {
+    if (room == 0) break;
+    within_stripe[message.msg_iovlen++] = {piece.iov_base, std::min(piece.iov_len, room)};
+    room -= std::min(piece.iov_len, room);
+  }
+  const int socket = socket_at(position);
+  const ssize_t moved =
+      writing ? ::sendmsg(socket, &message, MSG_NOSIGNAL) : ::recvmsg(socket, &message, 0);
+  if (moved < 0 && errno == EFAULT) {
+    fail(XFER_INVALID_ARGUMENT, "a buffer is not memory that this process can {}",
+         writing ? "read" : "write");
+  }
+  if (moved <= 0) return {0, moved == 0 || !must_wait()};
+  position += moved;
+  return {static_cast<size_t>(moved), false};
+}
+
+void TcpStream::wake_for(bool reading, bool writing) {
+  if (reading && writing && socket_at(read_) == socket_at(written_)) {
+    waker_.ask(socket_at(read_), EPOLLIN | EPOLLOUT, ring_);
+    return;
+  }
+  if (reading) waker_.ask(socket_at(read_), EPOLLIN, ring_);
+  if (writing) waker_.ask(socket_at(written_), EPOLLOUT, ring_);
+}
+
+bool TcpStream::finish() { return std::ranges::count_if(sockets_, has_delivered) == std::ssize(sockets_); }
+
+}  // namespace xfer::impl

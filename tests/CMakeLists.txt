@@ -9,7 +9,7 @@ endif()
 # The tests' own code is not worth optimizing; the library and the reference are.
 add_compile_options(-O0)
 
-add_library(test_support STATIC support/arrays.cc support/ranks.cc)
+add_library(test_support STATIC support/arrays.cc support/ranks.cc support/sockets.cc)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC xfer_reference GTest::gmock GTest::gtest)
 set_source_files_properties(support/arrays.cc PROPERTIES COMPILE_OPTIONS -O1)
@@ -24,6 +24,8 @@ endfunction()
 
 # The parts, each by itself.
 add_gtest(unit_tests
+  bootstrap/admission_test.cc
+  bootstrap/job_file_test.cc
   collectives/schedule_test.cc
   core/free_memory_test.cc
   core/settings_test.cc
@@ -41,13 +43,29 @@ add_gtest(api_tests
   api/memory_test.cc
   api/start_up_test.cc
   api/streams_test.cc
+  api/ways_in_test.cc
   collectives/all_reduce_test.cc
   collectives/failures_test.cc
   collectives/groups_test.cc
+  collectives/hosts_test.cc
   collectives/limits_test.cc
   collectives/point_to_point_test.cc
   collectives/quant_test.cc
-  collectives/uneven_test.cc)
+  collectives/uneven_test.cc
+  transport/network_test.cc)
+
+# The suites on failures, transfers, groups and streams again, with no memory shared.
+set(on_any_transport
+  In/Mismatch Abort CppCollectives Deadline Death Displacements Group Guest Root SendRecv Split Streams
+  UnevenMismatch)
+list(JOIN on_any_transport ".*:" on_any_transport)
+set(tcp_tests ${on_any_transport}.*)
+set(fabric_tests ${on_any_transport}.*-Guest.WarmCallsAllocateNothing)  # A provider may allocate.
+foreach(transport tcp fabric)
+  gtest_discover_tests(api_tests TEST_PREFIX ${transport}. TEST_FILTER ${${transport}_tests}
+    DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+    PROPERTIES TIMEOUT ${time_limit} ENVIRONMENT TEST_TRANSPORT=${transport})
+endforeach()
 
 # Makes xfer return one wrong bit, to show that the benchmark notices.
 add_library(wrong_result MODULE commands/wrong_result.cc)
@@ -64,7 +82,7 @@ if(XFER_BUILD_BENCH)
   add_executable(conformance collectives/conformance.cc)
   target_link_libraries(conformance PRIVATE test_support xfer MPI::MPI_CXX)
 
-  list(APPEND scripts bench conformance)
+  list(APPEND scripts bench conformance cluster)
   if(NOT XFER_SANITIZE)
     list(APPEND scripts package)
   endif()

@@ -35,7 +35,10 @@ class Error : public std::runtime_error {
 
 /// Throws for a failed call of the C interface.
 inline void check(xfer_status status) {
-  if (status != XFER_OK) throw Error(status, xfer_last_error());
+  if (status == XFER_OK) return;
+  const int* ranks = nullptr;
+  const int count = xfer_last_error_ranks(&ranks);
+  throw Error(status, xfer_last_error(), {ranks, ranks + count});
 }
 
 /// The bits of the 16-bit floats, for which C++20 has no type.

@@ -53,6 +53,9 @@ typedef XFER_ENUM(xfer_status) {
 /* This thread's last failure in words, valid until its next one. Never null. */
 XFER_API const char* xfer_last_error(void);
 
+/* How many ranks that failure blames, up to 256. Points `*ranks` at them, valid as long. */
+XFER_API int xfer_last_error_ranks(const int** ranks);
+
 /* A short name, such as "timed out". Never null. */
 XFER_API const char* xfer_status_name(xfer_status status);
 

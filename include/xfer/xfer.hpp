@@ -64,13 +64,13 @@ class Communicator {
   /// Nothing for XFER_NO_COLOR.
   std::optional<Communicator> split(int color, int key = 0, const Config& config = {}) {
     xfer_comm* part = nullptr;
-    finish(xfer_comm_split(get(), color, key, &part, config.get()));
+    check(xfer_comm_split(get(), color, key, &part, config.get()));
     return part == nullptr ? std::nullopt : std::optional(Communicator(part));
   }
 
   Communicator create_group(const std::vector<int>& ranks, const Config& config = {}) {
     xfer_comm* group = nullptr;
-    finish(xfer_comm_create_group(get(), ranks.data(), ranks.size(), &group, config.get()));
+    check(xfer_comm_create_group(get(), ranks.data(), ranks.size(), &group, config.get()));
     return Communicator(group);
   }
 
@@ -87,12 +87,12 @@ class Communicator {
     return Error(error.status, error.text, {error.ranks, error.ranks + error.rank_count});
   }
 
-  void barrier(StreamRef stream = {}) { finish(xfer_barrier(get(), stream.get())); }
+  void barrier(StreamRef stream = {}) { check(xfer_barrier(get(), stream.get())); }
 
   template <Array Send, SameType<Send> Recv>
   void all_reduce(const Send& send, Recv&& recv, xfer_op op = XFER_SUM, StreamRef stream = {}) {
     require_count("all_reduce", "send", send, length(recv));
-    finish(xfer_all_reduce(start(send), start(recv), length(recv), detail::kDtype<Send>, op, get(),
+    check(xfer_all_reduce(start(send), start(recv), length(recv), detail::kDtype<Send>, op, get(),
                            stream.get()));
   }
 
@@ -106,14 +106,14 @@ class Communicator {
   void reduce(const Send& send, Recv&& recv, int root, xfer_op op = XFER_SUM,
               StreamRef stream = {}) {
     if (rank() == root) require_count("reduce", "recv", recv, length(send));
-    finish(xfer_reduce(start(send), start(recv), length(send), detail::kDtype<Send>, op, root,
+    check(xfer_reduce(start(send), start(recv), length(send), detail::kDtype<Send>, op, root,
                        get(), stream.get()));
   }
 
   template <Array Send, SameType<Send> Recv>
   void reduce_scatter(const Send& send, Recv&& recv, xfer_op op = XFER_SUM, StreamRef stream = {}) {
     require_count("reduce_scatter", "send", send, for_all(length(recv)));
-    finish(xfer_reduce_scatter(start(send), start(recv), length(recv), detail::kDtype<Send>, op,
+    check(xfer_reduce_scatter(start(send), start(recv), length(recv), detail::kDtype<Send>, op,
                                get(), stream.get()));
   }
 
@@ -122,14 +122,14 @@ class Communicator {
                        StreamRef stream = {}) {
     require_parts("reduce_scatterv", "send", send, counts);
     require_count("reduce_scatterv", "recv", recv, counts[static_cast<size_t>(rank())]);
-    finish(xfer_reduce_scatterv(start(send), counts.data(), nullptr, start(recv),
+    check(xfer_reduce_scatterv(start(send), counts.data(), nullptr, start(recv),
                                 detail::kDtype<Send>, op, get(), stream.get()));
   }
 
   template <Array Send, SameType<Send> Recv>
   void broadcast(const Send& send, Recv&& recv, int root, StreamRef stream = {}) {
     if (rank() == root) require_count("broadcast", "send", send, length(recv));
-    finish(xfer_broadcast(start(send), start(recv), length(recv), detail::kDtype<Send>, root, get(),
+    check(xfer_broadcast(start(send), start(recv), length(recv), detail::kDtype<Send>, root, get(),
                           stream.get()));
   }
 
@@ -142,7 +142,7 @@ class Communicator {
   template <Array Send, SameType<Send> Recv>
   void all_gather(const Send& send, Recv&& recv, StreamRef stream = {}) {
     require_count("all_gather", "recv", recv, for_all(length(send)));
-    finish(xfer_all_gather(start(send), start(recv), length(send), detail::kDtype<Send>, get(),
+    check(xfer_all_gather(start(send), start(recv), length(send), detail::kDtype<Send>, get(),
                            stream.get()));
   }
 
@@ -150,21 +150,21 @@ class Communicator {
   void all_gatherv(const Send& send, Recv&& recv, Counts counts, StreamRef stream = {}) {
     require_parts("all_gatherv", "recv", recv, counts);
     require_count("all_gatherv", "send", send, counts[static_cast<size_t>(rank())]);
-    finish(xfer_all_gatherv(start(send), start(recv), counts.data(), nullptr, detail::kDtype<Send>,
+    check(xfer_all_gatherv(start(send), start(recv), counts.data(), nullptr, detail::kDtype<Send>,
                             get(), stream.get()));
   }
 
   template <Array Send, SameType<Send> Recv>
   void gather(const Send& send, Recv&& recv, int root, StreamRef stream = {}) {
     if (rank() == root) require_count("gather", "recv", recv, for_all(length(send)));
-    finish(xfer_gather(start(send), start(recv), length(send), detail::kDtype<Send>, root, get(),
+    check(xfer_gather(start(send), start(recv), length(send), detail::kDtype<Send>, root, get(),
                        stream.get()));
   }
 
   template <Array Send, SameType<Send> Recv>
   void scatter(const Send& send, Recv&& recv, int root, StreamRef stream = {}) {
     if (rank() == root) require_count("scatter", "send", send, for_all(length(recv)));
-    finish(xfer_scatter(start(send), start(recv), length(recv), detail::kDtype<Send>, root, get(),
+    check(xfer_scatter(start(send), start(recv), length(recv), detail::kDtype<Send>, root, get(),
                         stream.get()));
   }
 
@@ -173,7 +173,7 @@ class Communicator {
     const uint64_t part = length(send) / for_all(1);
     require_count("all_to_all", "send", send, for_all(part));
     require_count("all_to_all", "recv", recv, for_all(part));
-    finish(
+    check(
         xfer_all_to_all(start(send), start(recv), part, detail::kDtype<Send>, get(), stream.get()));
   }
 
@@ -182,7 +182,7 @@ class Communicator {
                    StreamRef stream = {}) {
     require_parts("all_to_allv", "send", send, send_counts);
     require_parts("all_to_allv", "recv", recv, recv_counts);
-    finish(xfer_all_to_allv(start(send), send_counts.data(), nullptr, start(recv),
+    check(xfer_all_to_allv(start(send), send_counts.data(), nullptr, start(recv),
                             recv_counts.data(), nullptr, detail::kDtype<Send>, get(),
                             stream.get()));
   }
@@ -192,7 +192,7 @@ class Communicator {
   void quant_all_reduce(const X& x, const Scales& scales, Recv&& recv, xfer_quant format,
                         xfer_op op = XFER_SUM, StreamRef stream = {}) {
     require_quantized("quant_all_reduce", x, scales, recv, 1, format);
-    finish(xfer_quant_all_reduce(start(x), start(scales), start(recv), length(recv), format,
+    check(xfer_quant_all_reduce(start(x), start(scales), start(recv), length(recv), format,
                                  detail::kDtype<Recv>, op, get(), stream.get()));
   }
 
@@ -200,24 +200,24 @@ class Communicator {
   void quant_reduce_scatter(const X& x, const Scales& scales, Recv&& recv, xfer_quant format,
                             xfer_op op = XFER_SUM, StreamRef stream = {}) {
     require_quantized("quant_reduce_scatter", x, scales, recv, size(), format);
-    finish(xfer_quant_reduce_scatter(start(x), start(scales), start(recv), length(recv), format,
+    check(xfer_quant_reduce_scatter(start(x), start(scales), start(recv), length(recv), format,
                                      detail::kDtype<Recv>, op, get(), stream.get()));
   }
 
   template <Array R>
   void send(const R& array, int peer, int tag = 0, StreamRef stream = {}) {
-    finish(
+    check(
         xfer_send(start(array), length(array), detail::kDtype<R>, peer, tag, get(), stream.get()));
   }
 
   template <Array R>
   void recv(R&& array, int peer, int tag = 0, StreamRef stream = {}) {
-    finish(
+    check(
         xfer_recv(start(array), length(array), detail::kDtype<R>, peer, tag, get(), stream.get()));
   }
 
   void send_recv_batch(std::span<const xfer_transfer> transfers, StreamRef stream = {}) {
-    finish(xfer_send_recv_batch(transfers.data(), transfers.size(), get(), stream.get()));
+    check(xfer_send_recv_batch(transfers.data(), transfers.size(), get(), stream.get()));
   }
   void send_recv_batch(std::initializer_list<xfer_transfer> transfers, StreamRef stream = {}) {
     send_recv_batch(std::span(transfers.begin(), transfers.size()), stream);
@@ -235,14 +235,6 @@ class Communicator {
     return answer;
   }
 
-  void finish(xfer_status status) const {
-    if (status == XFER_OK) return;
-    const std::string text = xfer_last_error();
-    const std::optional<Error> failure = error();
-    const bool same = failure && failure->status() == status;
-    throw Error(status, text, same ? failure->ranks() : std::vector<int>());
-  }
-
   /// Refuses the call through the library, so that the other ranks do not wait for it.
   void require(const char* call, const char* name, uint64_t found, const char* unit,
                uint64_t needed) const {
@@ -250,7 +242,7 @@ class Communicator {
     const std::string reason = std::string(call) + ": " + name + " has " + std::to_string(found) +
                                " " + unit + ", and the other arguments need " +
                                std::to_string(needed);
-    finish(xfer_comm_refuse(get(), reason.c_str()));
+    check(xfer_comm_refuse(get(), reason.c_str()));
   }
 
   template <Array R>

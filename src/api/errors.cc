@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 
 #include "api/entry.h"
@@ -7,8 +8,12 @@ namespace {
 
 /// Not an object with a destructor: reporting must work in exit handlers, and without memory.
 thread_local std::array<char, 2048> last_error{};
+thread_local std::array<int, 256> last_ranks{};
+thread_local size_t last_rank_count = 0;
 
-void set_last_error(std::string_view text) {
+void set_last_error(std::string_view text, std::span<const int> ranks = {}) {
+  last_rank_count = std::min(ranks.size(), last_ranks.size());
+  std::copy_n(ranks.begin(), last_rank_count, last_ranks.begin());
   last_error[text.copy(last_error.data(), last_error.size() - 1)] = '\0';
 }
 
@@ -17,7 +22,7 @@ void set_last_error(std::string_view text) {
 xfer_status report_current(std::string_view context) noexcept {
   try {
     const Error error = context.empty() ? Error::current() : Error::current().within(context);
-    set_last_error(error.what());
+    set_last_error(error.what(), error.ranks());
     return error.status();
   } catch (...) {
     set_last_error("the process is out of heap memory");
@@ -28,6 +33,11 @@ xfer_status report_current(std::string_view context) noexcept {
 }  // namespace xfer::impl
 
 const char* xfer_last_error() { return xfer::impl::last_error.data(); }
+
+int xfer_last_error_ranks(const int** ranks) {
+  if (ranks != nullptr) *ranks = xfer::impl::last_ranks.data();
+  return static_cast<int>(xfer::impl::last_rank_count);
+}
 
 const char* xfer_status_name(xfer_status status) { return xfer::impl::status_name(status); }
 

@@ -30,7 +30,7 @@ class Connection::State : public std::enable_shared_from_this<State> {
         socket_(loop.context()),
         deadline_(loop),
         admission_(role, credentials.secret),
-        same_user_(credentials.same_user) {}
+        must_check_user_(credentials.same_user) {}
 
   void dial(const Address& address) {
     peer = address;
@@ -89,6 +89,7 @@ class Connection::State : public std::enable_shared_from_this<State> {
     if (!socket) return false;
     socket_.assign(Protocol(Address::of_socket(socket.get()).family(), 0), socket.get());
     descriptor = std::move(socket);
+    must_check_user_ = must_check_user_ || peer.is_local();
     socket_.non_blocking(true);
     disable_delay(descriptor);
     return true;
@@ -164,10 +165,11 @@ class Connection::State : public std::enable_shared_from_this<State> {
   }
 
   bool admit() {
-    if ((same_user_ || peer.is_local()) && !is_same_user(descriptor)) {
-      // The other end finds that out by itself.
-      close({Closing::kDenied, "it runs as another user"});
-      return false;
+    if (std::exchange(must_check_user_, false)) {
+      const std::optional<bool> is_same = is_same_user(descriptor);
+      if (!is_same) close({Closing::kSilent, "its user is not known, so XFER_TOKEN is needed"});
+      if (is_same == false) close({Closing::kDenied, "it runs as another user"});
+      if (!descriptor) return false;
     }
     const Admission::Step step = admission_.receive(message_);
     if (!step.reply.empty()) send(step.reply);
@@ -189,7 +191,7 @@ class Connection::State : public std::enable_shared_from_this<State> {
   Protocol::socket socket_;
   Timer deadline_;
   Admission admission_;
-  bool same_user_;
+  bool must_check_user_;
   uint32_t length_ = 0;
   std::string message_;
   size_t written_ = 0;  ///< Of `unsent`.

@@ -92,7 +92,7 @@ Descriptor accept_socket(const Descriptor& listener) {
 
 void disable_delay(const Descriptor& socket) { set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1); }
 
-bool is_same_user(const Descriptor& socket) {
+std::optional<bool> is_same_user(const Descriptor& socket) {
   if (Address::of_socket(socket.get()).is_local()) {
     ucred peer{};
     socklen_t length = sizeof peer;
@@ -103,7 +103,7 @@ bool is_same_user(const Descriptor& socket) {
   for (int readings = 0; readings < 4; ++readings) {
     if (const auto owner = owner_of_other_end(socket)) return *owner == ::geteuid();
   }
-  return false;
+  return std::nullopt;
 }
 
 }  // namespace xfer::impl

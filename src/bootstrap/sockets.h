@@ -2,6 +2,8 @@
 
 // Stream sockets that never block, and that neither a forked child nor an exec keeps.
 
+#include <optional>
+
 #include "bootstrap/address.h"
 #include "core/descriptor.h"
 #include "core/settings.h"
@@ -22,7 +24,8 @@ Descriptor accept_socket(const Descriptor& listener);
 /// Sends small messages at once.
 void disable_delay(const Descriptor& socket);
 
-/// For a local socket, or TCP over loopback: whether the other end is this user's.
-bool is_same_user(const Descriptor& socket);
+/// For a local socket, or TCP over loopback: whether the other end is this user's. Nothing if that
+/// cannot be told, as when a TCP connection has closed.
+std::optional<bool> is_same_user(const Descriptor& socket);
 
 }  // namespace xfer::impl

@@ -136,11 +136,13 @@ void Communicator::run(const Call& call, Place place) {
 
 void Communicator::drive_collective(uint64_t number) {
   Waiter waiter(collective_lane_.doorbell(), setup_.settings.timeout, setup_.crowded);
-  for (Progress progress{}; (progress = engine_.advance()) != Progress::kDone;
-       waiter.pause(progress)) {
+  for (Progress progress{};; waiter.pause(progress)) {
+    // Not after advancing: it may take from a stream the very message that a sleep would wait for.
+    if (waiter.is_long()) engine_.look_for_mismatch();
+    progress = engine_.advance();
+    if (progress == Progress::kDone) return;
     faults_.check(number);
     if (progress != Progress::kStalled || !waiter.is_long()) continue;
-    engine_.look_for_mismatch();
     faults_.check_obstacles(number);
     if (waiter.timed_out()) throw collective_timeout(number).within(after_timeout(setup_.settings));
     if (waiter.is_armed()) collective_lane_.wake_on_progress();

@@ -58,6 +58,8 @@ double cost_of_all_reduce(Algorithm algorithm, const Level& level, const Bytes& 
 double cost_of_reduce(Algorithm algorithm, Level level, const Bytes& bytes) {
   // The root's link sets the pace, and its part is that of any member in an all-reduce.
   if (algorithm == kOneShot) level.sharing = 1;
+  // Two shots spare it only arithmetic, and load every other link to do so.
+  if (algorithm == kTwoShot) level.sharing *= 1.25;
   if (algorithm != kTree) return cost_of_all_reduce(algorithm, level, bytes);
   return tree_depth(level.members) *
          (level.round(1) + (bytes.partial * (level.shared_byte() + (4 * kOperandByte))));

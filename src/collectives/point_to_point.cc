@@ -10,11 +10,11 @@ namespace {
 
 using State = Request::State;
 
-/// What a stream takes in whether or not its receiver reads.
-constexpr size_t kLargestCarriedCredit = 60 * kKiB;
-
 /// What an eager message takes of the credit: its bytes, and its padding or its place on a list.
-size_t credit_for(size_t bytes) { return bytes + 256; }
+/// A carrier's bytes count thrice, which leaves what a socket takes in while nobody reads it.
+size_t credit_for(size_t bytes, const Channel& channel) {
+  return (channel.carrier() == nullptr ? bytes : 3 * bytes) + 256;
+}
 
 /// Grows whenever one of the requests moves.
 uint64_t distance_covered(std::span<const Request> batch) {
@@ -39,6 +39,8 @@ PointToPoint::PointToPoint(const Topology& ranks, const Settings& settings, cons
       lane_(lane),
       staging_(staging),
       epoch_(epoch),
+      // The rest of a peer's ring is for what it wastes where it wraps.
+      full_credit_(budget.eager_per_peer / 4 * 3),
       bulk_(staging.slice(ranks.size() * budget.eager_per_peer, budget.bulk), 4 * Outbox::kCells),
       peers_(ranks.size()) {}
 
@@ -109,8 +111,8 @@ bool PointToPoint::begin_send(Request& request) {
   const int to = request.transfer.peer;
   const Buffer& buffer = request.transfer.buffer;
   Peer& receiver = peer(to);
-  const size_t price = credit_for(buffer.bytes);
-  const bool small = buffer.bytes <= kLargestEager && price <= receiver.full_credit / 3;
+  const size_t price = credit_for(buffer.bytes, lane_.channel(to));
+  const bool small = buffer.bytes <= kLargestEager && price <= full_credit_ / 3;
   if (small && receiver.credit < price) read_channel(to);
   if (small && receiver.credit >= price) {
     const bool is_carried = lane_.channel(to).carrier() != nullptr;
@@ -244,13 +246,13 @@ void PointToPoint::match(Request& request, const Envelope& envelope, const Buffe
   if (data.bytes != transfer.buffer.bytes) fail_protocol(transfer.peer);
   receive_chunk(request, data);
 
-  peer(transfer.peer).owed += credit_for(data.bytes);
+  peer(transfer.peer).owed += credit_for(data.bytes, lane_.channel(transfer.peer));
   refund(transfer.peer);
 }
 
 void PointToPoint::refund(int to) {
   Peer& sender = peer(to);
-  if (sender.owed == 0 || sender.owed < sender.full_credit / 2) return;
+  if (sender.owed == 0 || sender.owed < full_credit_ / 2) return;
   const Envelope credit{0, sender.owed, epoch_, Envelope::kCredit};
   if (lane_.signal(lane_.channel(to), std::bit_cast<Label>(credit))) sender.owed = 0;
 }
@@ -267,10 +269,7 @@ PointToPoint::Peer& PointToPoint::peer(int rank) {
   std::unique_ptr<Peer>& found = peers_[rank];
   if (!found) {
     const size_t each = budget_.eager_per_peer;
-    // The rest of a peer's ring is for what it wastes where it wraps.
-    size_t credit = each / 4 * 3;
-    if (lane_.channel(rank).carrier() != nullptr) credit = std::min(credit, kLargestCarriedCredit);
-    found = std::make_unique<Peer>(staging_.slice(rank * each, each), credit);
+    found = std::make_unique<Peer>(staging_.slice(rank * each, each), full_credit_);
   }
   return *found;
 }

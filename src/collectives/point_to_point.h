@@ -70,10 +70,9 @@ class PointToPoint {
 
   struct Peer {
     Peer(Buffer memory, size_t initial_credit)
-        : eager(memory, Outbox::kCells), full_credit(initial_credit), credit(initial_credit) {}
+        : eager(memory, Outbox::kCells), credit(initial_credit) {}
 
     StagingRing eager;
-    size_t full_credit;
     size_t credit;
     size_t owed = 0;  ///< Credit to give back.
     uint64_t blocked_in_round = 0;
@@ -103,6 +102,7 @@ class PointToPoint {
   Lane& lane_;
   Buffer staging_;
   uint32_t epoch_;
+  size_t full_credit_;
   StagingRing bulk_;
   std::vector<std::unique_ptr<Peer>> peers_;
   std::vector<Request*> active_;  ///< In the order posted.

@@ -95,7 +95,8 @@ TEST(StartUp, ARankOfAnotherProtocolVersionIsNamed) {
   const xfer_all_gather_fn from_the_future = [](const void* send, void* recv, size_t bytes,
                                                 double timeout, void* context) {
     const xfer_status status = Rank::all_gather(send, recv, bytes, timeout, context);
-    static_cast<char*>(recv)[bytes] = 99;
+    // After the length of rank 1's report, and the tag of its first field.
+    static_cast<char*>(recv)[bytes + 3] = 99;
     return status;
   };
   run_ranks(2, [&](Rank& rank) {

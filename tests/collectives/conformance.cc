@@ -1,4 +1,5 @@
-// Every plain collective, with MPI's as the oracle. It runs under mpirun.
+// Every plain collective, with MPI's as the oracle. It runs under mpirun, on the transport that
+// the environment asks for. An argument such as "aab" gives a letter for each rank's host.
 
 #include <gtest/gtest.h>
 #include <xfer/mpi.h>
@@ -242,6 +243,31 @@ TEST_F(Conformance, AllToAlls) {
   }
 }
 
+TEST_F(Conformance, SendsAndReceivesAtEveryDistanceOverTheTransportAskedFor) {
+  const char* const asked = std::getenv("XFER_TRANSPORT");
+  for (int distance = 0; distance < size; ++distance) {
+    const int to = (rank + distance) % size;
+    const int from = (rank + size - distance) % size;
+    for (const int count : kCounts) {
+      const auto wide = static_cast<uint64_t>(count);
+      compare(
+          XFER_FP32, count, count, std::nullopt,
+          [&](void* s, void* r) {
+            const std::array<xfer_transfer, 2> both = {{{XFER_SEND, s, wide, XFER_FP32, to, count},
+                                                        {XFER_RECV, r, wide, XFER_FP32, from, count}}};
+            return xfer_send_recv_batch(both.data(), both.size(), c, nullptr);
+          },
+          [&](void* s, void* r) {
+            MPI_Sendrecv(s, count, MPI_FLOAT, to, 0, r, count, MPI_FLOAT, from, 0, MPI_COMM_WORLD,
+                         MPI_STATUS_IGNORE);
+          });
+    }
+    const bool is_near = std::string_view(comm.peer(to).host) == comm.peer(rank).host;
+    const char* const usual = is_near ? "shm" : "tcp";
+    EXPECT_STREQ(comm.peer(to).transport, asked == nullptr || to == rank ? usual : asked);
+  }
+}
+
 }  // namespace
 }  // namespace xfer::test
 
@@ -250,7 +276,13 @@ int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
   try {
     // Small chunks, so that modest counts take many.
-    xfer::test::world = xfer::init_mpi(MPI_COMM_WORLD, {{"chunk_size", "8K"}, {"timeout", "60"}});
+    xfer::Config config{{"chunk_size", "8K"}, {"timeout", "60"}};
+    if (argc > 1) {
+      int rank = 0;
+      MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+      config.set("host_id", std::string(argv[1]).substr(rank, 1));
+    }
+    xfer::test::world = xfer::init_mpi(MPI_COMM_WORLD, config);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
     return 1;

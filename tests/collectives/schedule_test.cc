@@ -1,10 +1,12 @@
-// The rules that the engine needs of every schedule, for far more ranks than can be run.
+// Every algorithm's schedules, run on symbols, for more ranks and hosts than can be run for real.
 
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <deque>
 #include <map>
-#include <tuple>
+#include <numeric>
+#include <set>
 
 #include "collectives/plan.h"
 
@@ -12,85 +14,333 @@ namespace xfer::test {
 namespace {
 
 using namespace impl;
+using enum Algorithm;
 
 constexpr Reduction kInt8ToFp32{{XFER_INT8, XFER_FP32, 128}, XFER_FP32, XFER_SUM};
 constexpr Reduction kFp64{Encoding::plain(XFER_FP64), XFER_FP64, XFER_SUM};
+constexpr Reduction kFp32{Encoding::plain(XFER_FP32), XFER_FP32, XFER_SUM};
+constexpr Reduction kBf16{Encoding::plain(XFER_BF16), XFER_BF16, XFER_SUM};
 
-/// For each sender and receiver, the round and the count of each message.
-using Traffic = std::map<std::pair<int, int>, std::vector<std::pair<uint32_t, uint64_t>>>;
-
-uint64_t output_count(const Shape& shape, int rank, int size) {
-  const Operation operation = shape.operation;
-  if ((operation == Operation::kReduce || operation == Operation::kGather) && rank != shape.root) {
-    return 0;
-  }
-  const bool has_parts = operation == Operation::kGather || operation == Operation::kAllGather ||
-                         operation == Operation::kAllToAll;
-  return shape.count * (has_parts ? size : 1);
-}
-
-void check_schedules(const Shape& shape, int size, Algorithm algorithm) {
-  SCOPED_TRACE(testing::Message() << name_of(shape.operation) << " of " << shape.count << " on "
-                                  << size << " ranks, " << name_of(algorithm));
-  const Budget budget(Config().resolve(), size);
-  Traffic sent;
-  Traffic received;
-  std::set<uint64_t> chunks;
-  for (int rank = 0; rank < size; ++rank) {
-    const Topology ranks(rank, size);
-    Plan plan;
-    plan.make({shape, {}, {}, Partition(shape.count), Partition(shape.count)}, ranks, budget,
-              algorithm);
-    chunks.insert(plan.chunk);
-    ASSERT_LE(plan.window, budget.collectives);
-    if (plan.expects_announcement) received[{ranks.after(-1), rank}].emplace_back(0, 0);
-    uint64_t written = 0;
-    for (const Step& step : plan.schedule.steps()) {
-      written += step.to.count;
-      for (const int peer : step.peers) {
-        if (step.kind == Step::kSend) sent[{rank, peer}].emplace_back(step.lag, step.count());
-        if (step.kind != Step::kSend && peer != rank) {
-          received[{peer, rank}].emplace_back(step.lag - 1, step.count());
-        }
-      }
+/// For each rank, the first of its host. With `interleaved`, the hosts take ranks by turns.
+std::vector<int> lay_out(std::vector<int> hosts, bool interleaved = false) {
+  std::vector<int> first_ranks;
+  std::vector<int> firsts(hosts.size(), -1);
+  for (size_t host = 0; std::reduce(hosts.begin(), hosts.end()) > 0;) {
+    if (hosts[host] > 0) {
+      if (firsts[host] < 0) firsts[host] = static_cast<int>(first_ranks.size());
+      first_ranks.push_back(firsts[host]);
+      --hosts[host];
     }
-    ASSERT_EQ(written, output_count(shape, rank, size));
+    if (interleaved || hosts[host] == 0) host = (host + 1) % hosts.size();
   }
-  ASSERT_EQ(sent, received);
-  ASSERT_EQ(chunks.size(), 1U);
-  for (int rank = 0; size > 1 && rank < size; ++rank) {
-    ASSERT_EQ((sent[{rank, (rank + 1) % size}].at(0).first), 0U) << "no signature to the neighbour";
-  }
+  return first_ranks;
 }
 
-TEST(Schedules, PairEverySendWithAReceiveAndFitTheStaging) {
-  for (const int size : {1, 2, 3, 4, 5, 8, 13, 64, 100}) {
-    check_schedules({}, size, Algorithm::kAuto);
-    for (const uint64_t count :
-         {uint64_t{0}, uint64_t{1}, uint64_t{1001}, (uint64_t{1} << 33) + 1}) {
-      check_schedules({Operation::kQuantReduceScatter, kInt8ToFp32, count}, size, Algorithm::kAuto);
-      for (const Operation operation :
-           {Operation::kReduce, Operation::kReduceScatter, Operation::kBroadcast,
-            Operation::kGather, Operation::kScatter, Operation::kAllGather, Operation::kAllToAll}) {
-        check_schedules({operation, kFp64, count, size / 2}, size, Algorithm::kAuto);
-      }
-      for (const Algorithm algorithm : {Algorithm::kOneShot, Algorithm::kTwoShot}) {
-        check_schedules({Operation::kQuantAllReduce, kInt8ToFp32, count}, size, algorithm);
-        check_schedules({Operation::kAllReduce, kFp64, count}, size, algorithm);
-      }
+Settings settings_with(std::initializer_list<std::pair<const char*, const char*>> values) {
+  Config config;
+  for (const auto& [key, value] : values) config.set(key, value);
+  return config.resolve();
+}
+
+/// What a group of elements holds: the same group of some ranks' inputs, reduced.
+struct Value {
+  uint64_t group = 0;
+  std::vector<int> ranks;  ///< Negative numbers bracket a partial result.
+
+  bool operator==(const Value&) const = default;
+};
+using Values = std::vector<Value>;
+
+/// Runs all ranks tick by tick. As in the engine, a tick sees only what earlier ones sent.
+class Rehearsal {
+ public:
+  Rehearsal(const Shape& shape, const std::vector<int>& first_ranks, const Method& method,
+            const Budget& budget)
+      : shape_(shape), budget_(budget), ranks_(first_ranks.size()) {
+    for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
+      Actor& actor = ranks_[rank];
+      actor.plan.make({shape, {}, {}, Partition(shape.count), Partition(shape.count)},
+                      actor.ranks.emplace(rank, first_ranks), budget, method);
+      ticks_ = std::max(ticks_, actor.plan.ticks);
     }
   }
-}
 
-TEST(CostModel, TakesTwoShotOnlyWhereItReadsLess) {
-  const auto choice = [](const Reduction& reduction, uint64_t count, int ranks) {
-    return cheapest_all_reduce({Operation::kAllReduce, reduction, count}, ranks);
+  void run() {
+    for (tick_ = 0; tick_ < ticks_ && !testing::Test::HasFatalFailure(); ++tick_) {
+      for (int rank = 0; rank < std::ssize(ranks_); ++rank) run_tick(rank);
+    }
+    for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
+      // The announcement is all that is left, and every rank's first message is to its neighbour.
+      for (const auto& [from, queue] : ranks_[rank].inbox) ASSERT_TRUE(queue.empty()) << from;
+      ASSERT_TRUE(ranks_.size() == 1 || ranks_[rank].heard_from_neighbour);
+    }
+  }
+
+  const std::map<uint64_t, Value>& output_of(int rank) const { return ranks_[rank].output; }
+
+ private:
+  struct Letter {
+    uint64_t tick;
+    uint64_t count;
+    Values values;
   };
-  EXPECT_EQ(choice(kFp64, 8, 8), Algorithm::kOneShot);
-  EXPECT_EQ(choice(kFp64, 1 << 20, 8), Algorithm::kTwoShot);
+  struct Actor {
+    std::optional<Topology> ranks;
+    Plan plan;
+    std::map<uint64_t, Value> output;
+    std::map<uint64_t, Value> scratch;
+    std::map<int, std::deque<Letter>> inbox;
+    bool heard_from_neighbour = false;
+  };
+
+  Value& at(Actor& actor, const Slice& slice, uint64_t chunk, uint64_t offset) const {
+    if (!slice.is_scratch()) return actor.output[(slice.first + offset) / kLargeGroup];
+    EXPECT_LT(slice.place + offset, actor.plan.schedule.scratch_size());
+    return actor.scratch[(2 * (slice.place + offset)) + (chunk % 2)];
+  }
+
+  Values read(int rank, const Slice& slice, uint64_t chunk) {
+    Values values;
+    for (uint64_t offset = 0; offset < slice.count; offset += kLargeGroup) {
+      values.push_back(slice.area == Area::kInput
+                           ? Value{(slice.first + offset) / kLargeGroup, {rank}}
+                           : at(ranks_[rank], slice, chunk, offset));
+    }
+    return values;
+  }
+
+  void post(int from, int to, Letter letter) {
+    Actor& receiver = ranks_[to];
+    if (tick_ == 0 && from == receiver.ranks->after(-1) &&
+        !std::exchange(receiver.heard_from_neighbour, true) && receiver.plan.expects_announcement) {
+      ASSERT_EQ(letter.count, 0U);
+      return;
+    }
+    receiver.inbox[from].push_back(std::move(letter));
+    ASSERT_LE(receiver.inbox[from].size(), Outbox::kCells);
+  }
+
+  void take(int rank, int from, uint64_t count, Values& values) {
+    std::deque<Letter>& queue = ranks_[rank].inbox[from];
+    ASSERT_TRUE(!queue.empty() && queue.front().tick + 1 == tick_) << rank << " awaits " << from;
+    ASSERT_EQ(queue.front().count, count);
+    values = std::move(queue.front().values);
+    queue.pop_front();
+  }
+
+  void receive(int rank, const Step& step, uint64_t chunk) {
+    const Schedule& schedule = ranks_[rank].plan.schedule;
+    const Slice to = schedule.chunk_of(step.to, chunk);
+    const Values own = read(rank, schedule.chunk_of(step.from, chunk), chunk);
+    Values result = step.kind == Step::kKeep ? own : Values(divide_up(to.count, kLargeGroup));
+    for (const int peer : step.peers) {
+      Values operand = own;
+      if (peer != rank) take(rank, peer, to.count, operand);
+      ASSERT_EQ(operand.size(), result.size());
+      for (size_t i = 0; i < result.size(); ++i) {
+        ASSERT_TRUE(result[i].ranks.empty() || result[i].group == operand[i].group);
+        result[i].group = operand[i].group;
+        std::ranges::copy(operand[i].ranks, std::back_inserter(result[i].ranks));
+      }
+    }
+    for (size_t i = 0; i < result.size(); ++i) {
+      if (to.area == Area::kPartial) result[i].ranks.insert(result[i].ranks.begin(), -1);
+      if (to.area == Area::kPartial) result[i].ranks.push_back(-2);
+      Value& place = at(ranks_[rank], to, chunk, i * kLargeGroup);
+      ASSERT_TRUE(to.is_scratch() || place.ranks.empty()) << "written twice";
+      place = result[i];
+    }
+  }
+
+  void run_tick(int rank) {
+    const Schedule& schedule = ranks_[rank].plan.schedule;
+    size_t staged = 0;
+    uint32_t lag = 0;
+    for (const Step& step : schedule.steps()) {
+      ASSERT_GE(step.lag, std::exchange(lag, step.lag));
+      if (step.lag > tick_) break;
+      const uint64_t chunk = tick_ - step.lag;
+      const Slice moved = schedule.chunk_of(step.moved(), chunk);
+      if (chunk > 0 && moved.count == 0) continue;
+      ASSERT_LT(tick_, ranks_[rank].plan.ticks);
+      if (step.kind != Step::kSend) {
+        ASSERT_NO_FATAL_FAILURE(receive(rank, step, chunk));
+        continue;
+      }
+      const size_t bytes = encoding_of(moved.area, shape_.reduction).bytes(moved.count);
+      ASSERT_LE(bytes, budget_.largest_payload);
+      staged += round_up(bytes, kApart);
+      for (const int peer : step.peers) post(rank, peer, {tick_, moved.count, read(rank, moved, chunk)});
+    }
+    ASSERT_LE(staged, budget_.tick);
+  }
+
+  Shape shape_;
+  const Budget& budget_;
+  std::vector<Actor> ranks_;
+  uint64_t ticks_ = 0;
+  uint64_t tick_ = 0;
+};
+
+/// What group `index` of a rank's output is made of, by the definition of the operation.
+std::optional<Value> expected_value(const Shape& shape, int rank, int size, uint64_t index) {
+  const uint64_t groups = divide_up(shape.count, kLargeGroup);
+  std::vector<int> all(size);
+  std::iota(all.begin(), all.end(), 0);
+  const int source = static_cast<int>(index / std::max<uint64_t>(groups, 1));
+  const auto when = [&](bool has_it, uint64_t parts, Value value) {
+    return has_it && index < parts * groups ? std::optional(value) : std::nullopt;
+  };
+  switch (shape.operation) {
+    case Operation::kReduce: return when(rank == shape.root, 1, {index, all});
+    case Operation::kReduceScatter:
+    case Operation::kQuantReduceScatter: return when(true, 1, {(rank * groups) + index, all});
+    case Operation::kBroadcast: return when(true, 1, {index, {shape.root}});
+    case Operation::kScatter: return when(true, 1, {(rank * groups) + index, {shape.root}});
+    case Operation::kGather:
+    case Operation::kAllGather:
+      return when(shape.operation == Operation::kAllGather || rank == shape.root, size,
+                  {index - (source * groups), {source}});
+    case Operation::kAllToAll:
+      return when(true, size, {index + ((rank - source) * groups), {source}});
+    default: return when(true, 1, {index, all});
+  }
+}
+
+void check(const Shape& shape, const std::vector<int>& first_ranks, const Method& method) {
+  SCOPED_TRACE(fmt::format("{} of {}, root {}, on {} by {}{}", name_of(shape.operation), shape.count,
+                           shape.root, fmt::join(first_ranks, " "), name_of(method.algorithm),
+                           method.by_host ? " and by host" : ""));
+  const int size = static_cast<int>(first_ranks.size());
+  const Budget budget(settings_with({{"chunk_size", "4K"}, {"staging_size", "3M"}}), size);
+  Rehearsal rehearsal(shape, first_ranks, method, budget);
+  ASSERT_NO_FATAL_FAILURE(rehearsal.run());
+
+  const bool in_rank_order = method.keeps_order || (!method.by_host && method.algorithm != kTree);
+  const bool is_all_reduce =
+      shape.operation == Operation::kAllReduce || shape.operation == Operation::kQuantAllReduce;
+  for (int rank = 0; rank < size; ++rank) {
+    uint64_t index = 0;
+    for (auto [place, found] : rehearsal.output_of(rank)) {
+      if (!in_rank_order) std::erase_if(found.ranks, [](int each) { return each < 0; });
+      if (!in_rank_order) std::ranges::sort(found.ranks);
+      ASSERT_TRUE(place == index && found == expected_value(shape, rank, size, index))
+          << "group " << index << " on rank " << rank;
+      ++index;
+    }
+    ASSERT_FALSE(expected_value(shape, rank, size, index)) << "rank " << rank << " stops short";
+    ASSERT_TRUE(!is_all_reduce || rehearsal.output_of(rank) == rehearsal.output_of(0));
+  }
+}
+
+void check_flat(const std::vector<int>& layout, uint64_t count) {
+  const int root = static_cast<int>(layout.size() * 2 / 3);
+  for (const Algorithm algorithm : {kOneShot, kTwoShot, kTree}) {
+    if (algorithm == kTree && layout.size() == 1) continue;
+    check({Operation::kQuantAllReduce, kInt8ToFp32, count}, layout, {algorithm});
+    check({Operation::kReduce, kBf16, count, root}, layout, {algorithm});
+  }
+  for (const Algorithm algorithm : {kOneShot, kTree, kChain}) {
+    check({Operation::kBroadcast, kFp64, count, root}, layout, {algorithm});
+  }
+}
+
+TEST(Schedules, AmongAllRanksGiveEachItsResult) {
+  for (const int size : {1, 2, 3, 4, 5, 8, 13, 33}) {
+    const std::vector<int> layout = lay_out({size});
+    check({}, layout, {kTree});
+    for (const uint64_t count : {0, 1, 1001, 9 * 1024 + 1}) check_flat(layout, count);
+    for (const Operation operation : {Operation::kReduceScatter, Operation::kGather, Operation::kScatter,
+                                      Operation::kAllGather, Operation::kAllToAll}) {
+      for (const uint64_t count : {0, 1280}) check({operation, kFp64, count, size / 2}, layout, {});
+    }
+  }
+}
+
+TEST(Schedules, ByHostGiveEachRankItsResultOnUnevenAndInterleavedHosts) {
+  for (const auto& layout : {lay_out({2, 2}), lay_out({1, 3}), lay_out({3, 1, 2}), lay_out({4, 4}, true),
+                             lay_out({2, 5, 3, 2, 4}, true), lay_out(std::vector(12, 2))}) {
+    check({}, layout, {kTree, true});
+    const int root = static_cast<int>(layout.size()) - 1;
+    for (const uint64_t count : {0, 1, 1001, 25 * 1024 + 1}) {
+      check({Operation::kQuantAllReduce, kInt8ToFp32, count}, layout, {kTwoShot, true, true});
+      for (const Algorithm algorithm : {kOneShot, kTwoShot, kTree}) {
+        check({Operation::kAllReduce, kFp32, count}, layout, {algorithm, true});
+        check({Operation::kReduce, kBf16, count, root}, layout, {algorithm, true});
+      }
+      for (const Algorithm algorithm : {kOneShot, kTree, kChain}) {
+        check({Operation::kBroadcast, kFp32, count, root}, layout, {algorithm, true});
+      }
+    }
+    for (const uint64_t count : {0, 2560}) {
+      check({Operation::kQuantReduceScatter, kInt8ToFp32, count}, layout, {kOneShot, true});
+      check({Operation::kAllGather, kFp64, count}, layout, {kOneShot, true});
+    }
+  }
+}
+
+TEST(Schedules, CoverCountsPast32BitsWithinTheStaging) {
+  constexpr uint64_t kCount = (uint64_t{1} << 33) + 1;
+  const Settings settings = settings_with({});
+  for (const auto& layout : {lay_out({2}), lay_out({100}), lay_out(std::vector(64, 8))}) {
+    const Topology ranks(1, layout);
+    const Budget budget(settings, ranks.size());
+    for (const Reduction& reduction : {kInt8ToFp32, kFp64}) {
+      const Shape shape{Operation::kAllReduce, reduction, kCount};
+      Plan plan;
+      plan.make({shape}, ranks, budget, choose_method(shape, ranks, settings, budget));
+      EXPECT_LE(plan.window, budget.collectives);
+      uint64_t written = 0;
+      for (const Step& step : plan.schedule.steps()) {
+        if (step.to.area != Area::kOutput) continue;
+        const uint64_t last = plan.schedule.chunks_in(step.to) - 1;
+        written += (last * plan.schedule.chunk_of(step.to, 0).count) +
+                   plan.schedule.chunk_of(step.to, last).count;
+      }
+      EXPECT_EQ(written, kCount);
+    }
+  }
+}
+
+Method choice(const Shape& shape, const std::vector<int>& hosts, const Settings& settings = settings_with({})) {
+  const Topology ranks(0, lay_out(hosts));
+  return choose_method(shape, ranks, settings, Budget(settings, ranks.size()));
+}
+
+Shape all_reduce(const Reduction& reduction, uint64_t count) {
+  return {Operation::kAllReduce, reduction, count};
+}
+
+TEST(CostModel, OnOneHostTakesTwoShotOnlyWhereItReadsLess) {
+  EXPECT_EQ(choice(all_reduce(kFp64, 8), {8}), Method{kOneShot});
+  EXPECT_EQ(choice(all_reduce(kFp64, 1 << 20), {8}), Method{kTwoShot});
   // A peer's quantized input is smaller than its half of the result.
-  EXPECT_EQ(choice(kInt8ToFp32, 1 << 26, 2), Algorithm::kOneShot);
-  EXPECT_EQ(choice(kInt8ToFp32, 1 << 26, 8), Algorithm::kTwoShot);
+  EXPECT_EQ(choice(all_reduce(kInt8ToFp32, 1 << 26), {2}), Method{kOneShot});
+  EXPECT_EQ(choice(all_reduce(kInt8ToFp32, 1 << 26), {8}), Method{kTwoShot});
+}
+
+TEST(CostModel, AcrossHostsTakesTreesForLatencyAndCrossesOncePerHost) {
+  const std::vector<int> singles(64, 1);
+  const std::vector<int> eights(16, 8);
+  EXPECT_EQ(choice(all_reduce(kFp32, 8), singles), Method{kTree});
+  EXPECT_EQ(choice(all_reduce(kFp32, 1 << 24), singles), Method{kTwoShot});
+  EXPECT_EQ(choice(all_reduce(kFp32, 8), std::vector(64, 8)), (Method{kTree, true}));
+  EXPECT_EQ(choice(all_reduce(kFp32, 1 << 24), eights), (Method{kTwoShot, true}));
+  EXPECT_EQ(choice({Operation::kBroadcast, kFp32, 8, 0}, singles), Method{kTree});
+  EXPECT_EQ(choice({Operation::kBroadcast, kFp32, 1 << 24, 0}, eights), (Method{kChain, true}));
+  EXPECT_EQ(choice({Operation::kAllGather, kFp32, 1 << 16}, eights), (Method{kOneShot, true}));
+}
+
+TEST(CostModel, KeepsRankOrderWhereTheSettingSaysSoWhateverIsForced) {
+  const Method ordered{kTwoShot, true, true};
+  const std::vector<int> hosts(4, 8);
+  EXPECT_EQ(choice(all_reduce(kInt8ToFp32, 1 << 24), hosts), ordered);
+  EXPECT_EQ(choice(all_reduce(kBf16, 1 << 24), hosts, settings_with({{"algorithm", "tree"}})), ordered);
+  EXPECT_EQ(choice(all_reduce(kFp32, 1 << 24), hosts, settings_with({{"reduction_order", "rank"}})),
+            ordered);
+  EXPECT_EQ(choice(all_reduce(kInt8ToFp32, 1 << 24), hosts, settings_with({{"reduction_order", "any"}})),
+            (Method{kTwoShot, true}));
+  EXPECT_EQ(choice(all_reduce(kFp32, 1 << 24), {8}, settings_with({{"algorithm", "tree"}})), Method{kTree});
 }
 
 }  // namespace

@@ -1,11 +1,13 @@
 """xfer-bench, as people run it."""
 
 import json
+import socket
 import tempfile
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from running import BUILD, mpirun, output_of, run
+from running import BUILD, SOURCE, mpirun, output_of, run
 
 BENCH = BUILD / "bin/xfer-bench"
 QUICK = "-n 2 -w 1 --rounds 1"
@@ -111,6 +113,53 @@ class Reports(unittest.TestCase):
         self.assertNotIn("OK", report)
 
 
+class WithoutMpirun(unittest.TestCase):
+    def together(self, *commands):
+        with ThreadPoolExecutor(len(commands)) as pool:
+            return list(pool.map(lambda words: output_of(BENCH, *words.split()), commands))
+
+    def write(self, text):
+        path = Path(self.enterContext(tempfile.TemporaryDirectory())) / "job.yaml"
+        path.write_text(text)
+        return path
+
+    def test_alone_it_is_one_rank(self):
+        self.assertIn("barrier on 1 rank,", output_of(BENCH, "barrier", *QUICK.split()))
+
+    def test_ranks_on_one_host_need_only_their_numbers(self):
+        command = f"all_reduce -b 1K -e 1K {QUICK} --world_size 3 --rank"
+        last, first, _ = self.together(f"{command} 2", f"{command} 0", f"{command} 1")
+        self.assertRegex(first, r"(?s)on 3 ranks.*Rank  2 .* device  2.*: 0 OK")
+        self.assertEqual(last, "")
+
+    def test_a_mooncake_sample_takes_the_rank_from_the_device(self):
+        sample = (SOURCE / "configs/mooncake.yaml").read_text()
+        for enabled, flag in [("true", ""), ("false", "--distributed")]:
+            with socket.create_server(("127.0.0.1", 0)) as server:
+                port = str(server.getsockname()[1])
+            path = self.write(sample.replace("29500", port).replace("true", enabled))
+            command = f"sendrecv -e 1K {QUICK} --config {path} {flag} --device_id"
+            first, _ = self.together(f"{command} 1", f"{command} 2")
+            self.assertRegex(first, r"(?s)Rank  0 [^\n]* device  1.*Rank  1 [^\n]* device  2.*: 0 OK")
+        self.assertIn("on 1 rank,", output_of(BENCH, "barrier", "--config", path))
+
+    def test_flags_beat_a_files_cases_which_share_one_json(self):
+        path = self.write(
+            "cases:\n- {name: small, operation: all_reduce, maxbytes: 1K, datatype: int8, rounds: 9}"
+            "\n- {operation: broadcast, maxbytes: 2K}"
+        )
+        output_of(BENCH, "--config", path, "--json", path.with_suffix(".json"), *QUICK.split())
+        cases = json.loads(path.with_suffix(".json").read_text())["cases"]
+        found = [(c["name"], c["rounds"], c["series"][0]["type"], len(c["series"][0]["rows"])) for c in cases]
+        self.assertEqual(found, [("small", 1, "int8", 1), (None, 1, "fp32", 2)])
+
+    def test_reordered_sums_are_checked_too(self):
+        for arguments in ["all_reduce -d half,float,double -o all", "quant_all_reduce --format all"]:
+            words = f"{arguments} -b 40K -e 40K {QUICK}".split()
+            report = output_of(*mpirun(5), BENCH, *words, XFER_ALGORITHM="tree", XFER_REDUCTION_ORDER="any")
+            self.assertIn(": 0 OK", report)
+
+
 class Mistakes(unittest.TestCase):
     def assert_refused(self, result, *named):
         self.assertEqual(result.returncode, 2, result.stderr)
@@ -143,6 +192,14 @@ class Mistakes(unittest.TestCase):
             ("all_reduce -r 1", "-r", "0 to 0"),
             ("all_reduce --json /no/such/folder/out.json", "/no/such/folder", "No such file"),
             ("all_reduce --shema h2h", "--shema"),
+            ("all_reduce --world_size 2", "2 ranks", "--rank"),
+            ("all_reduce --rank 1", "rank is 1", "--world_size is 1"),
+            ("all_reduce --world_size 2 --device_id 4", "device 4 stands for rank 2"),
+            ("all_reduce --world_size 2 --rank 1 -o summ", "'summ'"),
+            ("all_reduce --world_size 2 --rank 0 --vs mpi", "contradict MPI"),
+            ("all_reduce --distributed --vs mpi", "needs the ranks of mpirun"),
+            ("all_reduce --pairs", "sendrecv, on 2 ranks or more"),
+            ("all_reduce --config /no/such.yaml", "/no/such.yaml", "No such file"),
         ]:
             with self.subTest(arguments):
                 self.assert_refused(run(BENCH, *arguments.split()), *named)

@@ -47,9 +47,10 @@ TEST(Settings, ConfigBeatsEnvironmentBeatsDefault) {
 TEST(Settings, EveryMalformedVariableIsAnErrorThatNamesIt) {
   run_ranks(1, [](Rank&) {
     for (const impl::Setting& setting : impl::settings_table()) {
-      ::setenv(setting.variable().c_str(), "banana", 1);
+      const std::string wrong = setting.type == "text" ? std::string(256, 'x') : "bana na";
+      ::setenv(setting.variable().c_str(), wrong.c_str(), 1);
       EXPECT_THAT(inner_error_of([] { impl::Config().resolve(); }),
-                  is_error(XFER_INVALID_ARGUMENT, {setting.variable(), "'banana'"}));
+                  is_error(XFER_INVALID_ARGUMENT, {setting.variable(), setting.type == "text" ? "256 bytes" : "'bana na'"}));
       ::unsetenv(setting.variable().c_str());
     }
   });
@@ -59,7 +60,7 @@ TEST(Settings, AWrongKeyOrValueListsTheChoicesAndChangesNothing) {
   impl::Config config;
   config.set("algorithm", "two_shot");
   EXPECT_THAT(inner_error_of([&] { config.set("algorithm", "ring"); }),
-              is_error(XFER_INVALID_ARGUMENT, {"'ring'", "auto, one_shot or two_shot"}));
+              is_error(XFER_INVALID_ARGUMENT, {"'ring'", "auto, one_shot, two_shot, tree"}));
   EXPECT_THAT(inner_error_of([&] { config.set("time_out", "1"); }),
               is_error(XFER_INVALID_ARGUMENT, {"'time_out'", "timeout"}));
   EXPECT_EQ(config.resolve().algorithm, impl::Algorithm::kTwoShot);

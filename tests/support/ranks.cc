@@ -34,6 +34,10 @@ constexpr double kMeetingSeconds = 120;
 [[noreturn]] void be_rank(Rank rank, const std::function<void(Rank&)>& body) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   ::setenv("XFER_TIMEOUT", "100", 1);
+  if (const char* const transport = std::getenv("TEST_TRANSPORT")) {
+    ::setenv("XFER_TRANSPORT", transport, 1);
+    ::setenv("XFER_FABRIC_PROVIDER", "tcp;ofi_rxm", 1);
+  }
   {
     SCOPED_TRACE("on rank " + std::to_string(rank.rank()) + " of " + std::to_string(rank.size()));
     try {

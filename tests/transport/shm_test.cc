@@ -1,7 +1,5 @@
 // The shared-memory transport, its channels and staging, between two ends in one process.
 
-#include <fmt/core.h>
-
 #include <future>
 
 #include "support/arrays.h"
@@ -18,6 +16,8 @@ using impl::Label;
 using impl::Traffic;
 
 constexpr size_t kStaging = 4 * kKiB;
+constexpr std::array kBoth = {0, 1};
+constexpr auto kAll = impl::Transport::Audience::kAll;
 
 std::unique_ptr<impl::Memory> committed(size_t bytes) {
   auto memory = impl::find_device(XFER_HOST).reserve(bytes);
@@ -30,11 +30,10 @@ struct End final : impl::Transport::Listener {
 
   void connect() {
     auto control = committed(impl::ControlBlock::bytes(2, kStaging));
-    staging = impl::ControlBlock(*control).staging(2, kStaging);
-    auto links = handshake.exchange(*control);
-    transport =
-        std::make_unique<impl::ShmTransport>(rank, std::move(control), std::move(links), *this);
-    channel = std::make_unique<Channel>(*transport, rank, 1 - rank, Traffic::kCollective);
+    auto links = handshake.exchange(kBoth, *control);
+    transport = std::make_unique<impl::ShmTransport>(rank, kBoth, std::move(control), std::move(links), *this);
+    staging = transport->staging();
+    channel = std::make_unique<Channel>(*transport, 1 - rank, Traffic::kCollective, bytes_sent);
   }
 
   void on_notice(int /*peer*/, std::string_view notice) override { heard.emplace_back(notice); }
@@ -43,13 +42,15 @@ struct End final : impl::Transport::Listener {
   int rank;
   impl::ShmHandshake handshake;
   impl::Buffer staging;
+  std::atomic<uint64_t> bytes_sent{0};
   std::unique_ptr<impl::Transport> transport;
   std::unique_ptr<Channel> channel;
   std::vector<std::string> heard;
 };
 
 void connect(End& a, End& b) {
-  b.handshake.dial(std::vector{a.handshake.address(), b.handshake.address()});
+  EXPECT_EQ(a.handshake.dial({}, "secret"), 0);
+  EXPECT_EQ(b.handshake.dial({{0, a.handshake.name()}}, "secret"), 0);
   auto other = std::async(std::launch::async, [&] { b.connect(); });
   a.connect();
   other.get();
@@ -126,8 +127,8 @@ TEST_F(Shm, AMessageOutsideSharedMemoryIsAnError) {
 }
 
 TEST_F(Shm, WhatAPeerSentOutlivesIt) {
-  b.transport->notify(0, "left unread");
-  a.transport->notify(1, "last words");
+  b.transport->notify("left unread", kAll);
+  a.transport->notify("last words", kAll);
   a.staging.data[0] = std::byte{9};
   send({a.staging.slice(0, 1)}, Carriage::kStaged);
   a.transport.reset();
@@ -156,26 +157,25 @@ TEST_F(Shm, AStagingSlotComesBackOnlyWhenAllItsReadersHaveReleased) {
 TEST(ShmHandshake, GoesOnPastSilentTruncatedAndGarbageClients) {
   End a(0);
   End b(1);
-  const auto& name = a.handshake.address().name;
   std::vector<impl::Descriptor> strangers;
   for (size_t i = 0; i < 120; ++i) {
     strangers.push_back(
-        impl::connect_local(fmt::format("xfer-{:016x}{:016x}", name[0], name[1])).socket);
+        impl::connect_local(a.handshake.name()).socket);
     ASSERT_TRUE(strangers.back());
     if (i % 4 == 1) impl::send_local(strangers.back(), random_bytes(i, i), -1);
     // Well formed and claiming to be rank 1, but without the secret.
-    const std::array<uint64_t, 3> impostor = {0, 0, 1};
+    const std::array<uint32_t, 9> impostor = {0, 0, 0, 0, 0, 0, 0, 0, 1};
     if (i % 8 == 2) impl::send_local(strangers.back(), std::as_bytes(std::span(impostor)), -1);
   }
   connect(a, b);
-  a.transport->notify(1, "for the real rank 1");
+  a.transport->notify("for the real rank 1", kAll);
   b.transport->progress();
   EXPECT_THAT(b.heard, testing::ElementsAre("for the real rank 1"));
 }
 
 TEST(ShmHandshake, NamesARankThatNeverConnects) {
   impl::ShmHandshake alone(0, 2, std::chrono::milliseconds(30));
-  EXPECT_THAT(inner_error_of([&] { alone.exchange(*committed(kMiB)); }),
+  EXPECT_THAT(inner_error_of([&] { alone.exchange(kBoth, *committed(kMiB)); }),
               is_error(XFER_TIMED_OUT, {"rank 1"}));
 }
 

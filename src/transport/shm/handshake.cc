@@ -86,7 +86,7 @@ int ShmHandshake::dial(const std::map<int, std::string>& names, const std::strin
     if (!socket) {
       Dialed dialed = connect_local(names.at(peer));
       if (dialed.delivery != Delivery::kDone) return dialed.delivery == Delivery::kClosed;
-      if (!is_same_user(dialed.socket)) fail_peer(peer, "runs as another user");
+      if (is_same_user(dialed.socket) != true) fail_peer(peer, "runs as another user");
       socket = std::move(dialed.socket);
       first = std::min(first, peer);
     }
@@ -149,7 +149,7 @@ void ShmHandshake::accept() {
   for (size_t accepted = 0; accepted < kMaxStrangers + links_.size(); ++accepted) {
     Descriptor socket = accept_socket(listener_);
     if (!socket) return;
-    if (is_same_user(socket)) identify(std::move(socket));
+    if (is_same_user(socket) == true) identify(std::move(socket));
   }
 }
 

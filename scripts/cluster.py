@@ -25,8 +25,8 @@ ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(os.environ.get("BUILD_DIR", ROOT / "build/release")) / "bin"
 PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
 
-# Open MPI's own traffic, which needs IPv4 whatever the file has.
-LAUNCH_NET = "10.78.0"
+# For Open MPI, if the file's hosts have IPv6 addresses.
+SPARE_NET = ipaddress.ip_network("10.78.0.0/24")
 
 Command = Sequence[str | Path]
 
@@ -86,11 +86,7 @@ class Cluster(contextlib.ExitStack):
             }
             return self
         self._switch = self._new_namespace("switch")
-        administer(
-            self._switch,
-            "ip link add hub up type bridge mcast_snooping 0",
-            f"ip address add {LAUNCH_NET}.254/24 dev hub",
-        )
+        administer(self._switch, "ip link add hub up type bridge mcast_snooping 0")
         for index, host in enumerate(self.hosts):
             address = ipaddress.ip_address(host.address)
             host.enter = self._new_namespace(f"host{index}")
@@ -171,9 +167,13 @@ class Cluster(contextlib.ExitStack):
         )
 
     def _prepare_launch(self, folder: Path) -> list[str]:
+        # It needs one IPv4 address on each host, and hangs where there are two.
+        has_ipv4 = ipaddress.ip_address(self.hosts[0].address).version == 4
+        net = ipaddress.ip_interface(f"{self.hosts[0].address}/24").network if has_ipv4 else SPARE_NET
+        administer(self._switch, f"ip address replace {net[-2]}/24 dev hub")
         cases, seats = [], {}
         for index, host in enumerate(self.hosts):
-            address = f"{LAUNCH_NET}.{index + 1}"
+            address = host.address if has_ipv4 else str(net[index + 1])
             administer(host.enter, f"ip address replace {address}/24 dev eth0")
             cases.append(f'{address}) shift; exec {shlex.join(host.enter)} sh -c "$*" ;;')
             seats |= dict.fromkeys(host.ranks, address)
@@ -186,8 +186,8 @@ class Cluster(contextlib.ExitStack):
             "plm_rsh_agent": str(agent),
             "plm_rsh_no_tree_spawn": "1",
             "btl": "self,vader,tcp",
-            "oob_tcp_if_include": f"{LAUNCH_NET}.0/24",
-            "btl_tcp_if_include": f"{LAUNCH_NET}.0/24",
+            "oob_tcp_if_include": str(net),
+            "btl_tcp_if_include": str(net),
             # Its daemons would all put their picture of the machine in one place.
             "rtc": "^hwloc",
         }.items():

@@ -1,8 +1,7 @@
 #include "bootstrap/launcher.h"
 
+#include <sys/socket.h>
 #include <unistd.h>
-
-#include <array>
 
 #include "core/error.h"
 #include "core/settings.h"
@@ -10,25 +9,8 @@
 namespace xfer::impl {
 namespace {
 
-struct Variables {
-  const char* rank;
-  const char* size;
-  const char* local_size;
-};
-
-/// The innermost launcher first: torchrun is often started by mpirun, and either by Slurm.
-constexpr std::array<Variables, 5> kLaunchers = {{
-    {"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
-    {"RANK_ID", "RANK_SIZE", ""},
-    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
-    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"},
-    // Not SLURM_NTASKS, which a batch script has too, though it is one process.
-    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ""},
-}};
-
-/// Each launcher's names for its job.
-constexpr std::array kJobVariables = {"MASTER_PORT",  "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE",
-                                      "SLURM_JOB_ID", "SLURM_STEP_ID"};
+/// From MASTER_PORT, which PyTorch's store has. The next job's is often the next number.
+constexpr int kPortOffset = 150;
 
 std::optional<int> number(const char* variable, int lowest, int highest) {
   const auto text = environment(variable);
@@ -40,41 +22,80 @@ std::optional<int> number(const char* variable, int lowest, int highest) {
   }
 }
 
-std::optional<HostPort> find_place() {
-  if (const auto host = environment("MASTER_ADDR")) {
-    // MASTER_PORT itself is taken by PyTorch's store.
-    const auto port = number("MASTER_PORT", 1, UINT16_MAX - 1);
-    return HostPort{*host, port ? static_cast<uint16_t>(*port + 1) : kDefaultPort};
+Launch read(const char* rank, const char* size, const char* local_size) {
+  return {number(rank, 0, kMaxRanks - 1), number(size, 1, kMaxRanks),
+          number(local_size, 1, kMaxRanks)};
+}
+
+std::string values_of(std::initializer_list<const char*> variables) {
+  std::string values;
+  for (const char* variable : variables) values += '/' + environment(variable).value_or("");
+  return values;
+}
+
+/// On the first host of one of Slurm's lists.
+std::optional<HostPort> place_in(const char* host_list, const char* step) {
+  const auto hosts = environment(host_list);
+  if (!hosts) return std::nullopt;
+  // Jobs may share a node, so each gets a port of its own, below those that Linux gives out.
+  uint32_t hash = 0;
+  for (const unsigned char letter : values_of({"SLURM_JOB_ID", step})) hash = (hash * 31) + letter;
+  return HostPort{first_of_host_list(*hosts), static_cast<uint16_t>(20000 + (hash % 9000))};
+}
+
+/// A step of one task, or a batch script, is a shell from which the real ranks are started.
+Launch from_slurm() {
+  if (number("SLURM_STEP_NUM_TASKS", 1, kMaxRanks).value_or(1) == 1) return {};
+  Launch launch = read("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "");
+  if (environment("SLURM_STEP_NUM_NODES") == "1") launch.local_size = launch.size;
+  launch.place = place_in("SLURM_STEP_NODELIST", "SLURM_STEP_ID");
+  return launch;
+}
+
+/// MPICH has no name for its job, but serves a host's ranks from one process.
+pid_t pmi_server() {
+  ucred server{};
+  socklen_t length = sizeof server;
+  const int socket = number("PMI_FD", 0, INT32_MAX).value_or(-1);
+  return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &server, &length) == 0 ? server.pid : ::getppid();
+}
+
+/// mpirun, or else srun, which may speak MPI's protocols too.
+Launch from_cluster() {
+  const Launch slurm = from_slurm();
+  Launch launch = read("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE");
+  if (!launch.rank) {
+    launch = read("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS");
+    if (!launch.rank || (launch.size == slurm.size && !launch.local_size)) return slurm;
+    launch.job = std::to_string(pmi_server());
   }
-  if (const auto hosts = environment("SLURM_STEP_NODELIST")) {
-    // Jobs may share a node, so each gets a port of its own, below those that Linux gives out.
-    const int64_t job = number("SLURM_JOB_ID", 0, INT32_MAX).value_or(0);
-    const int64_t step = number("SLURM_STEP_ID", 0, INT32_MAX).value_or(0);
-    return HostPort{first_of_host_list(*hosts),
-                    static_cast<uint16_t>(20000 + (((job * 17) + step) % 9000))};
-  }
-  return std::nullopt;
+  // The step that started mpirun's daemons may leave out its own host.
+  launch.place = place_in("SLURM_JOB_NODELIST", "PMIX_NAMESPACE");
+  return launch;
 }
 
 }  // namespace
 
 Launch Launch::from_environment() {
-  Launch launch;
-  for (const Variables& names : kLaunchers) {
-    if (!environment(names.rank)) continue;
-    launch.rank = number(names.rank, 0, kMaxRanks - 1);
-    launch.size = number(names.size, 1, kMaxRanks);
-    launch.local_size = number(names.local_size, 1, kMaxRanks);
-    // MPICH has no name for its job, but starts a host's ranks from one process.
-    if (names.rank == std::string_view("PMI_RANK")) launch.job = std::to_string(::getppid());
-    break;
+  Launch launch = from_cluster();
+  Launch script = read("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE");
+  if (!script.rank && environment("RANK_ID")) script = read("RANK_ID", "RANK_SIZE", "");
+  // torchrun is often started by another launcher, and so is a script that makes more ranks. Fewer
+  // are left over from a container's start, and would have each rank work alone without a word.
+  const bool is_left_over =
+      script.size && script.size < launch.size && !environment("TORCHELASTIC_RUN_ID");
+  if (script.rank && !is_left_over) {
+    if (!script.local_size && script.size == launch.size) script.local_size = launch.local_size;
+    launch = {script.rank, script.size, script.local_size, launch.place};
   }
   if (!launch.size) launch.size = number("WORLD_SIZE", 1, kMaxRanks);
-  if (environment("SLURM_STEP_NUM_NODES") == "1" && !launch.local_size) {
-    launch.local_size = number("SLURM_STEP_NUM_TASKS", 1, kMaxRanks);
+  if (const auto host = environment("MASTER_ADDR")) {
+    const int port = number("MASTER_PORT", 1, UINT16_MAX).value_or(kDefaultPort - kPortOffset);
+    const int offset = port + kPortOffset <= UINT16_MAX ? kPortOffset : -kPortOffset;
+    launch.place = HostPort{*host, static_cast<uint16_t>(port + offset)};
   }
-  launch.place = find_place();
-  for (const char* variable : kJobVariables) launch.job += '/' + environment(variable).value_or("");
+  launch.job += values_of(
+      {"MASTER_PORT", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "SLURM_JOB_ID", "SLURM_STEP_ID"});
   return launch;
 }
 

@@ -96,10 +96,8 @@ xfer_root_info make_root_info(const Settings& settings) {
   doors.now.push_back(bind_socket(Address::local(message.local_name())));
   if (settings.transport != TransportKind::kShm &&
       (!settings.interface.empty() || has_outside_interface())) {
-    for (const Interface& interface : choose_interfaces(settings.interface, false, std::nullopt)) {
-      doors.late.push_back(bind_socket(interface.address, settings.port_range));
-      message.add_addresses(Address::of_socket(doors.late.back().get()).text());
-    }
+    doors.late = bind_sockets(choose_interfaces(settings.interface, false, std::nullopt), settings.port_range);
+    for (const Descriptor& door : doors.late) message.add_addresses(Address::of_socket(door.get()).text());
   }
   OpenPoints::get().add(message.local_name(),
                         std::make_unique<MeetingPoint>(

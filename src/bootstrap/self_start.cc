@@ -22,7 +22,14 @@ Membership find_membership(const JobConfig& config, const Launch& launch) {
   const Settings settings = config.for_any_rank().resolve();
   const std::optional<int> rank = settings.rank ? settings.rank : launch.rank;
   std::optional<int> size = settings.world_size ? settings.world_size : launch.size;
-  if (!size && config.file) size = config.file->world_size();
+  if (config.file) {
+    const std::optional<int> filed = config.file->world_size();
+    if (!settings.world_size && size && filed && *size != *filed) {
+      fail(XFER_INVALID_ARGUMENT, "{} is for {} ranks, and the launcher's environment says {}",
+           config.file->path, *filed, *size);
+    }
+    if (!size) size = filed;
+  }
   if (!rank && size.value_or(1) > 1) {
     fail(XFER_INVALID_ARGUMENT,
          "the job has {} ranks, and nothing says which this is; set RANK, RANK_ID or XFER_RANK",

@@ -76,6 +76,20 @@ Descriptor bind_socket(const Address& address, PortRange ports) {
        ports.last, address.host());
 }
 
+std::vector<Descriptor> bind_sockets(const std::vector<Interface>& interfaces, PortRange ports) {
+  std::vector<Descriptor> sockets;
+  for (const Interface& interface : interfaces) {
+    try {
+      sockets.push_back(bind_socket(interface.address, ports));
+    } catch (const Error& error) {
+      // Such as an IPv6 address that is still being checked for duplicates.
+      if (sockets.empty() && &interface == &interfaces.back()) throw;
+      log(LogLevel::kInfo, "not using {}: {}", interface.name, error.what());
+    }
+  }
+  return sockets;
+}
+
 void start_listening(const Descriptor& socket) {
   // Lets the port be used again while the last job's connections wait out their time.
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);

@@ -3,8 +3,9 @@
 // Stream sockets that never block, and that neither a forked child nor an exec keeps.
 
 #include <optional>
+#include <vector>
 
-#include "bootstrap/address.h"
+#include "bootstrap/interfaces.h"
 #include "core/descriptor.h"
 #include "core/settings.h"
 
@@ -16,6 +17,8 @@ Descriptor open_socket(const Address& address);
 /// Bound to the address's port, or to the first free one of `ports` if it has none. An IPv6
 /// wildcard takes IPv4 too. Nobody can connect until start_listening().
 Descriptor bind_socket(const Address& address, PortRange ports = {});
+/// One on each of the interfaces that can be used. Throws if none can.
+std::vector<Descriptor> bind_sockets(const std::vector<Interface>& interfaces, PortRange ports);
 void start_listening(const Descriptor& socket);
 
 /// Empty if no connection is waiting.

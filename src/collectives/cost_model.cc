@@ -12,6 +12,9 @@ using enum Algorithm;
 
 constexpr double kOperandByte = 0.03;  // A kernel's work on an operand, or on its result.
 
+/// A larger result does not stay in the cache.
+constexpr double kCacheBytes = 16 * kMiB;
+
 /// Counts that vary are not known alike to all ranks, so those calls are priced at this one.
 constexpr uint64_t kTypicalCount = 1 << 16;
 
@@ -40,6 +43,7 @@ struct Bytes {
   double operand;
   double partial;
   double result;
+  double chunk;
 };
 
 double cost_of_all_reduce(Algorithm algorithm, const Level& level, const Bytes& bytes) {
@@ -52,7 +56,10 @@ double cost_of_all_reduce(Algorithm algorithm, const Level& level, const Bytes& 
                             (((n * bytes.operand) + bytes.result) * kOperandByte);
   if (algorithm == kOneShot) return level.round(level.others()) + reduce_all;
   const double collect = level.others() / n * bytes.result * (level.shared_byte() + kOperandByte);
-  return (2 * level.round(level.others())) + (reduce_all / n) + collect;
+  // The second round waits for a first chunk, and what is passed on cannot bypass the cache.
+  const double delay = std::min(bytes.result / n, bytes.chunk) * level.link.byte;
+  const double write_back = bytes.result > kCacheBytes ? bytes.result / n * kSharedMemory.byte : 0;
+  return (2 * level.round(level.others())) + (reduce_all / n) + collect + delay + write_back;
 }
 
 double cost_of_reduce(Algorithm algorithm, Level level, const Bytes& bytes) {
@@ -65,14 +72,15 @@ double cost_of_reduce(Algorithm algorithm, Level level, const Bytes& bytes) {
          (level.round(1) + (bytes.partial * (level.shared_byte() + (4 * kOperandByte))));
 }
 
-double cost_of_broadcast(Algorithm algorithm, const Level& level, double bytes, double chunk) {
+double cost_of_broadcast(Algorithm algorithm, const Level& level, const Bytes& sizes) {
+  const double bytes = sizes.result;
   if (algorithm == kOneShot) {
     return level.round(level.others()) + (level.others() * bytes * level.link.byte);
   }
   if (algorithm == kTree) {
     return tree_depth(level.members) * (level.round(1) + (bytes * level.shared_byte()));
   }
-  return (level.others() * (level.round(1) + (std::min(bytes, chunk) * level.link.byte))) +
+  return (level.others() * (level.round(1) + (std::min(bytes, sizes.chunk) * level.link.byte))) +
          (bytes * level.shared_byte());
 }
 
@@ -84,7 +92,7 @@ double cost_of(const Method& method, const Shape& shape, const Topology& ranks,
   const Reduction& reduction = shape.reduction;
   Bytes bytes{static_cast<double>(reduction.input.bytes(count)),
               static_cast<double>(bytes_of(partial_type_of(reduction), count)),
-              static_cast<double>(bytes_of(reduction.output, count))};
+              static_cast<double>(bytes_of(reduction.output, count)), static_cast<double>(chunk_bytes)};
 
   const int size = ranks.size();
   const double mates = ranks.largest_host();
@@ -114,8 +122,7 @@ double cost_of(const Method& method, const Shape& shape, const Topology& ranks,
       return within_host + cost_of_all_reduce(method.algorithm, level, bytes);
     case Operation::kReduce: return within_host + cost_of_reduce(method.algorithm, level, bytes);
     case Operation::kBroadcast:
-      return within_host + cost_of_broadcast(method.algorithm, level, bytes.result,
-                                             static_cast<double>(chunk_bytes));
+      return within_host + cost_of_broadcast(method.algorithm, level, bytes);
     default:
       // A part for each rank on another host crosses: once, or once for each rank of this one.
       return within_host + level.round(level.others()) +

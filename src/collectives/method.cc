@@ -71,10 +71,13 @@ size_t Method::chunks_in_a_tick(Operation operation, const Topology& ranks) cons
 
 Method choose_method(const Shape& shape, const Topology& ranks, const Settings& settings,
                      const Budget& budget) {
+  const bool reorders = may_reorder(shape.reduction, settings.reduction_order);
   Method best;
   std::pair<bool, double> lowest(true, std::numeric_limits<double>::infinity());
   const auto consider = [&](const Method& method) {
-    const bool is_forced = settings.algorithm == (method.by_host ? kHierarchical : method.algorithm);
+    // Where both are allowed, hierarchical means partial sums by host.
+    const bool is_forced = settings.algorithm == (method.by_host ? kHierarchical : method.algorithm) &&
+                           !(method.keeps_order && reorders);
     // Within one host peers read side by side, and rank order costs nothing.
     const bool is_needless = ranks.hosts() == 1 && method.algorithm > kTwoShot;
     if ((is_needless && !is_forced && shape.operation != Operation::kBarrier) ||
@@ -86,7 +89,7 @@ Method choose_method(const Shape& shape, const Topology& ranks, const Settings& 
     lowest = rating;
     best = method;
   };
-  for_each_method(shape, ranks, may_reorder(shape.reduction, settings.reduction_order), consider);
+  for_each_method(shape, ranks, reorders, consider);
   return best;
 }
 

@@ -139,7 +139,9 @@ std::string HostPort::text() const {
 
 bool is_host_name(std::string_view text) {
   constexpr std::string_view kSigns = ".-_:%";
-  return !text.empty() && std::ranges::all_of(text, [&](unsigned char letter) {
+  // The resolver would take a plain number for an address.
+  const bool is_number = text.find_first_not_of("0123456789") == std::string_view::npos;
+  return !is_number && std::ranges::all_of(text, [&](unsigned char letter) {
     return std::isalnum(letter) != 0 || kSigns.find(static_cast<char>(letter)) != std::string::npos;
   });
 }

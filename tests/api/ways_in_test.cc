@@ -54,6 +54,12 @@ TEST(Environment, OfEachLauncherNeedsNothingMoreOnOneHost) {
              {{"RANK", me}, {"WORLD_SIZE", "3"}, {"MASTER_ADDR", "localhost"}, {"MASTER_PORT", job}},
              {{"OMPI_COMM_WORLD_RANK", me}, {"OMPI_COMM_WORLD_SIZE", "3"},
               {"OMPI_COMM_WORLD_LOCAL_SIZE", "3"}, {"PMIX_NAMESPACE", job}},
+             // In a container that was started as a rank, and in an interactive step of Slurm.
+             {{"OMPI_COMM_WORLD_RANK", me}, {"OMPI_COMM_WORLD_SIZE", "3"}, {"RANK", "0"}, {"WORLD_SIZE", "1"},
+              {"OMPI_COMM_WORLD_LOCAL_SIZE", "3"}, {"PMIX_NAMESPACE", job}},
+             {{"RANK", me}, {"WORLD_SIZE", "3"}, {"SLURM_PROCID", "0"}, {"SLURM_STEP_NUM_TASKS", "1"},
+              {"SLURM_STEP_NUM_NODES", "1"}, {"SLURM_STEP_ID", "4294967290"}, {"SLURM_JOB_ID", job},
+              {"SLURM_STEP_NODELIST", "never-looked-up.invalid"}},
              {{"PMI_RANK", me}, {"PMI_SIZE", "3"}, {"MPI_LOCALNRANKS", "3"}},
              {{"SLURM_PROCID", me}, {"SLURM_STEP_NUM_TASKS", "3"}, {"SLURM_STEP_NUM_NODES", "1"},
               {"SLURM_STEP_NODELIST", "never-looked-up.invalid"}, {"SLURM_JOB_ID", job}}}) {
@@ -81,9 +87,13 @@ TEST(Environment, ThatFallsShortSaysWhatToSet) {
            {{{"RANK", "0"}, {"WORLD_SIZE", "2"}, {"XFER_RENDEZVOUS", "far.invalid:1"}},
             "Set XFER_TOKEN to the same secret on all ranks, or XFER_REQUIRE_TOKEN=false"},
            {{{"RANK", "1"}, {"WORLD_SIZE", "2"}, {"MASTER_ADDR", "far.invalid"}, {"MASTER_PORT", "29500"}},
-            "meet at far.invalid:29501"},
+            "meet at far.invalid:29650"},
            {{{"SLURM_PROCID", "1"}, {"SLURM_STEP_NUM_TASKS", "2"}, {"SLURM_STEP_NODELIST", "n[3-4].invalid"}},
-            "meet at n3.invalid:"}}) {
+            "meet at n3.invalid:"},
+           {{{"OMPI_COMM_WORLD_RANK", "1"}, {"OMPI_COMM_WORLD_SIZE", "2"}, {"SLURM_JOB_NODELIST", "n[3-4].invalid"},
+             {"SLURM_STEP_NODELIST", "n4.invalid"}}, "meet at n3.invalid:"},
+           {{{"RANK", "0"}, {"WORLD_SIZE", "1"}, {"RANK_TABLE_FILE", XFER_SOURCE_DIR "/configs/rank_table.json"}},
+            "is for 3 ranks, and the launcher's environment says 1"}}) {
     run_ranks(1, [&](Rank&) {
       set(variables);
       EXPECT_THAT(error_of([] { init(); }), is_error(XFER_INVALID_ARGUMENT, {advice}));

@@ -198,7 +198,9 @@ TEST(RankTable, TakesNumbersOrStringsMasksAndKeysOfItsOwn) {
 TEST(RankTable, MeetsAtRankZerosHostIpOrElseItsServerId) {
   EXPECT_EQ(load(edited(kTable, "x.x.x.x", "fd77::1")).meeting_place().value_or(impl::HostPort()).text(),
             "[fd77::1]:29650");
-  EXPECT_EQ(load(edited(kTable, "10.77.0.1", "10.xx.xx.1")).meeting_place().has_value(), false);
+  for (const char* no_address : {"10.xx.xx.1", "0", "my server"}) {
+    EXPECT_FALSE(load(edited(kTable, "10.77.0.1", no_address)).meeting_place()) << no_address;
+  }
 }
 
 TEST(RankTable, AMistakeIsNamedWithItsLine) {

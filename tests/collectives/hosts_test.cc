@@ -93,7 +93,7 @@ TEST(Hosts, WithPartialSumsAllRanksGetTheSumOfTheHostsSums) {
   const Bytes expected = summed_by_host(kHosts, inputs, kCount);
   ASSERT_NE(expected, reference::quant_all_reduce(inputs, kCount, kInt8, XFER_FP32, XFER_SUM));
   run_ranks(8, [&](Rank& rank) {
-    Communicator comm = connect_on(kHosts, rank, {{"reduction_order", "any"}});
+    Communicator comm = connect_on(kHosts, rank, {{"reduction_order", "any"}, {"algorithm", "hierarchical"}});
     EXPECT_TRUE(same_bits(quant_all_reduced(comm, inputs[rank.rank()], kCount, XFER_FP32, kEverywhere[rank.rank() % 3]),
                           expected, XFER_FP32));
   });

@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <fmt/core.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -168,6 +169,22 @@ TEST_P(Network, ListensOnLoopbackAloneAndLeavesTheProcessAsItWas) {
     EXPECT_EQ(count_descriptors(), descriptors);
     const bool is_loaded = ::dlopen("libfabric.so.1", RTLD_LAZY | RTLD_NOLOAD) != nullptr;
     EXPECT_EQ(is_loaded, GetParam().transport == std::string_view("fabric"));
+  });
+}
+
+TEST_P(Network, SleepsWhenIdle) {
+  run(2, [](Rank& rank, Communicator comm) {
+    comm.barrier();
+    sleep_for_ms(1500);
+    const auto wakings = [] {
+      rusage usage{};
+      ::getrusage(RUSAGE_SELF, &usage);
+      return usage.ru_nvcsw;
+    };
+    const long before = wakings();
+    sleep_for_ms(500);
+    EXPECT_LT(wakings() - before, 100);
+    rank.meet();
   });
 }
 

@@ -20,8 +20,12 @@ namespace {
 constexpr size_t kMaxAddress = 256;
 constexpr size_t kCompletions = 8192;
 
-/// While callers poll, or the provider has nothing to sleep on.
-constexpr Duration kPollInterval = std::chrono::milliseconds(1);
+/// How often the loop looks whether callers still poll.
+constexpr Duration kBusyInterval = std::chrono::milliseconds(1);
+/// Between its own polls, if the provider has nothing to sleep on. It grows with the time for which
+/// nothing has happened, and so adds a few percent to a wait.
+constexpr Duration kShortestInterval = std::chrono::microseconds(200);
+constexpr Duration kLongestInterval = std::chrono::milliseconds(50);
 
 }  // namespace
 
@@ -71,13 +75,16 @@ void FabricEndpoint::open(int ranks) {
   // With this mode, a write that carries completion data uses up a receive.
   if (((info_->mode | info_->rx_attr->mode) & FI_RX_CQ_DATA) != 0) {
     receives_.resize(std::min<size_t>(info_->rx_attr->size, 1024));
-    for (Operation& receive : receives_) post_receive(receive);
+    for (Operation& receive : receives_) unposted_.push_back(&receive);
+    post_receives();
   }
 }
 
-void FabricEndpoint::post_receive(Operation& receive) {
-  library_.check(::fi_recv(endpoint_.get(), nullptr, 0, nullptr, FI_ADDR_UNSPEC, &receive),
-                 "fi_recv");
+void FabricEndpoint::post_receives() {
+  while (!unposted_.empty() &&
+         ::fi_recv(endpoint_.get(), nullptr, 0, nullptr, FI_ADDR_UNSPEC, unposted_.back()) == 0) {
+    unposted_.pop_back();
+  }
 }
 
 std::string FabricEndpoint::address() const {
@@ -160,19 +167,20 @@ void FabricEndpoint::poll() {
   drain();
 }
 
-void FabricEndpoint::drain() {
+bool FabricEndpoint::drain() {
   std::array<fi_cq_data_entry, 32> entries;
-  for (;;) {
+  for (bool any = false;; any = true) {
     const ssize_t count = ::fi_cq_read(completions_.get(), entries.data(), entries.size());
     for (ssize_t i = 0; i < count; ++i) {
       complete(entries[i].op_context, entries[i].flags, entries[i].data, false);
     }
+    post_receives();
     if (count == -FI_EAVAIL) {
       fi_cq_err_entry error{};
-      if (::fi_cq_readerr(completions_.get(), &error, 0) <= 0) return;
+      if (::fi_cq_readerr(completions_.get(), &error, 0) <= 0) return any;
       complete(error.op_context, error.flags, 0, true);
     } else if (std::cmp_less(count, entries.size())) {
-      return;
+      return any || count > 0;
     }
   }
 }
@@ -186,7 +194,7 @@ void FabricEndpoint::complete(void* context, uint64_t flags, uint64_t data, bool
   if (context == nullptr || (is_from_peer && receives_.empty())) return;
   Operation& operation = *static_cast<Operation*>(context);
   if (operation.client == nullptr) {
-    post_receive(operation);
+    unposted_.push_back(&operation);
   } else {
     operation.done = true;
     operation.client->on_done(failed);
@@ -203,16 +211,18 @@ void FabricEndpoint::serve_on(EventLoop& loop, Waker& waker) {
 
 void FabricEndpoint::hand_over() {
   callers_poll_ = false;
+  interval_ = {};
   loop_->post(serve_);
 }
 
 void FabricEndpoint::serve() {
-  timer_->set(kPollInterval, serve_);
   const std::scoped_lock lock(mutex_);
-  drain();
+  const bool is_active = drain() || callers_poll_ || !to_retry_.empty();
+  interval_ = std::clamp(is_active ? Duration() : interval_ + (interval_ / 16), kShortestInterval, kLongestInterval);
+  timer_->set(callers_poll_ ? kBusyInterval : interval_, serve_);
   for (Client* const client : std::exchange(to_retry_, {})) client->on_retry();
   fid* queue = &completions_->fid;
-  is_asleep_ = !std::exchange(callers_poll_, false) && to_retry_.empty() && wait_descriptor_ >= 0 &&
+  is_asleep_ = !std::exchange(callers_poll_, false) && to_retry_.empty() && unposted_.empty() && wait_descriptor_ >= 0 &&
                ::fi_trywait(fabric_.get(), &queue, 1) == FI_SUCCESS;
   if (!is_asleep_) return;
   waker_->ask(wait_descriptor_, EPOLLIN, serve_);

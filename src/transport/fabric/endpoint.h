@@ -113,8 +113,9 @@ class FabricEndpoint {
   };
 
   void open(int ranks);
-  void post_receive(Operation& receive);
-  void drain();
+  void post_receives();
+  /// Whether anything had completed.
+  bool drain();
   void complete(void* context, uint64_t flags, uint64_t data, bool failed);
   void serve();
 
@@ -127,6 +128,7 @@ class FabricEndpoint {
   Owner<fid_cq> completions_;
   std::list<Registration> regions_;
   std::vector<Operation> receives_;
+  std::vector<Operation*> unposted_;  ///< Of those.
   Owner<fid_ep> endpoint_;
   int wait_descriptor_ = -1;
 
@@ -136,6 +138,7 @@ class FabricEndpoint {
   std::map<std::string, fi_addr_t> known_peers_;
   bool callers_poll_ = false;  ///< Since the loop last did.
   bool is_asleep_ = false;     ///< The loop waits for the descriptor alone.
+  Duration interval_{};        ///< Between its polls otherwise.
 
   EventLoop* loop_ = nullptr;
   Waker* waker_ = nullptr;

@@ -31,17 +31,10 @@ Site::Site(const Settings& settings, int ranks, bool loopback_suffices,
            const std::optional<Address>& reached_from) {
   const std::vector<Interface> interfaces =
       choose_interfaces(settings.interface, loopback_suffices, reached_from);
-  for (const Interface& interface : interfaces) {
-    try {
-      Descriptor socket = bind_socket(interface.address, settings.port_range);
-      start_listening(socket);
-      card.add_addresses(Address::of_socket(socket.get()).text());
-      listeners.push_back(std::move(socket));
-    } catch (const Error& error) {
-      // Such as an IPv6 address that is still being checked for duplicates.
-      if (listeners.empty() && &interface == &interfaces.back()) throw;
-      log(LogLevel::kInfo, "not using {}: {}", interface.name, error.what());
-    }
+  listeners = bind_sockets(interfaces, settings.port_range);
+  for (const Descriptor& socket : listeners) {
+    start_listening(socket);
+    card.add_addresses(Address::of_socket(socket.get()).text());
   }
   card.set_tcp_connections(settings.tcp_connections.value_or(connections_for(interfaces.front())));
 

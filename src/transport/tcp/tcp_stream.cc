@@ -57,6 +57,8 @@ ByteStream::Result TcpStream::move(bool writing, uint64_t& position,
   }
   if (moved <= 0) return {0, moved == 0 || !must_wait()};
   position += moved;
+  // Another thread may be asleep on the socket that this one has just finished with.
+  if (sockets_.size() > 1 && position % kStripe == 0) ring_();
   return {static_cast<size_t>(moved), false};
 }
 

@@ -42,7 +42,8 @@ std::optional<Flags> read_flags(std::vector<std::string> arguments) {
   add("--config", flags.config, "FILE",
       "A config file or rank table. With no operation, its cases are run");
   add("--rank", flags.rank, "N", "This rank [the launcher's, or else half of --device_id]");
-  add("--world_size", flags.world_size, "N", "The number of ranks [the launcher's, the file's, or 1]");
+  add("--world_size", flags.world_size, "N",
+      "The number of ranks [the launcher's, the file's, or 1]");
   app.add_flag("--distributed", flags.distributed,
                "Meet without MPI, and heed the file's distributed section even if not enabled");
 

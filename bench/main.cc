@@ -25,7 +25,8 @@ std::pair<int, int> count_local_ranks(const Program& program, Job& job) {
   std::string host = impl::machine_id();
   try {
     host += program.settings(job.rank(), job.size()).host_id;
-  } catch (const impl::Error&) {  // NOLINT(bugprone-empty-catch): connecting reports it, on all ranks.
+  } catch (
+      const impl::Error&) {  // NOLINT(bugprone-empty-catch): connecting reports it, on all ranks.
   }
   const std::vector<std::string> hosts = job.gather(host);
   const auto place = std::count(hosts.begin(), hosts.begin() + job.rank(), host);
@@ -52,7 +53,8 @@ Circumstances circumstances_of(const Options& options, const impl::Settings& set
           options.versus_mpi ? fmt::format("{}; {}", mpi_name(), options.operation.with_mpi) : ""};
 }
 
-/// Has the variants that may not be reduced in rank order checked on data for which no order matters.
+/// Has the variants that may not be reduced in rank order checked on data for which no order
+/// matters.
 void allow_for_order(Options& options, const impl::Settings& settings, const Communicator& comm) {
   bool may_differ = settings.algorithm != impl::Algorithm::kAuto;
   for (int rank = 0; rank < comm.size(); ++rank) {

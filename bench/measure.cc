@@ -48,8 +48,7 @@ class Stopwatch {
   int64_t calls_;
 };
 
-std::optional<uint64_t> check_results(Workload& workload, bool in_place, int64_t checks,
-                                      Job& job) {
+std::optional<uint64_t> check_results(Workload& workload, bool in_place, int64_t checks, Job& job) {
   if (checks == 0) {
     workload.fill(0, in_place);
     return std::nullopt;

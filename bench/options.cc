@@ -160,7 +160,8 @@ std::vector<Variant> variants(const Flags& flags, const Operation& operation, in
 
 std::vector<uint64_t> sizes(const Flags& flags, Pattern pattern) {
   uint64_t first = size("-b", flags.min_bytes, pattern == Pattern::kRing ? 8 : impl::kKiB);
-  const uint64_t last = size("-e", flags.max_bytes, std::max<uint64_t>(first, (flags.pairs ? 4 : 64) * impl::kMiB));
+  const uint64_t last =
+      size("-e", flags.max_bytes, std::max<uint64_t>(first, (flags.pairs ? 4 : 64) * impl::kMiB));
   if (flags.min_bytes.empty()) first = std::min(first, last);
   if (first > last) {
     fail(XFER_INVALID_ARGUMENT, "-b {} is more than -e {}", flags.min_bytes, flags.max_bytes);

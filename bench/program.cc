@@ -57,8 +57,8 @@ int Program::find_size() const {
 
 int Program::find_rank(int size) const {
   const impl::Settings settings = job_.for_any_rank().resolve();
-  if (const auto rank = first_of(
-          {number_in("--rank", flags_.rank, 0), settings.rank, impl::Launch::from_environment().rank})) {
+  if (const auto rank = first_of({number_in("--rank", flags_.rank, 0), settings.rank,
+                                  impl::Launch::from_environment().rank})) {
     if (*rank < size) return *rank;
     fail(XFER_INVALID_ARGUMENT, "the rank is {}, and --world_size is {}", *rank, size);
   }
@@ -82,7 +82,8 @@ Config Program::config_to_meet() const {
   cases(size, 1);  // So that a wrong flag does not wait for the other ranks.
   Config meeting = config();
   meeting.set("world_size", std::to_string(size)).set("rank", std::to_string(rank));
-  const auto* const section = job_.file && job_.file->distributed ? &*job_.file->distributed : nullptr;
+  const auto* const section =
+      job_.file && job_.file->distributed ? &*job_.file->distributed : nullptr;
   if (flags_.distributed && section != nullptr && !section->enabled && section->master &&
       !settings(rank, size).rendezvous) {
     meeting.set("rendezvous", section->master->text());

@@ -46,7 +46,8 @@ reference::Bytes random_floats(std::mt19937_64& random, xfer_dtype type, uint64_
   reference::Bytes bytes(reference::bytes(type, count));
   for (uint64_t i = 0; i < count; ++i) {
     const double drawn = coarsened(value(random), grid);
-    const uint64_t code = type == XFER_E8M0 ? 127 + std::ilogb(drawn) : reference::encode(type, drawn);
+    const uint64_t code =
+        type == XFER_E8M0 ? 127 + std::ilogb(drawn) : reference::encode(type, drawn);
     reference::set_code(bytes, type, i, code);
   }
   return bytes;
@@ -54,8 +55,8 @@ reference::Bytes random_floats(std::mt19937_64& random, xfer_dtype type, uint64_
 
 }  // namespace
 
-reference::Input random_block(const Variant& variant, uint64_t seed, int rank,
-                              uint64_t block, uint64_t count) {
+reference::Input random_block(const Variant& variant, uint64_t seed, int rank, uint64_t block,
+                              uint64_t count) {
   std::seed_seq sequence{seed, static_cast<uint64_t>(rank), block};
   std::mt19937_64 random(sequence);
   const impl::Encoding& encoding = variant.input;
@@ -73,9 +74,10 @@ reference::Input random_block(const Variant& variant, uint64_t seed, int rank,
   if (encoding.is_quantized()) {
     const uint64_t groups = impl::divide_up(count, encoding.group);
     keep_within(input.elements, type, coarse ? 0x1p-3 : 0, coarse ? 0x1p5 : 0x1p100);
-    input.scales =
-        coarse ? random_floats(random_for_scales, encoding.scale, groups, 0.5, 2, Grid::kPowersOfTwo)
-               : random_floats(random_for_scales, encoding.scale, groups, 0x1p-10, 0x1p-5, Grid::kNone);
+    input.scales = coarse ? random_floats(random_for_scales, encoding.scale, groups, 0.5, 2,
+                                          Grid::kPowersOfTwo)
+                          : random_floats(random_for_scales, encoding.scale, groups, 0x1p-10,
+                                          0x1p-5, Grid::kNone);
   }
   return input;
 }

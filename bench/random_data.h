@@ -11,7 +11,7 @@ namespace xfer::bench {
 inline constexpr uint64_t kBlockElements = 1 << 16;
 
 /// The first `count` elements of a block. They are finite, and small enough that results are too.
-reference::Input random_block(const Variant& variant, uint64_t seed, int rank,
-                              uint64_t block, uint64_t count);
+reference::Input random_block(const Variant& variant, uint64_t seed, int rank, uint64_t block,
+                              uint64_t count);
 
 }  // namespace xfer::bench

@@ -24,7 +24,8 @@ struct Row {
   double bus_factor = 0;
   Measurement out_of_place;
   std::optional<Measurement> in_place;
-  uint64_t network_bytes = 0;  ///< Of payload that all ranks send in one call, but by shared memory.
+  uint64_t network_bytes =
+      0;  ///< Of payload that all ranks send in one call, but by shared memory.
 
   /// In GB/s.
   double algorithm_bandwidth(const Measurement& measured) const {

@@ -133,14 +133,14 @@ void print_pairs_heading(const Options& options) {
   fmt::print("#\n# Each pair by itself, {}: latency at {}, bandwidth each way at {}\n",
              options.schemas.front().name, impl::format_size(options.sizes.front()),
              impl::format_size(options.sizes.back()));
-  fmt::print("#{:>5} {:>5}  {:>9}  {:>9}  {:>7} {:>6}  hosts\n", "rank", "rank", "transport", "(us)",
-             "(GB/s)", "#wrong");
+  fmt::print("#{:>5} {:>5}  {:>9}  {:>9}  {:>7} {:>6}  hosts\n", "rank", "rank", "transport",
+             "(us)", "(GB/s)", "#wrong");
 }
 
 void print_pair(const PairResult& pair) {
   fmt::print("{:6} {:5}  {:>9}  {:9.2f}  {:7.3f} {:6}  {} {}\n", pair.ranks[0], pair.ranks[1],
-             pair.transport, pair.latency * kMicroseconds, pair.bandwidth, pair.wrong, pair.hosts[0],
-             pair.hosts[1]);
+             pair.transport, pair.latency * kMicroseconds, pair.bandwidth, pair.wrong,
+             pair.hosts[0], pair.hosts[1]);
   std::fflush(stdout);
 }
 

@@ -130,7 +130,8 @@ xfer_status Workload::call_varying(const Arrays& arrays) const {
 std::vector<std::byte> Workload::expected_block(uint64_t seed, int source, uint64_t block,
                                                 uint64_t count) const {
   const impl::Encoding& input = variant_.input;
-  if (source != Layout::kAllRanks) return random_block(variant_, seed, source, block, count).elements;
+  if (source != Layout::kAllRanks)
+    return random_block(variant_, seed, source, block, count).elements;
   std::vector<reference::Input> inputs;
   inputs.reserve(ranks_);
   for (int rank = 0; rank < ranks_; ++rank) {

@@ -169,9 +169,12 @@ class Cluster(contextlib.ExitStack):
     def _prepare_launch(self, folder: Path) -> list[str]:
         # It needs one IPv4 address on each host, and hangs where there are two.
         has_ipv4 = ipaddress.ip_address(self.hosts[0].address).version == 4
-        net = ipaddress.ip_interface(f"{self.hosts[0].address}/24").network if has_ipv4 else SPARE_NET
+        net = (
+            ipaddress.ip_interface(f"{self.hosts[0].address}/24").network if has_ipv4 else SPARE_NET
+        )
         administer(self._switch, f"ip address replace {net[-2]}/24 dev hub")
-        cases, seats = [], {}
+        cases: list[str] = []
+        seats: dict[int, str] = {}
         for index, host in enumerate(self.hosts):
             address = host.address if has_ipv4 else str(net[index + 1])
             administer(host.enter, f"ip address replace {address}/24 dev eth0")
@@ -205,7 +208,7 @@ def main() -> int:
     parser.add_argument("--loopback", action="store_true", help="make no namespaces")
     arguments, rest = parser.parse_known_args()
 
-    command = [BIN / "xfer-bench", "--config", arguments.config.resolve(), *rest]
+    command: Command = [BIN / "xfer-bench", "--config", arguments.config.resolve(), *rest]
     with Cluster(arguments.config, loopback=arguments.loopback) as cluster:
         for host in cluster.hosts if arguments.rate else []:
             cluster.shape(host, arguments.rate)

@@ -35,8 +35,9 @@ bool gets_huge_pages() {
 
 std::string describe_fabric(const Settings& settings) {
   try {
-    const std::vector<Interface> interfaces = settings.interface.empty()
-        ? list_interfaces() : choose_interfaces(settings.interface, false, std::nullopt);
+    const std::vector<Interface> interfaces =
+        settings.interface.empty() ? list_interfaces()
+                                   : choose_interfaces(settings.interface, false, std::nullopt);
     return "provider " + find_provider_name(settings.fabric_provider, interfaces);
   } catch (const Error& error) {
     return error.what();

@@ -197,9 +197,9 @@ typedef struct xfer_comm xfer_comm;
  * null. If one rank cannot start, or does not arrive within XFER_TIMEOUT, all fail and name it. */
 
 /* Takes this rank, the number of ranks and the place to meet from `config` and its file, from
- * RANK_TABLE_FILE, or from the environment of torchrun, mpirun or Slurm. With none of them, it makes
- * a communicator of one. Ranks on several hosts need the same XFER_TOKEN. A process makes one such
- * call at a time. */
+ * RANK_TABLE_FILE, or from the environment of torchrun, mpirun or Slurm. With none of them, it
+ * makes a communicator of one. Ranks on several hosts need the same XFER_TOKEN. A process makes one
+ * such call at a time. */
 XFER_API xfer_status xfer_comm_init(xfer_comm** comm, const xfer_config* config);
 
 /* Where the ranks of one communicator meet, and the secret that admits them. Copy it as bytes. */

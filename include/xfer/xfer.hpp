@@ -93,7 +93,7 @@ class Communicator {
   void all_reduce(const Send& send, Recv&& recv, xfer_op op = XFER_SUM, StreamRef stream = {}) {
     require_count("all_reduce", "send", send, length(recv));
     check(xfer_all_reduce(start(send), start(recv), length(recv), detail::kDtype<Send>, op, get(),
-                           stream.get()));
+                          stream.get()));
   }
 
   /// In place.
@@ -106,15 +106,15 @@ class Communicator {
   void reduce(const Send& send, Recv&& recv, int root, xfer_op op = XFER_SUM,
               StreamRef stream = {}) {
     if (rank() == root) require_count("reduce", "recv", recv, length(send));
-    check(xfer_reduce(start(send), start(recv), length(send), detail::kDtype<Send>, op, root,
-                       get(), stream.get()));
+    check(xfer_reduce(start(send), start(recv), length(send), detail::kDtype<Send>, op, root, get(),
+                      stream.get()));
   }
 
   template <Array Send, SameType<Send> Recv>
   void reduce_scatter(const Send& send, Recv&& recv, xfer_op op = XFER_SUM, StreamRef stream = {}) {
     require_count("reduce_scatter", "send", send, for_all(length(recv)));
     check(xfer_reduce_scatter(start(send), start(recv), length(recv), detail::kDtype<Send>, op,
-                               get(), stream.get()));
+                              get(), stream.get()));
   }
 
   template <Array Send, SameType<Send> Recv>
@@ -123,14 +123,14 @@ class Communicator {
     require_parts("reduce_scatterv", "send", send, counts);
     require_count("reduce_scatterv", "recv", recv, counts[static_cast<size_t>(rank())]);
     check(xfer_reduce_scatterv(start(send), counts.data(), nullptr, start(recv),
-                                detail::kDtype<Send>, op, get(), stream.get()));
+                               detail::kDtype<Send>, op, get(), stream.get()));
   }
 
   template <Array Send, SameType<Send> Recv>
   void broadcast(const Send& send, Recv&& recv, int root, StreamRef stream = {}) {
     if (rank() == root) require_count("broadcast", "send", send, length(recv));
     check(xfer_broadcast(start(send), start(recv), length(recv), detail::kDtype<Send>, root, get(),
-                          stream.get()));
+                         stream.get()));
   }
 
   /// In place.
@@ -143,7 +143,7 @@ class Communicator {
   void all_gather(const Send& send, Recv&& recv, StreamRef stream = {}) {
     require_count("all_gather", "recv", recv, for_all(length(send)));
     check(xfer_all_gather(start(send), start(recv), length(send), detail::kDtype<Send>, get(),
-                           stream.get()));
+                          stream.get()));
   }
 
   template <Array Send, SameType<Send> Recv>
@@ -151,21 +151,21 @@ class Communicator {
     require_parts("all_gatherv", "recv", recv, counts);
     require_count("all_gatherv", "send", send, counts[static_cast<size_t>(rank())]);
     check(xfer_all_gatherv(start(send), start(recv), counts.data(), nullptr, detail::kDtype<Send>,
-                            get(), stream.get()));
+                           get(), stream.get()));
   }
 
   template <Array Send, SameType<Send> Recv>
   void gather(const Send& send, Recv&& recv, int root, StreamRef stream = {}) {
     if (rank() == root) require_count("gather", "recv", recv, for_all(length(send)));
     check(xfer_gather(start(send), start(recv), length(send), detail::kDtype<Send>, root, get(),
-                       stream.get()));
+                      stream.get()));
   }
 
   template <Array Send, SameType<Send> Recv>
   void scatter(const Send& send, Recv&& recv, int root, StreamRef stream = {}) {
     if (rank() == root) require_count("scatter", "send", send, for_all(length(recv)));
     check(xfer_scatter(start(send), start(recv), length(recv), detail::kDtype<Send>, root, get(),
-                        stream.get()));
+                       stream.get()));
   }
 
   template <Array Send, SameType<Send> Recv>
@@ -183,8 +183,7 @@ class Communicator {
     require_parts("all_to_allv", "send", send, send_counts);
     require_parts("all_to_allv", "recv", recv, recv_counts);
     check(xfer_all_to_allv(start(send), send_counts.data(), nullptr, start(recv),
-                            recv_counts.data(), nullptr, detail::kDtype<Send>, get(),
-                            stream.get()));
+                           recv_counts.data(), nullptr, detail::kDtype<Send>, get(), stream.get()));
   }
 
   /// `recv` gives the count and the output type. `x` and `scales` may have any element type.
@@ -193,7 +192,7 @@ class Communicator {
                         xfer_op op = XFER_SUM, StreamRef stream = {}) {
     require_quantized("quant_all_reduce", x, scales, recv, 1, format);
     check(xfer_quant_all_reduce(start(x), start(scales), start(recv), length(recv), format,
-                                 detail::kDtype<Recv>, op, get(), stream.get()));
+                                detail::kDtype<Recv>, op, get(), stream.get()));
   }
 
   template <Array X, Array Scales, Array Recv>
@@ -201,7 +200,7 @@ class Communicator {
                             xfer_op op = XFER_SUM, StreamRef stream = {}) {
     require_quantized("quant_reduce_scatter", x, scales, recv, size(), format);
     check(xfer_quant_reduce_scatter(start(x), start(scales), start(recv), length(recv), format,
-                                     detail::kDtype<Recv>, op, get(), stream.get()));
+                                    detail::kDtype<Recv>, op, get(), stream.get()));
   }
 
   template <Array R>

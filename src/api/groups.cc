@@ -55,8 +55,9 @@ xfer_status xfer_comm_create_group(xfer_comm* comm, const int* ranks, size_t cou
                                    xfer_comm** group, const xfer_config* config) {
   return enter("making a group", [&] {
     if (group != nullptr) *group = nullptr;
-    auto made = create_group(open(comm), {ranks, ranks == nullptr ? 0 : count},
-                             config_or_default(config).for_any_rank(), {[&] { require("group", group); }});
+    auto made =
+        create_group(open(comm), {ranks, ranks == nullptr ? 0 : count},
+                     config_or_default(config).for_any_rank(), {[&] { require("group", group); }});
     *require("group", group) = new xfer_comm{std::move(made)};
   });
 }

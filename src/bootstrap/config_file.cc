@@ -35,7 +35,7 @@ Config read_settings(const Node& section) {
   section.allow_only(keys);
   Config settings;
   for (const Node& entry : section.entries()) {
-    if (entry.kind == Node::kNull) continue;
+    if (entry.is_blank()) continue;
     const std::string value = joined(entry);
     try {
       settings.set(entry.key, value);
@@ -56,6 +56,7 @@ std::vector<Numbered> read_numbers(const Node& node) {
   std::vector<Numbered> numbers;
   for (const Node& item : items_of(node)) {
     item.read_with([&](std::string_view text) {
+      text = without_point(text);
       const size_t dash = text.find('-', 1);
       const int64_t first = parse_integer(text.substr(0, dash), 0, kMaxRanks - 1);
       const int64_t last = parse_integer(text.substr(dash + 1), first, kMaxRanks - 1);
@@ -138,9 +139,9 @@ JobFile::Distributed read_distributed(const Node& node) {
   const Node* const address = node.find("master_addr");
   const Node* const port = node.find("master_port");
   if (address == nullptr && port == nullptr) return section;
-  section.master = HostPort{address == nullptr ? "127.0.0.1" : read_host_name(*address),
-                            port == nullptr ? kDefaultPort
-                                            : static_cast<uint16_t>(port->integer(1, UINT16_MAX))};
+  section.master = HostPort{
+      address == nullptr ? "127.0.0.1" : read_host_name(*address),
+      port == nullptr ? kDefaultPort : static_cast<uint16_t>(port->integer(1, UINT16_MAX))};
   return section;
 }
 
@@ -161,9 +162,11 @@ Node read_case(const Node& node) {
   node.allow_only(kCaseKeys);
   node.at("operation");
   Node flat{Node::kMap, node.line, node.key};
-  for (const Node& entry : node.entries()) {
-    if (entry.kind == Node::kNull) continue;
-    flat.children.push_back({Node::kText, entry.line, entry.key, std::string(trim(joined(entry)))});
+  for (const std::string_view key : kCaseKeys) {
+    const Node* const entry = node.find(key);
+    if (entry == nullptr) continue;
+    flat.children.push_back(
+        {Node::kText, entry->line, entry->key, std::string(without_point(joined(*entry)))});
   }
   return flat;
 }

@@ -39,8 +39,9 @@ class Connection::State : public std::enable_shared_from_this<State> {
       return;
     }
     set_deadline(kConnectTime, {Closing::kSilent, "no answer"});
-    socket_.async_connect({address.get(), address.size()},
-                          handler([](State& self, const error_code& error) { self.dialed(error); }));
+    socket_.async_connect(
+        {address.get(), address.size()},
+        handler([](State& self, const error_code& error) { self.dialed(error); }));
   }
 
   void accept(Descriptor socket) {

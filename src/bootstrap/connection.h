@@ -44,7 +44,8 @@ class Connection {
   };
 
   /// Dials.
-  Connection(EventLoop& loop, const Address& address, const Credentials& credentials, Events events);
+  Connection(EventLoop& loop, const Address& address, const Credentials& credentials,
+             Events events);
   /// Takes a socket that was accepted.
   Connection(EventLoop& loop, Descriptor socket, const Credentials& credentials, Events events);
   Connection(const Connection&) = delete;

@@ -39,7 +39,8 @@ class Builder final : public YAML::EventHandler {
   }
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     const auto found = anchored_.find(anchor);
-    if (found == anchored_.end()) throw Node{Node::kNull, mark.line + 1}.error("an alias of itself");
+    if (found == anchored_.end())
+      throw Node{Node::kNull, mark.line + 1}.error("an alias of itself");
     if (open_.size() + found->second.bulk.depth > kMaxDocumentDepth) throw too_deep(mark.line + 1);
     Node copy = found->second.node;
     copy.line = mark.line + 1;
@@ -148,6 +149,17 @@ void refuse_deep_brackets(std::string_view text) {
   }
 }
 
+/// The parser's own words for the usual slips say little.
+std::string explain(const YAML::Exception& error, std::string_view text) {
+  for (int line = 0; line < error.mark.line; ++line) text.remove_prefix(text.find('\n') + 1);
+  text = text.substr(0, text.find('\n'));
+  if (trim(text).starts_with("```")) return "this line is Markdown's, and no part of the file";
+  if (text.substr(0, text.find_first_not_of(" \t")).find('\t') != std::string_view::npos) {
+    return error.msg + "; in YAML, indent with spaces and not with tabs";
+  }
+  return fmt::format("{}, in '{:.60}'", error.msg, trim(text));
+}
+
 std::string_view noun_for(Node::Kind kind) {
   if (kind == Node::kList) return "a list";
   if (kind == Node::kMap) return "keys with values";
@@ -161,13 +173,16 @@ void require_kind(const Node& node, Node::Kind kind) {
 
 }  // namespace
 
+bool Node::is_blank() const { return kind == kNull || (kind == kText && trim(scalar).empty()); }
+
 const std::string& Node::text() const {
   require_kind(*this, kText);
   return scalar;
 }
 
 int64_t Node::integer(int64_t lowest, int64_t highest) const {
-  return read_with([&](std::string_view value) { return parse_integer(value, lowest, highest); });
+  return read_with(
+      [&](std::string_view value) { return parse_integer(without_point(value), lowest, highest); });
 }
 
 std::span<const Node> Node::list() const {
@@ -182,7 +197,7 @@ std::span<const Node> Node::entries() const {
 
 const Node* Node::find(std::string_view name) const {
   const auto found = std::ranges::find(entries(), name, &Node::key);
-  return found == entries().end() || found->kind == kNull ? nullptr : &*found;
+  return found == entries().end() || found->is_blank() ? nullptr : &*found;
 }
 
 const Node& Node::at(std::string_view name) const {
@@ -199,8 +214,16 @@ void Node::allow_only(std::span<const std::string_view> keys) const {
 
 Error Node::error(std::string_view what) const {
   constexpr size_t kLongest = 1000;
-  return {XFER_INVALID_ARGUMENT, fmt::format("line {}: {:.80}{}{}", line, key, key.empty() ? "" : ": ",
-                                             what.substr(0, kLongest))};
+  return {XFER_INVALID_ARGUMENT, fmt::format("line {}: {:.80}{}{}", line, key,
+                                             key.empty() ? "" : ": ", what.substr(0, kLongest))};
+}
+
+std::string_view without_point(std::string_view number) {
+  number = trim(number);
+  const size_t point = number.find_first_not_of("0123456789");
+  const bool is_whole = point != std::string_view::npos && number[point] == '.' &&
+                        number.find_last_not_of('0') == point;
+  return is_whole ? number.substr(0, point) : number;
 }
 
 Node parse_document(std::string bytes) {
@@ -219,7 +242,7 @@ Node parse_document(std::string bytes) {
     return std::move(first.root);
   } catch (const YAML::Exception& error) {
     fail(XFER_INVALID_ARGUMENT, "line {}, column {}: {}", error.mark.line + 1,
-         error.mark.column + 1, error.msg);
+         error.mark.column + 1, explain(error, text));
   }
 }
 

@@ -29,6 +29,7 @@ struct Node {
   std::string scalar;
   std::vector<Node> children;
 
+  bool is_blank() const;
   const std::string& text() const;
   int64_t integer(int64_t lowest, int64_t highest) const;
   /// A null is an empty list, and an empty map.
@@ -54,6 +55,9 @@ struct Node {
     }
   }
 };
+
+/// "3" for "3.0", as programs that write JSON often have it. Other text stays as it is.
+std::string_view without_point(std::string_view number);
 
 /// Takes UTF-8 and UTF-16, any line ending, and in JSON the comments of C++ too. Its errors do not
 /// name the file.

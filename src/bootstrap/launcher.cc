@@ -57,13 +57,15 @@ pid_t pmi_server() {
   ucred server{};
   socklen_t length = sizeof server;
   const int socket = number("PMI_FD", 0, INT32_MAX).value_or(-1);
-  return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &server, &length) == 0 ? server.pid : ::getppid();
+  return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &server, &length) == 0 ? server.pid
+                                                                              : ::getppid();
 }
 
 /// mpirun, or else srun, which may speak MPI's protocols too.
 Launch from_cluster() {
   const Launch slurm = from_slurm();
-  Launch launch = read("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE");
+  Launch launch =
+      read("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE");
   if (!launch.rank) {
     launch = read("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS");
     if (!launch.rank || (launch.size == slurm.size && !launch.local_size)) return slurm;

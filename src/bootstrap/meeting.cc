@@ -50,7 +50,8 @@ Error Meeting::blame_host(xfer_status status, std::string_view what, std::string
   if (!venue_.host_rank) {
     return {status, fmt::format("the process that made the root info {} ({})", what, why)};
   }
-  return {status, fmt::format("rank {} {} ({})", *venue_.host_rank, what, why), {*venue_.host_rank}};
+  return {
+      status, fmt::format("rank {} {} ({})", *venue_.host_rank, what, why), {*venue_.host_rank}};
 }
 
 void Meeting::send(const std::string& item, double gave_up_after) {

@@ -55,10 +55,13 @@ bool is_rank_table(const Node& root) {
 }
 
 JobFile read_rank_table(const Node& root) {
-  if (const Node* const status = root.find("status");
-      status != nullptr && trim(status->text()) != "completed") {
-    throw status->error(
-        fmt::format("the table is '{}', and can be used once it is 'completed'", status->text()));
+  if (const Node* const status = root.find("status")) {
+    try {
+      parse_choice("status", status->text(), std::array<std::string_view, 1>{"completed"});
+    } catch (const Error&) {
+      throw status->error(
+          fmt::format("the table is '{}', and can be used once it is 'completed'", status->text()));
+    }
   }
   JobFile file;
   file.format = "HCCL rank table " + read_version(root);

@@ -48,8 +48,8 @@ class OpenPoints {
 
 wire::RootInfo decode(const xfer_root_info& info) {
   const std::string_view bytes(info.bytes, sizeof info.bytes);
-  const size_t length = static_cast<uint8_t>(bytes[kHeader - 2]) |
-                        static_cast<uint8_t>(bytes[kHeader - 1]) << 8;
+  const size_t length =
+      static_cast<uint8_t>(bytes[kHeader - 2]) | static_cast<uint8_t>(bytes[kHeader - 1]) << 8;
   wire::RootInfo message;
   if (!bytes.starts_with(kMagic) ||
       !message.ParseFromString(std::string(bytes.substr(kHeader, length)))) {
@@ -96,8 +96,10 @@ xfer_root_info make_root_info(const Settings& settings) {
   doors.now.push_back(bind_socket(Address::local(message.local_name())));
   if (settings.transport != TransportKind::kShm &&
       (!settings.interface.empty() || has_outside_interface())) {
-    doors.late = bind_sockets(choose_interfaces(settings.interface, false, std::nullopt), settings.port_range);
-    for (const Descriptor& door : doors.late) message.add_addresses(Address::of_socket(door.get()).text());
+    doors.late = bind_sockets(choose_interfaces(settings.interface, false, std::nullopt),
+                              settings.port_range);
+    for (const Descriptor& door : doors.late)
+      message.add_addresses(Address::of_socket(door.get()).text());
   }
   OpenPoints::get().add(message.local_name(),
                         std::make_unique<MeetingPoint>(
@@ -114,7 +116,9 @@ xfer_root_info make_root_info(const Settings& settings) {
 Rendezvous meet_by_root_info(int rank, int size, const xfer_root_info& info) {
   require_membership(rank, size);
   const wire::RootInfo message = decode(info);
-  Meeting::Venue venue{addresses_in(message), {message.secret()}, std::nullopt,
+  Meeting::Venue venue{addresses_in(message),
+                       {message.secret()},
+                       std::nullopt,
                        OpenPoints::get().take(message.local_name())};
   return {rank, size, std::make_unique<Meeting>(rank, size, std::move(venue)), message.secret()};
 }

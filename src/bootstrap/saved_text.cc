@@ -3,6 +3,8 @@
 #include <iconv.h>
 
 #include <algorithm>
+#include <charconv>
+#include <optional>
 #include <string_view>
 
 #include "core/error.h"
@@ -63,23 +65,49 @@ void blank_out_comments(std::string& text) {
   }
 }
 
+/// JSON writes a character past U+FFFF as two escapes, and YAML as one.
+std::string join_surrogates(std::string_view text) {
+  const auto half_at = [&](size_t at, uint32_t kind) -> std::optional<uint32_t> {
+    uint32_t code = 0;
+    const std::string_view escape = text.substr(at, 6);
+    if (escape.size() < 6 || !escape.starts_with("\\u")) return std::nullopt;
+    std::from_chars(escape.begin() + 2, escape.end(), code, 16);
+    return (code & 0xfc00) == kind ? std::optional(code & 0x3ff) : std::nullopt;
+  };
+  std::string joined;
+  for (size_t at = 0; at < text.size();) {
+    const auto high = half_at(at, 0xd800);
+    const auto low = high ? half_at(at + 6, 0xdc00) : std::nullopt;
+    if (high && low) {
+      joined += fmt::format("\\U{:08x}", 0x10000 + (*high << 10 | *low));
+      at += 12;
+    } else {
+      const size_t length = text[at] == '\\' ? 2 : 1;
+      joined += text.substr(at, length);
+      at += length;
+    }
+  }
+  return joined;
+}
+
 }  // namespace
 
 std::string clean_saved_text(std::string bytes) {
   if (bytes.size() >= 2 && (bytes.starts_with("\xff\xfe") || (bytes[0] != 0 && bytes[1] == 0))) {
     bytes = from_utf16(std::move(bytes), "UTF-16LE");
-  } else if (bytes.size() >= 2 && (bytes.starts_with("\xfe\xff") || (bytes[0] == 0 && bytes[1] != 0))) {
+  } else if (bytes.size() >= 2 &&
+             (bytes.starts_with("\xfe\xff") || (bytes[0] == 0 && bytes[1] != 0))) {
     bytes = from_utf16(std::move(bytes), "UTF-16BE");
   }
   if (bytes.find('\0') != std::string::npos) fail(XFER_INVALID_ARGUMENT, "the file is not text");
   std::string text = replaced(bytes, "\xef\xbb\xbf", "");  // Byte order marks.
   text = replaced(replaced(text, "\r\n", "\n"), "\r", "\n");
-  text = replaced(text, "\xc2\xa0", " ");  // The no-break spaces of web pages.
+  text = replaced(text, "\xc2\xa0", " ");       // The no-break spaces of web pages.
   if (text.ends_with('\x1a')) text.pop_back();  // The end-of-file mark of DOS tools.
 
   std::string json = text;
   blank_out_comments(json);
-  return trim(json).starts_with('{') ? json : text;
+  return trim(json).starts_with('{') ? join_surrogates(json) : text;
 }
 
 }  // namespace xfer::impl

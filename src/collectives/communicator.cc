@@ -46,10 +46,11 @@ Communicator::Communicator(const Setup& setup, const MakeTransport& make_transpo
       engine_(ranks(), setup_.settings, setup_.budget, collective_lane_,
               transport_->staging().slice(0, setup.budget.collectives)),
       transfer_lane_(*transport_, rank(), size(), Traffic::kTransfer, lane_options(setup)),
-      point_to_point_(ranks(), setup_.settings, setup_.budget, transfer_lane_,
-                      transport_->staging().slice(setup.budget.collectives,
-                                                  setup.settings.staging_size - setup.budget.collectives),
-                      kEpoch) {
+      point_to_point_(
+          ranks(), setup_.settings, setup_.budget, transfer_lane_,
+          transport_->staging().slice(setup.budget.collectives,
+                                      setup.settings.staging_size - setup.budget.collectives),
+          kEpoch) {
   transport_->start();
 }
 
@@ -59,7 +60,8 @@ Communicator::~Communicator() {
   faults_.leave();
   // After a failure, the peers may never read what is on its way.
   const Duration timeout = setup_.settings.timeout;
-  transport_->close(faults_.failure() == nullptr ? timeout : std::min(timeout, kLingerAfterFailure));
+  transport_->close(faults_.failure() == nullptr ? timeout
+                                                 : std::min(timeout, kLingerAfterFailure));
 }
 
 void Communicator::abort() {
@@ -124,8 +126,10 @@ void Communicator::run(const Call& call, Place place) {
     state_.completed.store(place.number, std::memory_order_release);
   } catch (...) {
     Error error = faults_.investigate(Error::current());
-    // A rank that refused a call, this one perhaps, shows first as one that has skipped it, or gone.
-    if (const auto disputed = engine_.disputed_call(); disputed || error.status() == XFER_PEER_FAILED) {
+    // A rank that refused a call, this one perhaps, shows first as one that has skipped it, or
+    // gone.
+    if (const auto disputed = engine_.disputed_call();
+        disputed || error.status() == XFER_PEER_FAILED) {
       error = faults_.refusal_of(disputed.value_or(place.number)).value_or(error);
     }
     error = faults_.raise(error.within(call_name(call.shape.operation, place.number)));
@@ -228,7 +232,8 @@ std::optional<Error> Communicator::find_absence(std::span<const Request> batch) 
 void Communicator::require_connections(std::span<const Request> batch) {
   for (const Request& request : batch) {
     if (request.state == Request::State::kDone) continue;
-    if (const Error* const end = transfer_lane_.channel(request.transfer.peer).end()) throw Error(*end);
+    if (const Error* const end = transfer_lane_.channel(request.transfer.peer).end())
+      throw Error(*end);
   }
 }
 

@@ -57,7 +57,7 @@ double cost_of_all_reduce(Algorithm algorithm, const Level& level, const Bytes& 
   if (algorithm == kOneShot) return level.round(level.others()) + reduce_all;
   const double collect = level.others() / n * bytes.result * (level.shared_byte() + kOperandByte);
   // The second round waits for a first chunk, and what is passed on cannot bypass the cache.
-  const double delay = std::min(bytes.result / n, bytes.chunk) * level.link.byte;
+  const double delay = std::min(bytes.result / n, bytes.chunk) * kSharedMemory.byte;
   const double write_back = bytes.result > kCacheBytes ? bytes.result / n * kSharedMemory.byte : 0;
   return (2 * level.round(level.others())) + (reduce_all / n) + collect + delay + write_back;
 }
@@ -92,7 +92,8 @@ double cost_of(const Method& method, const Shape& shape, const Topology& ranks,
   const Reduction& reduction = shape.reduction;
   Bytes bytes{static_cast<double>(reduction.input.bytes(count)),
               static_cast<double>(bytes_of(partial_type_of(reduction), count)),
-              static_cast<double>(bytes_of(reduction.output, count)), static_cast<double>(chunk_bytes)};
+              static_cast<double>(bytes_of(reduction.output, count)),
+              static_cast<double>(chunk_bytes)};
 
   const int size = ranks.size();
   const double mates = ranks.largest_host();
@@ -106,10 +107,11 @@ double cost_of(const Method& method, const Shape& shape, const Topology& ranks,
                   ((bytes.operand + bytes.result) * (kSharedMemory.byte + kOperandByte));
     if (method.keeps_order) {
       // A host takes in its share of all other ranks' operands, and the other hosts' results.
-      const double crossing = ((size - ranks.smallest_host()) * bytes.operand) +
-                              (hosts.others() * bytes.result);
+      const double crossing =
+          ((size - ranks.smallest_host()) * bytes.operand) + (hosts.others() * bytes.result);
       return within_host + level.round(level.others()) + hosts.round(hosts.others()) +
-             (crossing / hosts.members * kNetwork.byte) + (bytes.operand * size * kOperandByte / ranks.hosts());
+             (crossing / hosts.members * kNetwork.byte) +
+             (bytes.operand * size * kOperandByte / ranks.hosts());
     }
     level = hosts;
     if (takes_op(shape.operation)) bytes.operand = bytes.partial;

@@ -99,8 +99,9 @@ bool Engine::run(const Step& step, uint64_t chunk) {
 bool Engine::send(const Step& step, uint64_t chunk) {
   const bool may_lend = !step.from.is_scratch() &&
                         (!step.overwritten_early || !call_->output.overlaps(call_->input[0]));
-  const Lane::Sent sent = lane_.send(step.peers, label_of(step.from.count),
-                                     parts_of(step.from, chunk), may_lend, {staging_, plan_.window});
+  const Lane::Sent sent =
+      lane_.send(step.peers, label_of(step.from.count), parts_of(step.from, chunk), may_lend,
+                 {staging_, plan_.window});
   if (sent == Lane::Sent::kLent) {
     for (const int peer : step.peers) {
       if (last_loan_[peer] == 0) borrowers_.push_back(peer);
@@ -122,10 +123,7 @@ bool Engine::reduce(const Step& step, uint64_t chunk) {
       return false;
     }
   }
-  const Reduction& whole = call_->shape.reduction;
-  const Reduction reduction{
-      encoding_of(step.from.area, whole), encoding_of(step.to.area, whole).element,
-      whole.op == XFER_AVG && step.to.area == Area::kPartial ? XFER_SUM : whole.op};
+  const Reduction& reduction = plan_.reduction_of(step);
   const Slice own = plan_.schedule.chunk_of(step.from, chunk);
   lane_.reduce({reduction,
                 {},

@@ -66,7 +66,7 @@ class Engine {
 
   const Call* call_ = nullptr;
   Label label_{};
-  Buffer scratch_;  ///< In two halves, which a slice's chunks take by turns.
+  Buffer scratch_;                 ///< In two halves, which a slice's chunks take by turns.
   bool announcement_due_ = false;  ///< This call's is yet to be noted in neighbour_.
   uint64_t tick_ = 0;
   size_t step_ = 0;

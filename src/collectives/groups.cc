@@ -11,7 +11,8 @@ namespace {
 /// An all-gather among the members, by the parent's sends and receives.
 class Gathering {
  public:
-  Gathering(Communicator& parent, std::span<const int> members) : parent_(parent), members_(members) {
+  Gathering(Communicator& parent, std::span<const int> members)
+      : parent_(parent), members_(members) {
     // The tag tells apart groups that threads make at the same time. It ignores the list's order,
     // so that members who disagree on that still meet, and hear of it.
     uint32_t hash = 0;
@@ -75,9 +76,10 @@ std::unique_ptr<Communicator> create_group(Communicator& parent, std::span<const
   const auto size = static_cast<int>(members.size());
   options.crowded = parent.setup().crowded;
   // What the members exchange may cross a network in the clear, which the parent's secret has not.
-  return start_communicator({place, size, exchange_by_callback(size, Gathering::all_gather, &gathering),
-                             parent.setup().secret},
-                            {config.filled_from(inherited)}, options);
+  return start_communicator(
+      {place, size, exchange_by_callback(size, Gathering::all_gather, &gathering),
+       parent.setup().secret},
+      {config.filled_from(inherited)}, options);
 }
 
 std::unique_ptr<Communicator> split(Communicator& parent, int color, int key,

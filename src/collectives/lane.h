@@ -49,7 +49,9 @@ class Lane {
     return channels_[peer] || transport_.is_connected(peer, traffic_) ? &channel(peer) : nullptr;
   }
   /// Any thread may ask.
-  uint64_t bytes_sent_to(int peer) const { return bytes_sent_[peer].load(std::memory_order_relaxed); }
+  uint64_t bytes_sent_to(int peer) const {
+    return bytes_sent_[peer].load(std::memory_order_relaxed);
+  }
   Doorbell& doorbell() const { return doorbell_; }
 
   /// Sends one message to all of `peers`, or to none.

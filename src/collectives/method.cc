@@ -76,8 +76,9 @@ Method choose_method(const Shape& shape, const Topology& ranks, const Settings& 
   std::pair<bool, double> lowest(true, std::numeric_limits<double>::infinity());
   const auto consider = [&](const Method& method) {
     // Where both are allowed, hierarchical means partial sums by host.
-    const bool is_forced = settings.algorithm == (method.by_host ? kHierarchical : method.algorithm) &&
-                           !(method.keeps_order && reorders);
+    const bool is_forced =
+        settings.algorithm == (method.by_host ? kHierarchical : method.algorithm) &&
+        !(method.keeps_order && reorders);
     // Within one host peers read side by side, and rank order costs nothing.
     const bool is_needless = ranks.hosts() == 1 && method.algorithm > kTwoShot;
     if ((is_needless && !is_forced && shape.operation != Operation::kBarrier) ||

@@ -90,7 +90,8 @@ uint64_t chunk_for(const Shape& shape, const Topology& ranks, const Budget& budg
     const xfer_dtype sent = makes_partials ? partial_type_of(reduction) : reduction.output;
     group_bytes = std::max(group_bytes, bytes_of(sent, kLargeGroup));
   }
-  return budget.message(method.chunks_in_a_tick(shape.operation, ranks)) / group_bytes * kLargeGroup;
+  return budget.message(method.chunks_in_a_tick(shape.operation, ranks)) / group_bytes *
+         kLargeGroup;
 }
 
 }  // namespace
@@ -109,6 +110,12 @@ void Plan::make(const Call& call, const Topology& ranks, const Budget& budget,
     schedule.announce(ranks.only(ranks.after(1)));
   }
   expects_announcement = ranks.size() > 1 && !schedule.first_round_has(false, ranks.after(-1));
+
+  const auto& [input, output, op] = call.shape.reduction;
+  const Encoding partial = encoding_of(Area::kPartial, call.shape.reduction);
+  const xfer_op partial_op = op == XFER_AVG ? XFER_SUM : op;
+  reductions = {{{{{input, output, op}, {input, partial.element, partial_op}}},
+                 {{{partial, output, op}, {partial, partial.element, partial_op}}}}};
 
   ticks = 0;
   forwarded_lag = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "collectives/method.h"
@@ -15,7 +16,14 @@ struct Plan {
   /// Keeps the schedule's storage, so that a new shape allocates nothing once warm.
   void make(const Call& call, const Topology& ranks, const Budget& budget, const Method& method);
 
+  const Reduction& reduction_of(const Step& step) const {
+    return reductions[step.from.area == Area::kPartial ? 1 : 0]
+                     [step.to.area == Area::kPartial ? 1 : 0];
+  }
+
   Schedule schedule;
+  /// By whether the operands are partial results, and whether the result is one.
+  std::array<std::array<Reduction, 2>, 2> reductions;
   uint64_t ticks = 0;
   /// The rank before this one has no data for it in the first round, and sends its signature alone.
   bool expects_announcement = false;

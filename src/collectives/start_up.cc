@@ -43,7 +43,8 @@ class StartUp {
     for (const wire::Island& island : rendezvous_.gather<wire::Island>([&] {
            std::map<int, std::string> names;
            for (int peer = 0; peer < rank_ && may_share_memory(settings_); ++peer) {
-             if (are_on_one_host(own(), profiles_[peer])) names[peer] = profiles_[peer].local_name();
+             if (are_on_one_host(own(), profiles_[peer]))
+               names[peer] = profiles_[peer].local_name();
            }
            wire::Island found;
            found.set_first_rank(handshake_->dial(names, secret_));
@@ -72,7 +73,8 @@ class StartUp {
       const bool loopback_suffices = std::ranges::all_of(profiles_, [&](const auto& other) {
         return other.network_stack() == own().network_stack();
       });
-      return site_.emplace(settings_, rendezvous_.size(), loopback_suffices, rendezvous_.own_address())
+      return site_
+          .emplace(settings_, rendezvous_.size(), loopback_suffices, rendezvous_.own_address())
           .card;
     });
   }
@@ -114,7 +116,8 @@ class StartUp {
   }
 
   Communicator::Setup settle(bool crowded) const {
-    const int device = settings_.device_id.value_or(local_rank_of(profiles_, rank_) % device_count());
+    const int device =
+        settings_.device_id.value_or(local_rank_of(profiles_, rank_) % device_count());
     find_device(device);
     std::vector<std::string> host_names;
     host_names.reserve(profiles_.size());

@@ -18,8 +18,8 @@ namespace xfer::impl {
 namespace {
 
 // Each in the order of its enum.
-constexpr std::array<std::string_view, 6> kAlgorithms = {"auto", "one_shot", "two_shot", "tree",
-                                                         "chain", "hierarchical"};
+constexpr std::array<std::string_view, 6> kAlgorithms = {"auto", "one_shot", "two_shot",
+                                                         "tree", "chain",    "hierarchical"};
 constexpr std::array<std::string_view, 3> kOrders = {"auto", "rank", "any"};
 constexpr std::array<std::string_view, 4> kTransports = {"auto", "shm", "tcp", "fabric"};
 constexpr std::array<std::string_view, 6> kSimdLevels = {"auto", "avx512", "avx2",
@@ -168,8 +168,8 @@ std::vector<Setting> make_table() {
       declare<&Settings::rendezvous, Place>(
           "rendezvous", Scope::kRank, "",
           "Where the ranks of xfer_comm_init meet. Rank 0 listens there."),
-      declare<&Settings::token, Text>(
-          "token", Scope::kRank, "", "The secret that admits a rank to the rendezvous."),
+      declare<&Settings::token, Text>("token", Scope::kRank, "",
+                                      "The secret that admits a rank to the rendezvous."),
       declare<&Settings::require_token, Switch>(
           "require_token", Scope::kRank, "true",
           "If false, a rendezvous beyond loopback without a token admits whoever can reach it."),

@@ -107,7 +107,8 @@ void Kernels::reduce(const ReduceJob& job) const {
     std::byte* const output = job.output + bytes_of(type, body - job.skip);
     const bool stream =
         job.stores == Stores::kStreaming && reinterpret_cast<uintptr_t>(output) % 16 == 0;
-    const BlockJob blocks{job.reduction, job.sources, body / kBlock, tail / kBlock, output, stream, terms_of(job)};
+    const BlockJob blocks{job.reduction, job.sources, body / kBlock, tail / kBlock,
+                          output,        stream,      terms_of(job)};
     if (sum_ordinary_ != nullptr && has_shortcut(job.reduction, job.sources.size())) {
       reduce_by_tiles(blocks);
     } else {

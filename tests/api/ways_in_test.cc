@@ -48,21 +48,42 @@ TEST(Environment, OfEachLauncherNeedsNothingMoreOnOneHost) {
   run_ranks(3, [&](Rank& rank) {
     const std::string me = std::to_string(rank.rank());
     for (const Variables& launcher : std::vector<Variables>{
-             {{"RANK", me}, {"WORLD_SIZE", "3"}, {"LOCAL_WORLD_SIZE", "3"},
-              {"MASTER_ADDR", "never-looked-up.invalid"}, {"MASTER_PORT", job},
-              {"SLURM_PROCID", "0"}, {"SLURM_STEP_NUM_TASKS", "1"}},
-             {{"RANK", me}, {"WORLD_SIZE", "3"}, {"MASTER_ADDR", "localhost"}, {"MASTER_PORT", job}},
-             {{"OMPI_COMM_WORLD_RANK", me}, {"OMPI_COMM_WORLD_SIZE", "3"},
-              {"OMPI_COMM_WORLD_LOCAL_SIZE", "3"}, {"PMIX_NAMESPACE", job}},
+             {{"RANK", me},
+              {"WORLD_SIZE", "3"},
+              {"LOCAL_WORLD_SIZE", "3"},
+              {"MASTER_ADDR", "never-looked-up.invalid"},
+              {"MASTER_PORT", job},
+              {"SLURM_PROCID", "0"},
+              {"SLURM_STEP_NUM_TASKS", "1"}},
+             {{"RANK", me},
+              {"WORLD_SIZE", "3"},
+              {"MASTER_ADDR", "localhost"},
+              {"MASTER_PORT", job}},
+             {{"OMPI_COMM_WORLD_RANK", me},
+              {"OMPI_COMM_WORLD_SIZE", "3"},
+              {"OMPI_COMM_WORLD_LOCAL_SIZE", "3"},
+              {"PMIX_NAMESPACE", job}},
              // In a container that was started as a rank, and in an interactive step of Slurm.
-             {{"OMPI_COMM_WORLD_RANK", me}, {"OMPI_COMM_WORLD_SIZE", "3"}, {"RANK", "0"}, {"WORLD_SIZE", "1"},
-              {"OMPI_COMM_WORLD_LOCAL_SIZE", "3"}, {"PMIX_NAMESPACE", job}},
-             {{"RANK", me}, {"WORLD_SIZE", "3"}, {"SLURM_PROCID", "0"}, {"SLURM_STEP_NUM_TASKS", "1"},
-              {"SLURM_STEP_NUM_NODES", "1"}, {"SLURM_STEP_ID", "4294967290"}, {"SLURM_JOB_ID", job},
+             {{"OMPI_COMM_WORLD_RANK", me},
+              {"OMPI_COMM_WORLD_SIZE", "3"},
+              {"RANK", "0"},
+              {"WORLD_SIZE", "1"},
+              {"OMPI_COMM_WORLD_LOCAL_SIZE", "3"},
+              {"PMIX_NAMESPACE", job}},
+             {{"RANK", me},
+              {"WORLD_SIZE", "3"},
+              {"SLURM_PROCID", "0"},
+              {"SLURM_STEP_NUM_TASKS", "1"},
+              {"SLURM_STEP_NUM_NODES", "1"},
+              {"SLURM_STEP_ID", "4294967290"},
+              {"SLURM_JOB_ID", job},
               {"SLURM_STEP_NODELIST", "never-looked-up.invalid"}},
              {{"PMI_RANK", me}, {"PMI_SIZE", "3"}, {"MPI_LOCALNRANKS", "3"}},
-             {{"SLURM_PROCID", me}, {"SLURM_STEP_NUM_TASKS", "3"}, {"SLURM_STEP_NUM_NODES", "1"},
-              {"SLURM_STEP_NODELIST", "never-looked-up.invalid"}, {"SLURM_JOB_ID", job}}}) {
+             {{"SLURM_PROCID", me},
+              {"SLURM_STEP_NUM_TASKS", "3"},
+              {"SLURM_STEP_NUM_NODES", "1"},
+              {"SLURM_STEP_NODELIST", "never-looked-up.invalid"},
+              {"SLURM_JOB_ID", job}}}) {
       set(launcher);
       // Twice, since the second meeting is in the same place.
       for (int i = 0; i < 2; ++i) {
@@ -81,18 +102,30 @@ TEST(Environment, ThatFallsShortSaysWhatToSet) {
            {{{"RANK", "1"}}, "set WORLD_SIZE"},
            {{{"RANK", "one"}, {"WORLD_SIZE", "2"}}, "RANK: 'one'"},
            {{{"RANK", "2"}, {"WORLD_SIZE", "2"}}, "rank is 2; choose 0 to 1"},
-           {{{"OMPI_COMM_WORLD_RANK", "0"}, {"OMPI_COMM_WORLD_SIZE", "2"}, {"OMPI_COMM_WORLD_LOCAL_SIZE", "1"}},
+           {{{"OMPI_COMM_WORLD_RANK", "0"},
+             {"OMPI_COMM_WORLD_SIZE", "2"},
+             {"OMPI_COMM_WORLD_LOCAL_SIZE", "1"}},
             "set XFER_RENDEZVOUS"},
            // Refused before anything is looked up, bound or dialed.
            {{{"RANK", "0"}, {"WORLD_SIZE", "2"}, {"XFER_RENDEZVOUS", "far.invalid:1"}},
             "Set XFER_TOKEN to the same secret on all ranks, or XFER_REQUIRE_TOKEN=false"},
-           {{{"RANK", "1"}, {"WORLD_SIZE", "2"}, {"MASTER_ADDR", "far.invalid"}, {"MASTER_PORT", "29500"}},
+           {{{"RANK", "1"},
+             {"WORLD_SIZE", "2"},
+             {"MASTER_ADDR", "far.invalid"},
+             {"MASTER_PORT", "29500"}},
             "meet at far.invalid:29650"},
-           {{{"SLURM_PROCID", "1"}, {"SLURM_STEP_NUM_TASKS", "2"}, {"SLURM_STEP_NODELIST", "n[3-4].invalid"}},
+           {{{"SLURM_PROCID", "1"},
+             {"SLURM_STEP_NUM_TASKS", "2"},
+             {"SLURM_STEP_NODELIST", "n[3-4].invalid"}},
             "meet at n3.invalid:"},
-           {{{"OMPI_COMM_WORLD_RANK", "1"}, {"OMPI_COMM_WORLD_SIZE", "2"}, {"SLURM_JOB_NODELIST", "n[3-4].invalid"},
-             {"SLURM_STEP_NODELIST", "n4.invalid"}}, "meet at n3.invalid:"},
-           {{{"RANK", "0"}, {"WORLD_SIZE", "1"}, {"RANK_TABLE_FILE", XFER_SOURCE_DIR "/configs/rank_table.json"}},
+           {{{"OMPI_COMM_WORLD_RANK", "1"},
+             {"OMPI_COMM_WORLD_SIZE", "2"},
+             {"SLURM_JOB_NODELIST", "n[3-4].invalid"},
+             {"SLURM_STEP_NODELIST", "n4.invalid"}},
+            "meet at n3.invalid:"},
+           {{{"RANK", "0"},
+             {"WORLD_SIZE", "1"},
+             {"RANK_TABLE_FILE", XFER_SOURCE_DIR "/configs/rank_table.json"}},
             "is for 3 ranks, and the launcher's environment says 1"}}) {
     run_ranks(1, [&](Rank&) {
       set(variables);
@@ -102,8 +135,10 @@ TEST(Environment, ThatFallsShortSaysWhatToSet) {
 }
 
 TEST(Environment, NamesARankTableAndARankId) {
-  const auto path = std::filesystem::temp_directory_path() / fmt::format("xfer-table-{}", ::getpid());
-  std::ofstream(path) << R"({"server_list": [{"server_id": "only)" << ::getpid() << R"(.invalid", "device": [
+  const auto path =
+      std::filesystem::temp_directory_path() / fmt::format("xfer-table-{}", ::getpid());
+  std::ofstream(path) << R"({"server_list": [{"server_id": "only)" << ::getpid()
+                      << R"(.invalid", "device": [
       {"device_id": "7", "rank_id": "1"}, {"device_id": "5", "rank_id": "0"}]}]})";
   run_ranks(2, [&](Rank& rank) {
     set({{"RANK_TABLE_FILE", path}, {"RANK_ID", std::to_string(rank.rank())}});
@@ -149,8 +184,9 @@ TEST(Rendezvous, NamesTheRanksThatNeverArrive) {
 }
 
 TEST(Rendezvous, NamesARepeatedRankAndADifferentSize) {
-  for (const auto& [key, value, named] : {std::tuple{"rank", "1", "two processes call themselves rank 1"},
-                                          {"world_size", "5", "expects 5"}}) {
+  for (const auto& [key, value, named] :
+       {std::tuple{"rank", "1", "two processes call themselves rank 1"},
+        {"world_size", "5", "expects 5"}}) {
     const std::string place = free_place();
     run_ranks(3, [&](Rank& rank) {
       Config config = meeting_at(place, rank);
@@ -171,7 +207,8 @@ TEST(Rendezvous, TurnsAwayAWrongTokenAndWaitsForTheRightOne) {
                     is_error(XFER_MISMATCH, {place, "XFER_TOKEN must be the same"}));
       }
     }
-    expect_working(init(meeting_at(place, rank).set("token", rank.rank() == 0 ? "ours" : "ours\n")), rank);
+    expect_working(init(meeting_at(place, rank).set("token", rank.rank() == 0 ? "ours" : "ours\n")),
+                   rank);
   });
 }
 
@@ -195,18 +232,21 @@ TEST(Rendezvous, GoesOnPastSilentTruncatedAndGarbageClients) {
     std::list<Stranger> strangers;
     for (size_t i = 0; rank.rank() == 1 && i < 400; ++i) {
       const Bytes noise = random_bytes(i, i);
-      const std::array<std::string, 4> kinds = {"", std::string("\x10\0\0\0abc", 7), "GET / HTTP/1.1\r\n\r\n",
+      const std::array<std::string, 4> kinds = {
+          "", std::string("\x10\0\0\0abc", 7), "GET / HTTP/1.1\r\n\r\n",
           std::string(reinterpret_cast<const char*>(noise.data()), noise.size())};
       strangers.emplace_back(port, kinds[i % 8 < 4 ? 0 : i % 4]);
     }
-    expect_working(init(meeting_at(fmt::format("127.0.0.1:{}", port), rank).set("token", "ours")), rank);
+    expect_working(init(meeting_at(fmt::format("127.0.0.1:{}", port), rank).set("token", "ours")),
+                   rank);
   });
 }
 
 TEST(Rendezvous, AtAPortInUseSaysSo) {
   const std::string place = free_place();
   run_ranks(1, [&](Rank& rank) {
-    const Config holder{{"interface", "127.0.0.1"}, {"port_range", place.substr(place.find(':') + 1)}};
+    const Config holder{{"interface", "127.0.0.1"},
+                        {"port_range", place.substr(place.find(':') + 1)}};
     make_root_info(holder);
     EXPECT_THAT(error_of([&] { init(meeting_at(place, rank).set("world_size", "2")); }),
                 is_error(XFER_SYSTEM_ERROR, {place, "in use"}));
@@ -215,17 +255,24 @@ TEST(Rendezvous, AtAPortInUseSaysSo) {
 
 TEST(Rendezvous, ARankThatDiesWhileOthersAreAwaitedIsNamedAtOnce) {
   const std::string place = free_place();
-  run_ranks(2, [&](Rank& rank) {
-    std::jthread killer;
-    if (rank.rank() == 1) killer = std::jthread([] { sleep_for_ms(1000); ::raise(SIGKILL); });
-    EXPECT_THAT(error_of([&] { init(meeting_at(place, rank).set("world_size", "3")); }),
-                is_error(XFER_PEER_FAILED, {"rank 1 has ended"}));
-  }, {1});
+  run_ranks(2,
+            [&](Rank& rank) {
+              std::jthread killer;
+              if (rank.rank() == 1)
+                killer = std::jthread([] {
+                  sleep_for_ms(1000);
+                  ::raise(SIGKILL);
+                });
+              EXPECT_THAT(error_of([&] { init(meeting_at(place, rank).set("world_size", "3")); }),
+                          is_error(XFER_PEER_FAILED, {"rank 1 has ended"}));
+            },
+            {1});
 }
 
 xfer_root_info hand_round(Rank& rank, int maker) {
   std::vector<xfer_root_info> all(rank.size());
-  const xfer_root_info own = rank.rank() == maker ? make_root_info({{"interface", "lo"}}) : xfer_root_info{};
+  const xfer_root_info own =
+      rank.rank() == maker ? make_root_info({{"interface", "lo"}}) : xfer_root_info{};
   EXPECT_EQ(Rank::all_gather(&own, all.data(), sizeof own, 100, &rank), XFER_OK);
   return all[maker];
 }

@@ -71,9 +71,11 @@ TEST(Addresses, AreReadAndWrittenInBothFamilies) {
 }
 
 TEST(Addresses, OfAPeerAreTriedOnLinkFirstAndNeverThisHostsOwn) {
-  const std::vector<impl::Interface> own = {{"eth0", address("10.77.0.1"), address("255.255.255.0")},
-                                            {"docker0", address("172.17.0.1"), address("255.255.0.0")}};
-  EXPECT_EQ(impl::order_for_dialing({address("172.17.0.1:5"), address("10.78.0.2:5"), address("10.77.0.2:5")}, own),
+  const std::vector<impl::Interface> own = {
+      {"eth0", address("10.77.0.1"), address("255.255.255.0")},
+      {"docker0", address("172.17.0.1"), address("255.255.0.0")}};
+  EXPECT_EQ(impl::order_for_dialing(
+                {address("172.17.0.1:5"), address("10.78.0.2:5"), address("10.77.0.2:5")}, own),
             (std::vector{address("10.77.0.2:5"), address("10.78.0.2:5")}));
 }
 

@@ -94,8 +94,9 @@ TEST(ConfigFile, AsPeopleSaveItReadsAsACleanOne) {
 	  {"name": "right", "interface": "eth1", "ranks": [1], "settings": {"timeout": 45.0}}],
      "cases": [{"operation": "all_reduce", "schema": "h2h,d2d", "root": null}]})";
   for (const std::string& text :
-       {"\xef\xbb\xbf" + std::string(kConfig), edited(kConfig, "\n", "\r\n"), edited(kConfig, "\n", "\r"),
-        edited(kConfig, "\n", "  # it's {\"so\"\n\n"), edited(kConfig, " (\\d+)([,\\]\n])", " \"$1\"$2"),
+       {"\xef\xbb\xbf" + std::string(kConfig), edited(kConfig, "\n", "\r\n"),
+        edited(kConfig, "\n", "\r"), edited(kConfig, "\n", "  # it's {\"so\"\n\n"),
+        edited(kConfig, " (\\d+)([,\\]\n])", " \"$1\"$2"),
         edited(kConfig, "ranks: 1", "ranks: ' 1 '"), edited(kConfig, ": ", ":\xc2\xa0"),
         "---\n" + std::string(kConfig) + "...\n", as_utf16(edited(kConfig, "\n", "\r\n")), json,
         edited(kConfig, "\\{timeout: 45\\}", "{<<: &slow {timeout: 45}}")}) {
@@ -103,10 +104,22 @@ TEST(ConfigFile, AsPeopleSaveItReadsAsACleanOne) {
   }
 }
 
+TEST(ConfigFile, AsProgramsWriteJsonReadsToo) {
+  const JobFile file =
+      load(R"({"hosts": [{"name": "\ud83d\ude80\\ud83d", "ranks": [0.0], "address": ""}]})");
+  EXPECT_EQ(file.hosts.at(0).name, "\U0001f680\\ud83d");
+  EXPECT_EQ(file.world_size(), 1);
+}
+
 TEST(ConfigFile, AMistakeIsNamedWithItsLine) {
-  expect_refused(edited(kConfig, "ranks: 1", "ranks: 3"), {"xfer-job-", "line 8", "rank 1 is missing"});
+  expect_refused(edited(kConfig, "  timeout: 30", "\ttimeout: 30"), {"line 3", "not with tabs"});
+  expect_refused("```yaml\n" + std::string(kConfig), {"line 1", "Markdown"});
+  expect_refused(edited(kConfig, "ranks: 1", "ranks: 1.5"), {"line 12", "'1.5'"});
+  expect_refused(edited(kConfig, "ranks: 1", "ranks: 3"),
+                 {"xfer-job-", "line 8", "rank 1 is missing"});
   expect_refused(edited(kConfig, "ranks: 1", "ranks: [1, 2]"), {"line 12: rank 2 is on line 8"});
-  expect_refused(edited(kConfig, "devices", "devcies"), {"line 9: devcies", "did you mean devices?"});
+  expect_refused(edited(kConfig, "devices", "devcies"),
+                 {"line 9: devcies", "did you mean devices?"});
   expect_refused(edited(kConfig, "timeout: 30", "timout: 30"), {"line 3", "did you mean timeout?"});
   expect_refused(edited(kConfig, "timeout: 45", "timeout: soon"), {"line 13: timeout: 'soon'"});
   expect_refused(edited(kConfig, "hosts", "machines"), {"line 5: machines", "choose version"});
@@ -123,10 +136,14 @@ TEST(ConfigFile, AMistakeIsNamedWithItsLine) {
   expect_refused(std::string(kConfig) + "---\nversion: 1\n", {"line 18", "a second document"});
   expect_refused("# nothing\n", {"the file is empty"});
   expect_refused("just words\n", {"line 1", "expected keys with values"});
-  expect_refused(std::string("\x7f" "ELF\2\1\1\0\0\0", 10), {"not text"});
+  expect_refused(std::string("\x7f"
+                             "ELF\2\1\1\0\0\0",
+                             10),
+                 {"not text"});
   EXPECT_THAT(inner_error_of([] { JobFile::load("/no/such.yaml"); }),
               is_error(XFER_INVALID_ARGUMENT, {"/no/such.yaml", "No such file"}));
-  EXPECT_THAT(inner_error_of([] { JobFile::load("/"); }), is_error(XFER_INVALID_ARGUMENT, {"directory"}));
+  EXPECT_THAT(inner_error_of([] { JobFile::load("/"); }),
+              is_error(XFER_INVALID_ARGUMENT, {"directory"}));
 }
 
 TEST(ConfigFile, PastALimitIsRefusedWithoutBeingReadWhole) {
@@ -141,7 +158,8 @@ TEST(ConfigFile, PastALimitIsRefusedWithoutBeingReadWhole) {
 
   std::string laughs = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n";
   for (int i = 1; i < 12; ++i) {
-    laughs += fmt::format("a{0}: &a{0} [{1}, {1}, {1}, {1}, {1}, {1}, {1}, {1}]\n", i, fmt::format("*a{}", i - 1));
+    laughs += fmt::format("a{0}: &a{0} [{1}, {1}, {1}, {1}, {1}, {1}, {1}, {1}]\n", i,
+                          fmt::format("*a{}", i - 1));
   }
   expect_refused(laughs, {"line 7", "more than 500000 values"});
   expect_refused("a: &a [*a]", {"an alias of itself"});
@@ -164,7 +182,8 @@ mooncake:
   const JobFile file = load(kSample);
   EXPECT_EQ(file.world_size(), 2);
   EXPECT_EQ(file.meeting_place().value_or(impl::HostPort()).text(), "127.0.0.1:29500");
-  EXPECT_EQ(file.mooncake.value_or(JobFile::Mooncake()).metadata_url, "http://127.0.0.1:8080/metadata");
+  EXPECT_EQ(file.mooncake.value_or(JobFile::Mooncake()).metadata_url,
+            "http://127.0.0.1:8080/metadata");
   EXPECT_EQ(load(edited(kSample, "true", "False")).world_size(), std::nullopt);
   expect_refused(edited(kSample, "29500", "99999"), {"line 6: master_port", "1 to 65535"});
 }
@@ -188,16 +207,17 @@ TEST(ConfigFile, IsBeatenByTheEnvironmentWhichTheProgramBeats) {
 TEST(RankTable, TakesNumbersOrStringsMasksAndKeysOfItsOwn) {
   const std::string meaning = "10.77.0.1:29650; 10.77.0.1 0  600; 10.77.0.1 3  600; node_0 6  600";
   for (const std::string& text :
-       {std::string(kTable), edited(kTable, "\"([\\d]|1\\.2)\"", "$1"), edited(kTable, "1\\.2", "1.0"),
-        edited(kTable, ",\n", ", // as in the manual\r\n"), edited(kTable, "x.x.x.x", ""),
-        "\xef\xbb\xbf" + edited(kTable, "\\s", "")}) {
+       {std::string(kTable), edited(kTable, "\"([\\d]|1\\.2)\"", "$1"),
+        edited(kTable, "1\\.2", "1.0"), edited(kTable, ",\n", ", // as in the manual\r\n"),
+        edited(kTable, "x.x.x.x", ""), "\xef\xbb\xbf" + edited(kTable, "\\s", "")}) {
     EXPECT_EQ(meaning_of(text), meaning) << text;
   }
 }
 
 TEST(RankTable, MeetsAtRankZerosHostIpOrElseItsServerId) {
-  EXPECT_EQ(load(edited(kTable, "x.x.x.x", "fd77::1")).meeting_place().value_or(impl::HostPort()).text(),
-            "[fd77::1]:29650");
+  EXPECT_EQ(
+      load(edited(kTable, "x.x.x.x", "fd77::1")).meeting_place().value_or(impl::HostPort()).text(),
+      "[fd77::1]:29650");
   for (const char* no_address : {"10.xx.xx.1", "0", "my server"}) {
     EXPECT_FALSE(load(edited(kTable, "10.77.0.1", no_address)).meeting_place()) << no_address;
   }

@@ -253,8 +253,9 @@ TEST_F(Conformance, SendsAndReceivesAtEveryDistanceOverTheTransportAskedFor) {
       compare(
           XFER_FP32, count, count, std::nullopt,
           [&](void* s, void* r) {
-            const std::array<xfer_transfer, 2> both = {{{XFER_SEND, s, wide, XFER_FP32, to, count},
-                                                        {XFER_RECV, r, wide, XFER_FP32, from, count}}};
+            const std::array<xfer_transfer, 2> both = {
+                {{XFER_SEND, s, wide, XFER_FP32, to, count},
+                 {XFER_RECV, r, wide, XFER_FP32, from, count}}};
             return xfer_send_recv_batch(both.data(), both.size(), c, nullptr);
           },
           [&](void* s, void* r) {

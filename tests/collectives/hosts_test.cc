@@ -1,7 +1,5 @@
 // Collectives on several hosts, which here are ranks that are told to share no memory.
 
-
-
 #include "support/arrays.h"
 #include "support/ranks.h"
 
@@ -10,7 +8,8 @@ namespace {
 
 /// A letter for each rank's host.
 Communicator connect_on(std::string_view hosts, Rank& rank, Config config) {
-  return rank.connect(config.set("host_id", std::string(1, hosts[rank.rank()])).set("staging_size", "2M"));
+  return rank.connect(
+      config.set("host_id", std::string(1, hosts[rank.rank()])).set("staging_size", "2M"));
 }
 
 uint64_t bytes_to_other_hosts(const Communicator& comm) {
@@ -21,18 +20,21 @@ uint64_t bytes_to_other_hosts(const Communicator& comm) {
   return total;
 }
 
-Bytes all_reduced(Communicator& comm, const Bytes& input, xfer_dtype type, xfer_op op, Where where = Where::kHeap) {
+Bytes all_reduced(Communicator& comm, const Bytes& input, xfer_dtype type, xfer_op op,
+                  Where where = Where::kHeap) {
   const Placed data(input, where, comm.device());
-  check(xfer_all_reduce(data.data(), data.data(), input.size() * 8 / reference::bits(type), type, op,
-                        comm.get(), nullptr));
+  check(xfer_all_reduce(data.data(), data.data(), input.size() * 8 / reference::bits(type), type,
+                        op, comm.get(), nullptr));
   return data.read();
 }
 
-Bytes quant_all_reduced(Communicator& comm, const Input& input, uint64_t count, xfer_dtype output, Where where) {
+Bytes quant_all_reduced(Communicator& comm, const Input& input, uint64_t count, xfer_dtype output,
+                        Where where) {
   const Placed x(input.elements, where, comm.device());
   const Placed scales(input.scales, where, comm.device());
   const Placed y(reference::bytes(output, count), where, comm.device());
-  check(xfer_quant_all_reduce(x.data(), scales.data(), y.data(), count, kInt8, output, XFER_SUM, comm.get(), nullptr));
+  check(xfer_quant_all_reduce(x.data(), scales.data(), y.data(), count, kInt8, output, XFER_SUM,
+                              comm.get(), nullptr));
   return y.read();
 }
 
@@ -52,15 +54,18 @@ Bytes summed_by_host(std::string_view hosts, const std::vector<Input>& inputs, u
 TEST(Hosts, QuantizedAnd16BitReductionsGoInRankOrderWhateverIsForced) {
   run_ranks(6, [](Rank& rank) {
     for (const char* algorithm : {"auto", "tree", "hierarchical"}) {
-      Communicator comm = connect_on("abacba", rank, {{"algorithm", algorithm}, {"chunk_size", "16K"}});
+      Communicator comm =
+          connect_on("abacba", rank, {{"algorithm", algorithm}, {"chunk_size", "16K"}});
       for (const uint64_t count : {1, 129, 20'001}) {
         const auto quantized = random_quantized(6, kInt8, count, count);
         const auto halves = random_plain(6, XFER_BF16, count, count);
         const Where where = kEverywhere[(rank.rank() + count) % 3];
-        EXPECT_TRUE(same_bits(quant_all_reduced(comm, quantized[rank.rank()], count, XFER_BF16, where),
-                              reference::quant_all_reduce(quantized, count, kInt8, XFER_BF16, XFER_SUM), XFER_BF16));
-        EXPECT_TRUE(same_bits(all_reduced(comm, halves[rank.rank()].elements, XFER_BF16, XFER_AVG, where),
-                              reference::all_reduce(halves, count, XFER_BF16, XFER_AVG), XFER_BF16));
+        EXPECT_TRUE(same_bits(
+            quant_all_reduced(comm, quantized[rank.rank()], count, XFER_BF16, where),
+            reference::quant_all_reduce(quantized, count, kInt8, XFER_BF16, XFER_SUM), XFER_BF16));
+        EXPECT_TRUE(
+            same_bits(all_reduced(comm, halves[rank.rank()].elements, XFER_BF16, XFER_AVG, where),
+                      reference::all_reduce(halves, count, XFER_BF16, XFER_AVG), XFER_BF16));
       }
     }
   });
@@ -75,10 +80,12 @@ TEST(Hosts, InRankOrderARowHasTheSameBitsInAnyBatchOnAnyTopology) {
       Communicator comm = connect_on(hosts, rank, {{"reduction_order", "rank"}});
       for (const size_t batch : {1, 7, 500}) {
         Bytes input;
-        for (size_t i = 0; i < batch; ++i) std::ranges::copy(rows[rank.rank()].elements, std::back_inserter(input));
+        for (size_t i = 0; i < batch; ++i)
+          std::ranges::copy(rows[rank.rank()].elements, std::back_inserter(input));
         const Bytes result = all_reduced(comm, input, XFER_FP32, XFER_SUM);
         for (size_t i = 0; i < batch; ++i) {
-          ASSERT_TRUE(same_bits(std::span(result).subspan(i * expected.size(), expected.size()), expected, XFER_FP32))
+          ASSERT_TRUE(same_bits(std::span(result).subspan(i * expected.size(), expected.size()),
+                                expected, XFER_FP32))
               << "row " << i << " of " << batch << " on " << hosts;
         }
       }
@@ -93,8 +100,10 @@ TEST(Hosts, WithPartialSumsAllRanksGetTheSumOfTheHostsSums) {
   const Bytes expected = summed_by_host(kHosts, inputs, kCount);
   ASSERT_NE(expected, reference::quant_all_reduce(inputs, kCount, kInt8, XFER_FP32, XFER_SUM));
   run_ranks(8, [&](Rank& rank) {
-    Communicator comm = connect_on(kHosts, rank, {{"reduction_order", "any"}, {"algorithm", "hierarchical"}});
-    EXPECT_TRUE(same_bits(quant_all_reduced(comm, inputs[rank.rank()], kCount, XFER_FP32, kEverywhere[rank.rank() % 3]),
+    Communicator comm =
+        connect_on(kHosts, rank, {{"reduction_order", "any"}, {"algorithm", "hierarchical"}});
+    EXPECT_TRUE(same_bits(quant_all_reduced(comm, inputs[rank.rank()], kCount, XFER_FP32,
+                                            kEverywhere[rank.rank() % 3]),
                           expected, XFER_FP32));
   });
 }
@@ -125,7 +134,8 @@ TEST(Hosts, GroupsFindTheirOwnPathsAndDevices) {
   run_ranks(4, [](Rank& rank) {
     Communicator comm = connect_on("aabb", rank, {});
     EXPECT_EQ(comm.device(), rank.rank() % 2);
-    for (const auto& [color, transport] : {std::pair{rank.rank() / 2, "shm"}, {rank.rank() % 2, "tcp"}}) {
+    for (const auto& [color, transport] :
+         {std::pair{rank.rank() / 2, "shm"}, {rank.rank() % 2, "tcp"}}) {
       std::optional<Communicator> part = comm.split(color);
       if (!part) FAIL();
       part->barrier();

@@ -170,7 +170,8 @@ class Rehearsal {
       const size_t bytes = encoding_of(moved.area, shape_.reduction).bytes(moved.count);
       ASSERT_LE(bytes, budget_.largest_payload);
       staged += round_up(bytes, kApart);
-      for (const int peer : step.peers) post(rank, peer, {tick_, moved.count, read(rank, moved, chunk)});
+      for (const int peer : step.peers)
+        post(rank, peer, {tick_, moved.count, read(rank, moved, chunk)});
     }
     ASSERT_LE(staged, budget_.tick);
   }
@@ -208,9 +209,9 @@ std::optional<Value> expected_value(const Shape& shape, int rank, int size, uint
 }
 
 void check(const Shape& shape, const std::vector<int>& first_ranks, const Method& method) {
-  SCOPED_TRACE(fmt::format("{} of {}, root {}, on {} by {}{}", name_of(shape.operation), shape.count,
-                           shape.root, fmt::join(first_ranks, " "), name_of(method.algorithm),
-                           method.by_host ? " and by host" : ""));
+  SCOPED_TRACE(fmt::format("{} of {}, root {}, on {} by {}{}", name_of(shape.operation),
+                           shape.count, shape.root, fmt::join(first_ranks, " "),
+                           name_of(method.algorithm), method.by_host ? " and by host" : ""));
   const int size = static_cast<int>(first_ranks.size());
   const Budget budget(settings_with({{"chunk_size", "4K"}, {"staging_size", "3M"}}), size);
   Rehearsal rehearsal(shape, first_ranks, method, budget);
@@ -250,16 +251,18 @@ TEST(Schedules, AmongAllRanksGiveEachItsResult) {
     const std::vector<int> layout = lay_out({size});
     check({}, layout, {kTree});
     for (const uint64_t count : {0, 1, 1001, 9 * 1024 + 1}) check_flat(layout, count);
-    for (const Operation operation : {Operation::kReduceScatter, Operation::kGather, Operation::kScatter,
-                                      Operation::kAllGather, Operation::kAllToAll}) {
+    for (const Operation operation :
+         {Operation::kReduceScatter, Operation::kGather, Operation::kScatter, Operation::kAllGather,
+          Operation::kAllToAll}) {
       for (const uint64_t count : {0, 1280}) check({operation, kFp64, count, size / 2}, layout, {});
     }
   }
 }
 
 TEST(Schedules, ByHostGiveEachRankItsResultOnUnevenAndInterleavedHosts) {
-  for (const auto& layout : {lay_out({2, 2}), lay_out({1, 3}), lay_out({3, 1, 2}), lay_out({4, 4}, true),
-                             lay_out({2, 5, 3, 2, 4}, true), lay_out(std::vector(12, 2))}) {
+  for (const auto& layout :
+       {lay_out({2, 2}), lay_out({1, 3}), lay_out({3, 1, 2}), lay_out({4, 4}, true),
+        lay_out({2, 5, 3, 2, 4}, true), lay_out(std::vector(12, 2))}) {
     check({}, layout, {kTree, true});
     const int root = static_cast<int>(layout.size()) - 1;
     for (const uint64_t count : {0, 1, 1001, 25 * 1024 + 1}) {
@@ -302,7 +305,8 @@ TEST(Schedules, CoverCountsPast32BitsWithinTheStaging) {
   }
 }
 
-Method choice(const Shape& shape, const std::vector<int>& hosts, const Settings& settings = settings_with({})) {
+Method choice(const Shape& shape, const std::vector<int>& hosts,
+              const Settings& settings = settings_with({})) {
   const Topology ranks(0, lay_out(hosts));
   return choose_method(shape, ranks, settings, Budget(settings, ranks.size()));
 }
@@ -335,12 +339,15 @@ TEST(CostModel, KeepsRankOrderWhereTheSettingSaysSoWhateverIsForced) {
   const Method ordered{kTwoShot, true, true};
   const std::vector<int> hosts(4, 8);
   EXPECT_EQ(choice(all_reduce(kInt8ToFp32, 1 << 24), hosts), ordered);
-  EXPECT_EQ(choice(all_reduce(kBf16, 1 << 24), hosts, settings_with({{"algorithm", "tree"}})), ordered);
+  EXPECT_EQ(choice(all_reduce(kBf16, 1 << 24), hosts, settings_with({{"algorithm", "tree"}})),
+            ordered);
   EXPECT_EQ(choice(all_reduce(kFp32, 1 << 24), hosts, settings_with({{"reduction_order", "rank"}})),
             ordered);
-  EXPECT_EQ(choice(all_reduce(kInt8ToFp32, 1 << 24), hosts, settings_with({{"reduction_order", "any"}})),
-            (Method{kTwoShot, true}));
-  EXPECT_EQ(choice(all_reduce(kFp32, 1 << 24), {8}, settings_with({{"algorithm", "tree"}})), Method{kTree});
+  EXPECT_EQ(
+      choice(all_reduce(kInt8ToFp32, 1 << 24), hosts, settings_with({{"reduction_order", "any"}})),
+      (Method{kTwoShot, true}));
+  EXPECT_EQ(choice(all_reduce(kFp32, 1 << 24), {8}, settings_with({{"algorithm", "tree"}})),
+            Method{kTree});
 }
 
 }  // namespace

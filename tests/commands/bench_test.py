@@ -140,23 +140,34 @@ class WithoutMpirun(unittest.TestCase):
             path = self.write(sample.replace("29500", port).replace("true", enabled))
             command = f"sendrecv -e 1K {QUICK} --config {path} {flag} --device_id"
             first, _ = self.together(f"{command} 1", f"{command} 2")
-            self.assertRegex(first, r"(?s)Rank  0 [^\n]* device  1.*Rank  1 [^\n]* device  2.*: 0 OK")
+            self.assertRegex(
+                first, r"(?s)Rank  0 [^\n]* device  1.*Rank  1 [^\n]* device  2.*: 0 OK"
+            )
         self.assertIn("on 1 rank,", output_of(BENCH, "barrier", "--config", path))
 
     def test_flags_beat_a_files_cases_which_share_one_json(self):
         path = self.write(
-            "cases:\n- {name: small, operation: all_reduce, maxbytes: 1K, datatype: int8, rounds: 9}"
+            "cases:"
+            "\n- {name: small, operation: all_reduce, maxbytes: 1K, datatype: int8, rounds: 9}"
             "\n- {operation: broadcast, maxbytes: 2K}"
         )
         output_of(BENCH, "--config", path, "--json", path.with_suffix(".json"), *QUICK.split())
         cases = json.loads(path.with_suffix(".json").read_text())["cases"]
-        found = [(c["name"], c["rounds"], c["series"][0]["type"], len(c["series"][0]["rows"])) for c in cases]
+        found = [
+            (c["name"], c["rounds"], c["series"][0]["type"], len(c["series"][0]["rows"]))
+            for c in cases
+        ]
         self.assertEqual(found, [("small", 1, "int8", 1), (None, 1, "fp32", 2)])
 
     def test_reordered_sums_are_checked_too(self):
-        for arguments in ["all_reduce -d half,float,double -o all", "quant_all_reduce --format all"]:
+        for arguments in [
+            "all_reduce -d half,float,double -o all",
+            "quant_all_reduce --format all",
+        ]:
             words = f"{arguments} -b 40K -e 40K {QUICK}".split()
-            report = output_of(*mpirun(5), BENCH, *words, XFER_ALGORITHM="tree", XFER_REDUCTION_ORDER="any")
+            report = output_of(
+                *mpirun(5), BENCH, *words, XFER_ALGORITHM="tree", XFER_REDUCTION_ORDER="any"
+            )
             self.assertIn(": 0 OK", report)
 
 

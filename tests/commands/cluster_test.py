@@ -40,10 +40,14 @@ class EveryCluster(Hosts):
         report, results = self.run_file("two_hosts.yaml", 6)
         self.assertRegex(report, r"Rank  3 .* on right device  2")
         links = re.findall(r"^ +(\d) +(\d) +(shm|tcp) ", report, re.MULTILINE)
-        self.assertEqual([link for link in links if link[2] == "shm"], [("0", "1", "shm"), ("2", "3", "shm")])
+        self.assertEqual(
+            [link for link in links if link[2] == "shm"], [("0", "1", "shm"), ("2", "3", "shm")]
+        )
         self.assertEqual(len(links), 6)
         self.assertIn("rank 1 reaches rank 0 by shm", results[1].stderr)
-        self.assertRegex(results[1].stderr, r"rank 1 reaches rank 3 by tcp .* their host_id differs")
+        self.assertRegex(
+            results[1].stderr, r"rank 1 reaches rank 3 by tcp .* their host_id differs"
+        )
 
     def test_three_uneven_hosts_under_mpirun(self):
         name = "three_uneven_hosts.yaml"
@@ -94,7 +98,9 @@ class RealNetworks(Hosts, unittest.TestCase):
     def test_ranks_in_other_namespaces_fall_back_and_say_why(self):
         results = self.run_pair()
         self.assert_right(results, 1)
-        self.assertRegex(results[0].stderr, r"by tcp .* network namespaces: 1 connection with 10.77.0.2")
+        self.assertRegex(
+            results[0].stderr, r"by tcp .* network namespaces: 1 connection with 10.77.0.2"
+        )
 
     def test_a_token_is_needed_unless_that_is_waived(self):
         for result in self.run_pair(XFER_TOKEN=""):
@@ -103,7 +109,9 @@ class RealNetworks(Hosts, unittest.TestCase):
         self.assert_right(self.run_pair(XFER_TOKEN="", XFER_REQUIRE_TOKEN="false"), 1)
         first, second = self.run_pair(XFER_TOKEN="token{rank}", XFER_TIMEOUT="5")
         self.assertIn("XFER_TOKEN must be the same", second.stderr)
-        self.assertRegex(first.stderr, r"rank 1 did not arrive .* turned away a connection from 10.77.0.2")
+        self.assertRegex(
+            first.stderr, r"rank 1 did not arrive .* turned away a connection from 10.77.0.2"
+        )
 
     def test_a_host_that_knows_its_own_name_as_loopback_is_reached(self):
         # As Debian sets a host up. Each rank gets an /etc/hosts of its own.

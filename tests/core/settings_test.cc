@@ -49,8 +49,10 @@ TEST(Settings, EveryMalformedVariableIsAnErrorThatNamesIt) {
     for (const impl::Setting& setting : impl::settings_table()) {
       const std::string wrong = setting.type == "text" ? std::string(256, 'x') : "bana na";
       ::setenv(setting.variable().c_str(), wrong.c_str(), 1);
-      EXPECT_THAT(inner_error_of([] { impl::Config().resolve(); }),
-                  is_error(XFER_INVALID_ARGUMENT, {setting.variable(), setting.type == "text" ? "256 bytes" : "'bana na'"}));
+      EXPECT_THAT(
+          inner_error_of([] { impl::Config().resolve(); }),
+          is_error(XFER_INVALID_ARGUMENT,
+                   {setting.variable(), setting.type == "text" ? "256 bytes" : "'bana na'"}));
       ::unsetenv(setting.variable().c_str());
     }
   });

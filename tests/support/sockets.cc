@@ -38,7 +38,8 @@ std::set<std::string> listening_addresses() {
     const int fd = std::stoi(entry.path().filename());
     int listens = 0;
     socklen_t length = sizeof listens;
-    if (::getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &length) != 0 || listens == 0) continue;
+    if (::getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &length) != 0 || listens == 0)
+      continue;
     sockaddr_storage storage{};
     auto* const address = reinterpret_cast<sockaddr*>(&storage);
     length = sizeof storage;

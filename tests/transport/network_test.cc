@@ -30,7 +30,8 @@ struct Wire {
 
 class Network : public testing::TestWithParam<Wire> {
  protected:
-  static void run(int size, const std::function<void(Rank&, Communicator)>& body, const std::set<int>& killed = {}) {
+  static void run(int size, const std::function<void(Rank&, Communicator)>& body,
+                  const std::set<int>& killed = {}) {
     run_ranks(size, [&](Rank& rank) { body(rank, rank.connect(GetParam().config())); }, killed);
   }
 };
@@ -39,7 +40,8 @@ INSTANTIATE_TEST_SUITE_P(On, Network,
                          testing::Values(Wire{"tcp", "tcp", "interface", "127.0.0.1"},
                                          Wire{"tcp_ipv6", "tcp", "interface", "::1"},
                                          Wire{"tcp_striped", "tcp", "tcp_connections", "3"},
-                                         Wire{"fabric_rxm", "fabric", "fabric_provider", "tcp;ofi_rxm"},
+                                         Wire{"fabric_rxm", "fabric", "fabric_provider",
+                                              "tcp;ofi_rxm"},
                                          Wire{"fabric_shm", "fabric", "fabric_provider", "shm"}),
                          [](const auto& each) { return each.param.name; });
 
@@ -65,7 +67,9 @@ TEST_P(Network, ConnectsOnFirstUseAndKeepsItsConnections) {
   run(4, [](Rank& rank, Communicator comm) {
     const int partner = rank.rank() ^ 1;
     std::array<int, 1> token{};
-    const auto exchange = [&] { comm.send_recv_batch({send_to(partner, std::array{1}), recv_from(partner, token)}); };
+    const auto exchange = [&] {
+      comm.send_recv_batch({send_to(partner, std::array{1}), recv_from(partner, token)});
+    };
     EXPECT_STREQ(comm.peer(partner).transport, "none");
     rank.meet();
     exchange();
@@ -110,7 +114,8 @@ TEST_P(Network, AStoppedRankIsNamedAtTheTimeout) {
   run_ranks(3, [](Rank& rank) {
     Communicator comm = rank.connect(GetParam().config());
     comm.barrier();
-    Communicator hasty = comm.create_group({0, 1, 2}, {{"timeout", rank.rank() == 0 ? "3" : "100"}});
+    Communicator hasty =
+        comm.create_group({0, 1, 2}, {{"timeout", rank.rank() == 0 ? "3" : "100"}});
     hasty.barrier();
     rank.meet();
     if (rank.rank() == 2) ::raise(SIGSTOP);
@@ -152,7 +157,7 @@ TEST_P(Network, ListensOnLoopbackAloneAndLeavesTheProcessAsItWas) {
     const auto handlers = [] {
       std::vector<void (*)(int)> all;
       for (int signal = 1; signal < 32; ++signal) {
-        struct sigaction action {};
+        struct sigaction action{};
         ::sigaction(signal, nullptr, &action);
         all.push_back(action.sa_handler);
       }
@@ -163,7 +168,8 @@ TEST_P(Network, ListensOnLoopbackAloneAndLeavesTheProcessAsItWas) {
     {
       Communicator comm = rank.connect(GetParam().config());
       comm.barrier();
-      EXPECT_THAT(listening_addresses(), testing::Each(testing::MatchesRegex("(127.0.0.1|::1):[0-9]+")));
+      EXPECT_THAT(listening_addresses(),
+                  testing::Each(testing::MatchesRegex("(127.0.0.1|::1):[0-9]+")));
     }
     EXPECT_EQ(handlers(), before);
     EXPECT_EQ(count_descriptors(), descriptors);
@@ -191,13 +197,15 @@ TEST_P(Network, SleepsWhenIdle) {
 TEST(Tcp, ListensWithinThePortRangeAndGoesOnPastStrangers) {
   const uint16_t first = free_port();
   run_ranks(3, [&](Rank& rank) {
-    const Config config{{"transport", "tcp"}, {"port_range", fmt::format("{}-{}", first, first + 40)}};
+    const Config config{{"transport", "tcp"},
+                        {"port_range", fmt::format("{}-{}", first, first + 40)}};
     Communicator comm = rank.connect(config);
     const std::string address = *listening_addresses().begin();
     const auto port = static_cast<uint16_t>(std::stoi(address.substr(address.find(':') + 1)));
     EXPECT_TRUE(port >= first && port <= first + 40) << port;
     std::list<Stranger> strangers;
-    for (int i = 0; i < 300; ++i) strangers.emplace_back(port, i % 2 == 0 ? "" : "\xff\xff\xff\xffnoise");
+    for (int i = 0; i < 300; ++i)
+      strangers.emplace_back(port, i % 2 == 0 ? "" : "\xff\xff\xff\xffnoise");
     std::vector<int> sum = {1};
     comm.all_reduce(sum);
     EXPECT_EQ(sum[0], 3);
@@ -211,17 +219,23 @@ TEST(Tcp, ListensWithinThePortRangeAndGoesOnPastStrangers) {
 TEST(Tcp, AWrongInterfaceFailsAllRanksAndListsTheRightOnes) {
   run_ranks(2, [](Rank& rank) {
     const bool guilty = rank.rank() == 1;
-    EXPECT_THAT(error_of([&] { rank.connect({{"transport", "tcp"}, {"interface", guilty ? "nic9" : "l*"}}); }),
-                is_error(guilty ? XFER_INVALID_ARGUMENT : XFER_PEER_FAILED, {"'nic9' matches no", "lo (127.0.0.1)"}));
+    EXPECT_THAT(error_of([&] {
+                  rank.connect({{"transport", "tcp"}, {"interface", guilty ? "nic9" : "l*"}});
+                }),
+                is_error(guilty ? XFER_INVALID_ARGUMENT : XFER_PEER_FAILED,
+                         {"'nic9' matches no", "lo (127.0.0.1)"}));
   });
 }
 
 TEST(Fabric, ThatIsAskedForAndMissingIsAnError) {
   run_ranks(2, [](Rank& rank) {
-    EXPECT_THAT(error_of([&] { rank.connect({{"transport", "fabric"}, {"fabric_provider", "pigeon"}}); }),
-                is_error(XFER_UNSUPPORTED, {"no provider 'pigeon'"}));
-    Communicator mixed = rank.connect({{"transport", "fabric"}, {"fabric_provider", rank.rank() == 0 ? "shm" : "tcp;ofi_rxm"}});
-    EXPECT_THAT(error_of([&] { mixed.barrier(); }), is_error(XFER_UNSUPPORTED, {"their fabric providers are"}));
+    EXPECT_THAT(
+        error_of([&] { rank.connect({{"transport", "fabric"}, {"fabric_provider", "pigeon"}}); }),
+        is_error(XFER_UNSUPPORTED, {"no provider 'pigeon'"}));
+    Communicator mixed = rank.connect(
+        {{"transport", "fabric"}, {"fabric_provider", rank.rank() == 0 ? "shm" : "tcp;ofi_rxm"}});
+    EXPECT_THAT(error_of([&] { mixed.barrier(); }),
+                is_error(XFER_UNSUPPORTED, {"their fabric providers are"}));
   });
 }
 

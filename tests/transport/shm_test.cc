@@ -31,7 +31,8 @@ struct End final : impl::Transport::Listener {
   void connect() {
     auto control = committed(impl::ControlBlock::bytes(2, kStaging));
     auto links = handshake.exchange(kBoth, *control);
-    transport = std::make_unique<impl::ShmTransport>(rank, kBoth, std::move(control), std::move(links), *this);
+    transport = std::make_unique<impl::ShmTransport>(rank, kBoth, std::move(control),
+                                                     std::move(links), *this);
     staging = transport->staging();
     channel = std::make_unique<Channel>(*transport, 1 - rank, Traffic::kCollective, bytes_sent);
   }
@@ -159,8 +160,7 @@ TEST(ShmHandshake, GoesOnPastSilentTruncatedAndGarbageClients) {
   End b(1);
   std::vector<impl::Descriptor> strangers;
   for (size_t i = 0; i < 120; ++i) {
-    strangers.push_back(
-        impl::connect_local(a.handshake.name()).socket);
+    strangers.push_back(impl::connect_local(a.handshake.name()).socket);
     ASSERT_TRUE(strangers.back());
     if (i % 4 == 1) impl::send_local(strangers.back(), random_bytes(i, i), -1);
     // Well formed and claiming to be rank 1, but without the secret.

@@ -114,7 +114,8 @@ void ordered_all_reduce_by_host(Schedule& schedule, const Topology& ranks, int r
                     ranks.hosts());
   };
   for (const int owner : ranks.others()) {
-    if (ranks.place_of(owner) < rails) schedule.send(ranks.only(owner), piece(in({0, count}), owner));
+    if (ranks.place_of(owner) < rails)
+      schedule.send(ranks.only(owner), piece(in({0, count}), owner));
   }
   if (host.place() < rails) {
     schedule.reduce(ranks.everyone(), piece(in({0, count}), ranks.rank()),

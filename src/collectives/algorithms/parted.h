@@ -1,6 +1,7 @@
 #pragma once
 
-// The collectives whose arrays have a part for each rank. Each algorithm writes one rank's schedule.
+// The collectives whose arrays have a part for each rank. Each algorithm writes one rank's
+// schedule.
 
 #include "collectives/algorithms/team.h"
 

@@ -26,7 +26,8 @@ class Team {
   /// The ranks that stand for `rank`, by host.
   static std::span<const int> deputies_of(Schedule& schedule, const Topology& ranks, int rank) {
     std::vector<int>& deputies = schedule.new_list();
-    for (int host = 0; host < ranks.hosts(); ++host) deputies.push_back(ranks.deputy_of(rank, host));
+    for (int host = 0; host < ranks.hosts(); ++host)
+      deputies.push_back(ranks.deputy_of(rank, host));
     return deputies;
   }
 

@@ -120,8 +120,8 @@ FabricEndpoint::Region FabricEndpoint::add_region(size_t bytes, bool for_peers) 
   const fi_domain_attr& domain = *info_->domain_attr;
   // Where the key is ours to choose, it is what keeps strangers from writing here.
   uint64_t key = 0;
-  random_bytes(sizeof key).copy(reinterpret_cast<char*>(&key),
-                                std::min(domain.mr_key_size, sizeof key));
+  random_bytes(sizeof key)
+      .copy(reinterpret_cast<char*>(&key), std::min(domain.mr_key_size, sizeof key));
   key >>= 1;
 
   Registration& region = regions_.emplace_back(Registration{Mapping::of_private_pages(bytes)});
@@ -145,8 +145,8 @@ bool FabricEndpoint::write(const Region& from, size_t offset, size_t bytes, cons
   const iovec local{from.data + offset, bytes};
   void* descriptor = from.descriptor;
   const fi_rma_iov remote{to.address + offset, bytes, to.key};
-  const fi_msg_rma message{&local, &descriptor, 1,          to.peer,
-                           &remote, 1,          &operation, to.client << kSignalBits | signal};
+  const fi_msg_rma message{&local,  &descriptor, 1,          to.peer,
+                           &remote, 1,           &operation, to.client << kSignalBits | signal};
   // Done means delivered, so that closing can wait for it.
   const ssize_t result = ::fi_writemsg(endpoint_.get(), &message,
                                        FI_REMOTE_CQ_DATA | FI_COMPLETION | FI_DELIVERY_COMPLETE);
@@ -218,12 +218,13 @@ void FabricEndpoint::hand_over() {
 void FabricEndpoint::serve() {
   const std::scoped_lock lock(mutex_);
   const bool is_active = drain() || callers_poll_ || !to_retry_.empty();
-  interval_ = std::clamp(is_active ? Duration() : interval_ + (interval_ / 16), kShortestInterval, kLongestInterval);
+  interval_ = std::clamp(is_active ? Duration() : interval_ + (interval_ / 16), kShortestInterval,
+                         kLongestInterval);
   timer_->set(callers_poll_ ? kBusyInterval : interval_, serve_);
   for (Client* const client : std::exchange(to_retry_, {})) client->on_retry();
   fid* queue = &completions_->fid;
-  is_asleep_ = !std::exchange(callers_poll_, false) && to_retry_.empty() && unposted_.empty() && wait_descriptor_ >= 0 &&
-               ::fi_trywait(fabric_.get(), &queue, 1) == FI_SUCCESS;
+  is_asleep_ = !std::exchange(callers_poll_, false) && to_retry_.empty() && unposted_.empty() &&
+               wait_descriptor_ >= 0 && ::fi_trywait(fabric_.get(), &queue, 1) == FI_SUCCESS;
   if (!is_asleep_) return;
   waker_->ask(wait_descriptor_, EPOLLIN, serve_);
   timer_->cancel();

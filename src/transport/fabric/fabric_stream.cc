@@ -93,10 +93,10 @@ ByteStream::Result FabricStream::write(std::span<const iovec> pieces) {
   for (Cursor cursor(pieces); !broken_ && !gone_ && !cursor.at_end() && room() > 0;) {
     const size_t offset = written_ % kRing;
     std::byte* const payload = out_.data + offset + sizeof(Length);
-    const Length length =
-        cursor.advance(room() - sizeof(Length), [&](const std::byte* piece, size_t at, size_t bytes) {
-          std::memcpy(payload + at, piece, bytes);
-        });
+    const Length length = cursor.advance(room() - sizeof(Length),
+                                         [&](const std::byte* piece, size_t at, size_t bytes) {
+                                           std::memcpy(payload + at, piece, bytes);
+                                         });
     std::memcpy(out_.data + offset, &length, sizeof length);
     if (!post(offset, sizeof length + length, static_cast<uint32_t>(offset / kUnit))) break;
     written_ += round_up(sizeof length + length, kUnit);
@@ -117,10 +117,9 @@ ByteStream::Result FabricStream::read(std::span<const iovec> pieces) {
     std::memcpy(&length, in_.data + offset, sizeof length);
     if (length <= taken_ || length > kRing - offset - sizeof length) return {total, total == 0};
     const std::byte* const rest = in_.data + offset + sizeof length + taken_;
-    const size_t copied =
-        cursor.advance(length - taken_, [&](std::byte* piece, size_t at, size_t bytes) {
-          std::memcpy(piece, rest + at, bytes);
-        });
+    const size_t copied = cursor.advance(
+        length - taken_,
+        [&](std::byte* piece, size_t at, size_t bytes) { std::memcpy(piece, rest + at, bytes); });
     total += copied;
     taken_ += copied;
     if (taken_ < length) break;

@@ -12,7 +12,8 @@ void bind(Function& function, void* library, const char* name, const char* versi
   // The version fixes the layout of the structures, whichever release is installed.
   function = reinterpret_cast<Function>(::dlvsym(library, name, version));
   if (function == nullptr) {
-    fail(XFER_UNSUPPORTED, "libfabric lacks {}@{}; xfer needs release 1.10 or later", name, version);
+    fail(XFER_UNSUPPORTED, "libfabric lacks {}@{}; xfer needs release 1.10 or later", name,
+         version);
   }
 }
 
@@ -46,7 +47,7 @@ SignalKeeper::SignalKeeper() {
 
 SignalKeeper::~SignalKeeper() {
   for (size_t i = 0; i < kSignals.size(); ++i) {
-    struct sigaction now {};
+    struct sigaction now{};
     ::sigaction(kSignals[i], nullptr, &now);
     if (now.sa_sigaction != before_[i].sa_sigaction) ::sigaction(kSignals[i], &before_[i], nullptr);
   }

@@ -76,8 +76,9 @@ fi_info* find_provider(const FabricLibrary& library, const std::string& name,
          "libfabric has no provider on RDMA hardware here; XFER_FABRIC_PROVIDER can name another, "
          "such as tcp;ofi_rxm");
   }
-  fail(XFER_UNSUPPORTED, "libfabric has no provider '{}' with reliable remote writes{}; see fi_info",
-       name, first == nullptr || interfaces.empty() ? "" : " on " + interfaces.front().name);
+  fail(XFER_UNSUPPORTED,
+       "libfabric has no provider '{}' with reliable remote writes{}; see fi_info", name,
+       first == nullptr || interfaces.empty() ? "" : " on " + interfaces.front().name);
 }
 
 std::string find_provider_name(const std::string& name, std::span<const Interface> interfaces) {

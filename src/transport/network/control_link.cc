@@ -79,19 +79,18 @@ void ControlLink::offer(std::unique_ptr<Connection> connection) {
 void ControlLink::go_up(bool dialed_here) {
   was_up_ = true;
   dialed_here_ = dialed_here;
-  connection_->set_events({nullptr,
-                           [this](const std::string& bytes) {
-                             wire::Control message;
-                             if (message.ParseFromString(bytes)) {
-                               events_.on_message(message);
-                             } else {
-                               go_down("sent a malformed message");
-                             }
-                           },
-                           [this](const Closing& closing) {
-                             go_down(fmt::format("has gone ({})", closing.text));
-                           },
-                           kMaxMessage});
+  connection_->set_events(
+      {nullptr,
+       [this](const std::string& bytes) {
+         wire::Control message;
+         if (message.ParseFromString(bytes)) {
+           events_.on_message(message);
+         } else {
+           go_down("sent a malformed message");
+         }
+       },
+       [this](const Closing& closing) { go_down(fmt::format("has gone ({})", closing.text)); },
+       kMaxMessage});
   events_.on_up();
 }
 

@@ -32,8 +32,9 @@ struct NetworkTransport::Remote {
              owner.site_.fabric.get(),
              owner.setup_.settings.transport == TransportKind::kFabric,
              owner.setup_.peers[peer].why_not_mapped},
-        paths{{{pair, Traffic::kCollective, owner.doorbells(owner.setup_.rank)[Traffic::kCollective]},
-               {pair, Traffic::kTransfer, owner.doorbells(owner.setup_.rank)[Traffic::kTransfer]}}} {}
+        paths{
+            {{pair, Traffic::kCollective, owner.doorbells(owner.setup_.rank)[Traffic::kCollective]},
+             {pair, Traffic::kTransfer, owner.doorbells(owner.setup_.rank)[Traffic::kTransfer]}}} {}
 
   Path& path(Traffic traffic) { return paths[static_cast<size_t>(traffic)]; }
 
@@ -56,7 +57,8 @@ NetworkTransport::NetworkTransport(Setup setup, Site site, std::unique_ptr<Trans
       local_(std::move(local)),
       listener_(listener),
       interfaces_(list_interfaces()),
-      context_{setup_.rank, loop_, {setup_.secret}, setup_.settings.timeout, local_->state(setup_.rank)},
+      context_{
+          setup_.rank, loop_, {setup_.secret}, setup_.settings.timeout, local_->state(setup_.rank)},
       waker_(loop_),
       site_(std::move(site)),
       acceptor_(loop_, context_.credentials, std::bind_front(&NetworkTransport::arrive, this)),

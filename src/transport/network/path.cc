@@ -142,13 +142,13 @@ void Path::dial(uint32_t index) {
   Call& call = calls_.emplace_back();
   const auto greet = [this, &call, index, fail_with](std::unique_ptr<Connection> connection) {
     call.connection = std::move(connection);
-    call.connection->set_events({nullptr,
-                                 [this, &call, index, fail_with](const std::string& answer) {
-                                   is_welcome(answer) ? add_socket(index, call.connection->release())
-                                                      : fail_with("it declined");
-                                 },
-                                 [fail_with](const Closing& closing) { fail_with(closing.text); },
-                                 Transport::kMaxNotice});
+    call.connection->set_events(
+        {nullptr,
+         [this, &call, index, fail_with](const std::string& answer) {
+           is_welcome(answer) ? add_socket(index, call.connection->release())
+                              : fail_with("it declined");
+         },
+         [fail_with](const Closing& closing) { fail_with(closing.text); }, Transport::kMaxNotice});
     wire::Hello hello;
     hello.set_from(pair_.context.rank);
     hello.set_to(pair_.peer);

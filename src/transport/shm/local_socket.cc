@@ -14,7 +14,9 @@
 namespace xfer::impl {
 namespace {
 
-Descriptor make_socket() { return {::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket"}; }
+Descriptor make_socket() {
+  return {::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket"};
+}
 
 /// A message with room for one descriptor.
 struct Envelope {
@@ -37,7 +39,8 @@ struct Envelope {
 Descriptor listen_local(std::string_view name) {
   Descriptor socket = make_socket();
   const Address address = Address::local(name);
-  if (::bind(socket.get(), address.get(), address.size()) != 0 || ::listen(socket.get(), SOMAXCONN) != 0) {
+  if (::bind(socket.get(), address.get(), address.size()) != 0 ||
+      ::listen(socket.get(), SOMAXCONN) != 0) {
     fail_errno("listening on a local socket");
   }
   return socket;

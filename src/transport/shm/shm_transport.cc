@@ -97,7 +97,8 @@ void ShmTransport::notify(std::string_view notice, Audience /*audience*/) {
   std::memcpy(packet.data() + sizeof header, notice.data(), length);
   const std::scoped_lock lock(mutex_);
   for (const Peer& peer : peers_) {
-    if (peer.link.socket) send_local(peer.link.socket, std::span(packet).first(sizeof header + length), -1);
+    if (peer.link.socket)
+      send_local(peer.link.socket, std::span(packet).first(sizeof header + length), -1);
   }
 }
 

@@ -24,7 +24,8 @@ class ShmTransport final : public Transport {
   void start() override;
   void close(Duration /*linger*/) override { thread_.reset(); }
   TransportKind path_to(int peer) const override {
-    return peers_[peer].link.doorbells.base() != nullptr ? TransportKind::kShm : TransportKind::kAuto;
+    return peers_[peer].link.doorbells.base() != nullptr ? TransportKind::kShm
+                                                         : TransportKind::kAuto;
   }
   Ends open(int peer, Traffic traffic) override;
   bool is_connected(int peer, Traffic /*traffic*/) const override { return is_mapped(peer); }

@@ -12,7 +12,9 @@
 namespace xfer::impl {
 namespace {
 
-bool must_wait() { return errno == EAGAIN || errno == EINTR || errno == ENOBUFS || errno == ENOMEM; }
+bool must_wait() {
+  return errno == EAGAIN || errno == EINTR || errno == ENOBUFS || errno == ENOMEM;
+}
 
 /// Closing a socket with unread input resets it, and drops what it has yet to deliver.
 bool has_delivered(const Descriptor& socket) {
@@ -71,6 +73,8 @@ void TcpStream::wake_for(bool reading, bool writing) {
   if (writing) waker_.ask(socket_at(written_), EPOLLOUT, ring_);
 }
 
-bool TcpStream::finish() { return std::ranges::count_if(sockets_, has_delivered) == std::ssize(sockets_); }
+bool TcpStream::finish() {
+  return std::ranges::count_if(sockets_, has_delivered) == std::ssize(sockets_);
+}
 
 }  // namespace xfer::impl

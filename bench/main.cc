@@ -25,8 +25,8 @@ std::pair<int, int> count_local_ranks(const Program& program, Job& job) {
   std::string host = impl::machine_id();
   try {
     host += program.settings(job.rank(), job.size()).host_id;
-  } catch (
-      const impl::Error&) {  // NOLINT(bugprone-empty-catch): connecting reports it, on all ranks.
+  } catch (const impl::Error&) {
+    host.clear();  // Connecting will report it, on all ranks.
   }
   const std::vector<std::string> hosts = job.gather(host);
   const auto place = std::count(hosts.begin(), hosts.begin() + job.rank(), host);

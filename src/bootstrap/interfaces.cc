@@ -25,6 +25,15 @@ bool matches(const Interface& interface, std::string_view pattern) {
          ::fnmatch(text.c_str(), interface.address.host().c_str(), 0) == 0;
 }
 
+/// Those that are preferred and then the others, each in their order.
+template <class Item, class Preferred>
+std::vector<Item> led_by(const std::vector<Item>& items, Preferred is_preferred) {
+  std::vector<Item> sorted;
+  std::ranges::copy_if(items, std::back_inserter(sorted), is_preferred);
+  std::ranges::remove_copy_if(items, std::back_inserter(sorted), is_preferred);
+  return sorted;
+}
+
 std::string describe(const std::vector<Interface>& interfaces) {
   std::string text;
   for (const Interface& each : interfaces) {
@@ -64,9 +73,7 @@ std::vector<Interface> list_interfaces() {
     found.push_back({each->ifa_name, address,
                      each->ifa_netmask == nullptr ? Address() : Address(each->ifa_netmask, bytes)});
   }
-  std::ranges::stable_partition(
-      found, [](const Interface& each) { return each.address.family() == AF_INET; });
-  return found;
+  return led_by(found, [](const Interface& each) { return each.address.family() == AF_INET; });
 }
 
 std::vector<Interface> choose_interfaces(std::string_view filter, bool loopback_suffices,
@@ -110,11 +117,10 @@ std::vector<Address> order_for_dialing(std::vector<Address> addresses,
     return std::ranges::any_of(
         own, [&](const Interface& each) { return each.address.ip() == address.ip(); });
   });
-  std::ranges::stable_partition(addresses, [&](const Address& address) {
+  return led_by(addresses, [&](const Address& address) {
     return std::ranges::any_of(own,
                                [&](const Interface& each) { return each.is_on_link(address); });
   });
-  return addresses;
 }
 
 std::string machine_id() {

@@ -63,7 +63,7 @@ pid_t pmi_server() {
 
 /// mpirun, or else srun, which may speak MPI's protocols too.
 Launch from_cluster() {
-  const Launch slurm = from_slurm();
+  Launch slurm = from_slurm();
   Launch launch =
       read("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE");
   if (!launch.rank) {

@@ -39,8 +39,9 @@ JobFile::Host read_server(const Node& server) {
 
 std::string read_version(const Node& root) {
   const Node* const node = root.find("version");
-  const double version =
-      node == nullptr ? 1 : node->read_with([](auto text) { return parse_real(text, 0, 1000); });
+  const double version = node == nullptr ? 1 : node->read_with([](std::string_view text) {
+    return parse_real(text, 0, 1000);
+  });
   if (version == 1) return "1.0";
   if (version == 1.2) return "1.2";
   throw node->error(fmt::format("xfer reads versions 1.0 and 1.2, and this is {}", node->text()));

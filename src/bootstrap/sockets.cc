@@ -34,12 +34,12 @@ std::string in_socket_table(const Address& address) {
 /// TCP carries no credentials, but on loopback the other end is in this host's own table.
 std::optional<uid_t> owner_of_other_end(const Descriptor& socket) {
   const Address near = Address::of_socket(socket.get());
-  const std::string near_text = in_socket_table(near);
-  const std::string far_text = in_socket_table(Address::of_peer(socket.get()));
+  const std::string established = fmt::format(
+      "{} {} 01 ", in_socket_table(Address::of_peer(socket.get())), in_socket_table(near));
   std::ifstream table(near.family() == AF_INET ? "/proc/thread-self/net/tcp"
                                                : "/proc/thread-self/net/tcp6");
   for (std::string line; std::getline(table, line);) {
-    if (line.find(far_text + ' ' + near_text + " 01 ") == std::string::npos) continue;
+    if (line.find(established) == std::string::npos) continue;
     std::istringstream fields(line);
     std::string skipped;
     for (int column = 0; column < 7; ++column) fields >> skipped;
@@ -58,7 +58,7 @@ Descriptor open_socket(const Address& address) {
 
 Descriptor bind_socket(const Address& address, PortRange ports) {
   if (address.is_local() || address.port() != 0) ports = {};
-  for (int port = ports.first; port <= ports.last; ++port) {
+  for (uint32_t port = ports.first; port <= ports.last; ++port) {
     Descriptor socket = open_socket(address);
     if (!socket) break;
     if (!address.is_local()) set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);

@@ -126,8 +126,7 @@ void Communicator::run(const Call& call, Place place) {
     state_.completed.store(place.number, std::memory_order_release);
   } catch (...) {
     Error error = faults_.investigate(Error::current());
-    // A rank that refused a call, this one perhaps, shows first as one that has skipped it, or
-    // gone.
+    // A rank that refused a call, this one perhaps, may show first as having skipped it, or gone.
     if (const auto disputed = engine_.disputed_call();
         disputed || error.status() == XFER_PEER_FAILED) {
       error = faults_.refusal_of(disputed.value_or(place.number)).value_or(error);
@@ -232,8 +231,8 @@ std::optional<Error> Communicator::find_absence(std::span<const Request> batch) 
 void Communicator::require_connections(std::span<const Request> batch) {
   for (const Request& request : batch) {
     if (request.state == Request::State::kDone) continue;
-    if (const Error* const end = transfer_lane_.channel(request.transfer.peer).end())
-      throw Error(*end);
+    const Error* const end = transfer_lane_.channel(request.transfer.peer).end();
+    if (end != nullptr) throw Error(*end);
   }
 }
 

@@ -93,7 +93,7 @@ class Rehearsal {
     bool heard_from_neighbour = false;
   };
 
-  Value& at(Actor& actor, const Slice& slice, uint64_t chunk, uint64_t offset) const {
+  static Value& at(Actor& actor, const Slice& slice, uint64_t chunk, uint64_t offset) {
     if (!slice.is_scratch()) return actor.output[(slice.first + offset) / kLargeGroup];
     EXPECT_LT(slice.place + offset, actor.plan.schedule.scratch_size());
     return actor.scratch[(2 * (slice.place + offset)) + (chunk % 2)];
@@ -111,7 +111,7 @@ class Rehearsal {
 
   void post(int from, int to, Letter letter) {
     Actor& receiver = ranks_[to];
-    if (tick_ == 0 && from == receiver.ranks->after(-1) &&
+    if (tick_ == 0 && (from + 1) % std::ssize(ranks_) == to &&
         !std::exchange(receiver.heard_from_neighbour, true) && receiver.plan.expects_announcement) {
       ASSERT_EQ(letter.count, 0U);
       return;

@@ -16,7 +16,8 @@ namespace {
 template <class Call>
 bool on_loopback(Call call, int socket, uint16_t port) {
   const sockaddr_in address{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
-  return call(socket, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+  return socket >= 0 &&
+         call(socket, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
 }
 
 }  // namespace

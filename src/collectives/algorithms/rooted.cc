@@ -25,7 +25,7 @@ void two_shot_reduce(Schedule& schedule, const Team& team, int root, Slice from,
 void tree_reduce(Schedule& schedule, const Team& team, int root, Slice from, Slice to) {
   const int place = team.place();
   const int behind = team.wrap(place - root);
-  for (int distance = 1 << (tree_depth(team.size()) - 1); distance > 0; distance /= 2) {
+  for (int distance = (1 << tree_depth(team.size())) / 2; distance > 0; distance /= 2) {
     if (behind >= distance) {
       schedule.send(team.at(place - distance), from);
       return;
@@ -39,36 +39,33 @@ void tree_reduce(Schedule& schedule, const Team& team, int root, Slice from, Sli
   }
 }
 
+uint32_t spread_rounds(Algorithm algorithm, int members) {
+  if (algorithm == Algorithm::kTree) return tree_depth(members);
+  return algorithm == Algorithm::kChain ? members - 1 : 1;
+}
+
 /// Moves the root's `from` to the other members' outputs.
 void spread(Schedule& schedule, Algorithm algorithm, const Team& team, int root, Slice from) {
   const int place = team.place();
   const int behind = team.wrap(place - root);
   const Slice to = out({from.first, from.count});
-  if (behind > 0) from = to;
-  if (algorithm == Algorithm::kTree) {
-    for (int distance = 1; distance < team.size(); distance *= 2) {
-      if (behind < distance && behind + distance < team.size()) {
-        schedule.send(team.at(place + distance), from);
-      }
-      if (behind >= distance && behind < 2 * distance) schedule.copy(team.at(place - distance), to);
-      schedule.end_round();
-    }
-  } else if (algorithm == Algorithm::kChain) {
-    for (int sender = 0; sender + 1 < team.size(); ++sender) {
-      if (behind == sender) schedule.send(team.at(place + 1), from);
-      if (behind == sender + 1) schedule.copy(team.at(place - 1), to);
-      schedule.end_round();
-    }
-  } else {
+  if (algorithm == Algorithm::kOneShot) {
     if (behind == 0) schedule.send(team.others(schedule), from);
     if (behind > 0) schedule.copy(team.at(root), to);
     schedule.end_round();
+    return;
   }
-}
-
-uint32_t spread_rounds(Algorithm algorithm, int members) {
-  if (algorithm == Algorithm::kTree) return tree_depth(members);
-  return algorithm == Algorithm::kChain ? members - 1 : 1;
+  // The members less than `reached` behind the root have it, and some pass it `distance` on.
+  for (int reached = 1, distance = 1; reached < team.size(); reached += distance) {
+    if (algorithm == Algorithm::kTree) distance = reached;
+    const auto receives = [&](int each) {
+      return each >= reached && each < std::min(reached + distance, team.size());
+    };
+    if (receives(behind + distance))
+      schedule.send(team.at(place + distance), behind == 0 ? from : to);
+    if (receives(behind)) schedule.copy(team.at(place - distance), to);
+    schedule.end_round();
+  }
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 
 #include "bootstrap/interfaces.h"
 
-struct fi_info;
+struct fi_info;  // NOLINT(readability-identifier-naming)
 
 namespace xfer::impl {
 

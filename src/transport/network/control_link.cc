@@ -68,7 +68,7 @@ void ControlLink::greet(std::unique_ptr<Connection> connection) {
 
 void ControlLink::offer(std::unique_ptr<Connection> connection) {
   // Only a call that has got through wins, so that a firewall may let calls pass one way alone.
-  const bool accepted = !was_up_ && !is_down_ && !(connection_ && context_.rank < peer_);
+  const bool accepted = !was_up_ && !is_down_ && (!connection_ || peer_ < context_.rank);
   connection->send(welcome(accepted));
   if (!accepted) return;
   dialer_.reset();

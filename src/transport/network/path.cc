@@ -57,23 +57,7 @@ void Path::on_verdict(bool arrived) {
 
 void Path::advance() {
   if (stage_ == Stage::kWanted && pair_.link.is_up()) send_open();
-  if (stage_ == Stage::kOpened && peer_open_) {
-    if (fabric_stream_ && peer_open_->has_ring()) {
-      stage_ = Stage::kProbing;
-      probe_deadline_ = Clock::now() + (pair_.needs_fabric ? pair_.context.timeout : kProbeTime);
-      probe_timer_.emplace(pair_.context.loop).set({}, [this] { probe(); });
-      try {
-        fabric_stream_->connect(pair_.peer_card.fabric_address(), peer_open_->ring());
-      } catch (const Error& error) {
-        why_no_fabric_ = error.what();
-        probe_sent_ = true;
-        probe_deadline_ = {};
-      }
-    } else {
-      if (why_no_fabric_.empty()) why_no_fabric_ = "the peer could not register its memory";
-      use_tcp();
-    }
-  }
+  if (stage_ == Stage::kOpened && peer_open_) begin_probe(*peer_open_);
   if (stage_ == Stage::kProbing && own_verdict_ && peer_verdict_) {
     if (*own_verdict_ && *peer_verdict_) {
       settle(*fabric_stream_, TransportKind::kFabric,
@@ -99,6 +83,24 @@ void Path::send_open() {
   }
   pair_.link.send(message);
   stage_ = Stage::kOpened;
+}
+
+void Path::begin_probe(const wire::Control::Open& peer_open) {
+  if (!fabric_stream_ || !peer_open.has_ring()) {
+    if (why_no_fabric_.empty()) why_no_fabric_ = "the peer could not register its memory";
+    use_tcp();
+    return;
+  }
+  stage_ = Stage::kProbing;
+  probe_deadline_ = Clock::now() + (pair_.needs_fabric ? pair_.context.timeout : kProbeTime);
+  probe_timer_.emplace(pair_.context.loop).set({}, [this] { probe(); });
+  try {
+    fabric_stream_->connect(pair_.peer_card.fabric_address(), peer_open.ring());
+  } catch (const Error& error) {
+    why_no_fabric_ = error.what();
+    probe_sent_ = true;
+    probe_deadline_ = {};
+  }
 }
 
 void Path::probe() {

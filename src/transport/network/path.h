@@ -60,6 +60,7 @@ class Path {
 
   void advance();
   void send_open();
+  void begin_probe(const wire::Control::Open& peer_open);
   void probe();
   void use_tcp();
   void dial(uint32_t index);

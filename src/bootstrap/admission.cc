@@ -43,11 +43,13 @@ std::string random_bytes(size_t count) {
   return bytes;
 }
 
-std::string random_name() {
-  std::string name;
-  for (const unsigned char byte : random_bytes(16)) name += fmt::format("{:02x}", byte);
-  return name;
+std::string to_hex(std::string_view bytes) {
+  std::string digits;
+  for (const unsigned char byte : bytes) digits += fmt::format("{:02x}", byte);
+  return digits;
 }
+
+std::string random_name() { return to_hex(random_bytes(16)); }
 
 std::string authenticate(std::string_view key, std::string_view message) {
   std::string tag(crypto_auth_hmacsha256_BYTES, '\0');

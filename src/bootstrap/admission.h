@@ -13,6 +13,8 @@ inline constexpr size_t kSecretBytes = 32;
 
 std::string random_bytes(size_t count);
 
+std::string to_hex(std::string_view bytes);
+
 /// 32 hexadecimal digits that nobody else will choose.
 std::string random_name();
 

@@ -63,10 +63,8 @@ Meeting::Venue venue_at(const Address& address, int rank, const Credentials& cre
 
 /// A socket that only this user's processes on this host can use.
 Meeting::Venue local_venue(const std::string& job, int rank, const Settings& settings) {
-  std::string name = fmt::format("xfer-{}-", ::geteuid());
-  for (const unsigned char byte : authenticate("job", job).substr(0, 8)) {
-    name += fmt::format("{:02x}", byte);
-  }
+  const std::string name =
+      fmt::format("xfer-{}-{}", ::geteuid(), to_hex(authenticate("job", job).substr(0, 8)));
   Meeting::Venue venue = venue_at(Address::local(name), rank, {settings.token}, settings.timeout);
   venue.hint = "; ranks on several hosts need XFER_RENDEZVOUS";
   return venue;

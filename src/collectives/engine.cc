@@ -5,10 +5,9 @@
 namespace xfer::impl {
 namespace {
 
-/// For a message that is needed and has not come. Returns false, unless it never will.
-bool wait_for(const Channel& channel) {
+/// For a message that is needed and has not come: throws if it never will.
+void require_open(const Channel& channel) {
   if (const Error* const end = channel.end()) throw Error(*end);
-  return false;
 }
 
 void require_sizes(const Message& message, const Parts& expected, int peer) {
@@ -178,7 +177,10 @@ bool Engine::check_neighbour() {
   for (; !neighbour_.empty(); neighbour_.pop()) {
     Channel& channel = lane_.channel(previous_rank_);
     const Message* const message = channel.peek();
-    if (message == nullptr) return wait_for(channel);
+    if (message == nullptr) {
+      require_open(channel);
+      return false;
+    }
     if (message->label != neighbour_.front()) {
       fail_mismatch(neighbour_.front(), previous_rank_, message->label);
     }
@@ -197,7 +199,7 @@ const Message* Engine::receive(const Step& step, int peer, const Parts& expected
     require_sizes(*message, expected, peer);
     if (lane_.fetch(channel, step.kind == Step::kCopy ? expected[0] : Buffer())) return message;
   }
-  wait_for(channel);
+  require_open(channel);
   return nullptr;
 }
 

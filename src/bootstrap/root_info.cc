@@ -97,7 +97,7 @@ xfer_root_info make_root_info(const Settings& settings) {
   if (settings.transport != TransportKind::kShm &&
       (!settings.interface.empty() || has_outside_interface())) {
     doors.late = bind_sockets(choose_interfaces(settings.interface, false, std::nullopt),
-                              settings.port_range);
+                              settings.port_range, Opening::kLater);
     for (const Descriptor& door : doors.late)
       message.add_addresses(Address::of_socket(door.get()).text());
   }

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <fstream>
 #include <sstream>
+#include <thread>
 
 #include "core/error.h"
 
@@ -48,6 +49,17 @@ std::optional<uid_t> owner_of_other_end(const Descriptor& socket) {
   return std::nullopt;
 }
 
+/// False, with errno set, if the port is taken.
+///
+/// SO_REUSEADDR passes over an earlier job's connections that wait out their time. But two sockets
+/// that have it can bind one port, which then belongs to the first that listens.
+bool claim(const Descriptor& socket, const Address& place, Opening opening, bool reuse) {
+  if (reuse && !place.is_local()) set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (place.family() == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  return ::bind(socket.get(), place.get(), place.size()) == 0 &&
+         (opening == Opening::kLater || ::listen(socket.get(), SOMAXCONN) == 0);
+}
+
 }  // namespace
 
 Descriptor open_socket(const Address& address) {
@@ -56,31 +68,29 @@ Descriptor open_socket(const Address& address) {
   return {fd, "socket"};
 }
 
-Descriptor bind_socket(const Address& address, PortRange ports) {
+Descriptor bind_socket(const Address& address, PortRange ports, Opening opening) {
   if (address.is_local() || address.port() != 0) ports = {};
-  for (uint32_t port = ports.first; port <= ports.last; ++port) {
-    Descriptor socket = open_socket(address);
-    if (!socket) break;
-    if (!address.is_local()) set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-    if (address.family() == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-    const Address place = port == 0 ? address : address.with_port(static_cast<uint16_t>(port));
-    if (::bind(socket.get(), place.get(), place.size()) == 0) {
-      // Until it listens, another rank could bind the same port.
-      set_option(socket, SOL_SOCKET, SO_REUSEADDR, 0);
-      return socket;
+  // More than one pass, since two ranks that listen at the same instant can both be refused.
+  for (int pass = 0; pass < 3; ++pass) {
+    for (uint32_t port = ports.first; port <= ports.last; ++port) {
+      Descriptor socket = open_socket(address);
+      if (!socket) fail(XFER_SYSTEM_ERROR, "this host cannot listen at {}", address.text());
+      const Address place = port == 0 ? address : address.with_port(static_cast<uint16_t>(port));
+      if (claim(socket, place, opening, opening == Opening::kNow || pass > 0)) return socket;
+      if (errno != EADDRINUSE || port == 0) fail_errno("listening at " + place.text());
     }
-    if (errno != EADDRINUSE || port == 0) fail_errno("listening at " + place.text());
+    std::this_thread::sleep_for(std::chrono::microseconds(::gettid() % 64 * 50));
   }
-  if (ports.first == 0) fail(XFER_SYSTEM_ERROR, "this host cannot listen at {}", address.text());
   fail(XFER_SYSTEM_ERROR, "XFER_PORT_RANGE: ports {} to {} of {} are all in use", ports.first,
        ports.last, address.host());
 }
 
-std::vector<Descriptor> bind_sockets(const std::vector<Interface>& interfaces, PortRange ports) {
+std::vector<Descriptor> bind_sockets(const std::vector<Interface>& interfaces, PortRange ports,
+                                     Opening opening) {
   std::vector<Descriptor> sockets;
   for (const Interface& interface : interfaces) {
     try {
-      sockets.push_back(bind_socket(interface.address, ports));
+      sockets.push_back(bind_socket(interface.address, ports, opening));
     } catch (const Error& error) {
       // Such as an IPv6 address that is still being checked for duplicates.
       if (sockets.empty() && &interface == &interfaces.back()) throw;
@@ -91,11 +101,11 @@ std::vector<Descriptor> bind_sockets(const std::vector<Interface>& interfaces, P
 }
 
 void start_listening(const Descriptor& socket) {
-  // Lets the port be used again while the last job's connections wait out their time.
-  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   if (::listen(socket.get(), SOMAXCONN) != 0) {
     fail_errno("listening at " + Address::of_socket(socket.get()).text());
   }
+  // Its connections inherit this, and so leave the port to the next job.
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
 }
 
 Descriptor accept_socket(const Descriptor& listener) {

@@ -14,11 +14,16 @@ namespace xfer::impl {
 /// Empty if the system lacks the address's family.
 Descriptor open_socket(const Address& address);
 
+/// A socket listens from the start, or only holds its port until start_listening().
+enum class Opening : uint8_t { kNow, kLater };
+
 /// Bound to the address's port, or to the first free one of `ports` if it has none. An IPv6
-/// wildcard takes IPv4 too. Nobody can connect until start_listening().
-Descriptor bind_socket(const Address& address, PortRange ports = {});
+/// wildcard takes IPv4 too.
+Descriptor bind_socket(const Address& address, PortRange ports = {},
+                       Opening opening = Opening::kNow);
 /// One on each of the interfaces that can be used. Throws if none can.
-std::vector<Descriptor> bind_sockets(const std::vector<Interface>& interfaces, PortRange ports);
+std::vector<Descriptor> bind_sockets(const std::vector<Interface>& interfaces, PortRange ports,
+                                     Opening opening = Opening::kNow);
 void start_listening(const Descriptor& socket);
 
 /// Empty if no connection is waiting.

@@ -33,7 +33,6 @@ Site::Site(const Settings& settings, int ranks, bool loopback_suffices,
       choose_interfaces(settings.interface, loopback_suffices, reached_from);
   listeners = bind_sockets(interfaces, settings.port_range);
   for (const Descriptor& socket : listeners) {
-    start_listening(socket);
     card.add_addresses(Address::of_socket(socket.get()).text());
   }
   card.set_tcp_connections(settings.tcp_connections.value_or(connections_for(interfaces.front())));

@@ -29,12 +29,14 @@ add_library(xfer_internal STATIC
   core/error.cc
   core/fork.cc
   core/free_memory.cc
+  core/life_sign.cc
   core/log.cc
   core/mapping.cc
   core/settings.cc
   core/shared_file.cc
   core/text.cc
   core/thread.cc
+  core/timekeeper.cc
   quant/format.cc
   quant/kernels.cc
   device/device.cc
@@ -47,15 +49,18 @@ add_library(xfer_internal STATIC
   bootstrap/acceptor.cc
   bootstrap/address.cc
   bootstrap/admission.cc
+  bootstrap/applicant.cc
   bootstrap/config_file.cc
   bootstrap/connection.cc
   bootstrap/dialer.cc
   bootstrap/document.cc
+  bootstrap/entrance.cc
   bootstrap/event_loop.cc
   bootstrap/exchange.cc
   bootstrap/interfaces.cc
   bootstrap/job_file.cc
   bootstrap/launcher.cc
+  bootstrap/lobby.cc
   bootstrap/meeting.cc
   bootstrap/meeting_point.cc
   bootstrap/rank_profile.cc
@@ -65,6 +70,7 @@ add_library(xfer_internal STATIC
   bootstrap/saved_text.cc
   bootstrap/self_start.cc
   bootstrap/sockets.cc
+  bootstrap/wire.cc
   transport/carrier.cc
   transport/channel.cc
   transport/fabric/endpoint.cc
@@ -82,6 +88,7 @@ add_library(xfer_internal STATIC
   transport/shm/shm_transport.cc
   transport/staging_ring.cc
   transport/tcp/tcp_stream.cc
+  collectives/activity.cc
   collectives/algorithms/all_reduce.cc
   collectives/algorithms/parted.cc
   collectives/algorithms/rooted.cc
@@ -95,11 +102,18 @@ add_library(xfer_internal STATIC
   collectives/groups.cc
   collectives/lane.cc
   collectives/method.cc
-  collectives/notice.cc
   collectives/plan.cc
   collectives/point_to_point.cc
+  collectives/recovery/agreement.cc
+  collectives/recovery/join.cc
+  collectives/recovery/quorum.cc
+  collectives/recovery/succession.cc
+  collectives/recovery/successor.cc
+  collectives/roster.cc
   collectives/signature.cc
   collectives/start_up.cc
+  collectives/status_desk.cc
+  collectives/status_report.cc
   collectives/topology.cc
   collectives/transfer.cc
   collectives/waiter.cc)
@@ -120,6 +134,7 @@ add_library(xfer SHARED
   api/formats.cc
   api/groups.cc
   api/memory.cc
+  api/recovery.cc
   api/start_up.cc
   api/streams.cc
   api/transfers.cc)

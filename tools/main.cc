@@ -7,13 +7,14 @@
 
 #include "check.h"
 #include "info.h"
+#include "status.h"
 
 namespace {
 
 constexpr int kUsageError = 2;
 
 int run(int argc, char** argv) {
-  CLI::App app("Looks at xfer's set-up.", "xfer");
+  CLI::App app("Looks at xfer's set-up, and at running jobs.", "xfer");
   app.set_version_flag("--version", xfer_version());
 
   bool markdown = false;
@@ -25,6 +26,11 @@ int run(int argc, char** argv) {
   CLI::App* const check = app.add_subcommand(
       "check", "Check a config file or rank table, and show its layout, without connecting");
   check->add_option("file", path, "YAML or JSON")->required();
+
+  std::optional<int> pid;
+  CLI::App* const status = app.add_subcommand(
+      "status", "Show what each rank of the running jobs on this host is doing, and who is late");
+  status->add_option("pid", pid, "Ask only this process");
   app.require_subcommand(0, 1);
 
   try {
@@ -36,6 +42,10 @@ int run(int argc, char** argv) {
   }
   if (check->parsed()) {
     xfer::tools::check_file(path);
+    return 0;
+  }
+  if (status->parsed()) {
+    xfer::tools::print_status(pid);
     return 0;
   }
   if (!info->parsed()) {

@@ -44,9 +44,11 @@ typedef XFER_ENUM(xfer_status) {
   XFER_TIMED_OUT = 4,        /* nothing moved for XFER_TIMEOUT seconds */
   XFER_ABORTED = 5,          /* some rank called xfer_comm_abort() */
   XFER_MISMATCH = 6,         /* ranks disagree on a call or on a setting */
-  XFER_PEER_FAILED = 7,      /* another rank died, left, or had an error of its own */
+  XFER_PEER_FAILED = 7,      /* another rank died, fell silent, left, or had an error of its own */
   XFER_SYSTEM_ERROR = 8,     /* the operating system or a callback refused */
-  XFER_INTERNAL_ERROR = 9    /* a bug in xfer */
+  XFER_INTERNAL_ERROR = 9,   /* a bug in xfer */
+  XFER_EXCLUDED = 10,        /* the other ranks have gone on without this one */
+  XFER_NO_QUORUM = 11        /* too few ranks are in reach to go on; the others may */
 } xfer_status;
 /* clang-format on */
 
@@ -289,6 +291,57 @@ XFER_API xfer_status xfer_comm_abort(xfer_comm* comm);
 /* Waits for this rank's queued calls, and for what it has sent to reach the other hosts, which a
  * process that just exits may cut short. It does not wait for other ranks. Null is ignored. */
 XFER_API xfer_status xfer_comm_destroy(xfer_comm* comm);
+
+/* ---- Going on with other members ---------------------------------------------------------------
+ *
+ * A communicator has at most one successor, with the same members on all of them. Old ranks keep
+ * their order and their settings, and newcomers follow them. The predecessor must still be
+ * destroyed. xfer_comm_abort() from another thread ends a shrink or a grow, on this rank.
+ */
+
+/* Fails `comm` if it has not failed yet, and makes its successor of the ranks that call this. It
+ * waits for no rank that is dead or silent, half a second for one that a timeout has named, and
+ * XFER_TIMEOUT for any other. Synchronize the streams that have calls of `comm` first.
+ *
+ * XFER_EXCLUDED: the successor was made without this rank, which can come back by xfer_comm_join().
+ * XFER_NO_QUORUM: this rank's side has neither over half of the ranks that are not proven dead, nor
+ * half with the lowest of them. It may try again. */
+XFER_API xfer_status xfer_comm_shrink(xfer_comm* comm, xfer_comm** survivors);
+
+/* A collective: takes in up to `count` processes that are in xfer_comm_join(). Rank 0 waits up to
+ * `wait` seconds, less than XFER_TIMEOUT, for so many. If none has come, `*grown` is null and
+ * `comm` goes on. Otherwise `*grown` succeeds it, without any process that has failed meanwhile.
+ *
+ * From its first call until `comm` ends, rank 0 listens where xfer_comm_init() would meet, so a
+ * `wait` of 0 finds those who have come since. `config`, which may be null, can name another place
+ * and token. If this call fails and so has `comm`, shrink that. */
+XFER_API xfer_status xfer_comm_grow(xfer_comm* comm, int count, double wait, xfer_comm** grown,
+                                    const xfer_config* config);
+
+/* Finds a running job as xfer_comm_init() would find its rank 0, and waits up to XFER_TIMEOUT to be
+ * taken in. The job gives this process its rank, and the settings on which all ranks agree. */
+XFER_API xfer_status xfer_comm_join(xfer_comm** comm, const xfer_config* config);
+
+/* The former rank of a process that has joined. */
+#define XFER_NEWCOMER (-1)
+
+/* What a communicator's ranks were in its predecessor. All zeros if it has none. */
+typedef struct xfer_origin {
+  size_t size;    /* sizeof(xfer_origin), set by the caller */
+  uint32_t epoch; /* how many predecessors it has */
+  int former_size;
+  const int* former_ranks;   /* one for each rank; valid until the communicator is destroyed */
+  uint64_t last_common_call; /* the predecessor's last collective that all old ranks completed */
+  uint64_t last_own_call;    /* and the last that this one did */
+} xfer_origin;
+
+#define XFER_ORIGIN_INIT {sizeof(xfer_origin), 0, 0, NULL, 0, 0}
+
+XFER_API xfer_status xfer_comm_origin(const xfer_comm* comm, xfer_origin* origin);
+
+/* The number of the last collective that this rank has completed, or 0. Each communicator numbers
+ * its collectives from 1, refused ones too. A split and a grow count as one. */
+XFER_API xfer_status xfer_comm_last_call(const xfer_comm* comm, uint64_t* number);
 
 /* ---- Collectives -------------------------------------------------------------------------------
  *

@@ -6,6 +6,7 @@
 #ifndef XFER_XFER_HPP
 #define XFER_XFER_HPP
 
+#include <chrono>
 #include <numeric>
 #include <optional>
 #include <span>
@@ -38,6 +39,15 @@ inline xfer_root_info make_root_info(const Config& config = {}) {
   check(xfer_root_info_create(&info, config.get()));
   return info;
 }
+
+/// xfer_origin.
+struct Origin {
+  uint32_t epoch = 0;
+  int former_size = 0;
+  std::vector<int> former_ranks;
+  uint64_t last_common_call = 0;
+  uint64_t last_own_call = 0;
+};
 
 class Communicator {
  public:
@@ -86,6 +96,33 @@ class Communicator {
     if (error.status == XFER_OK) return std::nullopt;
     return Error(error.status, error.text, {error.ranks, error.ranks + error.rank_count});
   }
+
+  Communicator shrink() {
+    xfer_comm* survivors = nullptr;
+    check(xfer_comm_shrink(get(), &survivors));
+    return Communicator(survivors);
+  }
+
+  /// Nothing if nobody has come.
+  std::optional<Communicator> grow(int count, std::chrono::duration<double> wait = {},
+                                   const Config& config = {}) {
+    xfer_comm* grown = nullptr;
+    check(xfer_comm_grow(get(), count, wait.count(), &grown, config.get()));
+    return grown == nullptr ? std::nullopt : std::optional(Communicator(grown));
+  }
+
+  Origin origin() const {
+    xfer_origin found = XFER_ORIGIN_INIT;
+    check(xfer_comm_origin(get(), &found));
+    const int* const end = found.former_ranks + (found.epoch == 0 ? 0 : size());
+    return {found.epoch,
+            found.former_size,
+            {found.former_ranks, end},
+            found.last_common_call,
+            found.last_own_call};
+  }
+
+  uint64_t last_call() const { return ask(xfer_comm_last_call); }
 
   void barrier(StreamRef stream = {}) { check(xfer_barrier(get(), stream.get())); }
 
@@ -228,8 +265,9 @@ class Communicator {
 
   uint64_t for_all(uint64_t each) const { return each * static_cast<uint64_t>(size()); }
 
-  int ask(xfer_status (*question)(const xfer_comm*, int*)) const {
-    int answer = 0;
+  template <class Answer>
+  Answer ask(xfer_status (*question)(const xfer_comm*, Answer*)) const {
+    Answer answer = 0;
     check(question(get(), &answer));
     return answer;
   }
@@ -272,6 +310,11 @@ class Communicator {
 /// xfer_comm_init().
 inline Communicator init(const Config& config = {}) {
   return Communicator(detail::made_by(xfer_comm_init, config.get()));
+}
+
+/// xfer_comm_join().
+inline Communicator join(const Config& config = {}) {
+  return Communicator(detail::made_by(xfer_comm_join, config.get()));
 }
 
 }  // namespace xfer

@@ -3,18 +3,6 @@
 
 using namespace xfer::impl;
 
-namespace {
-
-template <class Struct>
-void require_sized(std::string_view name, const Struct* value, std::string_view initializer) {
-  if (require(name, value)->size < sizeof(Struct)) {
-    fail(XFER_INVALID_ARGUMENT, "{}->size is {}; start from {}, which sets {}", name, value->size,
-         initializer, sizeof(Struct));
-  }
-}
-
-}  // namespace
-
 xfer_status xfer_comm_rank(const xfer_comm* comm, int* rank) {
   return enter(__func__,
                [&] { *require("rank", rank) = require("comm", comm)->communicator->rank(); });

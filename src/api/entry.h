@@ -9,6 +9,8 @@
 
 #include "bootstrap/job_file.h"
 #include "collectives/communicator.h"
+#include "collectives/recovery/succession.h"
+#include "collectives/status_desk.h"
 #include "core/error.h"
 #include "core/settings.h"
 #include "device/stream.h"
@@ -19,6 +21,8 @@ struct xfer_stream : xfer::impl::Stream {};
 struct xfer_event : xfer::impl::StreamEvent {};
 struct xfer_comm {
   std::unique_ptr<xfer::impl::Communicator> communicator;
+  xfer::impl::StatusEntry status_entry{*communicator};
+  xfer::impl::Succession succession{*communicator};
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -42,6 +46,15 @@ template <class T>
 T* require(std::string_view name, T* pointer) {
   if (pointer == nullptr) fail(XFER_INVALID_ARGUMENT, "{} is null", name);
   return pointer;
+}
+
+/// For a struct that carries its size.
+template <class Struct>
+void require_sized(std::string_view name, const Struct* value, std::string_view initializer) {
+  if (require(name, value)->size < sizeof(Struct)) {
+    fail(XFER_INVALID_ARGUMENT, "{}->size is {}; start from {}, which sets {}", name, value->size,
+         initializer, sizeof(Struct));
+  }
 }
 
 inline Communicator& open(const xfer_comm* comm) {

@@ -56,12 +56,14 @@ class Connection::State : public std::enable_shared_from_this<State> {
     const bool was_idle = unsent.empty();
     const uint32_t length = htole32(static_cast<uint32_t>(message.size()));
     unsent.append(reinterpret_cast<const char*>(&length), sizeof length).append(message);
+    queued += sizeof length + message.size();
     if (was_idle) write();
   }
 
   Descriptor release() {
     deadline_.cancel();
     unsent.clear();
+    written = 0;
     error_code ignored;
     socket_.release(ignored);
     return std::move(descriptor);
@@ -71,6 +73,8 @@ class Connection::State : public std::enable_shared_from_this<State> {
   Descriptor descriptor;
   Address peer;
   std::string unsent;
+  size_t written = 0;  ///< Of `unsent`.
+  uint64_t queued = 0;
 
  private:
   using Step = void (*)(State&, const error_code&);
@@ -101,9 +105,12 @@ class Connection::State : public std::enable_shared_from_this<State> {
   }
 
   void dialed(const error_code& error) {
-    // With nothing listening on loopback, a socket can be given the very port that it dials.
-    if (error == asio::error::connection_refused ||
-        (!error && Address::of_socket(descriptor.get()) == peer)) {
+    if (error == asio::error::connection_refused && !peer.is_local() &&
+        has_icmp_error(descriptor)) {
+      close({Closing::kUnreachable, "a firewall rejects it"});
+    } else if (error == asio::error::connection_refused ||
+               // With nothing listening on loopback, a socket can be given the port that it dials.
+               (!error && Address::of_socket(descriptor.get()) == peer)) {
       close({Closing::kRefused, "nothing listens there"});
     } else if (error == asio::error::network_unreachable ||
                error == asio::error::host_unreachable) {
@@ -122,12 +129,13 @@ class Connection::State : public std::enable_shared_from_this<State> {
 
   void write() {
     error_code error;
-    written_ += socket_.write_some(asio::buffer(unsent) + written_, error);
+    written += socket_.write_some(asio::buffer(unsent) + written, error);
     const bool full = error == asio::error::would_block || error == asio::error::interrupted;
     // A broken socket is left to the reader, which first hands on what had arrived.
-    if (written_ == unsent.size() || (error && !full)) {
+    if (written == unsent.size() || (error && !full)) {
+      if (!write_error_) write_error_ = error;
       unsent.clear();
-      written_ = 0;
+      written = 0;
       return;
     }
     socket_.async_wait(Protocol::socket::wait_write,
@@ -144,7 +152,7 @@ class Connection::State : public std::enable_shared_from_this<State> {
   void read_message() {
     const bool admitted = admission_.is_done();
     if (le32toh(length_) > (admitted ? events.max_message : Admission::kMaxMessage)) {
-      close({admitted ? Closing::kEnded : Closing::kDenied, "it does not speak xfer's protocol"});
+      close({admitted ? Closing::kBroken : Closing::kDenied, "it does not speak xfer's protocol"});
       return;
     }
     message_.resize(le32toh(length_));
@@ -178,9 +186,15 @@ class Connection::State : public std::enable_shared_from_this<State> {
     return step.denial.empty();
   }
 
-  void broke(const error_code& error) {
-    close({admission_.is_done() ? Closing::kEnded : Closing::kSilent,
-           error == asio::error::eof ? "it closed the connection" : error.message()});
+  void broke(error_code error) {
+    // A write takes the socket's error, after which a read sees only an end. A broken pipe means
+    // that the end had come first.
+    if (write_error_ && write_error_ != asio::error::broken_pipe) error = write_error_;
+    Closing closing{Closing::kBroken, error.message()};
+    if (error == asio::error::eof) closing = {Closing::kEnded, "it closed the connection"};
+    if (error == asio::error::connection_reset) closing.kind = Closing::kReset;
+    if (!admission_.is_done()) closing.kind = Closing::kSilent;
+    close(closing);
   }
 
   void close(Closing closing) {
@@ -195,7 +209,7 @@ class Connection::State : public std::enable_shared_from_this<State> {
   bool must_check_user_;
   uint32_t length_ = 0;
   std::string message_;
-  size_t written_ = 0;  ///< Of `unsent`.
+  error_code write_error_;
 };
 
 Connection::Connection(EventLoop& loop, const Address& address, const Credentials& credentials,
@@ -216,7 +230,11 @@ Connection::~Connection() { state_->release(); }
 
 void Connection::set_events(Events events) { state_->events = std::move(events); }
 void Connection::send(std::string_view message) { state_->send(message); }
-bool Connection::has_unsent() const { return !state_->unsent.empty(); }
+size_t Connection::unsent_bytes() const { return state_->unsent.size() - state_->written; }
+uint64_t Connection::queued_bytes() const { return state_->queued; }
+uint64_t Connection::acknowledged_bytes() const {
+  return queued_bytes() - unsent_bytes() - unacknowledged_bytes(state_->descriptor);
+}
 int Connection::socket() const { return state_->descriptor.get(); }
 const Address& Connection::peer() const { return state_->peer; }
 Descriptor Connection::release() { return state_->release(); }

@@ -25,7 +25,10 @@ struct Closing {
     kUnreachable,  ///< There is no way there.
     kSilent,       ///< No answer came in time, or it was cut short. Another try may work.
     kDenied,       ///< The other end is not of this job.
-    kEnded,        ///< After admission.
+    // After admission:
+    kEnded,   ///< The other end closed it, and all that it had sent has come.
+    kReset,   ///< The other host no longer knows of it.
+    kBroken,  ///< Nothing is known of the other end.
   };
 
   Kind kind = kEnded;
@@ -56,7 +59,10 @@ class Connection {
 
   /// Queues what the socket does not take at once. Does nothing once the connection is over.
   void send(std::string_view message);
-  bool has_unsent() const;
+  size_t unsent_bytes() const;
+  /// Since it was opened: the bytes given to it, and those that the other host has acknowledged.
+  uint64_t queued_bytes() const;
+  uint64_t acknowledged_bytes() const;
 
   /// -1 once the connection is over.
   int socket() const;

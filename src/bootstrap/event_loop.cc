@@ -4,6 +4,7 @@
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
+#include <future>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -36,6 +37,13 @@ void EventLoop::stop() {
 }
 
 void EventLoop::post(std::function<void()> task) { asio::post(*context_, std::move(task)); }
+
+void EventLoop::call(std::function<void()> task) {
+  std::packaged_task<void()> packaged(std::move(task));
+  std::future<void> done = packaged.get_future();
+  post([shared = std::make_shared<decltype(packaged)>(std::move(packaged))] { (*shared)(); });
+  done.get();
+}
 
 // Asio still calls a handler that was ready when it was cancelled. So handlers share the state, and
 // find out there whether they are wanted.

@@ -29,6 +29,8 @@ class EventLoop {
 
   /// From any thread.
   void post(std::function<void()> task);
+  /// The same, and waits for it. From another thread, while the loop runs.
+  void call(std::function<void()> task);
 
   boost::asio::io_context& context() { return *context_; }
 

@@ -66,15 +66,17 @@ void Meeting::send(const std::string& item, double gave_up_after) {
 std::vector<std::string> Meeting::all_gather(const std::string& item, Duration timeout) {
   const Time deadline = Clock::now() + timeout;
   const double seconds = to_seconds(timeout);
+  const Interrupt& interrupt = venue_.interrupt;
+  interrupt.check();
   std::unique_lock lock(mutex_);
-  if (!changed_.wait_until(lock, deadline, [this] { return own_address_ || end_; })) {
+  if (!interrupt.wait(changed_, lock, deadline, [this] { return own_address_ || end_; })) {
     throw blame_host(XFER_TIMED_OUT, fmt::format("did not arrive within {:g} s", seconds),
                      dial_failure_ + std::string(venue_.hint));
   }
   if (own_address_) send(item, 0);
 
   const auto is_answered = [this] { return !replies_.empty() || end_; };
-  if (!changed_.wait_until(lock, deadline, is_answered)) {
+  if (!interrupt.wait(changed_, lock, deadline, is_answered)) {
     send("", seconds);
     if (!changed_.wait_for(lock, kVerdictTime, is_answered)) {
       throw blame_host(XFER_TIMED_OUT, fmt::format("did not answer within {:g} s", seconds),
@@ -85,7 +87,7 @@ std::vector<std::string> Meeting::all_gather(const std::string& item, Duration t
 
   auto reply = parse_from_rank<wire::MeetingReply>(replies_.front(), venue_.host_rank.value_or(0));
   replies_.pop_front();
-  if (reply.has_failure()) throw from_wire(reply.failure());
+  if (reply.has_failure()) throw from_wire(reply.failure(), size_);
   if (reply.items_size() != size_) {
     throw blame_host(XFER_PEER_FAILED, "sent a malformed message", "it holds the rendezvous");
   }

@@ -10,6 +10,7 @@
 #include "bootstrap/dialer.h"
 #include "bootstrap/exchange.h"
 #include "bootstrap/meeting_point.h"
+#include "core/interrupt.h"
 
 namespace xfer::impl {
 
@@ -23,6 +24,7 @@ class Meeting final : public Exchange {
     std::optional<int> host_rank;         ///< Whose process serves it, if that is known.
     std::unique_ptr<MeetingPoint> point;  ///< If that is this process.
     std::string_view hint;                ///< Ends the error for a venue that never opens.
+    Interrupt interrupt;
   };
 
   Meeting(int rank, int size, Venue venue);

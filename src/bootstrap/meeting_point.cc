@@ -36,7 +36,7 @@ MeetingPoint::MeetingPoint(Doors doors, const Credentials& credentials, Duration
 }
 
 MeetingPoint::~MeetingPoint() {
-  over_.wait_for(kLastRepliesTime);
+  if (!is_dismissed_) over_.wait_for(kLastRepliesTime);
   loop_.stop();
 }
 

@@ -34,6 +34,9 @@ class MeetingPoint {
   /// Gives the other ranks a moment to take their last replies.
   ~MeetingPoint();
 
+  /// For a host that knows the meeting to be of no more use: destroying it will not wait.
+  void dismiss() { is_dismissed_ = true; }
+
   bool is_over() const { return over_.wait_for(Duration()) == std::future_status::ready; }
   bool inherited() const { return birthplace_.inherited(); }
 
@@ -61,6 +64,7 @@ class MeetingPoint {
   std::map<int, Guest> guests_;
   int items_ = 0;
   int departures_ = 0;
+  bool is_dismissed_ = false;
   std::string failure_;  ///< The reply to anything more, once the meeting has failed.
   std::promise<void> set_over_;
   std::future<void> over_;

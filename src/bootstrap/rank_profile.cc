@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -21,6 +22,7 @@ wire::Profile profile_of_this_process(const Settings& settings) {
   utsname system{};
   ::uname(&system);
   profile.set_host_name(std::string(system.nodename));
+  profile.set_pid(::getpid());
   profile.set_host_id(settings.host_id);
   for (const Setting& setting : settings_table()) {
     if (setting.scope == Scope::kJob) {

@@ -37,8 +37,8 @@ void require_success(const std::vector<wire::Report>& reports) {
   auto cause = std::ranges::find_if(reports, blames_itself);
   if (cause == reports.end()) cause = std::ranges::find_if(reports, &wire::Report::has_failure);
   if (cause == reports.end()) return;
-  const Error told =
-      from_wire(cause->failure()).within(fmt::format("rank {} could not start", cause->rank()));
+  const Error told = from_wire(cause->failure(), std::ssize(reports))
+                         .within(fmt::format("rank {} could not start", cause->rank()));
   throw blames_itself(*cause) ? Error(XFER_PEER_FAILED, told.what(), {cause->rank()}) : told;
 }
 

@@ -63,13 +63,38 @@ wire::RootInfo decode(const xfer_root_info& info) {
   return message;
 }
 
-std::vector<Address> addresses_in(const wire::RootInfo& message) {
-  if (message.network_stack() == network_stack_id()) return {Address::local(message.local_name())};
-  std::vector<Address> addresses;
-  for (const std::string& text : message.addresses()) {
-    if (const auto address = Address::numeric(parse_host_port(text))) addresses.push_back(*address);
+bool has_outside_interface() {
+  return std::ranges::any_of(list_interfaces(),
+                             [](const Interface& each) { return !each.address.is_loopback(); });
+}
+
+}  // namespace
+
+MeetingPoint::Doors bind_doors(const Settings& settings, Spread spread, wire::RootInfo& info) {
+  info.set_version(kProtocolVersion);
+  info.set_local_name("xfer-root-" + random_name());
+  info.set_network_stack(network_stack_id());
+
+  MeetingPoint::Doors doors;
+  doors.now.push_back(bind_socket(Address::local(info.local_name())));
+  if (spread == Spread::kThisHost || settings.transport == TransportKind::kShm ||
+      (settings.interface.empty() && !has_outside_interface())) {
+    return doors;
   }
-  addresses = order_for_dialing(addresses, list_interfaces());
+  const bool is_needed = spread == Spread::kOtherHosts;
+  for (Descriptor& door :
+       bind_sockets(choose_interfaces(settings.interface, false, std::nullopt), settings.port_range,
+                    is_needed ? Opening::kNow : Opening::kLater)) {
+    info.add_addresses(Address::of_socket(door.get()).text());
+    (is_needed ? doors.now : doors.late).push_back(std::move(door));
+  }
+  return doors;
+}
+
+std::vector<Address> find_doors(const wire::RootInfo& info) {
+  if (info.network_stack() == network_stack_id()) return {Address::local(info.local_name())};
+  std::vector<Address> addresses =
+      order_for_dialing(addresses_from_wire(info.addresses()), list_interfaces());
   if (addresses.empty()) {
     fail(XFER_INVALID_ARGUMENT,
          "the root info was made on another host, and has no address that this one can reach; "
@@ -78,29 +103,10 @@ std::vector<Address> addresses_in(const wire::RootInfo& message) {
   return addresses;
 }
 
-bool has_outside_interface() {
-  return std::ranges::any_of(list_interfaces(),
-                             [](const Interface& each) { return !each.address.is_loopback(); });
-}
-
-}  // namespace
-
 xfer_root_info make_root_info(const Settings& settings) {
   wire::RootInfo message;
-  message.set_version(kProtocolVersion);
   message.set_secret(random_bytes(kSecretBytes));
-  message.set_local_name("xfer-root-" + random_name());
-  message.set_network_stack(network_stack_id());
-
-  MeetingPoint::Doors doors;
-  doors.now.push_back(bind_socket(Address::local(message.local_name())));
-  if (settings.transport != TransportKind::kShm &&
-      (!settings.interface.empty() || has_outside_interface())) {
-    doors.late = bind_sockets(choose_interfaces(settings.interface, false, std::nullopt),
-                              settings.port_range, Opening::kLater);
-    for (const Descriptor& door : doors.late)
-      message.add_addresses(Address::of_socket(door.get()).text());
-  }
+  MeetingPoint::Doors doors = bind_doors(settings, Spread::kUnknown, message);
   OpenPoints::get().add(message.local_name(),
                         std::make_unique<MeetingPoint>(
                             std::move(doors), Credentials{message.secret()}, settings.timeout));
@@ -116,7 +122,7 @@ xfer_root_info make_root_info(const Settings& settings) {
 Rendezvous meet_by_root_info(int rank, int size, const xfer_root_info& info) {
   require_membership(rank, size);
   const wire::RootInfo message = decode(info);
-  Meeting::Venue venue{addresses_in(message),
+  Meeting::Venue venue{find_doors(message),
                        {message.secret()},
                        std::nullopt,
                        OpenPoints::get().take(message.local_name())};

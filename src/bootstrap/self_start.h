@@ -3,12 +3,19 @@
 // Start-up with no help from the caller. Settings, a file and the launcher's environment, in that
 // order, say who this rank is and where to meet.
 
-#include "bootstrap/job_file.h"
+#include "bootstrap/entrance.h"
 #include "bootstrap/rendezvous.h"
 
 namespace xfer::impl {
 
 /// Loads RANK_TABLE_FILE into `config` if that has no file.
 Rendezvous meet_by_config(JobConfig& config);
+
+/// Where that meeting was, or would have been. It refers to `file`, which may be null.
+Entrance entrance_of_job(const JobFile* file, const Settings& settings);
+
+/// For a process that joins a running job. If it has a rank from its launcher, it gets that rank's
+/// settings in the file. It loads the file likewise.
+Config newcomer_config(JobConfig& config);
 
 }  // namespace xfer::impl

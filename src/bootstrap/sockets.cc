@@ -1,7 +1,9 @@
 #include "bootstrap/sockets.h"
 
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -115,6 +117,16 @@ Descriptor accept_socket(const Descriptor& listener) {
 }
 
 void disable_delay(const Descriptor& socket) { set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1); }
+
+size_t unacknowledged_bytes(const Descriptor& socket) {
+  int bytes = 0;
+  return ::ioctl(socket.get(), SIOCOUTQ, &bytes) == 0 ? bytes : 0;
+}
+
+bool has_icmp_error(const Descriptor& socket) {
+  msghdr message{};
+  return ::recvmsg(socket.get(), &message, MSG_ERRQUEUE) >= 0;
+}
 
 std::optional<bool> is_same_user(const Descriptor& socket) {
   if (Address::of_socket(socket.get()).is_local()) {

@@ -32,6 +32,12 @@ Descriptor accept_socket(const Descriptor& listener);
 /// Sends small messages at once.
 void disable_delay(const Descriptor& socket);
 
+/// What a TCP socket has taken, and the other host has not.
+size_t unacknowledged_bytes(const Descriptor& socket);
+
+/// After a refused call: whether the refusal came by ICMP, and so not from the other host's TCP.
+bool has_icmp_error(const Descriptor& socket);
+
 /// For a local socket, or TCP over loopback: whether the other end is this user's. Nothing if that
 /// cannot be told, as when a TCP connection has closed.
 std::optional<bool> is_same_user(const Descriptor& socket);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "collectives/activity.h"
 #include "collectives/waiter.h"
 #include "core/text.h"
 
@@ -11,6 +12,10 @@ namespace {
 
 constexpr Duration kLingerAfterFailure = std::chrono::milliseconds(500);
 
+/// A rank that dies on another host may have done its part, which only its channels show. A call
+/// that goes on standing still for so many naps takes it that it has not.
+constexpr int kNapsInDoubt = 3;
+
 std::unique_ptr<Transport> connect(Faults& faults, const Communicator::MakeTransport& make) {
   std::unique_ptr<Transport> transport = make(faults);
   faults.connect(*transport);
@@ -18,30 +23,28 @@ std::unique_ptr<Transport> connect(Faults& faults, const Communicator::MakeTrans
 }
 
 Lane::Options lane_options(const Communicator::Setup& setup) {
-  return {setup.kernels, setup.device, setup.settings.device_ipc, setup.budget.tick};
+  return {setup.kernels, setup.device, setup.settings.device_ipc, setup.budget.tick,
+          setup.count_from};
 }
 
 std::string after_timeout(const Settings& settings) {
   return fmt::format("timed out after {:g} s", to_seconds(settings.timeout));
 }
 
-Error transfer_timeout(std::span<const Request> batch) {
-  const Transfer& first = std::ranges::find_if(batch, [](const Request& request) {
-                            return request.state != Request::State::kDone;
-                          })->transfer;
-  return {XFER_TIMED_OUT,
-          fmt::format("rank {} did not {} the message with tag {}", first.peer,
-                      first.direction == XFER_SEND ? "receive" : "send", first.tag),
-          {first.peer}};
+const Transfer& first_unfinished(std::span<const Request> batch) {
+  return std::ranges::find_if(
+             batch, [](const Request& request) { return request.state != Request::State::kDone; })
+      ->transfer;
 }
 
 }  // namespace
 
 Communicator::Communicator(const Setup& setup, const MakeTransport& make_transport)
     : setup_(setup),
-      faults_(ranks()),
+      faults_(ranks(), setup.settings.heartbeat_timeout),
       transport_(connect(faults_, make_transport)),
       state_(transport_->state(rank())),
+      skipped_(setup.count_from),
       collective_lane_(*transport_, rank(), size(), Traffic::kCollective, lane_options(setup)),
       engine_(ranks(), setup_.settings, setup_.budget, collective_lane_,
               transport_->staging().slice(0, setup.budget.collectives)),
@@ -50,7 +53,7 @@ Communicator::Communicator(const Setup& setup, const MakeTransport& make_transpo
           ranks(), setup_.settings, setup_.budget, transfer_lane_,
           transport_->staging().slice(setup.budget.collectives,
                                       setup.settings.staging_size - setup.budget.collectives),
-          kEpoch) {
+          setup.origin.epoch) {
   transport_->start();
 }
 
@@ -65,6 +68,7 @@ Communicator::~Communicator() {
 }
 
 void Communicator::abort() {
+  ++aborts_;
   faults_.raise({XFER_ABORTED, fmt::format("rank {} aborted the communicator", rank()), {rank()}});
 }
 
@@ -91,11 +95,11 @@ void Communicator::enqueue(Stream& stream, std::function<void()> task) {
 
 Communicator::Place Communicator::take_place() {
   const uint64_t ticket = turnstile_.take_ticket();
-  return {ticket, ticket + refused_.load(std::memory_order_relaxed) + 1};
+  return {ticket, ticket + skipped_.load(std::memory_order_relaxed) + 1};
 }
 
 void Communicator::refuse_collective(const Error& reason) {
-  faults_.refuse(turnstile_.issued() + ++refused_, reason);
+  faults_.refuse(turnstile_.issued() + ++skipped_, reason);
 }
 
 void Communicator::collective(const Call& call, Stream* stream) {
@@ -118,10 +122,11 @@ void Communicator::run(const Call& call, Place place) {
   const Turnstile::Turn turn(turnstile_, place.ticket);
   try {
     faults_.check();
-    state_.entered.store(place.number, std::memory_order_relaxed);
+    state_.entered.store(entered_word(place.number, call.shape.operation),
+                         std::memory_order_relaxed);
     // A call that would not wait for a missing rank must not succeed without it either.
-    if (faults_.is_anyone_gone()) faults_.check_obstacles(place.number);
-    engine_.start(call, Signature::of(call.shape, place.number, kEpoch));
+    if (faults_.roster().is_anyone_gone()) faults_.check_obstacles(place.number);
+    engine_.start(call, Signature::of(call.shape, place.number, setup_.origin.epoch));
     drive_collective(place.number);
     state_.completed.store(place.number, std::memory_order_release);
   } catch (...) {
@@ -138,15 +143,21 @@ void Communicator::run(const Call& call, Place place) {
 }
 
 void Communicator::drive_collective(uint64_t number) {
-  Waiter waiter(collective_lane_.doorbell(), setup_.settings.timeout, setup_.crowded);
+  Waiter waiter(*setup_.time, collective_lane_.doorbell(), setup_.settings.timeout, setup_.crowded);
+  int naps_in_doubt = 0;
   for (Progress progress{};; waiter.pause(progress)) {
     // Not after advancing: it may take from a stream the very message that a sleep would wait for.
     if (waiter.is_long()) engine_.look_for_mismatch();
     progress = engine_.advance();
     if (progress == Progress::kDone) return;
     faults_.check(number);
+    if (progress == Progress::kMoved) naps_in_doubt = 0;
     if (progress != Progress::kStalled || !waiter.is_long()) continue;
-    faults_.check_obstacles(number);
+    if (waiter.has_napped()) {
+      transport_->progress();
+      if (faults_.roster().absence_from(number, true)) ++naps_in_doubt;
+    }
+    faults_.check_obstacles(number, naps_in_doubt >= kNapsInDoubt);
     if (waiter.timed_out()) throw collective_timeout(number).within(after_timeout(setup_.settings));
     if (waiter.is_armed()) collective_lane_.wake_on_progress();
   }
@@ -158,6 +169,16 @@ Error Communicator::collective_timeout(uint64_t number) {
   return {XFER_TIMED_OUT,
           fmt::format("all ranks have arrived, and this one waits for {}", format_ranks(awaited)),
           awaited};
+}
+
+Error Communicator::transfer_timeout(const Transfer& transfer) {
+  const std::span<const int> peer = ranks().only(transfer.peer);
+  return {XFER_TIMED_OUT,
+          fmt::format("rank {} did not {} the message with tag {} ({})", transfer.peer,
+                      transfer.direction == XFER_SEND ? "receive" : "send", transfer.tag,
+                      transport_->ask(peer).empty() ? faults_.roster().describe(peer)
+                                                    : "it does not answer"),
+          {transfer.peer}};
 }
 
 void Communicator::transfer(std::string_view name, std::span<Request> batch, Stream* stream) {
@@ -179,7 +200,7 @@ void Communicator::run(std::string_view name, std::span<Request> batch) {
   std::unique_lock lock(transfer_mutex_);
   try {
     faults_.check();
-    if (faults_.is_anyone_gone()) require_receivers(batch);
+    if (faults_.roster().is_anyone_gone()) require_receivers(batch);
     point_to_point_.post(batch);
     drive_transfers(batch, lock);
   } catch (...) {
@@ -192,16 +213,22 @@ void Communicator::run(std::string_view name, std::span<Request> batch) {
 
 void Communicator::drive_transfers(std::span<const Request> batch,
                                    std::unique_lock<std::mutex>& lock) {
-  Waiter waiter(transfer_lane_.doorbell(), setup_.settings.timeout, setup_.crowded);
-  for (;;) {
+  Waiter waiter(*setup_.time, transfer_lane_.doorbell(), setup_.settings.timeout, setup_.crowded);
+  for (uint64_t shown = 0;;) {
+    if (waiter.has_napped()) transport_->progress();
     // Asked before advancing, so that all that the peer sent before it went has been seen.
     const auto absence = waiter.is_long() ? find_absence(batch) : std::nullopt;
     const Progress progress = point_to_point_.advance(batch, waiter.is_long());
-    if (progress == Progress::kDone) return;
+    if (progress == Progress::kDone) {
+      // Unless another thread has put its own there.
+      if (shown != 0) state_.transfer.compare_exchange_strong(shown, 0);
+      return;
+    }
+    if (waiter.is_long()) state_.transfer = shown = transfer_word(first_unfinished(batch));
     if (progress == Progress::kStalled && absence) throw Error(*absence);
     if (progress == Progress::kStalled && waiter.is_long()) require_connections(batch);
     if (progress != Progress::kMoved && waiter.timed_out()) {
-      throw transfer_timeout(batch).within(after_timeout(setup_.settings));
+      throw transfer_timeout(first_unfinished(batch)).within(after_timeout(setup_.settings));
     }
     if (waiter.is_armed()) transfer_lane_.wake_on_progress();
     lock.unlock();
@@ -214,7 +241,8 @@ void Communicator::drive_transfers(std::span<const Request> batch,
 void Communicator::require_receivers(std::span<const Request> batch) const {
   for (const Request& request : batch) {
     if (request.transfer.direction != XFER_SEND) continue;
-    if (const auto absence = faults_.absence_of(request.transfer.peer)) throw Error(*absence);
+    if (const auto absence = faults_.roster().absence_of(request.transfer.peer))
+      throw Error(*absence);
   }
 }
 
@@ -223,7 +251,7 @@ std::optional<Error> Communicator::find_absence(std::span<const Request> batch) 
     // What a peer on the network sent may still be on its way.
     const int peer = request.transfer.peer;
     if (request.state == Request::State::kDone || !transport_->is_mapped(peer)) continue;
-    if (auto absence = faults_.absence_of(peer)) return absence;
+    if (auto absence = faults_.roster().absence_of(peer)) return absence;
   }
   return std::nullopt;
 }

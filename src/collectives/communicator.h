@@ -6,11 +6,13 @@
 #include <mutex>
 #include <span>
 
+#include "bootstrap/job_file.h"
 #include "collectives/engine.h"
 #include "collectives/faults.h"
 #include "collectives/point_to_point.h"
 #include "collectives/turnstile.h"
 #include "core/fork.h"
+#include "core/timekeeper.h"
 #include "device/stream.h"
 
 namespace xfer::impl {
@@ -19,6 +21,15 @@ namespace xfer::impl {
 /// deadlines. Thread-safe.
 class Communicator {
  public:
+  /// What a communicator's ranks were in the one that it succeeds. Empty in epoch 0.
+  struct Origin {
+    uint32_t epoch = 0;
+    int former_size = 0;
+    std::vector<int> former_ranks;  ///< By rank. XFER_NEWCOMER for those that had none.
+    uint64_t last_common_call = 0;
+    uint64_t last_own_call = 0;
+  };
+
   /// What start-up settles for a rank before it connects.
   struct Setup {
     Topology ranks;
@@ -28,7 +39,14 @@ class Communicator {
     Budget budget;
     Kernels kernels;
     std::string secret;
-    bool crowded = false;  ///< The ranks outnumber the cores that they may use.
+    bool crowded = false;                 ///< The ranks outnumber the cores that they may use.
+    std::vector<int64_t> pids;            ///< By rank.
+    bool shares_loopback = true;          ///< With all ranks.
+    std::shared_ptr<const JobFile> file;  ///< The config's, or null.
+    Origin origin;
+    /// Calls and messages are numbered from this plus 1. Only tests change it.
+    uint64_t count_from = 0;
+    Timekeeper* time = &Timekeeper::of_system();
   };
 
   using MakeTransport = std::function<std::unique_ptr<Transport>(Transport::Listener&)>;
@@ -51,6 +69,13 @@ class Communicator {
     return collective_lane_.bytes_sent_to(peer) + transfer_lane_.bytes_sent_to(peer);
   }
 
+  uint64_t last_completed_call() const { return state_.completed; }
+
+  // For recovery and for status reports, which work beside the calls.
+  Faults& faults() { return faults_; }
+  Transport& transport() { return *transport_; }
+  uint64_t aborts() const { return aborts_; }
+
   /// With a null stream these return when done.
   void collective(const Call& call, Stream* stream);
   void transfer(std::string_view name, std::span<Request> batch, Stream* stream);
@@ -63,9 +88,6 @@ class Communicator {
   void abort();
 
  private:
-  /// No operation changes a communicator's membership yet.
-  static constexpr uint32_t kEpoch = 0;
-
   struct Place {
     uint64_t ticket;
     uint64_t number;  ///< Counts refused calls too.
@@ -75,6 +97,7 @@ class Communicator {
   void run(const Call& call, Place place);
   void drive_collective(uint64_t number);
   Error collective_timeout(uint64_t number);
+  Error transfer_timeout(const Transfer& transfer);
   void run(std::string_view name, std::span<Request> batch);
   void drive_transfers(std::span<const Request> batch, std::unique_lock<std::mutex>& lock);
   void require_receivers(std::span<const Request> batch) const;
@@ -87,9 +110,10 @@ class Communicator {
   Faults faults_;
   std::unique_ptr<Transport> transport_;
   RankState& state_;
+  std::atomic<uint64_t> aborts_{0};
 
   Turnstile turnstile_;
-  std::atomic<uint64_t> refused_{0};
+  std::atomic<uint64_t> skipped_;  ///< The numbers that no ticket stands for.
   Lane collective_lane_;
   Engine engine_;
 

@@ -1,6 +1,6 @@
 #include "collectives/faults.h"
 
-#include "collectives/notice.h"
+#include "bootstrap/wire.h"
 #include "core/log.h"
 #include "core/text.h"
 
@@ -11,10 +11,6 @@ namespace {
 /// still fails, as a mismatch.
 constexpr size_t kMaxRefusals = 1024;
 
-Error death_of(int peer) {
-  return {XFER_PEER_FAILED, fmt::format("the process of rank {} has ended", peer), {peer}};
-}
-
 void wake(Doorbells& doorbells) {
   for (auto& [bell] : doorbells.by_traffic) bell.ring();
 }
@@ -24,7 +20,7 @@ void wake(Doorbells& doorbells) {
 void Faults::connect(Transport& transport) {
   transport_ = &transport;
   doorbells_ = &transport.doorbells(ranks_.rank());
-  for (const int rank : ranks_.everyone()) states_.push_back(&transport.state(rank));
+  roster_.connect(transport);
 }
 
 const Error* Faults::failure() const {
@@ -33,9 +29,14 @@ const Error* Faults::failure() const {
 }
 
 const Error* Faults::failure_or_death() const {
-  const std::scoped_lock lock(mutex_);
-  const std::optional<Error>& known = failure_ ? failure_ : first_death_;
-  return known ? &*known : nullptr;
+  const Error* const known = failure();
+  return known != nullptr ? known : roster_.first_death();
+}
+
+bool Faults::is_blamed_for_waiting(int rank) const {
+  const Error* const first = failure();
+  return first != nullptr && (first->status() == XFER_TIMED_OUT || knows_of_silence_) &&
+         std::ranges::count(first->ranks(), rank) > 0;
 }
 
 void Faults::record(const Error& error, uint64_t last_spared_call) {
@@ -64,13 +65,22 @@ Error Faults::raise(const Error& error) {
         is_first && error.ranks().empty()
             ? Error(XFER_PEER_FAILED, fmt::format("rank {} failed: {}", rank, error.what()), {rank})
             : *failure();
-    transport_->notify(Notice{Notice::kFailed, state_of(rank).completed, told}.encode(),
-                       is_first ? Transport::Audience::kAll : Transport::Audience::kContacts);
+    announce(told, roster_.state_of(rank).completed,
+             is_first ? Transport::Audience::kAll : Transport::Audience::kContacts);
   }
   // After the notice, so that a reader who sees this finds the cause waiting.
-  states_[rank]->generation.fetch_add(1);
+  transport_->state(rank).generation.fetch_add(1);
   for (const int peer : ranks_.own_host()) wake(transport_->doorbells(peer));
   return *failure();
+}
+
+void Faults::announce(const Error& error, uint64_t last_spared_call, Transport::Audience audience) {
+  wire::Notice notice;
+  wire::Notice::Failed& failed = *notice.mutable_failed();
+  *failed.mutable_failure() = to_wire(error);
+  failed.set_last_spared_call(last_spared_call);
+  failed.set_is_silence(knows_of_silence_);
+  transport_->notify(notice.SerializeAsString(), audience);
 }
 
 void Faults::note_refusal(int rank, uint64_t call, const Error& reason) {
@@ -82,10 +92,17 @@ void Faults::note_refusal(int rank, uint64_t call, const Error& reason) {
 
 void Faults::refuse(uint64_t call, const Error& reason) {
   note_refusal(ranks_.rank(), call, reason);
-  transport_->notify(Notice{Notice::kRefused, call, reason}.encode(), Transport::Audience::kAll);
+  wire::Notice notice;
+  *notice.mutable_refused()->mutable_reason() = to_wire(reason);
+  notice.mutable_refused()->set_call(call);
+  transport_->notify(notice.SerializeAsString(), Transport::Audience::kAll);
 }
 
-void Faults::leave() { transport_->notify(Notice{}.encode(), Transport::Audience::kContacts); }
+void Faults::leave() {
+  wire::Notice notice;
+  notice.set_leaving(true);
+  transport_->notify(notice.SerializeAsString(), Transport::Audience::kContacts);
+}
 
 std::optional<Error> Faults::refusal_of(uint64_t call) const {
   const std::scoped_lock lock(mutex_);
@@ -93,28 +110,9 @@ std::optional<Error> Faults::refusal_of(uint64_t call) const {
   return found == refusals_.end() ? std::nullopt : std::optional(found->second);
 }
 
-void Faults::check_obstacles(uint64_t call) const {
+void Faults::check_obstacles(uint64_t call, bool or_in_doubt) const {
   if (const auto refusal = refusal_of(call)) throw Error(*refusal);
-  for (const int peer : ranks_.others()) {
-    // In this order: a peer that is gone has stored its last word.
-    const auto absence = absence_of(peer);
-    if (absence && state_of(peer).completed < call) throw Error(*absence);
-  }
-}
-
-std::optional<Error> Faults::absence_of(int peer) const {
-  const std::scoped_lock lock(mutex_);
-  if (presence_[peer] == Presence::kLeft) {
-    return Error(XFER_PEER_FAILED, fmt::format("rank {} has destroyed its communicator", peer),
-                 {peer});
-  }
-  if (presence_[peer] == Presence::kDead) return death_of(peer);
-  // Its notice says more, but is dropped if this rank's socket was full.
-  if (state_of(peer).generation != 0) {
-    return Error(XFER_PEER_FAILED, fmt::format("the communicator has failed on rank {}", peer),
-                 {peer});
-  }
-  return std::nullopt;
+  if (const auto absence = roster_.absence_from(call, or_in_doubt)) throw Error(*absence);
 }
 
 Error Faults::investigate(const Error& error) const {
@@ -123,53 +121,93 @@ Error Faults::investigate(const Error& error) const {
   transport_->ask(blamed);
   const bool is_lost_connection =
       error.status() == XFER_PEER_FAILED && blamed.size() == 1 && !transport_->is_mapped(blamed[0]);
-  return is_lost_connection ? absence_of(blamed[0]).value_or(error) : error;
+  return is_lost_connection ? roster_.absence_of(blamed[0]).value_or(error) : error;
 }
 
 std::optional<Error> Faults::latecomers_to(uint64_t call) const {
   std::vector<int> silent = transport_->ask(ranks_.everyone());
-  std::erase_if(silent, [&](int rank) { return absence_of(rank).has_value(); });
+  std::erase_if(silent, [&](int rank) { return roster_.absence_of(rank).has_value(); });
   if (!silent.empty()) {
     return Error(XFER_TIMED_OUT, fmt::format("there is no answer from {}", format_ranks(silent)),
                  silent);
   }
-  std::vector<int> late;
-  uint64_t last = 0;
-  for (const int rank : ranks_.everyone()) {
-    const uint64_t entered = state_of(rank).entered;
-    if (entered >= call || state_of(rank).completed >= call) continue;
-    if (late.empty()) last = entered;
-    late.push_back(rank);
-  }
+  const std::vector<int> late = roster_.latecomers_to(call);
   if (late.empty()) return std::nullopt;
-  const std::string did =
-      last == 0 ? std::string("has made no call") : fmt::format("last made call #{}", last);
   return Error(XFER_TIMED_OUT,
-               fmt::format("{} did not arrive (rank {} {})", format_ranks(late), late[0], did),
+               fmt::format("{} did not arrive ({})", format_ranks(late), roster_.describe(late)),
                late);
 }
 
-void Faults::on_notice(int peer, std::string_view notice) {
-  const std::optional<Notice> heard = Notice::decode(notice, ranks_.size());
-  if (!heard) {
+void Faults::on_notice(int peer, std::string_view bytes) {
+  wire::Notice notice;
+  if (!notice.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ||
+      !take_notice(peer, notice)) {
     record({XFER_PEER_FAILED, fmt::format("rank {} sent a malformed notice", peer), {peer}}, 0);
-  } else if (heard->kind == Notice::kFailed) {
-    record(heard->error, heard->call);
-  } else if (heard->kind == Notice::kRefused) {
-    note_refusal(peer, heard->call, heard->error);
-    wake(*doorbells_);
-  } else {
-    const std::scoped_lock lock(mutex_);
-    presence_[peer] = Presence::kLeaving;
   }
+  wake(*doorbells_);
 }
 
-void Faults::on_gone(int peer) {
-  const std::scoped_lock lock(mutex_);
-  presence_[peer] = presence_[peer] == Presence::kLeaving ? Presence::kLeft : Presence::kDead;
-  if (presence_[peer] == Presence::kDead && !first_death_) first_death_ = death_of(peer);
-  anyone_gone_ = true;
+bool Faults::take_notice(int peer, const wire::Notice& notice) {
+  switch (notice.kind_case()) {
+    case wire::Notice::kFailed:
+      if (notice.failed().is_silence()) knows_of_silence_ = true;
+      record(from_wire(notice.failed().failure(), ranks_.size()),
+             notice.failed().last_spared_call());
+      return true;
+    case wire::Notice::kRefused:
+      note_refusal(peer, notice.refused().call(),
+                   from_wire(notice.refused().reason(), ranks_.size()));
+      return true;
+    case wire::Notice::kLeaving: roster_.note_leaving(peer); return true;
+    case wire::Notice::kDeath: {
+      const int dead = notice.death().rank();
+      if (dead < 0 || dead >= ranks_.size()) return false;
+      // This rank sees for itself what becomes of those on its host.
+      if (!transport_->is_mapped(dead)) roster_.note_death(notice.death());
+      return true;
+    }
+    case wire::Notice::kOrder:
+    case wire::Notice::kVote:
+    case wire::Notice::kDecision: mailbox_.put(peer, notice); return true;
+    case wire::Notice::kPledged: return true;
+    case wire::Notice::KIND_NOT_SET: break;
+  }
+  return false;
+}
+
+void Faults::on_gone(int peer, Transport::Departure departure) {
+  const Roster::Fate fate = roster_.note_departure(peer, departure).value_or(Roster::Fate());
+  if (fate.kind == Roster::Fate::kLost) {
+    if (const auto absence = roster_.absence_of(peer)) fail_of_silence(*absence);
+  } else if (fate.kind == Roster::Fate::kDead && ranks_.hosts() > 1) {
+    wire::Notice notice;
+    notice.mutable_death()->set_rank(peer);
+    notice.mutable_death()->set_successor(fate.successor);
+    if (fate.completed) notice.mutable_death()->set_completed(*fate.completed);
+    transport_->notify(notice.SerializeAsString(), Transport::Audience::kAll);
+  }
   wake(*doorbells_);
+}
+
+void Faults::on_silent(int peer) {
+  std::vector<int> silent;
+  for (const int rank : ranks_.everyone()) {
+    if (rank == peer || (transport_->pulse(rank).is_nearly_silent() &&
+                         roster_.fate_of(rank).kind == Roster::Fate::kHere)) {
+      silent.push_back(rank);
+    }
+  }
+  fail_of_silence({XFER_PEER_FAILED,
+                   fmt::format("rank {} has heard nothing from {} for {:g} s: a process is "
+                               "stopped, or a link is cut",
+                               ranks_.rank(), format_ranks(silent), to_seconds(heartbeat_timeout_)),
+                   silent});
+}
+
+void Faults::fail_of_silence(const Error& error) {
+  // It spares no call: what the rank had sent may never come.
+  record(error, 0);
+  if (!knows_of_silence_.exchange(true)) announce(error, 0, Transport::Audience::kAll);
 }
 
 }  // namespace xfer::impl

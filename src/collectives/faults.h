@@ -7,9 +7,8 @@
 #include <optional>
 #include <vector>
 
-#include "collectives/topology.h"
-#include "core/error.h"
-#include "transport/transport.h"
+#include "collectives/recovery/mailbox.h"
+#include "collectives/roster.h"
 
 namespace xfer::impl {
 
@@ -20,10 +19,14 @@ class Faults final : public Transport::Listener {
   /// Stands for a call that any failure ends: one that has yet to start, or a transfer.
   static constexpr uint64_t kAnyCall = std::numeric_limits<uint64_t>::max();
 
-  explicit Faults(const Topology& ranks) : ranks_(ranks), presence_(ranks.size()) {}
+  Faults(const Topology& ranks, Duration heartbeat_timeout)
+      : ranks_(ranks), heartbeat_timeout_(heartbeat_timeout), roster_(ranks) {}
 
   /// Comes before any other call.
   void connect(Transport& transport);
+
+  const Roster& roster() const { return roster_; }
+  Mailbox& mailbox() { return mailbox_; }
 
   /// Throws the communicator's failure, if it ends collective `call`. One that the failed rank had
   /// completed is spared, so that a fast rank's abort does not undo a slow rank's last call.
@@ -34,9 +37,14 @@ class Faults final : public Transport::Listener {
   /// The first failure, or null. It never changes once set.
   const Error* failure() const;
 
-  /// A death by itself fails only the calls that need the dead rank, since a process may well exit
-  /// with its part done.
+  /// A death by itself fails only the calls that need the dead rank.
   const Error* failure_or_death() const;
+
+  /// Whether any rank has been found silent, so that the network may be in pieces.
+  bool knows_of_silence() const { return knows_of_silence_; }
+
+  /// Whether the first failure is that some rank has waited in vain for this one.
+  bool is_blamed_for_waiting(int rank) const;
 
   /// Fails the communicator here and on every peer, and returns the first failure, which may be an
   /// earlier one. A call that fails must come through here before it returns.
@@ -51,13 +59,9 @@ class Faults final : public Transport::Listener {
   /// Set if any rank has refused collective `call`.
   std::optional<Error> refusal_of(uint64_t call) const;
 
-  /// Throws if collective `call` can never finish on all ranks.
-  void check_obstacles(uint64_t call) const;
-
-  bool is_anyone_gone() const { return anyone_gone_.load(std::memory_order_relaxed); }
-
-  /// Set if the peer has died, left or failed.
-  std::optional<Error> absence_of(int peer) const;
+  /// Throws if collective `call` can never finish on all ranks. With `or_in_doubt`, also if a rank
+  /// has died of which that cannot be known.
+  void check_obstacles(uint64_t call, bool or_in_doubt = false) const;
 
   /// For an error that blames peers on the network: waits for what they have to say, which travels
   /// apart from their data, and may explain it better.
@@ -67,29 +71,31 @@ class Faults final : public Transport::Listener {
   /// Or else those that do not answer.
   std::optional<Error> latecomers_to(uint64_t call) const;
 
-  void on_notice(int peer, std::string_view notice) override;
-  void on_gone(int peer) override;
+  void on_notice(int peer, std::string_view bytes) override;
+  void on_gone(int peer, Transport::Departure departure) override;
+  void on_silent(int peer) override;
 
  private:
-  enum class Presence : uint8_t { kHere, kLeaving, kLeft, kDead };
-
-  const RankState& state_of(int rank) const { return *states_[rank]; }
+  /// False if it is malformed.
+  bool take_notice(int peer, const wire::Notice& notice);
   void record(const Error& error, uint64_t last_spared_call);
+  void announce(const Error& error, uint64_t last_spared_call, Transport::Audience audience);
+  void fail_of_silence(const Error& error);
   void note_refusal(int rank, uint64_t call, const Error& reason);
 
   const Topology& ranks_;
+  Duration heartbeat_timeout_;
+  Roster roster_;
+  Mailbox mailbox_;
   Transport* transport_ = nullptr;
   Doorbells* doorbells_ = nullptr;
-  std::vector<RankState*> states_;
   std::atomic<uint64_t> last_spared_call_{kAnyCall};
   std::atomic<bool> announced_{false};
-  std::atomic<bool> anyone_gone_{false};
+  std::atomic<bool> knows_of_silence_{false};
 
   mutable std::mutex mutex_;  ///< Never held while calling the transport, which calls in here.
   std::optional<Error> failure_;
-  std::optional<Error> first_death_;
   std::map<uint64_t, Error> refusals_;  ///< By call.
-  std::vector<Presence> presence_;
 };
 
 }  // namespace xfer::impl

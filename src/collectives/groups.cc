@@ -70,8 +70,6 @@ std::unique_ptr<Communicator> create_group(Communicator& parent, std::span<const
     parent.refuse_transfer(error);
     throw;
   }
-  Settings inherited = parent.setup().settings;
-  inherited.device_id = parent.device();
   Gathering gathering(parent, members);
   const auto size = static_cast<int>(members.size());
   options.crowded = parent.setup().crowded;
@@ -79,7 +77,7 @@ std::unique_ptr<Communicator> create_group(Communicator& parent, std::span<const
   return start_communicator(
       {place, size, exchange_by_callback(size, Gathering::all_gather, &gathering),
        parent.setup().secret},
-      {config.filled_from(inherited)}, options);
+      inherited_config(parent, config), options);
 }
 
 std::unique_ptr<Communicator> split(Communicator& parent, int color, int key,

@@ -26,7 +26,8 @@ Lane::Lane(Transport& transport, int rank, int size, Traffic traffic, const Opti
 }
 
 Channel& Lane::open(int peer) {
-  Channel& opened = channels_[peer].emplace(transport_, peer, traffic_, bytes_sent_[peer]);
+  Channel& opened =
+      channels_[peer].emplace(transport_, peer, traffic_, bytes_sent_[peer], options_.count_from);
   if (opened.carrier() != nullptr) carried_.push_back(&opened);
   return opened;
 }

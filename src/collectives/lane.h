@@ -24,6 +24,7 @@ class Lane {
     int default_device;  ///< Fetches a peer's device memory for a call that is all on the host.
     bool lend_device_memory;
     size_t scratch_bytes;  ///< The most that one reduction fetches.
+    uint64_t count_from = 0;
   };
 
   /// Where a send stages what it does not lend.

@@ -158,6 +158,9 @@ void PointToPoint::advance_receive(Request& request) {
     if (found != early.end()) {
       match(request, found->envelope, {found->data.data(), found->data.size()});
       lane_.drain();
+      if (found->envelope.kind == Envelope::kEager) {
+        peer(from).held -= credit_for(found->data.size(), lane_.channel(from));
+      }
       early.erase(found);
     }
   }
@@ -208,8 +211,7 @@ void PointToPoint::dispatch(int from, const Message& message) {
       if (Request* const request = find(from, XFER_RECV, State::kWaiting, envelope)) {
         match(*request, envelope, data);
       } else {
-        if (data.on_device() || data.bytes > kLargestEager) fail_protocol(from);
-        peer(from).early.push_back({envelope, {data.data, data.data + data.bytes}});
+        put_aside(from, envelope, data);
       }
       return;
     case Envelope::kAccept:
@@ -224,9 +226,28 @@ void PointToPoint::dispatch(int from, const Message& message) {
         return;
       }
       break;
-    case Envelope::kCredit: peer(from).credit += envelope.count; return;
+    case Envelope::kCredit:
+      if (envelope.count > full_credit_ - peer(from).credit) break;
+      peer(from).credit += envelope.count;
+      return;
   }
   fail_protocol(from);
+}
+
+void PointToPoint::put_aside(int from, const Envelope& envelope, const Buffer& data) {
+  Peer& sender = peer(from);
+  const bool is_eager = envelope.kind == Envelope::kEager;
+  if (is_eager) sender.held += credit_for(data.bytes, lane_.channel(from));
+  if (data.on_device() || data.bytes > (is_eager ? kLargestEager : 0) ||
+      sender.held > full_credit_) {
+    fail_protocol(from);
+  }
+  if (sender.early.size() == kMaxEarly) {
+    throw Error(XFER_PEER_FAILED,
+                fmt::format("rank {} has over {} sends that wait for a receive", from, kMaxEarly),
+                {from});
+  }
+  sender.early.push_back({envelope, {data.data, data.data + data.bytes}});
 }
 
 void PointToPoint::match(Request& request, const Envelope& envelope, const Buffer& data) {

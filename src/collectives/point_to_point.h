@@ -39,6 +39,9 @@ struct Request {
 /// a channel for a receive to be made, and tags can be received in any order.
 class PointToPoint {
  public:
+  /// Of one peer's sends, the most that may wait for their receives.
+  static constexpr size_t kMaxEarly = size_t{1} << 20;
+
   PointToPoint(const Topology& ranks, const Settings& settings, const Budget& budget, Lane& lane,
                Buffer staging, uint32_t epoch);
 
@@ -75,6 +78,7 @@ class PointToPoint {
     StagingRing eager;
     size_t credit;
     size_t owed = 0;  ///< Credit to give back.
+    size_t held = 0;  ///< The credit of its eager messages in `early`.
     uint64_t blocked_in_round = 0;
     std::deque<Early> early;
   };
@@ -86,6 +90,7 @@ class PointToPoint {
   void read_channel(int from);
   bool fetch(Channel& channel, const Message& message);
   void dispatch(int from, const Message& message);
+  void put_aside(int from, const Envelope& envelope, const Buffer& data);
   void finish_once_sent(Request& request);
   void match(Request& request, const Envelope& envelope, const Buffer& data);
   void refund(int to);

@@ -20,18 +20,21 @@ bool may_share_memory(const Settings& settings) {
 /// The steps of one rank's start-up. All ranks take each of them together.
 class StartUp {
  public:
-  explicit StartUp(Rendezvous& rendezvous) : rendezvous_(rendezvous), rank_(rendezvous.rank()) {}
+  StartUp(Rendezvous& rendezvous, const StartOptions& options)
+      : rendezvous_(rendezvous), options_(options), rank_(rendezvous.rank()) {}
 
-  void introduce(const JobConfig& job_config, const StartOptions& options) {
+  void introduce(const JobConfig& job_config) {
+    file_ = job_config.file ? job_config.file : options_.file;
     profiles_ = rendezvous_.gather<wire::Profile>([&] {
       const Config config = job_config.for_rank(rank_, rendezvous_.size());
       settings_ = config.resolve();
       rendezvous_.set_timeout(settings_.timeout);
-      options.check_arguments();
+      options_.check_arguments();
       config.apply_to_process();
-      handshake_.emplace(rank_, rendezvous_.size(), settings_.timeout);
+      handshake_.emplace(rank_, rendezvous_.size(), settings_.timeout, options_.interrupt);
       wire::Profile profile = profile_of_this_process(settings_);
       profile.set_local_name(handshake_->name());
+      if (options_.past) *profile.mutable_past() = *options_.past;
       return profile;
     });
     require_same_settings(profiles_);
@@ -70,22 +73,19 @@ class StartUp {
                   {*outsider});
     }
     cards_ = rendezvous_.gather<wire::NetworkCard>([&] {
-      const bool loopback_suffices = std::ranges::all_of(profiles_, [&](const auto& other) {
-        return other.network_stack() == own().network_stack();
-      });
       return site_
-          .emplace(settings_, rendezvous_.size(), loopback_suffices, rendezvous_.own_address())
+          .emplace(settings_, rendezvous_.size(), shares_loopback(), rendezvous_.own_address())
           .card;
     });
   }
 
-  std::unique_ptr<Communicator> connect(bool crowded) {
+  std::unique_ptr<Communicator> connect() {
     std::unique_ptr<Communicator> communicator;
     rendezvous_.agree([&] {
       // Dropped here even on failure: their closing sockets release the peers.
       std::optional<ShmHandshake> handshake = std::exchange(handshake_, std::nullopt);
       std::optional<Site> site = std::move(site_);
-      const Communicator::Setup setup = settle(crowded);
+      const Communicator::Setup setup = settle();
       const std::span<const int> members = setup.ranks.own_host();
       const size_t bytes = ControlBlock::bytes(std::ssize(members), settings_.staging_size);
       std::unique_ptr<Memory> control = find_device(XFER_HOST).reserve(bytes);
@@ -93,18 +93,43 @@ class StartUp {
       std::vector<ShmLink> links = handshake->exchange(members, *control);
       communicator = std::make_unique<Communicator>(
           setup, [&](Transport::Listener& listener) -> std::unique_ptr<Transport> {
-            auto local = std::make_unique<ShmTransport>(rank_, members, std::move(control),
-                                                        std::move(links), listener);
+            auto local =
+                std::make_unique<ShmTransport>(rank_, members, std::move(control), std::move(links),
+                                               settings_.heartbeat_timeout, listener);
             if (!site) return local;
             return std::make_unique<NetworkTransport>(network_setup(setup), std::move(*site),
                                                       std::move(local), listener);
           });
     });
+    communicator->transport().watch();
     return communicator;
   }
 
  private:
   const wire::Profile& own() const { return profiles_[rank_]; }
+
+  bool shares_loopback() const {
+    return std::ranges::all_of(profiles_, [&](const auto& other) {
+      return other.network_stack() == own().network_stack();
+    });
+  }
+
+  Communicator::Origin origin() const {
+    if (options_.epoch == 0) return {};
+    Communicator::Origin origin{
+        options_.epoch, options_.former_size, {}, UINT64_MAX, own().past().completed()};
+    for (const wire::Profile& profile : profiles_) {
+      const int rank = static_cast<int>(origin.former_ranks.size());
+      origin.former_ranks.push_back(profile.has_past() ? profile.past().rank() : XFER_NEWCOMER);
+      if (!profile.has_past()) continue;
+      if (profile.past().rank() < 0 || profile.past().rank() >= origin.former_size) {
+        throw Error(XFER_PEER_FAILED, fmt::format("rank {} sent a malformed message", rank),
+                    {rank});
+      }
+      origin.last_common_call = std::min(origin.last_common_call, profile.past().completed());
+    }
+    return origin;
+  }
 
   std::string_view why_not_mapped(int a, int b) const {
     if (first_ranks_[a] == first_ranks_[b]) return {};
@@ -115,13 +140,16 @@ class StartUp {
                : "XFER_TRANSPORT rules out shared memory";
   }
 
-  Communicator::Setup settle(bool crowded) const {
+  Communicator::Setup settle() const {
     const int device =
         settings_.device_id.value_or(local_rank_of(profiles_, rank_) % device_count());
     find_device(device);
     std::vector<std::string> host_names;
-    host_names.reserve(profiles_.size());
-    for (const wire::Profile& profile : profiles_) host_names.push_back(host_name_of(profile));
+    std::vector<int64_t> pids;
+    for (const wire::Profile& profile : profiles_) {
+      host_names.push_back(host_name_of(profile));
+      pids.push_back(profile.pid());
+    }
     return {Topology(rank_, first_ranks_),
             std::move(host_names),
             device,
@@ -129,7 +157,12 @@ class StartUp {
             Budget(settings_, rendezvous_.size()),
             Kernels(settings_.simd),
             secret_,
-            crowded || is_crowded(profiles_, rank_)};
+            options_.crowded || is_crowded(profiles_, rank_),
+            std::move(pids),
+            shares_loopback(),
+            file_,
+            origin(),
+            options_.count_from};
   }
 
   NetworkTransport::Setup network_setup(const Communicator::Setup& setup) const {
@@ -140,11 +173,19 @@ class StartUp {
                        why_not_mapped(rank_, peer)});
     }
     const int anchor = ranks.ranks_on((ranks.host_of(rank_) + 1) % ranks.hosts()).front();
-    return {rank_, settings_, secret_, std::move(peers), anchor, setup.budget.largest_payload};
+    return {rank_,
+            settings_,
+            secret_,
+            std::move(peers),
+            anchor,
+            setup.budget.largest_payload,
+            options_.interrupt};
   }
 
   Rendezvous& rendezvous_;
+  const StartOptions& options_;
   int rank_;
+  std::shared_ptr<const JobFile> file_;
   Settings settings_;
   std::optional<ShmHandshake> handshake_;
   std::vector<wire::Profile> profiles_;
@@ -168,13 +209,19 @@ void log_summary(const Communicator::Setup& setup) {
 
 }  // namespace
 
+JobConfig inherited_config(const Communicator& parent, const Config& config) {
+  Settings inherited = parent.setup().settings;
+  inherited.device_id = parent.device();
+  return {config.filled_from(inherited)};
+}
+
 std::unique_ptr<Communicator> start_communicator(Rendezvous rendezvous, const JobConfig& config,
                                                  const StartOptions& options) {
-  StartUp steps(rendezvous);
-  steps.introduce(config, options);
+  StartUp steps(rendezvous, options);
+  steps.introduce(config);
   steps.probe_hosts();
   steps.open_network();
-  std::unique_ptr<Communicator> communicator = steps.connect(options.crowded);
+  std::unique_ptr<Communicator> communicator = steps.connect();
   log_summary(communicator->setup());
   return communicator;
 }

@@ -6,14 +6,26 @@
 #include "bootstrap/job_file.h"
 #include "bootstrap/rendezvous.h"
 #include "collectives/communicator.h"
+#include "core/interrupt.h"
 
 namespace xfer::impl {
 
 struct StartOptions {
   /// Runs first, so that what it throws reaches the other ranks too.
   std::function<void()> check_arguments = [] {};
-  bool crowded = false;  ///< The cores are known to be shared with further ranks.
+  bool crowded = false;                 ///< The cores are known to be shared with further ranks.
+  std::shared_ptr<const JobFile> file;  ///< For a config that has none: the one that it came from.
+  uint64_t count_from = 0;              ///< See Communicator::Setup.
+
+  // For a successor.
+  uint32_t epoch = 0;
+  int former_size = 0;
+  std::optional<wire::Profile::Past> past;  ///< Nothing for a newcomer.
+  Interrupt interrupt;
 };
+
+/// The settings of `parent`, for a communicator that is made from it, where `config` gives none.
+JobConfig inherited_config(const Communicator& parent, const Config& config);
 
 /// Makes this rank's communicator, with all the others. If any of them fails, all throw.
 std::unique_ptr<Communicator> start_communicator(Rendezvous rendezvous, const JobConfig& config,

@@ -1,8 +1,6 @@
 #include "collectives/waiter.h"
 
-#include <sched.h>
-
-#include <utility>
+#include <algorithm>
 
 namespace xfer::impl {
 namespace {
@@ -14,19 +12,20 @@ constexpr Duration kYieldTime = std::chrono::microseconds(300);
 }  // namespace
 
 void Waiter::wait(Progress progress) {
-  const Time now = Clock::now();
+  const Time now = time_.now();
   if (!stalled_since_) stalled_since_ = now;
   const Duration waited = now - *stalled_since_;
   if (waited < kYieldTime) {
-    ::sched_yield();
+    time_.yield();
     return;
   }
   is_long_ = true;
   timed_out_ = waited >= timeout_;
+  if (std::exchange(naps_, waited / kNap) < waited / kNap) has_napped_ = true;
   if (timed_out_ || progress == Progress::kBusy) return;
   // The attempt between arming and sleeping catches whatever came just before the arming.
   if (const auto ticket = std::exchange(ticket_, std::nullopt)) {
-    doorbell_.sleep(*ticket, timeout_ - waited);
+    time_.sleep(doorbell_, *ticket, std::min(timeout_, (naps_ + 1) * kNap) - waited);
   } else {
     ticket_ = doorbell_.arm();
   }

@@ -2,10 +2,10 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "collectives/progress.h"
-#include "core/clock.h"
-#include "core/doorbell.h"
+#include "core/timekeeper.h"
 
 namespace xfer::impl {
 
@@ -13,9 +13,12 @@ namespace xfer::impl {
 /// sleeps. So a short wait makes no system call, and a long one leaves the core to other ranks.
 class Waiter {
  public:
+  /// The longest sleep. A death can be seen before anything rings for it.
+  static constexpr Duration kNap = std::chrono::milliseconds(100);
+
   /// `crowded` is for ranks that outnumber their cores, where spinning only delays the awaited one.
-  Waiter(Doorbell& doorbell, Duration timeout, bool crowded)
-      : doorbell_(doorbell), timeout_(timeout), max_spins_(crowded ? 0 : kSpins) {}
+  Waiter(Timekeeper& time, Doorbell& doorbell, Duration timeout, bool crowded)
+      : time_(time), doorbell_(doorbell), timeout_(timeout), max_spins_(crowded ? 0 : kSpins) {}
 
   /// Comes after each attempt that did not finish the call.
   void pause(Progress progress) {
@@ -23,6 +26,7 @@ class Waiter {
       spins_ = 0;
       stalled_since_.reset();
       ticket_.reset();
+      naps_ = 0;
       is_long_ = timed_out_ = false;
     } else if (spins_ < max_spins_) {
       ++spins_;
@@ -38,6 +42,8 @@ class Waiter {
   /// Whether the next pause may sleep, so that only the doorbell ends it.
   bool is_armed() const { return ticket_.has_value(); }
   bool timed_out() const { return timed_out_; }
+  /// True once for each kNap in which nothing has moved.
+  bool has_napped() { return std::exchange(has_napped_, false); }
 
  private:
   static constexpr uint32_t kSpins = 512;  ///< Some 20 microseconds.
@@ -52,12 +58,15 @@ class Waiter {
 
   void wait(Progress progress);
 
+  Timekeeper& time_;
   Doorbell& doorbell_;
   Duration timeout_;
   uint32_t max_spins_;
   uint32_t spins_ = 0;
   std::optional<Time> stalled_since_;
   std::optional<uint32_t> ticket_;
+  int64_t naps_ = 0;
+  bool has_napped_ = false;
   bool is_long_ = false;
   bool timed_out_ = false;
 };

@@ -23,6 +23,8 @@ class Doorbell {
   /// Returns after a ring since arm(), after `limit`, or for no reason.
   void sleep(uint32_t ticket, Duration limit);
 
+  bool has_rung_since(uint32_t ticket) const { return word_ != ticket; }
+
   /// For a caller that rings several bells after one fence.
   void ring_after_fence() {
     uint32_t word = word_.load(std::memory_order_relaxed);

@@ -49,6 +49,8 @@ const char* status_name(xfer_status status) {
     case XFER_PEER_FAILED: return "peer failed";
     case XFER_SYSTEM_ERROR: return "system error";
     case XFER_INTERNAL_ERROR: return "internal error";
+    case XFER_EXCLUDED: return "excluded";
+    case XFER_NO_QUORUM: return "no quorum";
   }
   return "unknown status";
 }

@@ -44,6 +44,8 @@ template <class... Args>
 /// Throws for the system call that has just set errno.
 [[noreturn]] void fail_errno(std::string_view what);
 
+inline constexpr xfer_status kLastStatus = XFER_NO_QUORUM;
+
 const char* status_name(xfer_status status);
 
 }  // namespace xfer::impl

@@ -135,6 +135,10 @@ std::vector<Setting> make_table() {
       declare<&Settings::timeout, Seconds>(
           "timeout", Scope::kRank, "600",
           "How long start-up or a call may wait with nothing moving before it fails."),
+      declare<&Settings::heartbeat_timeout, Seconds>(
+          "heartbeat_timeout", Scope::kJob, "10",
+          "How long a rank may be stopped or cut off before the communicator fails. Raise it to "
+          "use a debugger."),
       declare<&Settings::device_id, AutoOrNumber<0, INT32_MAX>>(
           "device_id", Scope::kRank, "auto",
           "This rank's device. auto is the local rank modulo the number of devices."),

@@ -35,6 +35,7 @@ struct PortRange {
 /// The value of every setting. settings_table() has their defaults and meanings.
 struct Settings {
   Duration timeout{};
+  Duration heartbeat_timeout{};
   std::optional<int> device_id;
   bool device_ipc{};
   Simd simd{};

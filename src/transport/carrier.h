@@ -21,6 +21,9 @@ class Carrier {
   Carrier(const StreamSlot& slot, int peer, size_t max_payload)
       : slot_(slot), peer_(peer), max_payload_(max_payload) {}
 
+  /// Before any use.
+  void count_from(uint64_t number) { sent_ = landed_ = popped_ = released_ = number; }
+
   /// The places in its cells are plain addresses of host memory.
   Outbox& outbox() { return outbox_; }
 

@@ -17,16 +17,23 @@ namespace {
 
 }  // namespace
 
-Channel::Channel(Transport& transport, int peer, Traffic traffic, std::atomic<uint64_t>& bytes_sent)
+Channel::Channel(Transport& transport, int peer, Traffic traffic, std::atomic<uint64_t>& bytes_sent,
+                 uint64_t count_from)
     : transport_(&transport),
       peer_(peer),
       peer_state_(&transport.state(peer)),
       doorbell_(&transport.doorbells(peer)[traffic]),
-      bytes_sent_(&bytes_sent) {
+      bytes_sent_(&bytes_sent),
+      reserved_(count_from),
+      published_(count_from),
+      known_released_(count_from),
+      popped_(count_from),
+      released_(count_from) {
   Transport::Ends ends = transport.open(peer, traffic);
   out_ = ends.out;
   in_ = ends.in;
   carrier_ = std::move(ends.carrier);
+  if (carrier_) carrier_->count_from(count_from);
 }
 
 uint64_t Channel::reserve(const Label& label, const Parts& parts, Carriage carriage) {

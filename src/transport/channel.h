@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <utility>
@@ -18,7 +19,9 @@ namespace xfer::impl {
 class Channel {
  public:
   /// It adds the payload of what it sends to `bytes_sent`, which other threads may read.
-  Channel(Transport& transport, int peer, Traffic traffic, std::atomic<uint64_t>& bytes_sent);
+  /// Both ends number their messages from `count_from` + 1.
+  Channel(Transport& transport, int peer, Traffic traffic, std::atomic<uint64_t>& bytes_sent,
+          uint64_t count_from = 0);
 
   int peer() const { return peer_; }
   Doorbell& doorbell() const { return *doorbell_; }
@@ -53,7 +56,9 @@ class Channel {
   bool is_released(uint64_t number) {
     if (carrier_) return carrier_->sent() >= number;
     // The peer's counter is a cache miss, so it is read only when the last reading falls short.
-    if (known_released_ < number) known_released_ = in_->released.load(std::memory_order_acquire);
+    if (known_released_ < number) {
+      known_released_ = std::max(known_released_, in_->released.load(std::memory_order_acquire));
+    }
     return known_released_ >= number;
   }
 
@@ -116,11 +121,11 @@ class Channel {
   std::unique_ptr<Carrier> carrier_;
   std::atomic<uint64_t>* bytes_sent_;
 
-  uint64_t reserved_ = 0;
-  uint64_t published_ = 0;
-  uint64_t known_released_ = 0;
-  uint64_t popped_ = 0;
-  uint64_t released_ = 0;
+  uint64_t reserved_;
+  uint64_t published_;
+  uint64_t known_released_;
+  uint64_t popped_;
+  uint64_t released_;
   bool has_head_ = false;
   Message head_;
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "core/doorbell.h"
+#include "core/life_sign.h"
 #include "core/sizes.h"
 #include "memory/buffer.h"
 
@@ -71,9 +72,18 @@ struct Doorbells {
 struct RankState {
   /// Bumped before a failed call returns, and so before its caller reuses memory that was lent.
   alignas(kApart) std::atomic<uint64_t> generation;
-  /// The numbers of the last collective begun and completed. Read only when something is amiss.
-  alignas(kApart) std::atomic<uint64_t> entered;
-  std::atomic<uint64_t> completed;
+
+  // What the rank is doing, which peers read only when something is amiss. See activity.h.
+  alignas(kApart) std::atomic<uint64_t> entered;  ///< The last collective begun.
+  std::atomic<uint64_t> completed;                ///< The number of the last one that succeeded.
+  std::atomic<uint64_t> transfer;                 ///< One that it waits for, or 0.
+  /// 0, kPledged, or the communicator's successor once the rank knows it. See agreement.h.
+  std::atomic<uint64_t> successor;
+  static constexpr uint64_t kPledged = 1;
+
+  // For mapped peers alone.
+  alignas(kApart) std::atomic<uint64_t> beats;
+  LifeSign life;
 };
 
 /// The layout of the memory through which a rank talks to the peers that map it: doorbells, its

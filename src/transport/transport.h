@@ -11,6 +11,7 @@
 #include "device/device.h"
 #include "transport/carrier.h"
 #include "transport/control_block.h"
+#include "transport/pulse.h"
 
 namespace xfer::impl {
 
@@ -19,13 +20,22 @@ namespace xfer::impl {
 /// it says so.
 class Transport {
  public:
-  /// Hears from the transport's threads, and from progress(). It must not call back.
+  /// What is known of a peer that is out of reach for good.
+  struct Departure {
+    bool was_connected = true;  ///< If not, this rank's call to it has failed.
+    /// Its process has ended or closed its transport, and all that it had to tell has come.
+    bool is_proven = true;
+  };
+
+  /// Hears from the transport's threads, and from progress(). It may call back only notify(),
+  /// pulse() and is_mapped().
   class Listener {
    public:
     virtual void on_notice(int peer, std::string_view notice) = 0;
-    /// The peer's process has ended or closed its transport. Follows all its notices. Across a
-    /// network, only ranks that have had to do with each other hear it.
-    virtual void on_gone(int peer) = 0;
+    // Across a network, only ranks that have had to do with the peer hear these two.
+    /// Follows all its notices.
+    virtual void on_gone(int peer, Departure departure) = 0;
+    virtual void on_silent(int peer) = 0;
 
    protected:
     ~Listener() = default;
@@ -52,9 +62,11 @@ class Transport {
   Transport& operator=(const Transport&) = delete;
   virtual ~Transport() = default;
 
-  /// Starts its threads, and may wait for a first connection.
+  /// Starts its threads and its heartbeat, and may wait for a first connection.
   virtual void start() = 0;
-  /// Waits up to `linger` for what was sent to reach the peers' hosts, and stops its threads.
+  /// Once all ranks have started: from now on it expects their heartbeats.
+  virtual void watch() = 0;
+  /// Waits up to `linger` for what was sent to reach the hosts that answer, and stops its threads.
   virtual void close(Duration linger) = 0;
 
   /// kAuto while that is still to be found out.
@@ -77,13 +89,16 @@ class Transport {
 
   /// For a peer that is not mapped, as last heard.
   virtual RankState& state(int peer) = 0;
+  virtual const Pulse& pulse(int peer) const = 0;
   /// For a peer that is not mapped, this rank's own: its other threads may wait for that peer.
   virtual Doorbells& doorbells(int peer) = 0;
 
-  /// A mapped peer misses it if it has stopped reading for hundreds of notices.
+  /// Notices come in order. A peer misses some if it has stopped reading for hundreds.
   virtual void notify(std::string_view notice, Audience audience) = 0;
+  /// The same for one peer. Connects if that is needed.
+  virtual void tell(int peer, std::string_view notice) = 0;
 
-  /// Hands the listener the notices that mapped peers have sent.
+  /// Hands the listener the notices and the deaths of mapped peers.
   virtual void progress() = 0;
   /// Does the same for the others of `peers`, and brings their state up to date, which takes up to
   /// a second. Returns those that did not answer.

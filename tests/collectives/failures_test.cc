@@ -76,7 +76,7 @@ TEST(Deadline, NamesTheRankThatDidNotArriveAndTellsItToo) {
     const Error error = error_of([&] { comm.barrier(); });
     if (rank.rank() != 2) rank.meet();
     EXPECT_THAT(error, is_error(XFER_TIMED_OUT, {"barrier #2", "2 s", "rank 2 did not arrive",
-                                                 "last made call #1"}));
+                                                 "last made barrier #1"}));
     EXPECT_THAT(error.ranks(), ElementsAre(2));
   });
 }

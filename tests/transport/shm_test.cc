@@ -31,14 +31,17 @@ struct End final : impl::Transport::Listener {
   void connect() {
     auto control = committed(impl::ControlBlock::bytes(2, kStaging));
     auto links = handshake.exchange(kBoth, *control);
-    transport = std::make_unique<impl::ShmTransport>(rank, kBoth, std::move(control),
-                                                     std::move(links), *this);
+    transport = std::make_unique<impl::ShmTransport>(
+        rank, kBoth, std::move(control), std::move(links), std::chrono::seconds(60), *this);
     staging = transport->staging();
     channel = std::make_unique<Channel>(*transport, 1 - rank, Traffic::kCollective, bytes_sent);
   }
 
   void on_notice(int /*peer*/, std::string_view notice) override { heard.emplace_back(notice); }
-  void on_gone(int /*peer*/) override { heard.emplace_back("gone"); }
+  void on_gone(int /*peer*/, impl::Transport::Departure /*how*/) override {
+    heard.emplace_back("gone");
+  }
+  void on_silent(int /*peer*/) override { heard.emplace_back("silent"); }
 
   int rank;
   impl::ShmHandshake handshake;

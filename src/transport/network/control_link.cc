@@ -46,8 +46,11 @@ void ControlLink::dial(Duration delay) {
 
 void ControlLink::note_failure(const Dialer::Round& round) {
   // The peer was listening before it gave out its addresses, so a refusal will not pass.
-  if (round.has(Closing::kRefused)) {
-    go_down(fmt::format("has gone, or a firewall is in the way ({})", round.text()));
+  const Closing::Kind best = round.closings.front().kind;
+  if (round.has(Closing::kRefused) || best == Closing::kDenied) {
+    // Another job may have taken the port. The later addresses may be those of other hosts.
+    go_down(fmt::format("has gone, or a firewall is in the way ({})", round.text()),
+            best == Closing::kDenied ? Closing::kRefused : best);
   } else if (!round.has(Closing::kSilent) || Clock::now() > deadline_) {
     go_down(fmt::format("cannot be reached ({})", round.text()));
   }
@@ -79,34 +82,47 @@ void ControlLink::offer(std::unique_ptr<Connection> connection) {
 void ControlLink::go_up(bool dialed_here) {
   was_up_ = true;
   dialed_here_ = dialed_here;
-  connection_->set_events(
-      {nullptr,
-       [this](const std::string& bytes) {
-         wire::Control message;
-         if (message.ParseFromString(bytes)) {
-           events_.on_message(message);
-         } else {
-           go_down("sent a malformed message");
-         }
-       },
-       [this](const Closing& closing) { go_down(fmt::format("has gone ({})", closing.text)); },
-       kMaxMessage});
+  open_at_ = beat_time_ = Clock::now();
+  connection_->set_events({nullptr,
+                           [this](const std::string& bytes) {
+                             wire::Control message;
+                             if (message.ParseFromString(bytes)) {
+                               events_.on_message(message);
+                             } else {
+                               go_down("sent a malformed message");
+                             }
+                           },
+                           [this](const Closing& closing) {
+                             go_down(fmt::format("has gone ({})", closing.text), closing.kind);
+                           },
+                           kMaxMessage});
   events_.on_up();
 }
 
-void ControlLink::go_down(std::string_view why) {
+void ControlLink::go_down(std::string_view why, Closing::Kind kind) {
   const Error error(XFER_PEER_FAILED, fmt::format("rank {} {}", peer_, why), {peer_});
   is_down_ = true;
   dialer_.reset();
   if (connection_) connection_->release();
-  events_.on_down(error);
+  events_.on_down(error, kind);
 }
 
 void ControlLink::send(wire::Control message) {
-  if (!is_up()) return;
+  if (!is_up() || connection_->unsent_bytes() > kMaxUnsent) return;
   message.set_entered(context_.state.entered);
   message.set_completed(context_.state.completed);
+  message.set_transfer(context_.state.transfer);
+  message.set_successor(context_.state.successor);
   connection_->send(message.SerializeAsString());
+}
+
+void ControlLink::beat() {
+  if (!is_up()) return;
+  const bool is_acknowledged = connection_->acknowledged_bytes() >= beat_end_;
+  send({});
+  if (!is_acknowledged) return;
+  open_at_ = std::exchange(beat_time_, Clock::now());
+  beat_end_ = connection_->queued_bytes();
 }
 
 }  // namespace xfer::impl

@@ -21,17 +21,19 @@ struct LinkContext {
   const RankState& state;
 };
 
-/// The connection to a peer that carries everything but data: notices, and the setting up of
-/// streams. Whichever side needs it first dials; if both do, the lower rank's call is kept. Its
-/// closing is the sign that the peer has gone. It belongs to its loop.
+/// The connection to a peer that carries everything but data: heartbeats, notices, and the setting
+/// up of streams. Whichever side needs it first dials; if both do, the lower rank's call is kept.
+/// It belongs to its loop.
 class ControlLink {
  public:
+  static constexpr size_t kMaxUnsent = kMiB;
+
   struct Events {
     std::function<std::vector<Address>()> addresses;
     std::function<void()> on_up;
     std::function<void(const wire::Control&)> on_message;
     /// For good, whether or not it was ever up.
-    std::function<void(const Error&)> on_down;
+    std::function<void(const Error&, Closing::Kind)> on_down;
   };
 
   ControlLink(const LinkContext& context, int peer, Events events)
@@ -41,9 +43,14 @@ class ControlLink {
   /// Takes the peer's call.
   void offer(std::unique_ptr<Connection> connection);
 
-  /// Dropped unless the link is up.
+  /// Dropped unless the link is up, and if the peer has left kMaxUnsent bytes waiting.
   void send(wire::Control message);
-  bool has_unsent() const { return is_up() && connection_->has_unsent(); }
+  bool has_unsent() const { return is_up() && connection_->unsent_bytes() > 0; }
+
+  /// Sends a heartbeat, and notes how far the peer's host has acknowledged the earlier ones.
+  void beat();
+  /// The last time at which the way to the peer's host is known to have been open.
+  Time open_at() const { return open_at_; }
 
   bool is_up() const { return was_up_ && !is_down_; }
   bool was_up() const { return was_up_; }
@@ -58,7 +65,7 @@ class ControlLink {
   void greet(std::unique_ptr<Connection> connection);
   void note_failure(const Dialer::Round& round);
   void go_up(bool dialed_here);
-  void go_down(std::string_view why);
+  void go_down(std::string_view why, Closing::Kind kind = Closing::kBroken);
 
   const LinkContext& context_;
   int peer_;
@@ -69,6 +76,10 @@ class ControlLink {
   bool was_up_ = false;
   bool is_down_ = false;
   bool dialed_here_ = false;
+  Time open_at_;
+  // The oldest heartbeat that is not known to have been acknowledged.
+  Time beat_time_;
+  uint64_t beat_end_ = 0;
 };
 
 /// The acceptor's answer to a Hello.

@@ -1,15 +1,15 @@
 #include "transport/network/network_transport.h"
 
 #include <algorithm>
-#include <future>
-#include <limits>
 
+#include "bootstrap/wire.h"
 #include "transport/fabric/endpoint.h"
 
 namespace xfer::impl {
 namespace {
 
 constexpr size_t kRememberedNotices = 64;
+constexpr size_t kHeldNotices = 4;
 constexpr Duration kAnswerTime = std::chrono::seconds(1);
 constexpr Duration kLingerInterval = std::chrono::microseconds(500);
 
@@ -22,7 +22,9 @@ struct NetworkTransport::Remote {
              {[&owner, peer] { return owner.addresses_of(peer); },
               [&owner, this] { owner.on_up(*this); },
               [&owner, this](const wire::Control& message) { owner.on_message(*this, message); },
-              [&owner, this](const Error& error) { owner.on_down(*this, error); }}),
+              [&owner, this](const Error& error, Closing::Kind kind) {
+                owner.on_down(*this, error, kind);
+              }}),
         pair{owner.context_,
              link,
              owner.waker_,
@@ -43,7 +45,10 @@ struct NetworkTransport::Remote {
   ControlLink link;
   Path::Pair pair;
   std::array<Path, kTrafficKinds> paths;
-  bool said_goodbye = false;
+  Pulse pulse;
+  bool is_needed = false;  ///< So that silence counts even while it is being dialed.
+  bool is_proven_gone = false;
+  std::deque<wire::Control> held;  ///< The latest notices for it alone, until the link is up.
 
   // Under the transport's mutex.
   uint64_t question = 0;
@@ -62,6 +67,7 @@ NetworkTransport::NetworkTransport(Setup setup, Site site, std::unique_ptr<Trans
       waker_(loop_),
       site_(std::move(site)),
       acceptor_(loop_, context_.credentials, std::bind_front(&NetworkTransport::arrive, this)),
+      beat_timer_(loop_),
       remotes_(setup_.peers.size()),
       last_sequence_(setup_.peers.size()) {
   for (int peer = 0; peer < std::ssize(remotes_); ++peer) {
@@ -75,19 +81,36 @@ NetworkTransport::~NetworkTransport() { stop(); }
 void NetworkTransport::start() {
   local_->start();
   if (site_.fabric) site_.fabric->serve_on(loop_, waker_);
+  beat();
   loop_.start("xfer-network");
   is_running_ = true;
 
   const int anchor = setup_.anchor;
   const Duration timeout = setup_.settings.timeout;
-  if (ask_until({&anchor, 1}, Clock::now() + timeout).empty()) return;
+  if (ask_until({&anchor, 1}, Clock::now() + timeout, setup_.interrupt).empty()) return;
   const std::scoped_lock lock(mutex_);
   throw remotes_[anchor]->loss.value_or(
       Error(XFER_TIMED_OUT,
-            fmt::format("rank {} did not answer at {} within {:g} s; check XFER_INTERFACE, and "
+            fmt::format("rank {} did not answer within {:g} s; check XFER_INTERFACE, and "
                         "that a firewall lets XFER_PORT_RANGE through",
-                        anchor, setup_.peers[anchor].card.addresses(0), to_seconds(timeout)),
+                        anchor, to_seconds(timeout)),
             {anchor}));
+}
+
+void NetworkTransport::watch() {
+  local_->watch();
+  is_watching_ = true;
+}
+
+void NetworkTransport::beat() {
+  beat_timer_.set(setup_.settings.heartbeat_timeout / Pulse::kBeats, [this] { beat(); });
+  std::vector<int> silent;
+  for (const auto& remote : remotes_) {
+    if (!remote || remote->link.is_down() || !(remote->link.is_up() || remote->is_needed)) continue;
+    remote->link.beat();
+    if (is_watching_ && remote->pulse.miss()) silent.push_back(remote->rank);
+  }
+  for (const int peer : silent) listener_.on_silent(peer);
 }
 
 void NetworkTransport::stop() {
@@ -98,14 +121,7 @@ void NetworkTransport::stop() {
 
 void NetworkTransport::close(Duration linger) {
   if (is_running_) {
-    loop_.post([this] {
-      acceptor_.close();
-      wire::Control goodbye;
-      goodbye.set_goodbye(true);
-      for (const auto& remote : remotes_) {
-        if (remote) remote->link.send(goodbye);
-      }
-    });
+    loop_.post([this] { acceptor_.close(); });
     const Time deadline = Clock::now() + linger;
     while (!has_finished() && Clock::now() < deadline) std::this_thread::sleep_for(kLingerInterval);
   }
@@ -114,21 +130,18 @@ void NetworkTransport::close(Duration linger) {
 }
 
 bool NetworkTransport::has_finished() {
-  std::packaged_task<bool()> check([this] {
-    bool finished = true;
+  bool finished = true;
+  loop_.call([&] {
     for (const auto& remote : remotes_) {
-      if (!remote || !remote->link.is_up()) continue;
+      if (!remote || !remote->link.is_up() || remote->pulse.is_silent()) continue;
       finished = finished && !remote->link.has_unsent();
       for (const Path& path : remote->paths) {
         ByteStream* const stream = path.slot().stream;
         finished = (stream == nullptr || stream->finish()) && finished;
       }
     }
-    return finished;
   });
-  std::future<bool> result = check.get_future();
-  loop_.post([task = std::make_shared<decltype(check)>(std::move(check))] { (*task)(); });
-  return result.get();
+  return finished;
 }
 
 TransportKind NetworkTransport::path_to(int peer) const {
@@ -139,7 +152,10 @@ TransportKind NetworkTransport::path_to(int peer) const {
 Transport::Ends NetworkTransport::open(int peer, Traffic traffic) {
   if (!remotes_[peer]) return local_->open(peer, traffic);
   Path& path = remotes_[peer]->path(traffic);
-  loop_.post([&path] { path.want(); });
+  loop_.post([&path, &remote = *remotes_[peer]] {
+    remote.is_needed = true;
+    path.want();
+  });
   auto carrier = std::make_unique<Carrier>(path.slot(), peer, setup_.max_payload);
   Outbox* const out = &carrier->outbox();
   return {out, nullptr, std::move(carrier)};
@@ -153,6 +169,10 @@ RankState& NetworkTransport::state(int peer) {
   return remotes_[peer] ? remotes_[peer]->state : local_->state(peer);
 }
 
+const Pulse& NetworkTransport::pulse(int peer) const {
+  return remotes_[peer] ? remotes_[peer]->pulse : local_->pulse(peer);
+}
+
 Doorbells& NetworkTransport::doorbells(int peer) {
   return local_->doorbells(remotes_[peer] ? setup_.rank : peer);
 }
@@ -160,45 +180,65 @@ Doorbells& NetworkTransport::doorbells(int peer) {
 void NetworkTransport::notify(std::string_view notice, Audience audience) {
   local_->notify(notice, audience);
   loop_.post([this, body = std::string(notice.substr(0, kMaxNotice)), audience] {
-    wire::Control::Notice message;
-    message.set_origin(setup_.rank);
-    message.set_sequence(audience == Audience::kAll ? ++last_sequence_[setup_.rank] : 0);
-    message.set_body(body);
-    spread(message, nullptr);
+    wire::Control::Relay relay;
+    relay.set_origin(setup_.rank);
+    relay.set_sequence(audience == Audience::kAll ? ++last_sequence_[setup_.rank] : 0);
+    relay.set_body(body);
+    spread(relay, nullptr);
   });
 }
 
-void NetworkTransport::spread(const wire::Control::Notice& notice, const Remote* from) {
-  if (notices_.size() == kRememberedNotices) notices_.pop_front();
-  notices_.push_back(notice);
+void NetworkTransport::tell(int peer, std::string_view notice) {
+  if (!remotes_[peer]) {
+    local_->tell(peer, notice);
+    return;
+  }
   wire::Control message;
-  *message.mutable_notice() = notice;
+  message.mutable_relay()->set_body(std::string(notice.substr(0, kMaxNotice)));
+  loop_.post([&remote = *remotes_[peer], message] {
+    remote.is_needed = true;
+    remote.link.want();
+    remote.link.send(message);
+    if (remote.link.was_up()) return;
+    if (remote.held.size() == kHeldNotices) remote.held.pop_front();
+    remote.held.push_back(message);
+  });
+}
+
+void NetworkTransport::spread(const wire::Control::Relay& relay, const Remote* from) {
+  if (notices_.size() == kRememberedNotices) notices_.pop_front();
+  notices_.push_back(relay);
+  wire::Control message;
+  *message.mutable_relay() = relay;
   for (const auto& remote : remotes_) {
     if (remote && remote.get() != from) remote->link.send(message);
   }
 }
 
-void NetworkTransport::on_notice(const Remote& from, const wire::Control::Notice& notice) {
-  if (notice.sequence() == 0) {
-    listener_.on_notice(from.rank, notice.body());
+void NetworkTransport::on_relay(const Remote& from, const wire::Control::Relay& relay) {
+  if (relay.body().size() > kMaxNotice) return;
+  if (relay.sequence() == 0) {
+    listener_.on_notice(from.rank, relay.body());
     return;
   }
   // Every rank passes notices on in order, so each origin's come in order by any way.
-  const int origin = notice.origin();
-  if (origin < 0 || origin >= std::ssize(remotes_) || notice.sequence() <= last_sequence_[origin]) {
+  const int origin = relay.origin();
+  if (origin < 0 || origin >= std::ssize(remotes_) || origin == setup_.rank ||
+      relay.sequence() <= last_sequence_[origin]) {
     return;
   }
-  last_sequence_[origin] = notice.sequence();
-  spread(notice, &from);
-  if (remotes_[origin]) listener_.on_notice(origin, notice.body());
+  last_sequence_[origin] = relay.sequence();
+  spread(relay, &from);
+  if (remotes_[origin]) listener_.on_notice(origin, relay.body());
 }
 
 std::vector<int> NetworkTransport::ask(std::span<const int> peers) {
   local_->progress();
-  return ask_until(peers, Clock::now() + kAnswerTime);
+  return ask_until(peers, Clock::now() + kAnswerTime, {});
 }
 
-std::vector<int> NetworkTransport::ask_until(std::span<const int> peers, Time deadline) {
+std::vector<int> NetworkTransport::ask_until(std::span<const int> peers, Time deadline,
+                                             const Interrupt& interrupt) {
   std::vector<int> silent(peers.begin(), peers.end());
   std::erase_if(silent, [&](int peer) { return !remotes_[peer]; });
   std::unique_lock lock(mutex_);
@@ -210,7 +250,7 @@ std::vector<int> NetworkTransport::ask_until(std::span<const int> peers, Time de
       send_question(remote);
     });
   }
-  answered_.wait_until(lock, deadline, [&] {
+  interrupt.wait(answered_, lock, deadline, [&] {
     std::erase_if(silent, [&](int peer) { return remotes_[peer]->answer >= question; });
     return std::ranges::all_of(silent, [&](int peer) { return remotes_[peer]->loss.has_value(); });
   });
@@ -225,10 +265,7 @@ void NetworkTransport::send_question(Remote& remote) {
 }
 
 std::vector<Address> NetworkTransport::addresses_of(int peer) const {
-  std::vector<Address> addresses;
-  for (const std::string& text : setup_.peers[peer].card.addresses()) {
-    if (const auto address = Address::numeric(parse_host_port(text))) addresses.push_back(*address);
-  }
+  const std::vector<Address> addresses = addresses_from_wire(setup_.peers[peer].card.addresses());
   return setup_.peers[peer].shares_loopback ? addresses : order_for_dialing(addresses, interfaces_);
 }
 
@@ -247,20 +284,25 @@ void NetworkTransport::arrive(std::unique_ptr<Connection> connection, const std:
 }
 
 void NetworkTransport::on_up(Remote& remote) {
+  remote.pulse.hear();
   wire::Control message;
-  for (const wire::Control::Notice& notice : notices_) {
-    *message.mutable_notice() = notice;
+  for (const wire::Control::Relay& relay : notices_) {
+    *message.mutable_relay() = relay;
     remote.link.send(message);
   }
+  for (const wire::Control& held : std::exchange(remote.held, {})) remote.link.send(held);
   send_question(remote);
   for (Path& path : remote.paths) path.on_link_up();
 }
 
 void NetworkTransport::on_message(Remote& remote, const wire::Control& message) {
+  remote.pulse.hear();
   remote.state.entered = message.entered();
   remote.state.completed = message.completed();
-  if (message.has_notice()) {
-    on_notice(remote, message.notice());
+  remote.state.transfer = message.transfer();
+  remote.state.successor = message.successor();
+  if (message.has_relay()) {
+    on_relay(remote, message.relay());
   } else if (message.has_open() && message.open().traffic() < kTrafficKinds) {
     remote.paths[message.open().traffic()].on_open(message.open());
   } else if (message.has_verdict() && message.verdict().traffic() < kTrafficKinds) {
@@ -273,17 +315,25 @@ void NetworkTransport::on_message(Remote& remote, const wire::Control& message) 
     const std::scoped_lock lock(mutex_);
     remote.answer = message.answer();
     answered_.notify_all();
-  } else if (message.has_goodbye()) {
-    remote.said_goodbye = true;
   }
 }
 
-void NetworkTransport::on_down(Remote& remote, const Error& error) {
-  if (remote.link.was_up()) {
-    // It may have done its part before it died. Its channels tell.
-    if (!remote.said_goodbye) remote.state.completed = std::numeric_limits<uint64_t>::max();
-    listener_.on_gone(remote.rank);
-  }
+// An orderly end comes after all that the peer had to tell. A reset or a refusal says only that it
+// is gone now: while this rank was out of touch, it may have moved on to a successor without it.
+// That takes a whole heartbeat timeout of silence, of which this allows half.
+bool NetworkTransport::proves_death(const Remote& remote, Closing::Kind kind) const {
+  const Time recently = Clock::now() - (setup_.settings.heartbeat_timeout / 2);
+  if (kind == Closing::kReset) return remote.link.open_at() > recently;
+  if (kind != Closing::kRefused) return kind == Closing::kEnded;
+  return std::ranges::all_of(remotes_, [&](const auto& other) {
+    return !other || !other->link.was_up() || other->is_proven_gone ||
+           other->link.open_at() > recently;
+  });
+}
+
+void NetworkTransport::on_down(Remote& remote, const Error& error, Closing::Kind kind) {
+  remote.is_proven_gone = proves_death(remote, kind);
+  listener_.on_gone(remote.rank, {remote.link.was_up(), remote.is_proven_gone});
   for (Path& path : remote.paths) path.on_link_down(error);
   const std::scoped_lock lock(mutex_);
   remote.loss = error;

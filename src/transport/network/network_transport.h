@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "bootstrap/acceptor.h"
+#include "core/interrupt.h"
 #include "transport/network/path.h"
 #include "transport/network/site.h"
 #include "transport/transport.h"
@@ -32,12 +33,14 @@ class NetworkTransport final : public Transport {
     std::vector<Peer> peers;
     int anchor;  ///< The rank that start() connects to.
     size_t max_payload;
+    Interrupt interrupt;  ///< For start().
   };
 
   NetworkTransport(Setup setup, Site site, std::unique_ptr<Transport> local, Listener& listener);
   ~NetworkTransport() override;
 
   void start() override;
+  void watch() override;
   void close(Duration linger) override;
   TransportKind path_to(int peer) const override;
   Ends open(int peer, Traffic traffic) override;
@@ -48,8 +51,10 @@ class NetworkTransport final : public Transport {
   const Memory& attach(int peer, uint32_t index) override { return local_->attach(peer, index); }
   Buffer staging() override { return local_->staging(); }
   RankState& state(int peer) override;
+  const Pulse& pulse(int peer) const override;
   Doorbells& doorbells(int peer) override;
   void notify(std::string_view notice, Audience audience) override;
+  void tell(int peer, std::string_view notice) override;
   void progress() override { local_->progress(); }
   std::vector<int> ask(std::span<const int> peers) override;
 
@@ -61,12 +66,14 @@ class NetworkTransport final : public Transport {
   std::vector<Address> addresses_of(int peer) const;
   void on_up(Remote& remote);
   void on_message(Remote& remote, const wire::Control& message);
-  void on_notice(const Remote& from, const wire::Control::Notice& notice);
-  void on_down(Remote& remote, const Error& error);
-  void spread(const wire::Control::Notice& notice, const Remote* from);
+  void on_relay(const Remote& from, const wire::Control::Relay& relay);
+  void on_down(Remote& remote, const Error& error, Closing::Kind kind);
+  bool proves_death(const Remote& remote, Closing::Kind kind) const;
+  void beat();
+  void spread(const wire::Control::Relay& relay, const Remote* from);
   void send_question(Remote& remote);
 
-  std::vector<int> ask_until(std::span<const int> peers, Time deadline);
+  std::vector<int> ask_until(std::span<const int> peers, Time deadline, const Interrupt& interrupt);
   bool has_finished();
   void stop();
 
@@ -79,11 +86,13 @@ class NetworkTransport final : public Transport {
   Waker waker_;
   Site site_;
   Acceptor acceptor_;
+  Timer beat_timer_;
   std::vector<std::unique_ptr<Remote>> remotes_;  ///< By rank. Null for those that are mapped.
 
-  std::deque<wire::Control::Notice> notices_;  ///< The latest, for links that come up later.
-  std::vector<uint64_t> last_sequence_;        ///< By origin.
+  std::deque<wire::Control::Relay> notices_;  ///< The latest, for links that come up later.
+  std::vector<uint64_t> last_sequence_;       ///< By origin.
   bool is_running_ = false;
+  std::atomic<bool> is_watching_{false};
 
   std::mutex mutex_;  ///< For questions and answers.
   std::condition_variable answered_;

@@ -51,9 +51,10 @@ void say(int peer, const Descriptor& socket, const std::string& message) {
 
 }  // namespace
 
-ShmHandshake::ShmHandshake(int rank, int size, Duration timeout)
+ShmHandshake::ShmHandshake(int rank, int size, Duration timeout, Interrupt interrupt)
     : rank_(rank),
       timeout_(timeout),
+      interrupt_(std::move(interrupt)),
       name_("xfer-" + random_name()),
       listener_(listen_local(name_)),
       links_(size) {}
@@ -71,6 +72,7 @@ void ShmHandshake::for_each_peer(std::vector<int> missing, Step step) {
                               to_seconds(timeout_)),
                   missing);
     }
+    interrupt_.check();
     wait();
   }
 }

@@ -10,6 +10,7 @@
 #include "bootstrap/admission.h"
 #include "core/clock.h"
 #include "core/descriptor.h"
+#include "core/interrupt.h"
 #include "core/mapping.h"
 #include "device/device.h"
 
@@ -30,7 +31,7 @@ struct ShmLink {
 class ShmHandshake {
  public:
   /// Starts listening.
-  ShmHandshake(int rank, int size, Duration timeout);
+  ShmHandshake(int rank, int size, Duration timeout, Interrupt interrupt = {});
 
   const std::string& name() const { return name_; }
 
@@ -52,6 +53,7 @@ class ShmHandshake {
 
   int rank_;
   Duration timeout_;
+  Interrupt interrupt_;
   std::string name_;
   std::string secret_;
   Descriptor listener_;

@@ -3,7 +3,9 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
+#include <algorithm>
 #include <array>
+#include <climits>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -11,25 +13,33 @@
 
 namespace xfer::impl {
 
-ProgressThread::ProgressThread(int descriptor, const std::function<void()>& progress)
-    : stop_(::eventfd(0, EFD_CLOEXEC), "eventfd"),
-      thread_(start_thread("xfer-progress", [=, this] { serve(descriptor, progress); })) {}
+ProgressThread::ProgressThread(Duties duties)
+    : duties_(std::move(duties)),
+      stop_(::eventfd(0, EFD_CLOEXEC), "eventfd"),
+      thread_(start_thread("xfer-progress", [this] { serve(); })) {}
 
 ProgressThread::~ProgressThread() {
   ::eventfd_write(stop_.get(), 1);
   thread_.join();
 }
 
-void ProgressThread::serve(int descriptor, const std::function<void()>& progress) const {
-  std::array<pollfd, 2> fds = {{{stop_.get(), POLLIN, 0}, {descriptor, POLLIN, 0}}};
-  while (fds[0].revents == 0) {
+void ProgressThread::serve() const {
+  duties_.life.hold();
+  std::array<pollfd, 2> fds = {{{stop_.get(), POLLIN, 0}, {duties_.descriptor, POLLIN, 0}}};
+  for (Time next_beat = Clock::now(); fds[0].revents == 0;) {
     try {
-      progress();
+      duties_.progress();
+      if (Clock::now() >= next_beat) {
+        next_beat = Clock::now() + duties_.interval;
+        duties_.beat();
+      }
     } catch (...) {
       log(LogLevel::kWarn, "a message from a peer was lost: {}", Error::current().what());
     }
-    ::poll(fds.data(), fds.size(), -1);
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(next_beat - Clock::now());
+    ::poll(fds.data(), fds.size(), static_cast<int>(std::clamp<int64_t>(left.count(), 0, INT_MAX)));
   }
+  duties_.life.release();
 }
 
 }  // namespace xfer::impl

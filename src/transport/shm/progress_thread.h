@@ -3,21 +3,32 @@
 #include <functional>
 #include <thread>
 
+#include "core/clock.h"
 #include "core/descriptor.h"
+#include "core/life_sign.h"
 
 namespace xfer::impl {
 
-/// Calls `progress` whenever `descriptor` is readable, and sleeps otherwise.
+/// Serves a descriptor and a heartbeat, and sleeps otherwise.
 class ProgressThread {
  public:
-  ProgressThread(int descriptor, const std::function<void()>& progress);
+  struct Duties {
+    int descriptor;
+    std::function<void()> progress;  ///< Whenever that is readable, and before each beat.
+    Duration interval;
+    std::function<void()> beat;
+    LifeSign& life;  ///< Held for as long as the thread runs.
+  };
+
+  explicit ProgressThread(Duties duties);
   ProgressThread(const ProgressThread&) = delete;
   ProgressThread& operator=(const ProgressThread&) = delete;
   ~ProgressThread();
 
  private:
-  void serve(int descriptor, const std::function<void()>& progress) const;
+  void serve() const;
 
+  Duties duties_;
   Descriptor stop_;
   std::thread thread_;
 };

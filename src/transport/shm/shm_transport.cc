@@ -25,15 +25,17 @@ using Packet = std::array<std::byte, sizeof(Header) + Transport::kMaxNotice>;
 }  // namespace
 
 ShmTransport::ShmTransport(int rank, std::span<const int> members, std::unique_ptr<Memory> control,
-                           std::vector<ShmLink> links, Listener& listener)
+                           std::vector<ShmLink> links, Duration heartbeat_timeout,
+                           Listener& listener)
     : rank_(rank),
-      members_(static_cast<int>(members.size())),
+      members_(members.begin(), members.end()),
+      heartbeat_timeout_(heartbeat_timeout),
       listener_(listener),
       epoll_(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1"),
       peers_(links.size()) {
   const Memory* const own = control.get();
   links[rank].control = std::move(control);
-  for (int place = 0; place < members_; ++place) {
+  for (int place = 0; place < std::ssize(members); ++place) {
     const auto i = static_cast<size_t>(members[place]);
     Peer& peer = peers_[i];
     peer.place = place;
@@ -49,7 +51,9 @@ ShmTransport::ShmTransport(int rank, std::span<const int> members, std::unique_p
 }
 
 void ShmTransport::start() {
-  thread_.emplace(epoll_.get(), [this] { progress(); });
+  thread_.emplace(ProgressThread::Duties{epoll_.get(), [this] { progress(); },
+                                         heartbeat_timeout_ / Pulse::kBeats, [this] { beat(); },
+                                         state(rank_).life});
 }
 
 Transport::Ends ShmTransport::open(int peer, Traffic traffic) {
@@ -62,6 +66,7 @@ std::optional<uint32_t> ShmTransport::share(int peer, const Memory& memory) {
   std::vector<const Memory*>& shared = peers_[peer].shared;
   const auto index = static_cast<uint32_t>(std::ranges::find(shared, &memory) - shared.begin());
   if (index < shared.size()) return index;
+  if (index == kMaxShared) return std::nullopt;
   const Header header{Header::kMemory, memory.device(), memory.size()};
   if (peer != rank_ && send_local(peers_[peer].link.socket, std::as_bytes(std::span(&header, 1)),
                                   memory.handle()) != Delivery::kDone) {
@@ -90,16 +95,18 @@ Doorbells& ShmTransport::doorbells(int peer) {
 }
 
 void ShmTransport::notify(std::string_view notice, Audience /*audience*/) {
+  for (const int peer : members_) tell(peer, notice);
+}
+
+void ShmTransport::tell(int peer, std::string_view notice) {
   Packet packet;
   const Header header{Header::kNotice, 0, 0};
   const size_t length = std::min(notice.size(), kMaxNotice);
   std::memcpy(packet.data(), &header, sizeof header);
   std::memcpy(packet.data() + sizeof header, notice.data(), length);
   const std::scoped_lock lock(mutex_);
-  for (const Peer& peer : peers_) {
-    if (peer.link.socket)
-      send_local(peer.link.socket, std::span(packet).first(sizeof header + length), -1);
-  }
+  const Descriptor& socket = peers_[peer].link.socket;
+  if (socket) send_local(socket, std::span(packet).first(sizeof header + length), -1);
 }
 
 std::vector<int> ShmTransport::ask(std::span<const int> /*peers*/) {
@@ -114,8 +121,31 @@ void ShmTransport::progress() {
   for (size_t seen = 0; seen < peers_.size(); seen += events.size()) {
     const int ready = ::epoll_wait(epoll_.get(), events.data(), events.size(), 0);
     for (int i = 0; i < ready; ++i) drain(static_cast<int>(events[i].data.u64));
-    if (std::cmp_less(ready, events.size())) return;
+    if (std::cmp_less(ready, events.size())) break;
   }
+  for (const int peer : members_) {
+    if (peers_[peer].link.socket) look_for_life(peer);
+  }
+}
+
+void ShmTransport::look_for_life(int peer) {
+  const RankState& theirs = state(peer);
+  const uint64_t beats = theirs.beats;
+  if (std::exchange(peers_[peer].beats, beats) != beats) peers_[peer].pulse.hear();
+  if (!theirs.life.has_holder_died()) return;
+  drain(peer);
+  drop(peer);
+}
+
+void ShmTransport::beat() {
+  ++state(rank_).beats;
+  if (!is_watching_) return;
+  const std::scoped_lock lock(mutex_);
+  std::vector<int> silent;
+  for (const int peer : members_) {
+    if (peers_[peer].link.socket && peers_[peer].pulse.miss()) silent.push_back(peer);
+  }
+  for (const int peer : silent) listener_.on_silent(peer);
 }
 
 void ShmTransport::drain(int peer) {
@@ -127,11 +157,17 @@ void ShmTransport::drain(int peer) {
     if (received.bytes >= sizeof(Header)) {
       handle(peer, std::span(packet).first(received.bytes), received);
     } else {
-      ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, socket.get(), nullptr);
-      socket = {};
-      listener_.on_gone(peer);
+      drop(peer);
     }
   }
+}
+
+void ShmTransport::drop(int peer) {
+  Descriptor& socket = peers_[peer].link.socket;
+  if (!socket) return;
+  ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, socket.get(), nullptr);
+  socket = {};
+  listener_.on_gone(peer, {});
 }
 
 void ShmTransport::handle(int peer, std::span<const std::byte> packet, const Received& received) {
@@ -143,7 +179,7 @@ void ShmTransport::handle(int peer, std::span<const std::byte> packet, const Rec
     return;
   }
   Peer& from = peers_[peer];
-  if (from.attach_failure) return;
+  if (from.attach_failure || from.attached.size() == kMaxShared) return;
   try {
     from.attached.push_back(
         find_device(header.device).open(received.require_descriptor(), header.bytes));

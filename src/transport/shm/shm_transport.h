@@ -14,14 +14,18 @@
 namespace xfer::impl {
 
 /// Peers map each other's memory, read-only. The socket to a peer carries descriptors and
-/// notices, and its closing is the only sign that the peer has died.
+/// notices. Its closing tells of the peer's death, unless the peer's LifeSign does so first.
 class ShmTransport final : public Transport {
  public:
   /// `links` has an entry for every rank, and `control` an outbox for each of the `members`.
   ShmTransport(int rank, std::span<const int> members, std::unique_ptr<Memory> control,
-               std::vector<ShmLink> links, Listener& listener);
+               std::vector<ShmLink> links, Duration heartbeat_timeout, Listener& listener);
+
+  /// A peer that shares more blocks of memory than this is at fault.
+  static constexpr size_t kMaxShared = 4096;
 
   void start() override;
+  void watch() override { is_watching_ = true; }
   void close(Duration /*linger*/) override { thread_.reset(); }
   TransportKind path_to(int peer) const override {
     return peers_[peer].link.doorbells.base() != nullptr ? TransportKind::kShm
@@ -31,10 +35,12 @@ class ShmTransport final : public Transport {
   bool is_connected(int peer, Traffic /*traffic*/) const override { return is_mapped(peer); }
   std::optional<uint32_t> share(int peer, const Memory& memory) override;
   const Memory& attach(int peer, uint32_t index) override;
-  Buffer staging() override { return control_of(rank_).staging(members_); }
+  Buffer staging() override { return control_of(rank_).staging(std::ssize(members_)); }
   RankState& state(int peer) override { return control_of(peer).state(); }
+  const Pulse& pulse(int peer) const override { return peers_[peer].pulse; }
   Doorbells& doorbells(int peer) override;
   void notify(std::string_view notice, Audience audience) override;
+  void tell(int peer, std::string_view notice) override;
   void progress() override;
   std::vector<int> ask(std::span<const int> peers) override;
 
@@ -45,17 +51,24 @@ class ShmTransport final : public Transport {
     std::vector<const Memory*> shared;              ///< This rank's memory, by index.
     std::vector<std::unique_ptr<Memory>> attached;  ///< The peer's, by index.
     std::optional<Error> attach_failure;
+    uint64_t beats = 0;  ///< As last seen.
+    Pulse pulse;
   };
 
   ControlBlock control_of(int peer) { return ControlBlock(attach(peer, kControlBlock)); }
+  void look_for_life(int peer);
+  void beat();
   void drain(int peer);
+  void drop(int peer);
   void handle(int peer, std::span<const std::byte> packet, const Received& received);
 
   int rank_;
-  int members_;
+  std::vector<int> members_;
+  Duration heartbeat_timeout_;
   Listener& listener_;
   Descriptor epoll_;
-  std::mutex mutex_;
+  std::atomic<bool> is_watching_{false};
+  std::recursive_mutex mutex_;  ///< The listener is called under it, and may notify.
   std::vector<Peer> peers_;
   std::optional<ProgressThread> thread_;  ///< Last, so that it stops first.
 };

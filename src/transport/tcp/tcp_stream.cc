@@ -1,13 +1,13 @@
 #include "transport/tcp/tcp_stream.h"
 
-#include <linux/sockios.h>
 #include <sys/epoll.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
+
+#include "bootstrap/sockets.h"
 
 namespace xfer::impl {
 namespace {
@@ -20,8 +20,7 @@ bool must_wait() {
 bool has_delivered(const Descriptor& socket) {
   const ssize_t dropped = ::recv(socket.get(), nullptr, kGiB, MSG_TRUNC);
   if (dropped == 0 || (dropped < 0 && !must_wait())) return true;
-  int unacknowledged = 0;
-  if (::ioctl(socket.get(), SIOCOUTQ, &unacknowledged) != 0 || unacknowledged == 0) return true;
+  if (unacknowledged_bytes(socket) == 0) return true;
   // So that a peer that is closing too does not wait for this rank in turn.
   ::shutdown(socket.get(), SHUT_WR);
   return false;

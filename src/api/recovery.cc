@@ -1,0 +1,50 @@
+#include "api/entry.h"
+#include "collectives/recovery/join.h"
+
+using namespace xfer::impl;
+
+xfer_status xfer_comm_shrink(xfer_comm* comm, xfer_comm** survivors) {
+  return enter("shrinking a communicator", [&] {
+    *require("survivors", survivors) = nullptr;
+    open(comm);
+    *survivors = new xfer_comm{comm->succession.shrink()};
+  });
+}
+
+xfer_status xfer_comm_grow(xfer_comm* comm, int count, double wait, xfer_comm** grown,
+                           const xfer_config* config) {
+  return enter("growing a communicator", [&] {
+    Communicator& parent = open(comm);
+    try {
+      *require("grown", grown) = nullptr;
+    } catch (const Error& error) {
+      parent.refuse_collective(error);
+      throw;
+    }
+    if (auto made = comm->succession.grow(count, wait, config_or_default(config))) {
+      *grown = new xfer_comm{std::move(made)};
+    }
+  });
+}
+
+xfer_status xfer_comm_join(xfer_comm** comm, const xfer_config* config) {
+  return enter("joining a job", [&] {
+    *require("comm", comm) = nullptr;
+    *comm = new xfer_comm{join(config_or_default(config))};
+  });
+}
+
+xfer_status xfer_comm_origin(const xfer_comm* comm, xfer_origin* origin) {
+  return enter(__func__, [&] {
+    require_sized("origin", origin, "XFER_ORIGIN_INIT");
+    const Communicator::Origin& known = open(comm).setup().origin;
+    *origin = {
+        origin->size,           known.epoch,
+        known.former_size,      known.former_ranks.empty() ? nullptr : known.former_ranks.data(),
+        known.last_common_call, known.last_own_call};
+  });
+}
+
+xfer_status xfer_comm_last_call(const xfer_comm* comm, uint64_t* number) {
+  return enter(__func__, [&] { *require("number", number) = open(comm).last_completed_call(); });
+}

@@ -1,0 +1,104 @@
+#include "bootstrap/entrance.h"
+
+#include <unistd.h>
+
+#include <thread>
+
+#include "bootstrap/admission.h"
+#include "bootstrap/sockets.h"
+#include "core/error.h"
+#include "core/log.h"
+
+namespace xfer::impl {
+namespace {
+
+std::optional<Address> as_loopback(const HostPort& place) {
+  const auto address =
+      Address::numeric(place.host == "localhost" ? HostPort{"127.0.0.1", place.port} : place);
+  return address && address->is_loopback() ? address : std::nullopt;
+}
+
+Address local_address(const std::string& job) {
+  return Address::local(
+      fmt::format("xfer-{}-{}", ::geteuid(), to_hex(authenticate("job", job).substr(0, 8))));
+}
+
+}  // namespace
+
+Entrance::Entrance(const JobFile* file, const Launch& launch, int size, const Settings& settings)
+    : file_(file), credentials_{settings.token} {
+  std::optional<HostPort> place = settings.rendezvous;
+  if (!place) {
+    const std::optional<HostPort> filed = file != nullptr ? file->meeting_place() : std::nullopt;
+    const size_t hosts = file != nullptr ? file->hosts.size() : 0;
+    place = filed ? filed : launch.place;
+    const bool is_spread = hosts > 1 || launch.local_size.value_or(size) < size;
+    if (hosts == 1 || (hosts == 0 && launch.local_size == size) ||
+        (!filed && (place ? as_loopback(*place).has_value() : !is_spread))) {
+      address_ = local_address(launch.job + (filed ? filed->text() : ""));
+      return;
+    }
+  }
+  if (!place) {
+    fail(XFER_INVALID_ARGUMENT,
+         "the ranks are on several hosts, and nothing says where they meet; set XFER_RENDEZVOUS "
+         "to HOST:PORT of rank 0");
+  }
+  place_ = *place;
+  address_ = as_loopback(place_);
+  if (address_) {
+    credentials_.same_user = settings.token.empty();
+  } else if (settings.token.empty() && settings.require_token) {
+    fail(XFER_INVALID_ARGUMENT,
+         "the ranks meet at {}, which others on the network can reach too. Set XFER_TOKEN to the "
+         "same secret on all ranks, or XFER_REQUIRE_TOKEN=false to admit anyone",
+         place_.text());
+  }
+}
+
+Entrance::Door Entrance::open() const {
+  if (address_) return {bind_socket(*address_), *address_};
+  if (const auto address = Address::numeric(place_)) {
+    try {
+      return {bind_socket(*address), *address};
+    } catch (const Error& error) {
+      log(LogLevel::kInfo, "{}; listening on all interfaces, for an address that is translated",
+          error.what());
+    }
+  }
+  // A name is not looked up here, since a host often knows its own as a loopback address.
+  Address any = Address::numeric({"::", place_.port}).value_or(Address());
+  if (!open_socket(any)) any = Address::numeric({"0.0.0.0", place_.port}).value_or(any);
+  return {bind_socket(any), resolve({"127.0.0.1", place_.port}).front()};
+}
+
+std::vector<Address> Entrance::find(Duration timeout) const {
+  if (address_) return {*address_};
+  // A container's name may be known only once it runs.
+  const Time deadline = Clock::now() + timeout;
+  for (bool warned = false;; warned = true) {
+    try {
+      return resolve(place_);
+    } catch (const Error& error) {
+      if (Clock::now() >= deadline) throw error.within("finding rank 0");
+      if (!warned) log(LogLevel::kWarn, "still trying to find rank 0: {}", error.what());
+    }
+    std::this_thread::sleep_for(std::min<Duration>(std::chrono::seconds(1), timeout));
+  }
+}
+
+std::vector<Address> Entrance::find_on_other_hosts() const {
+  std::vector<Address> addresses;
+  if (address_ || file_ == nullptr) return addresses;
+  for (const JobFile::Host& host : file_->hosts) {
+    if (host.address.empty() || host.address == place_.host) continue;
+    try {
+      addresses.push_back(resolve({host.address, place_.port}).front());
+    } catch (const Error& error) {
+      log(LogLevel::kInfo, "passing over host {}: {}", host.name, error.what());
+    }
+  }
+  return addresses;
+}
+
+}  // namespace xfer::impl

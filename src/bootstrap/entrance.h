@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "bootstrap/connection.h"
+#include "bootstrap/job_file.h"
+#include "bootstrap/launcher.h"
+
+namespace xfer::impl {
+
+/// Where rank 0 of a job can be found with no help from the caller: by the other ranks at the
+/// start, and by newcomers later. Settings, a file and the launcher say so, in that order.
+class Entrance {
+ public:
+  /// `size` is the number of ranks that the job was started with. Throws if nothing says where
+  /// ranks on several hosts meet, or if anyone could get in there.
+  Entrance(const JobFile* file, const Launch& launch, int size, const Settings& settings);
+
+  const Credentials& credentials() const { return credentials_; }
+  /// Whether only this user's processes on this host can use it.
+  bool is_local() const { return address_ && address_->is_local(); }
+
+  struct Door {
+    Descriptor socket;
+    Address address;  ///< For this process itself.
+  };
+
+  /// For rank 0.
+  Door open() const;
+
+  /// For the others. Waits up to `timeout` for a name to become known.
+  std::vector<Address> find(Duration timeout) const;
+  /// The same place on the file's other hosts, to which rank 0 may have moved.
+  std::vector<Address> find_on_other_hosts() const;
+
+ private:
+  const JobFile* file_;
+  Credentials credentials_;
+  std::optional<Address> address_;  ///< Set if it is on this host.
+  HostPort place_;
+};
+
+}  // namespace xfer::impl

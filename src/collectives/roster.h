@@ -1,0 +1,78 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bootstrap/messages.pb.h"
+#include "collectives/topology.h"
+#include "core/error.h"
+#include "transport/transport.h"
+
+namespace xfer::impl {
+
+/// What one rank knows of each of the others: whether it is still there, and how far it has come.
+/// Thread-safe.
+class Roster {
+ public:
+  struct Fate {
+    enum Kind : uint8_t {
+      kHere,
+      kLeaving,
+      kUnreached,  ///< A call to it has failed. Its channels tell those who need it.
+      kLost,       ///< Its connection has broken.
+      kLeft,
+      kDead,
+    };
+
+    Kind kind = kHere;
+    bool is_proven = false;  ///< That it has ended, or destroyed its communicator.
+    /// Its last collective, if that is known. A process may well exit with its part done.
+    std::optional<uint64_t> completed;
+    uint64_t successor = 0;  ///< As another rank last heard it.
+  };
+
+  explicit Roster(const Topology& ranks) : ranks_(ranks), fates_(ranks.size()) {}
+
+  /// Comes before any other call.
+  void connect(Transport& transport);
+
+  void note_leaving(int peer);
+  /// Returns the peer's fate if that is news, which other ranks may lack too.
+  std::optional<Fate> note_departure(int peer, Transport::Departure departure);
+  /// Of a rank on another host, from one that saw it.
+  void note_death(const wire::Notice::Death& death);
+
+  bool is_anyone_gone() const { return anyone_gone_.load(std::memory_order_relaxed); }
+  Fate fate_of(int rank) const;
+  const RankState& state_of(int rank) const { return *states_[rank]; }
+  /// Null if no rank has died. It never changes once set.
+  const Error* first_death() const;
+
+  /// Set if the peer has died, left or failed.
+  std::optional<Error> absence_of(int peer) const;
+
+  /// The absence of a rank that did not finish collective `call`. With `or_in_doubt`, also of one
+  /// for which that cannot be known.
+  std::optional<Error> absence_from(uint64_t call, bool or_in_doubt) const;
+
+  /// Those that have neither begun collective `call`, nor been heard to have.
+  std::vector<int> latecomers_to(uint64_t call) const;
+
+  /// "rank 1 is in barrier #2; each of ranks 2 and 3 last made barrier #1". A long list is cut
+  /// short.
+  std::string describe(std::span<const int> ranks) const;
+
+ private:
+  const Topology& ranks_;
+  std::vector<RankState*> states_;
+  std::atomic<bool> anyone_gone_{false};
+
+  mutable std::mutex mutex_;
+  std::vector<Fate> fates_;
+  std::optional<Error> first_death_;
+};
+
+}  // namespace xfer::impl

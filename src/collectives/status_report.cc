@@ -1,0 +1,60 @@
+#include "collectives/status_report.h"
+
+#include <algorithm>
+
+#include "bootstrap/admission.h"
+#include "collectives/activity.h"
+
+namespace xfer::impl {
+namespace {
+
+/// Empty for a rank that is well.
+std::string trouble_with(Communicator& communicator, int rank, bool has_answered) {
+  const Roster::Fate fate = communicator.faults().roster().fate_of(rank);
+  if (fate.kind == Roster::Fate::kDead) return "has ended";
+  if (fate.kind == Roster::Fate::kLeft) return "has destroyed its communicator";
+  if (!has_answered) return "does not answer";
+  // The first beat that it misses may just be on its way.
+  const int missed = communicator.transport().pulse(rank).missed() - 1;
+  if (missed < 2) return {};
+  const Duration beat = communicator.setup().settings.heartbeat_timeout / Pulse::kBeats;
+  return fmt::format("has been silent for {:g} s", to_seconds(missed * beat));
+}
+
+}  // namespace
+
+std::string public_id_of(const Communicator& communicator) {
+  return to_hex(authenticate(communicator.setup().secret, "xfer id").substr(0, 4));
+}
+
+wire::StatusReport::Communicator report_on(Communicator& communicator) {
+  const Communicator::Setup& setup = communicator.setup();
+  const Roster& roster = communicator.faults().roster();
+  const std::vector<int> silent = communicator.transport().ask(setup.ranks.everyone());
+
+  wire::StatusReport::Communicator report;
+  report.set_id(public_id_of(communicator));
+  report.set_epoch(setup.origin.epoch);
+  report.set_reporter(communicator.rank());
+  if (const Error* const failure = communicator.failure()) report.set_failure(failure->what());
+  uint64_t latest = 0;
+  for (const int rank : setup.ranks.everyone()) {
+    const RankState& state = roster.state_of(rank);
+    latest = std::max(latest, state.entered.load());
+    wire::StatusReport::Rank& row = *report.add_ranks();
+    row.set_host(setup.host_names[rank]);
+    row.set_pid(setup.pids[rank]);
+    const std::string trouble =
+        trouble_with(communicator, rank, !std::ranges::binary_search(silent, rank));
+    const bool is_known =
+        rank == communicator.rank() || communicator.transport().pulse(rank).was_heard();
+    row.set_activity(trouble.empty() ? describe_activity(state)
+                     : is_known      ? trouble + "; last seen: " + describe_activity(state)
+                                     : trouble);
+  }
+  if (latest != 0) report.set_latest_call(name_of_entered(latest));
+  for (const int rank : roster.latecomers_to(call_in(latest))) report.add_late(rank);
+  return report;
+}
+
+}  // namespace xfer::impl

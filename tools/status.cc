@@ -1,0 +1,170 @@
+#include "status.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <deque>
+#include <fstream>
+#include <future>
+#include <map>
+
+#include "bootstrap/connection.h"
+#include "bootstrap/messages.pb.h"
+#include "collectives/status_desk.h"
+#include "core/text.h"
+
+namespace xfer::tools {
+namespace {
+
+using namespace impl;
+using Report = wire::StatusReport::Communicator;
+
+constexpr size_t kMaxReport = 256 * kMiB;
+constexpr int kMostKnown = 256;
+constexpr Duration kAdmissionTime = std::chrono::seconds(1);
+/// A desk takes up to a second for each communicator.
+constexpr Duration kReportTime = std::chrono::seconds(30);
+
+/// Their names, and the ids of their processes.
+std::map<std::string, int> find_desks() {
+  const std::string prefix = fmt::format(" @{}{}-", kStatusDeskPrefix, ::geteuid());
+  std::map<std::string, int> desks;
+  std::ifstream table("/proc/net/unix");
+  for (std::string line; std::getline(table, line);) {
+    const size_t at = line.find(prefix);
+    if (at == std::string::npos) continue;
+    int pid = 0;
+    std::from_chars(line.data() + at + prefix.size(), line.data() + line.size(), pid);
+    desks[line.substr(at + 2)] = pid;
+  }
+  return desks;
+}
+
+/// Dials all desks at once, since a stopped process never answers. It then asks one after another,
+/// so that each communicator is reported once.
+class Survey {
+ public:
+  explicit Survey(const std::map<std::string, int>& desks) : timer_(loop_) {
+    for (const auto& [name, pid] : desks) {
+      Desk& desk = desks_.emplace_back(Desk{pid});
+      desk.connection = std::make_unique<Connection>(
+          loop_, Address::local(name), Credentials{},
+          Connection::Events{[this, &desk] { queue(desk); },
+                             [this, &desk](const std::string& bytes) { take_report(desk, bytes); },
+                             [this, &desk](const Closing&) { finish(desk); }, kMaxReport});
+    }
+    ask_next();
+    loop_.start("xfer-survey");
+    done_.get_future().wait();
+    loop_.stop();
+  }
+
+  const std::vector<Report>& reports() const { return reports_; }
+
+  std::vector<int> silent_processes() const {
+    std::vector<int> pids;
+    for (const Desk& desk : desks_) {
+      if (!desk.has_answered) pids.push_back(desk.pid);
+    }
+    return pids;
+  }
+
+ private:
+  struct Desk {
+    int pid;
+    std::unique_ptr<Connection> connection;
+    bool has_answered = false;
+  };
+
+  void queue(Desk& desk) {
+    queue_.push_back(&desk);
+    if (queue_.size() == 1) ask_next();
+  }
+
+  void take_report(Desk& desk, const std::string& bytes) {
+    wire::StatusReport report;
+    desk.has_answered = report.ParseFromString(bytes);
+    for (const Report& each : report.communicators()) {
+      if (std::ranges::find(reports_, each.id(), &Report::id) != reports_.end()) continue;
+      reports_.push_back(each);
+      if (request_.known_size() < kMostKnown) request_.add_known(each.id());
+    }
+    finish(desk);
+  }
+
+  void finish(Desk& desk) {
+    desk.connection.reset();
+    const bool was_asked = queue_.empty() || queue_.front() == &desk;
+    std::erase(queue_, &desk);
+    if (was_asked) ask_next();
+  }
+
+  void ask_next() {
+    if (!queue_.empty()) {
+      queue_.front()->connection->send(request_.SerializeAsString());
+      timer_.set(kReportTime, [this] { finish(*queue_.front()); });
+      return;
+    }
+    const bool is_any_left =
+        std::ranges::any_of(desks_, [](const Desk& desk) { return desk.connection != nullptr; });
+    timer_.set(is_any_left ? kAdmissionTime : Duration(), [this] {
+      for (Desk& desk : desks_) desk.connection.reset();
+      done_.set_value();
+    });
+  }
+
+  EventLoop loop_;
+  Timer timer_;
+  std::deque<Desk> desks_;
+  std::deque<Desk*> queue_;
+  wire::StatusRequest request_;
+  std::vector<Report> reports_;
+  std::promise<void> done_;
+};
+
+/// Names and reasons come from other hosts, and must not command a terminal.
+std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char each) { return each < ' ' || each > '~'; }, '?');
+  return text;
+}
+
+void print(const Report& report) {
+  fmt::print("communicator {}, epoch {}: {} rank{}, as rank {} sees it\n", printable(report.id()),
+             report.epoch(), report.ranks_size(), report.ranks_size() == 1 ? "" : "s",
+             report.reporter());
+  if (!report.failure().empty()) fmt::print("  failed: {}\n", printable(report.failure()));
+  if (!report.late().empty()) {
+    fmt::print("  not yet at {}: {}\n", printable(report.latest_call()),
+               format_ranks({report.late().data(), static_cast<size_t>(report.late_size())}));
+  }
+  size_t width = 4;
+  for (const auto& row : report.ranks()) width = std::max(width, row.host().size());
+  fmt::print("  {:>5}  {:<{}}  {:>7}\n", "rank", "host", width, "pid");
+  for (int rank = 0; const auto& row : report.ranks()) {
+    fmt::print("  {:>5}  {:<{}}  {:>7}  {}\n", rank++, printable(row.host()), width, row.pid(),
+               printable(row.activity()));
+  }
+}
+
+}  // namespace
+
+void print_status(std::optional<int> pid) {
+  std::map<std::string, int> desks = find_desks();
+  if (pid) std::erase_if(desks, [&](const auto& desk) { return desk.second != *pid; });
+  if (desks.empty()) {
+    fail(XFER_INVALID_ARGUMENT, "{} has a communicator; ask on a host of the job, as its user",
+         pid ? fmt::format("no process {} of this user", *pid) : "no process of this user here");
+  }
+  const Survey survey(desks);
+  for (const Report& report : survey.reports()) {
+    if (&report != survey.reports().data()) fmt::print("\n");
+    print(report);
+  }
+  for (const int silent : survey.silent_processes()) {
+    fmt::print("process {} does not answer; it may be stopped\n", silent);
+  }
+  if (survey.reports().empty()) fail(XFER_TIMED_OUT, "no process has answered");
+}
+
+}  // namespace xfer::tools

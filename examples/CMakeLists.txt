@@ -14,3 +14,7 @@ target_link_libraries(quant_all_reduce PRIVATE xfer::xfer MPI::MPI_C)
 add_executable(device_stream device_stream.cc)
 target_compile_features(device_stream PRIVATE cxx_std_20)
 target_link_libraries(device_stream PRIVATE xfer::xfer MPI::MPI_CXX)
+
+add_executable(recovery recovery.cc)
+target_compile_features(recovery PRIVATE cxx_std_20)
+target_link_libraries(recovery PRIVATE xfer::xfer)

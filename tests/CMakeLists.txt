@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+find_package(fmt REQUIRED)
 find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 include(GoogleTest)
 
@@ -40,25 +41,45 @@ add_gtest(unit_tests
 # The shared library through its public interface, on real processes.
 add_gtest(api_tests
   api/arguments_test.cc
+  api/containers_test.cc
   api/guest_test.cc
   api/memory_test.cc
   api/start_up_test.cc
+  api/status_test.cc
   api/streams_test.cc
   api/ways_in_test.cc
   collectives/all_reduce_test.cc
+  collectives/counters_test.cc
   collectives/failures_test.cc
   collectives/groups_test.cc
+  collectives/heartbeat_test.cc
   collectives/hosts_test.cc
   collectives/limits_test.cc
   collectives/point_to_point_test.cc
   collectives/quant_test.cc
+  collectives/recovery_test.cc
   collectives/uneven_test.cc
+  transport/bad_peer_test.cc
   transport/network_test.cc)
+
+target_compile_definitions(api_tests PRIVATE XFER_COMMAND="$<TARGET_FILE:xfer_command>")
+add_dependencies(api_tests xfer_command)
+
+# The real engine and the real agreement, on a virtual clock.
+add_gtest(simulator_tests
+  simulator/agreement_test.cc
+  simulator/calls_test.cc
+  simulator/exercise.cc
+  simulator/mirror.cc
+  simulator/pipe.cc
+  simulator/scheduler.cc
+  simulator/simulated_job.cc)
+target_compile_options(simulator_tests PRIVATE -O1)
 
 # The suites on failures, transfers, groups and streams again, with no memory shared.
 set(on_any_transport
-  In/Mismatch Abort CppCollectives Deadline Death Displacements Group Guest Root SendRecv Split Streams
-  UnevenMismatch)
+  In/Mismatch Abort BadPeer Counters CppCollectives Deadline Death Displacements Group Grow Guest
+  Heartbeat Root SendRecv Shrink Split Status Streams UnevenMismatch)
 list(JOIN on_any_transport ".*:" on_any_transport)
 set(tcp_tests ${on_any_transport}.*)
 set(fabric_tests ${on_any_transport}.*-Guest.WarmCallsAllocateNothing)  # A provider may allocate.
@@ -68,16 +89,36 @@ foreach(transport tcp fabric)
     PROPERTIES TIMEOUT ${time_limit} ENVIRONMENT TEST_TRANSPORT=${transport})
 endforeach()
 
+foreach(target config wire)
+  add_library(${target}_target OBJECT fuzz/${target}_target.cc)
+  target_include_directories(${target}_target PUBLIC .)
+  target_compile_definitions(${target}_target PRIVATE XFER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  target_link_libraries(${target}_target PUBLIC xfer_internal)
+  add_executable(${target}_replay fuzz/replay.cc)
+  target_link_libraries(${target}_replay PRIVATE ${target}_target)
+  add_test(NAME fuzz.${target} COMMAND ${target}_replay)
+  set_tests_properties(fuzz.${target} PROPERTIES TIMEOUT ${time_limit})
+  if(XFER_SANITIZE MATCHES fuzzer)
+    add_executable(${target}_fuzzer)
+    target_link_libraries(${target}_fuzzer PRIVATE ${target}_target -fsanitize=fuzzer)
+  endif()
+endforeach()
+
+add_executable(chaos_worker chaos/worker.cc)
+target_link_libraries(chaos_worker PRIVATE xfer fmt::fmt)
+target_compile_options(chaos_worker PRIVATE -O2)
+
 # Makes xfer return one wrong bit, to show that the benchmark notices.
 add_library(wrong_result MODULE commands/wrong_result.cc)
 target_link_libraries(wrong_result PRIVATE xfer ${CMAKE_DL_LIBS})
 
-set(scripts project command)
+set(scripts project command chaos)
 if(XFER_BUILD_BENCH)
   # Compiled here for the linter's sake. The package test builds them as a user would.
   set(MPI_CXX_SKIP_MPICXX ON)
   find_package(MPI REQUIRED COMPONENTS CXX)
-  add_library(examples OBJECT ../examples/device_stream.cc ../examples/quant_all_reduce.c)
+  add_library(examples OBJECT ../examples/device_stream.cc ../examples/quant_all_reduce.c
+                              ../examples/recovery.cc)
   target_link_libraries(examples PRIVATE xfer MPI::MPI_CXX)
 
   add_executable(conformance collectives/conformance.cc)

@@ -32,11 +32,16 @@ void require_every_rank_once(const std::vector<JobFile::Host>& hosts) {
 
 }  // namespace
 
+JobFile JobFile::parse(std::string bytes) {
+  const Node root = parse_document(std::move(bytes));
+  JobFile file = is_rank_table(root) ? read_rank_table(root) : read_config_file(root);
+  require_every_rank_once(file.hosts);
+  return file;
+}
+
 JobFile JobFile::load(const std::string& path) {
   try {
-    const Node root = parse_document(read_document(path));
-    JobFile file = is_rank_table(root) ? read_rank_table(root) : read_config_file(root);
-    require_every_rank_once(file.hosts);
+    JobFile file = parse(read_document(path));
     file.path = path;
     return file;
   } catch (const Error& error) {

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "collectives/activity.h"
-#include "collectives/waiter.h"
 #include "core/text.h"
 
 namespace xfer::impl {
@@ -14,7 +13,7 @@ constexpr Duration kLingerAfterFailure = std::chrono::milliseconds(500);
 
 /// A rank that dies on another host may have done its part, which only its channels show. A call
 /// that goes on standing still for so many naps takes it that it has not.
-constexpr int kNapsInDoubt = 3;
+constexpr int kNapsInDoubt = 4;
 
 std::unique_ptr<Transport> connect(Faults& faults, const Communicator::MakeTransport& make) {
   std::unique_ptr<Transport> transport = make(faults);
@@ -126,8 +125,10 @@ void Communicator::run(const Call& call, Place place) {
                          std::memory_order_relaxed);
     // A call that would not wait for a missing rank must not succeed without it either.
     if (faults_.roster().is_anyone_gone()) faults_.check_obstacles(place.number);
-    engine_.start(call, Signature::of(call.shape, place.number, setup_.origin.epoch));
-    drive_collective(place.number);
+    const Signature signature = Signature::of(call.shape, place.number, setup_.origin.epoch);
+    state_.calls.add(signature.label());
+    engine_.start(call, signature);
+    drive_collective(signature);
     state_.completed.store(place.number, std::memory_order_release);
   } catch (...) {
     Error error = faults_.investigate(Error::current());
@@ -142,7 +143,8 @@ void Communicator::run(const Call& call, Place place) {
   }
 }
 
-void Communicator::drive_collective(uint64_t number) {
+void Communicator::drive_collective(const Signature& signature) {
+  const uint64_t number = signature.call;
   Waiter waiter(*setup_.time, collective_lane_.doorbell(), setup_.settings.timeout, setup_.crowded);
   int naps_in_doubt = 0;
   for (Progress progress{};; waiter.pause(progress)) {
@@ -157,10 +159,18 @@ void Communicator::drive_collective(uint64_t number) {
       transport_->progress();
       if (faults_.roster().absence_from(number, true)) ++naps_in_doubt;
     }
+    if (waiter.has_stalled_long()) faults_.compare_calls(rank(), signature);
     faults_.check_obstacles(number, naps_in_doubt >= kNapsInDoubt);
     if (waiter.timed_out()) throw collective_timeout(number).within(after_timeout(setup_.settings));
-    if (waiter.is_armed()) collective_lane_.wake_on_progress();
+    prepare_to_sleep(waiter, collective_lane_);
   }
+}
+
+void Communicator::prepare_to_sleep(Waiter& waiter, Lane& lane) const {
+  if (!waiter.is_armed()) return;
+  lane.wake_on_progress();
+  // A LifeSign rings nothing, and neither does the end of a doubt.
+  if (ranks().own_host().size() > 1 || faults_.roster().is_anyone_gone()) waiter.sleep_in_naps();
 }
 
 Error Communicator::collective_timeout(uint64_t number) {
@@ -230,7 +240,7 @@ void Communicator::drive_transfers(std::span<const Request> batch,
     if (progress != Progress::kMoved && waiter.timed_out()) {
       throw transfer_timeout(first_unfinished(batch)).within(after_timeout(setup_.settings));
     }
-    if (waiter.is_armed()) transfer_lane_.wake_on_progress();
+    prepare_to_sleep(waiter, transfer_lane_);
     lock.unlock();
     waiter.pause(progress);
     lock.lock();

@@ -11,6 +11,7 @@
 #include "collectives/faults.h"
 #include "collectives/point_to_point.h"
 #include "collectives/turnstile.h"
+#include "collectives/waiter.h"
 #include "core/fork.h"
 #include "core/timekeeper.h"
 #include "device/stream.h"
@@ -95,7 +96,8 @@ class Communicator {
 
   Place take_place();
   void run(const Call& call, Place place);
-  void drive_collective(uint64_t number);
+  void drive_collective(const Signature& signature);
+  void prepare_to_sleep(Waiter& waiter, Lane& lane) const;
   Error collective_timeout(uint64_t number);
   Error transfer_timeout(const Transfer& transfer);
   void run(std::string_view name, std::span<Request> batch);

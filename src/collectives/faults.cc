@@ -115,6 +115,32 @@ void Faults::check_obstacles(uint64_t call, bool or_in_doubt) const {
   if (const auto absence = roster_.absence_from(call, or_in_doubt)) throw Error(*absence);
 }
 
+void Faults::compare_calls(int rank, const Signature& signature) {
+  bool is_any_in_call = false;
+  for (const int peer : ranks_.own_host()) {
+    const RankState& state = roster_.state_of(peer);
+    const auto theirs = state.calls.find(signature.call);
+    if (!theirs) continue;
+    if (*theirs != signature.label()) {
+      const Error error = mismatch(rank, signature, peer, Signature::from(*theirs))
+                              .within(call_name(signature.operation, signature.call));
+      if (failure() == nullptr) announce(error, signature.call - 1, Transport::Audience::kAll);
+      record(error, signature.call - 1);
+      return;
+    }
+    is_any_in_call = is_any_in_call || state.completed < signature.call;
+  }
+  // A rank that is still in the call asks for itself.
+  if (ranks_.host_of(ranks_.anchor()) == ranks_.host_of(rank) ||
+      (is_any_in_call && rank != ranks_.rank())) {
+    return;
+  }
+  wire::Notice notice;
+  notice.mutable_stalled()->set_rank(rank);
+  for (const uint64_t word : signature.label()) notice.mutable_stalled()->add_signature(word);
+  transport_->tell(ranks_.anchor(), notice.SerializeAsString());
+}
+
 Error Faults::investigate(const Error& error) const {
   const std::vector<int>& blamed = error.ranks();
   if (error.status() == XFER_TIMED_OUT || failure() != nullptr) return error;
@@ -164,6 +190,17 @@ bool Faults::take_notice(int peer, const wire::Notice& notice) {
       if (dead < 0 || dead >= ranks_.size()) return false;
       // This rank sees for itself what becomes of those on its host.
       if (!transport_->is_mapped(dead)) roster_.note_death(notice.death());
+      return true;
+    }
+    case wire::Notice::kStalled: {
+      const wire::Notice::Stalled& stalled = notice.stalled();
+      Label label;
+      if (stalled.rank() < 0 || stalled.rank() >= ranks_.size() ||
+          stalled.signature_size() != std::ssize(label)) {
+        return false;
+      }
+      std::ranges::copy(stalled.signature(), label.begin());
+      compare_calls(stalled.rank(), Signature::from(label));
       return true;
     }
     case wire::Notice::kOrder:

@@ -9,6 +9,7 @@
 
 #include "collectives/recovery/mailbox.h"
 #include "collectives/roster.h"
+#include "collectives/signature.h"
 
 namespace xfer::impl {
 
@@ -62,6 +63,11 @@ class Faults final : public Transport::Listener {
   /// Throws if collective `call` can never finish on all ranks. With `or_in_doubt`, also if a rank
   /// has died of which that cannot be known.
   void check_obstacles(uint64_t call, bool or_in_doubt = false) const;
+
+  /// For a collective of `rank` that has long stood still. The only ranks whose channels show a
+  /// mismatch may have left the call, having just sent, and not be looking. So this compares the
+  /// signature with those of this host's ranks, and has the next host do the same.
+  void compare_calls(int rank, const Signature& signature);
 
   /// For an error that blames peers on the network: waits for what they have to say, which travels
   /// apart from their data, and may explain it better.

@@ -172,12 +172,11 @@ class StartUp {
       peers.push_back({cards_[peer], profiles_[peer].network_stack() == own().network_stack(),
                        why_not_mapped(rank_, peer)});
     }
-    const int anchor = ranks.ranks_on((ranks.host_of(rank_) + 1) % ranks.hosts()).front();
     return {rank_,
             settings_,
             secret_,
             std::move(peers),
-            anchor,
+            ranks.anchor(),
             setup.budget.largest_payload,
             options_.interrupt};
   }

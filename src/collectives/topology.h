@@ -33,6 +33,9 @@ class Topology {
   int smallest_host() const { return smallest_host_; }
   int largest_host() const { return largest_host_; }
 
+  /// The first rank of the next host, around the ring. Every rank keeps a connection to its own.
+  int anchor() const { return ranks_on((host_of(rank_) + 1) % hosts()).front(); }
+
   /// The rank that stands for `rank` on `host`: on its own host, itself.
   int deputy_of(int rank, int host) const {
     return hosts_[host][place_of(rank) % hosts_[host].size()];

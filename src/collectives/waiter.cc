@@ -21,11 +21,14 @@ void Waiter::wait(Progress progress) {
   }
   is_long_ = true;
   timed_out_ = waited >= timeout_;
-  if (std::exchange(naps_, waited / kNap) < waited / kNap) has_napped_ = true;
+  if (waited_ / kNap < waited / kNap) has_napped_ = true;
+  if (waited_ / kLongStall < waited / kLongStall) has_stalled_long_ = true;
+  waited_ = waited;
   if (timed_out_ || progress == Progress::kBusy) return;
   // The attempt between arming and sleeping catches whatever came just before the arming.
   if (const auto ticket = std::exchange(ticket_, std::nullopt)) {
-    time_.sleep(doorbell_, *ticket, std::min(timeout_, (naps_ + 1) * kNap) - waited);
+    const Duration period = sleeps_in_naps_ ? kNap : kLongStall;
+    time_.sleep(doorbell_, *ticket, std::min(timeout_ - waited, period - (waited % period)));
   } else {
     ticket_ = doorbell_.arm();
   }

@@ -13,8 +13,11 @@ namespace xfer::impl {
 /// sleeps. So a short wait makes no system call, and a long one leaves the core to other ranks.
 class Waiter {
  public:
-  /// The longest sleep. A death can be seen before anything rings for it.
+  /// The longest sleep of a caller that watches for something that does not ring.
   static constexpr Duration kNap = std::chrono::milliseconds(100);
+
+  /// The longest sleep of any other.
+  static constexpr Duration kLongStall = 12 * kNap;
 
   /// `crowded` is for ranks that outnumber their cores, where spinning only delays the awaited one.
   Waiter(Timekeeper& time, Doorbell& doorbell, Duration timeout, bool crowded)
@@ -26,7 +29,7 @@ class Waiter {
       spins_ = 0;
       stalled_since_.reset();
       ticket_.reset();
-      naps_ = 0;
+      waited_ = {};
       is_long_ = timed_out_ = false;
     } else if (spins_ < max_spins_) {
       ++spins_;
@@ -42,6 +45,9 @@ class Waiter {
   /// Whether the next pause may sleep, so that only the doorbell ends it.
   bool is_armed() const { return ticket_.has_value(); }
   bool timed_out() const { return timed_out_; }
+  void sleep_in_naps() { sleeps_in_naps_ = true; }
+  /// True once for each kLongStall in which nothing has moved.
+  bool has_stalled_long() { return std::exchange(has_stalled_long_, false); }
   /// True once for each kNap in which nothing has moved.
   bool has_napped() { return std::exchange(has_napped_, false); }
 
@@ -65,8 +71,10 @@ class Waiter {
   uint32_t spins_ = 0;
   std::optional<Time> stalled_since_;
   std::optional<uint32_t> ticket_;
-  int64_t naps_ = 0;
+  Duration waited_{};
+  bool sleeps_in_naps_ = false;
   bool has_napped_ = false;
+  bool has_stalled_long_ = false;
   bool is_long_ = false;
   bool timed_out_ = false;
 };

@@ -7,6 +7,7 @@
 
 #include "core/doorbell.h"
 #include "core/life_sign.h"
+#include "core/recent_records.h"
 #include "core/sizes.h"
 #include "memory/buffer.h"
 
@@ -84,6 +85,8 @@ struct RankState {
   // For mapped peers alone.
   alignas(kApart) std::atomic<uint64_t> beats;
   LifeSign life;
+  /// The labels of its collectives, as far back as it can have left one unchecked.
+  alignas(kApart) RecentRecords<std::tuple_size_v<Label>, (Outbox::kCells / 2) + 2> calls;
 };
 
 /// The layout of the memory through which a rank talks to the peers that map it: doorbells, its

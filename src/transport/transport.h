@@ -28,7 +28,7 @@ class Transport {
   };
 
   /// Hears from the transport's threads, and from progress(). It may call back only notify(),
-  /// pulse() and is_mapped().
+  /// tell(), pulse() and is_mapped().
   class Listener {
    public:
     virtual void on_notice(int peer, std::string_view notice) = 0;

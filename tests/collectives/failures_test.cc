@@ -68,6 +68,20 @@ TEST_P(Mismatch, FailsEveryRankAndShowsBothSides) {
   });
 }
 
+TEST(UnevenMismatch, ThatOnlyRanksWhoHaveLeftTheCallCouldSeeStillEndsIt) {
+  run_ranks(4, [](Rank& rank) {
+    Communicator comm = rank.connect({{"algorithm", "one_shot"}});
+    // Rank 2 waits for rank 0, which sends to rank 1. Only ranks 0 and 1 follow one that differs.
+    std::array value = {1};
+    const Error error = error_of([&] { comm.reduce(value, value, rank.rank() == 0 ? 1 : 2); });
+    if (rank.rank() == 2) {
+      EXPECT_THAT(error, is_error(XFER_MISMATCH, {"root 1", "root 2"}));
+    }
+    rank.meet();
+    EXPECT_THAT(error_of([&] { comm.barrier(); }), is_error(XFER_MISMATCH));
+  });
+}
+
 TEST(Deadline, NamesTheRankThatDidNotArriveAndTellsItToo) {
   run_ranks(3, [](Rank& rank) {
     Communicator comm = rank.connect({{"timeout", rank.rank() == 0 ? "2" : "100"}});

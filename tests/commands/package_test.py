@@ -1,5 +1,6 @@
 """The installed package, moved elsewhere and used by the examples."""
 
+import os
 import re
 import tempfile
 import unittest
@@ -26,6 +27,13 @@ class Package(unittest.TestCase):
         output_of("cmake", "--build", build)
         self.assertEqual(output_of(*mpirun(3), build / "quant_all_reduce"), "y[5] = 15\n")
         self.assertEqual(output_of(*mpirun(3), build / "device_stream"), "largest: 3\n")
+
+        # The run's id keeps it apart from other jobs on this host.
+        lines = output_of(build / "recovery", TORCHELASTIC_RUN_ID=str(os.getpid())).splitlines()
+        self.assertEqual(lines.count("lost rank 1"), 1)
+        sizes = {3: 2, 4: 2, 5: 2, 6: 3, 7: 3, 8: 3}
+        steps = [f"step {step}: {size} ranks, sum {step * size}" for step, size in sizes.items()]
+        self.assertEqual(lines[-6:], steps)
 
     def test_the_c_example_builds_with_pkg_config_as_strict_c99(self):
         (pc_file,) = self.prefix.rglob("xfer.pc")

@@ -75,7 +75,17 @@ TEST_P(Network, ConnectsOnFirstUseAndKeepsItsConnections) {
     exchange();
     rank.meet();
     const size_t descriptors = count_descriptors();
-    for (int i = 0; i < 3000; ++i) exchange();
+    // Until the rings and a provider's pools, whose pages come as they are used, have gone round.
+    const Bytes large(8 * kMiB);
+    Bytes landing(large.size());
+    comm.send_recv_batch({send_to(partner, large), recv_from(partner, landing)});
+    for (int i = 0; i < 5000; ++i) exchange();
+    [[maybe_unused]] const size_t memory = proc_bytes("status", "RssAnon");
+    // 100,000 messages among the four.
+    for (int i = 0; i < 25000; ++i) exchange();
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)  // They keep what is freed.
+    EXPECT_LT(proc_bytes("status", "RssAnon"), memory + (256 * kKiB));
+#endif
     // A provider may still be closing the spare of two connections that crossed.
     EXPECT_LE(count_descriptors(), descriptors);
     EXPECT_STREQ(comm.peer(rank.rank() ^ 2).transport, "none");
@@ -112,7 +122,9 @@ TEST_P(Network, SmallSendsNeedNoReceiveAndOutliveTheirCommunicator) {
 
 TEST_P(Network, AStoppedRankIsNamedAtTheTimeout) {
   run_ranks(3, [](Rank& rank) {
-    Communicator comm = rank.connect(GetParam().config());
+    Config config = GetParam().config();
+    config.set("heartbeat_timeout", "100");
+    Communicator comm = rank.connect(config);
     comm.barrier();
     Communicator hasty =
         comm.create_group({0, 1, 2}, {{"timeout", rank.rank() == 0 ? "3" : "100"}});

@@ -74,7 +74,7 @@ bool Succession::call_in_newcomers(int count, Duration wait, const JobConfig& co
   struct Outcome {
     int32_t newcomers;
     xfer_status status;
-    std::array<char, 200> text;
+    std::array<char, 504> text;
   } outcome{};
   try {
     if (parent_.rank() == 0) {

@@ -1,0 +1,302 @@
+#!/usr/bin/env python3
+"""Kills, stops and cuts off random ranks of a job that shrinks and grows, and checks all it does.
+
+It fails on a hang, a wrong result, two memberships of one epoch, an error that names the wrong rank,
+and a descriptor, mapping, thread or file that is left over. It needs the tests' build, and root to
+cut links and to see /dev/shm.
+"""
+
+import argparse
+import contextlib
+import os
+import random
+import secrets
+import selectors
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cluster import BIN, ROOT, Cluster, Host, administer, can_make_namespaces
+
+CONFIG = ROOT / "configs/chaos.yaml"
+HANG_SECONDS = 45
+
+
+class Finding(Exception):
+    """The job has broken a promise."""
+
+
+@dataclass
+class Worker:
+    seat: int  # Its rank at the start, which says where it runs.
+    host: Host
+    process: subprocess.Popen[bytes]
+    unread: bytes = b""
+    has_ended: bool = False
+    members: tuple[int, ...] = ()  # The processes of its communicator, while that works.
+    events: list[tuple[float, str, str]] = field(default_factory=list)  # Since the last fault.
+
+    def first(self, kind: str) -> tuple[float, str] | None:
+        return next(((when, text) for when, what, text in self.events if what == kind), None)
+
+
+class Job(contextlib.ExitStack):
+    """The workers, and what they have said."""
+
+    def __init__(self, transport: str, heartbeat: float) -> None:
+        super().__init__()
+        self.cluster = self.enter_context(Cluster(CONFIG, loopback=transport == "shm"))
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self.selector = self.enter_context(selectors.DefaultSelector())
+        self.variables = {
+            "XFER_HEARTBEAT_TIMEOUT": str(heartbeat),
+            "TMPDIR": str(self.folder),
+            **({"XFER_HOST_ID": "one"} if transport == "shm" else {}),
+            **({"XFER_FABRIC_PROVIDER": "tcp;ofi_rxm"} if transport == "fabric" else {}),
+        }
+        self.has_namespaces = can_make_namespaces()
+        self.workers: dict[int, Worker] = {}
+        self.epochs: dict[int, tuple[int, ...]] = {}
+        self.log: list[str] = []
+        self.leak_checks = 0
+        self.callback(self._kill_all)
+        for host in self.cluster.hosts:
+            for seat in host.ranks:
+                self.start(seat, host, "init")
+
+    def start(self, seat: int, host: Host, way: str = "join") -> Worker:
+        own_shm = ["unshare", "--mount", "sh", "-c", 'mount --bind . /dev/shm && exec "$@"', "sh"]
+        wrappers = [*host.enter, *own_shm] if self.has_namespaces else []
+        process = subprocess.Popen(
+            [*wrappers, str(BIN / "chaos_worker"), str(CONFIG), str(self.cluster.size), way],
+            env=self.cluster.environment | self.variables | {"XFER_RANK": str(seat)},
+            cwd=self.folder,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        self.workers[seat] = Worker(seat, host, process)
+        assert process.stdout
+        self.selector.register(process.stdout, selectors.EVENT_READ, self.workers[seat])
+        return self.workers[seat]
+
+    def end(self, worker: Worker, *, gently: bool = False) -> None:
+        assert worker.process.stdin
+        if not gently:
+            worker.process.kill()
+        worker.process.stdin.close()
+        self.wait(lambda: worker.has_ended)
+        if worker.process.wait() != (0 if gently else -signal.SIGKILL):
+            raise Finding(f"seat {worker.seat} ended with status {worker.process.returncode}")
+
+    def is_whole(self) -> bool:
+        pids = sorted(worker.process.pid for worker in self.workers.values())
+        views = {worker.members for worker in self.workers.values()}
+        return len(views) == 1 and sorted(views.pop()) == pids
+
+    def wait(self, is_done: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + HANG_SECONDS
+        while not is_done():
+            if time.monotonic() > deadline:
+                raise Finding("the job hangs")
+            self.listen(0.1)
+
+    def sleep(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            self.listen(left)
+
+    def listen(self, seconds: float) -> None:
+        for key, _ in self.selector.select(seconds):
+            worker: Worker = key.data
+            piece = os.read(key.fd, 65536)
+            *lines, worker.unread = (worker.unread + piece).split(b"\n")
+            for line in lines:
+                self._hear(worker, line.decode(errors="replace"))
+            if not piece:
+                self.selector.unregister(key.fd)
+                assert worker.process.stdin and worker.process.stdout
+                worker.process.stdout.close()
+                worker.has_ended = True
+                if not worker.process.stdin.closed:
+                    raise Finding(f"seat {worker.seat} ended with status {worker.process.wait()}")
+
+    def _hear(self, worker: Worker, line: str) -> None:
+        self.log.append(f"seat {worker.seat}, pid {worker.process.pid}: {line}")
+        when, kind, text = [*line.split(" ", 2), "", ""][:3]
+        if kind not in {"seated", "working", "failed", "shrunk", "out", "clean"}:
+            return
+        worker.events.append((float(when), kind, text))
+        worker.members = ()
+        self.leak_checks += kind == "clean"
+        if kind == "working":
+            epoch, pids = text.split()
+            worker.members = tuple(map(int, pids.split(",")))
+            if self.epochs.setdefault(int(epoch), worker.members) != worker.members:
+                raise Finding(f"epoch {epoch} has two memberships")
+
+    def _kill_all(self) -> None:
+        for worker in self.workers.values():
+            with worker.process:
+                worker.process.kill()
+
+
+class Chaos:
+    def __init__(self, job: Job, seed: int, heartbeat: float) -> None:
+        self.job = job
+        self.dice = random.Random(seed)
+        self.heartbeat = heartbeat
+        self.counts: Counter[str] = Counter()
+        self.times: defaultdict[str, list[float]] = defaultdict(list)
+        self.faults = [self.kill, self.kill, self.kill_two, self.kill_in_growing, self.leave]
+        self.faults += [self.stop, self.stop_briefly]
+        if not job.cluster.loopback:
+            self.faults += [self.cut_host, self.cut_link]
+
+    def run(self, count: int) -> None:
+        job = self.job
+        job.wait(job.is_whole)
+        deck: list[Callable[[], None]] = []
+        for _ in range(count):
+            deck = deck or self.dice.sample(self.faults, len(self.faults))
+            fault = deck.pop()
+            job.sleep(self.dice.uniform(0, 0.02))
+            job.wait(job.is_whole)
+            job.log = [*job.log[-60:], f"{time.monotonic():.6f} --- {fault.__name__}"]
+            for worker in job.workers.values():
+                worker.events.clear()
+            fault()
+            job.wait(job.is_whole)
+            self.counts[fault.__name__.replace("_", " ")] += 1
+        for worker in job.workers.values():
+            job.end(worker, gently=True)
+        if files := list(job.folder.iterdir()):
+            raise Finding(f"files are left: {files}")
+
+    def pick(self, count: int) -> list[Worker]:
+        return self.dice.sample(list(self.job.workers.values()), count)
+
+    def await_survivors(self, victims: list[Worker]) -> list[Worker]:
+        others = [worker for worker in self.job.workers.values() if worker not in victims]
+        gone = {victim.process.pid for victim in victims}
+        self.job.wait(lambda: any(each.members and not gone & {*each.members} for each in others))
+        return others
+
+    def measure(self, name: str, victim: Worker, strike: Callable[[], None]) -> None:
+        """For a fault that every survivor must name."""
+        rank = victim.members.index(victim.process.pid)
+        struck = time.monotonic()
+        strike()
+        others = self.await_survivors([victim])
+        self.job.wait(lambda: all(each.first("shrunk") or each.first("out") for each in others))
+        failures = [found for each in others if (found := each.first("failed"))]
+        for _, text in failures:
+            if str(rank) not in text[1 : text.index("]")].split(","):
+                raise Finding(f"rank {rank} is not named in: {text}")
+        known = max(when for when, _ in failures)
+        shrunk = max(found[0] for each in others if (found := each.first("shrunk")))
+        self.times[f"from a {name} to the last survivor's error"].append(known - struck)
+        self.times[f"from that to its shrunk communicator, after a {name}"].append(shrunk - known)
+
+    def kill(self) -> None:
+        (victim,) = self.pick(1)
+        self.measure("kill", victim, lambda: self.job.end(victim))
+        self.job.start(victim.seat, victim.host)
+
+    def kill_two(self) -> None:
+        victims = self.pick(2)
+        for victim in victims:
+            self.job.end(victim)
+            self.job.sleep(self.dice.uniform(0, 0.04))
+        for victim in victims:
+            self.job.start(victim.seat, victim.host)
+
+    def kill_in_growing(self) -> None:
+        (first,) = self.pick(1)
+        self.job.end(first)
+        self.await_survivors([first])
+        self.job.start(first.seat, first.host)
+        self.job.sleep(self.dice.uniform(0, 0.6) ** 2)
+        (second,) = self.pick(1)
+        self.job.end(second)
+        self.job.start(second.seat, second.host)
+
+    def leave(self) -> None:
+        (leaver,) = self.pick(1)
+        self.job.end(leaver, gently=True)
+        self.job.start(leaver.seat, leaver.host)
+
+    def stop(self) -> None:
+        (victim,) = self.pick(1)
+        self.measure("stop", victim, lambda: victim.process.send_signal(signal.SIGSTOP))
+        victim.process.send_signal(signal.SIGCONT)
+
+    def stop_briefly(self) -> None:
+        """Also for about the heartbeat timeout, so that it wakes while the others shrink."""
+        (victim,) = self.pick(1)
+        victim.process.send_signal(signal.SIGSTOP)
+        self.job.sleep(self.heartbeat * self.dice.uniform(0.3, 1.3))
+        victim.process.send_signal(signal.SIGCONT)
+        self.job.sleep(self.heartbeat / 5)
+
+    def cut(self, host: Host, match: str) -> None:
+        verdict = self.dice.choice(["drop", "drop", "reject"])
+        administer(
+            host.enter,
+            "nft 'add table inet cut; add chain inet cut in { type filter hook input priority 0; };"
+            f" add rule inet cut in iif eth0 {match} {verdict}'",
+        )
+
+    def cut_host(self) -> None:
+        host = self.dice.choice(self.job.cluster.hosts)
+        self.cut(host, "")
+        self.await_survivors([each for each in self.job.workers.values() if each.host is host])
+        self.job.sleep(self.dice.choice([0, 0, 1.5]))  # Long enough for its ranks to give up.
+        administer(host.enter, "nft delete table inet cut")
+
+    def cut_link(self) -> None:
+        """Both hosts still reach the third, and the link may come back at any stage."""
+        host, other = self.dice.sample(self.job.cluster.hosts, 2)
+        self.cut(host, f"ip saddr {other.address}")
+        self.job.sleep(self.heartbeat * self.dice.uniform(0.3, 2))
+        administer(host.enter, "nft delete table inet cut")
+        self.job.sleep(self.heartbeat)
+
+    def report(self) -> None:
+        kinds = ", ".join(f"{count} {name}" for name, count in sorted(self.counts.items()))
+        print(f"{self.counts.total()} faults: {kinds}")
+        print(f"{max(self.job.epochs)} epochs, {self.job.leak_checks} checks for leaks")
+        for name, times in sorted(self.times.items()):
+            print(f"{name}: median {1e3 * statistics.median(times):.0f} ms,", end=" ")
+            print(f"longest {1e3 * max(times):.0f} ms")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("transport", choices=["shm", "tcp", "fabric"])
+    parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
+    parser.add_argument("--heartbeat", type=float, default=1, help="XFER_HEARTBEAT_TIMEOUT")
+    arguments = parser.parse_args()
+    print(f"{arguments.transport}, seed {arguments.seed}", flush=True)
+    with Job(arguments.transport, arguments.heartbeat) as job:
+        chaos = Chaos(job, arguments.seed, arguments.heartbeat)
+        try:
+            chaos.run(arguments.faults)
+        except Finding as finding:
+            print(*job.log[-150:], sep="\n", file=sys.stderr)
+            print(f"chaos.py: after {chaos.counts.total()} faults, {finding}", file=sys.stderr)
+            return 1
+        chaos.report()
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

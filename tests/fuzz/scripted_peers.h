@@ -1,0 +1,107 @@
+#pragma once
+
+#include <cstring>
+#include <deque>
+#include <string_view>
+
+#include "core/timekeeper.h"
+#include "support/plain_memory.h"
+#include "transport/transport.h"
+
+namespace xfer::test {
+
+/// The transport of rank 0, to which every peer says the same given bytes on each channel: as its
+/// stream, or as the cells of its outbox.
+class ScriptedPeers final : public impl::Transport {
+ public:
+  static constexpr int kRanks = 3;
+  static constexpr size_t kStaging = 64 * impl::kKiB;
+  /// What a script holds of each cell.
+  static constexpr size_t kCellBytes = 64;
+
+  ScriptedPeers(std::string_view script, bool are_mapped, size_t max_payload)
+      : script_(script), are_mapped_(are_mapped), max_payload_(max_payload) {}
+
+  void start() override {}
+  void watch() override {}
+  void close(impl::Duration /*linger*/) override {}
+  impl::TransportKind path_to(int peer) const override {
+    return are_mapped_ || peer == 0 ? impl::TransportKind::kShm : impl::TransportKind::kTcp;
+  }
+
+  Ends open(int peer, impl::Traffic /*traffic*/) override {
+    Way& way = ways_.emplace_back(script_);
+    if (!is_mapped(peer)) {
+      auto carrier = std::make_unique<impl::Carrier>(way.slot, peer, max_payload_);
+      impl::Outbox* const out = &carrier->outbox();
+      return {out, nullptr, std::move(carrier)};
+    }
+    for (size_t i = 0; i < impl::Outbox::kCells && (i + 1) * kCellBytes <= script_.size(); ++i) {
+      std::memcpy(static_cast<void*>(&way.in.cells[(i + 1) % impl::Outbox::kCells]),
+                  &script_[i * kCellBytes], kCellBytes);
+    }
+    way.in.released = script_.size();
+    return {&way.out, peer == 0 ? &way.out : &way.in, nullptr};
+  }
+  bool is_connected(int /*peer*/, impl::Traffic /*traffic*/) const override { return true; }
+
+  std::optional<uint32_t> share(int /*peer*/, const impl::Memory& /*memory*/) override {
+    return kControlBlock;
+  }
+  const impl::Memory& attach(int peer, uint32_t index) override {
+    if (index != kControlBlock) throw impl::Error(XFER_PEER_FAILED, "it is not shared", {peer});
+    return memory_;
+  }
+  impl::Buffer staging() override { return {memory_.base(), kStaging, &memory_}; }
+  impl::RankState& state(int peer) override { return states_.at(peer); }
+  const impl::Pulse& pulse(int peer) const override { return pulses_.at(peer); }
+  impl::Doorbells& doorbells(int /*peer*/) override { return doorbells_; }
+  void notify(std::string_view /*notice*/, Audience /*audience*/) override {}
+  void tell(int /*peer*/, std::string_view /*notice*/) override {}
+  void progress() override {}
+  std::vector<int> ask(std::span<const int> /*peers*/) override { return {}; }
+
+ private:
+  struct Way final : impl::ByteStream {
+    explicit Way(std::string_view script) : unread(script) {}
+
+    Result write(std::span<const iovec> pieces) override { return {pieces[0].iov_len}; }
+    Result read(std::span<const iovec> pieces) override {
+      const size_t bytes = unread.copy(static_cast<char*>(pieces[0].iov_base), pieces[0].iov_len);
+      unread.remove_prefix(bytes);
+      return {bytes, bytes == 0};
+    }
+    void wake_for(bool /*reading*/, bool /*writing*/) override {}
+    bool finish() override { return true; }
+
+    std::string_view unread;
+    impl::StreamSlot slot{this};
+    impl::Outbox out{};
+    impl::Outbox in{};
+  };
+
+  std::array<impl::RankState, kRanks> states_{};
+  impl::Doorbells doorbells_{};
+  std::string_view script_;
+  bool are_mapped_;
+  size_t max_payload_;
+  std::deque<Way> ways_;
+  std::vector<std::byte> block_{kStaging};
+  PlainMemory memory_{block_};
+  std::array<impl::Pulse, kRanks> pulses_;
+};
+
+/// Time in which every wait is over at once.
+class Impatience final : public impl::Timekeeper {
+ public:
+  impl::Time now() override { return now_ += std::chrono::milliseconds(200); }
+  void yield() override {}
+  void sleep(impl::Doorbell& /*doorbell*/, uint32_t /*ticket*/, impl::Duration limit) override {
+    now_ += limit;
+  }
+
+ private:
+  impl::Time now_;
+};
+
+}  // namespace xfer::test

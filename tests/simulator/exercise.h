@@ -1,0 +1,60 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "collectives/communicator.h"
+#include "simulator/scheduler.h"
+#include "support/plain_memory.h"
+
+namespace xfer::test {
+
+/// One call of a simulated job, as all ranks make it.
+struct Exercise {
+  static Exercise draw(Dice& dice, int ranks);
+
+  /// Changes one thing on which ranks must agree. Not for a shift.
+  Exercise altered(Dice& dice, int ranks) const;
+
+  impl::Operation operation = impl::Operation::kBarrier;
+  bool is_shift = false;  ///< No collective: each rank sends to the one `root` places on.
+  int count = 0;
+  int root = 0;
+  xfer_op op = XFER_SUM;
+  bool in_place = false;
+  int salt = 0;  ///< For the data.
+};
+
+/// One rank's part in an exercise: its buffers, which live to the end of the job, and its checks.
+class Attempt {
+ public:
+  /// With `may_lend`, the input passes for memory from xfer_alloc().
+  Attempt(const Exercise& exercise, const impl::Topology& ranks, bool may_lend);
+
+  /// Throws what the call does. Either way it then reuses the buffers, as a caller may.
+  void make(impl::Communicator& communicator);
+
+  /// Empty if all was well, and nothing has touched the buffers since.
+  std::string flaw() const;
+
+ private:
+  int value(int rank, size_t index) const;
+  int reduced(size_t index) const;
+  std::vector<int> expected() const;
+  impl::Call call(const impl::Topology& ranks);
+  void shift(impl::Communicator& communicator);
+  void let_go();
+
+  Exercise exercise_;
+  int rank_;
+  int size_;
+  bool may_lend_;
+  std::vector<int> input_;
+  std::vector<int> original_;
+  std::vector<int> output_;
+  std::vector<float> scales_;
+  PlainMemory input_memory_;
+  std::string flaw_;
+};
+
+}  // namespace xfer::test

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <string>
+
+#include "simulator/scheduler.h"
+#include "transport/byte_stream.h"
+
+namespace xfer::test {
+
+/// One end of a stream between two ranks. It holds little, moves a part of what it could, now and
+/// then refuses altogether, and rings only when asked to.
+class PipeEnd final : public impl::ByteStream {
+ public:
+  PipeEnd(Scheduler& scheduler, Dice& dice, Duration latency, impl::Doorbell& doorbell)
+      : scheduler_(scheduler),
+        dice_(dice),
+        latency_(latency),
+        doorbell_(doorbell),
+        room_(size_t{512} << dice.below(8)) {}
+
+  void join(PipeEnd& other) { other_ = &other; }
+  /// After what it has written, unless that is lost.
+  void close(bool loses_data);
+
+  Result write(std::span<const iovec> pieces) override;
+  Result read(std::span<const iovec> pieces) override;
+  void wake_for(bool reading, bool writing) override;
+  bool finish() override { return true; }
+
+  impl::StreamSlot slot;
+
+ private:
+  size_t some_of(size_t bytes);
+  void send(std::function<void()> arrival);
+  void ring_if_asked();
+
+  Scheduler& scheduler_;
+  Dice& dice_;
+  Duration latency_;
+  impl::Doorbell& doorbell_;
+  PipeEnd* other_ = nullptr;
+  size_t room_;
+  Time last_arrival_;
+  std::string arrived_;
+  bool has_ended_ = false;
+  bool wakes_reader_ = false;
+  bool wakes_writer_ = false;
+};
+
+}  // namespace xfer::test

@@ -1,0 +1,303 @@
+#include "simulator/simulated_job.h"
+
+#include "simulator/mirror.h"
+#include "simulator/pipe.h"
+
+namespace xfer::test {
+
+using namespace impl;
+
+namespace {
+
+constexpr std::array kTraffics = {Traffic::kCollective, Traffic::kTransfer};
+
+void hear(RankState& heard, const RankState& state) {
+  heard.entered = state.entered.load();
+  heard.completed = state.completed.load();
+  heard.transfer = state.transfer.load();
+}
+
+}  // namespace
+
+struct SimulatedJob::Process {
+  explicit Process(size_t staging_bytes)
+      : staging_block(
+            std::make_unique_for_overwrite<std::byte[]>(staging_bytes)),  // NOLINT(*-c-arrays)
+        staging({staging_block.get(), staging_bytes}) {}
+
+  bool is_running() const { return listener != nullptr && !is_gone; }
+
+  RankState state{};
+  Doorbells doorbells{};
+  std::unique_ptr<std::byte[]> staging_block;  // NOLINT(*-c-arrays)
+  PlainMemory staging;
+  std::vector<const Memory*> shared{&staging};
+  Scheduler::Actor* actor = nullptr;
+  impl::Communicator* communicator = nullptr;
+  Transport::Listener* listener = nullptr;
+  bool is_gone = false;
+};
+
+/// What one rank has for another.
+struct SimulatedJob::Link {
+  RankState heard{};      ///< By the other, if it is not mapped.
+  Doorbells stand_ins{};  ///< For the other's, if it is.
+  std::array<uint32_t, kTrafficKinds> tickets{};
+  std::array<std::unique_ptr<Mirror>, kTrafficKinds> mirrors;
+  std::array<std::unique_ptr<PipeEnd>, kTrafficKinds> pipes;
+  std::deque<std::function<void(Transport::Listener&)>> news;
+  Pulse pulse;
+};
+
+class SimulatedJob::FakeTransport final : public Transport {
+ public:
+  FakeTransport(SimulatedJob& job, int rank)
+      : job_(job), rank_(rank), own_(*job.processes_[rank]) {}
+
+  void start() override {}
+  void watch() override {}
+  void close(Duration /*linger*/) override {
+    job_.carry(rank_);
+    job_.depart(rank_, false);
+  }
+
+  TransportKind path_to(int peer) const override {
+    return job_.is_mapped(rank_, peer) ? TransportKind::kShm : TransportKind::kTcp;
+  }
+
+  Ends open(int peer, Traffic traffic) override {
+    const auto kind = static_cast<size_t>(traffic);
+    if (is_mapped(peer)) {
+      return {&mirror(rank_, peer, traffic).original(), &mirror(peer, rank_, traffic).copy(),
+              nullptr};
+    }
+    PipeEnd& near = *job_.link(rank_, peer).pipes[kind];
+    PipeEnd& far = *job_.link(peer, rank_).pipes[kind];
+    for (const auto& [end, rank] : {std::pair(&near, rank_), std::pair(&far, peer)}) {
+      job_.scheduler_.at(job_.scheduler_.now() + job_.dice_.delay(job_.layout_.latency),
+                         [end, &bell = job_.processes_[rank]->doorbells[traffic]] {
+                           if (end->slot.stream.exchange(end) == nullptr) bell.ring();
+                         });
+    }
+    auto carrier = std::make_unique<Carrier>(
+        near.slot, peer, Budget(job_.layout_.settings, job_.size()).largest_payload);
+    Outbox* const out = &carrier->outbox();
+    return {out, nullptr, std::move(carrier)};
+  }
+
+  bool is_connected(int peer, Traffic traffic) const override {
+    return is_mapped(peer) ||
+           job_.link(rank_, peer).pipes[static_cast<size_t>(traffic)]->slot.stream != nullptr;
+  }
+
+  std::optional<uint32_t> share(int /*peer*/, const Memory& memory) override {
+    if (&memory == &own_.staging) return kControlBlock;
+    if (job_.dice_.one_in(4)) return std::nullopt;
+    own_.shared.push_back(&memory);
+    return own_.shared.size() - 1;
+  }
+  const Memory& attach(int /*peer*/, uint32_t /*index*/) override { return Slots::get().memory(); }
+  impl::Buffer staging() override {
+    return {own_.staging.base(), own_.staging.size(), &own_.staging};
+  }
+
+  RankState& state(int peer) override {
+    return is_mapped(peer) ? job_.processes_[peer]->state : job_.link(peer, rank_).heard;
+  }
+  const Pulse& pulse(int peer) const override { return job_.link(peer, rank_).pulse; }
+  Doorbells& doorbells(int peer) override {
+    return is_mapped(peer) && peer != rank_ ? job_.link(rank_, peer).stand_ins : own_.doorbells;
+  }
+
+  void notify(std::string_view notice, Audience /*audience*/) override {
+    for (int peer = 0; peer < job_.size(); ++peer) {
+      if (peer != rank_) tell(peer, notice);
+    }
+  }
+  void tell(int peer, std::string_view notice) override {
+    if (own_.is_gone) return;
+    job_.post(rank_, peer, [from = rank_, text = std::string(notice)](Listener& listener) {
+      listener.on_notice(from, text);
+    });
+  }
+
+  void progress() override {
+    for (int peer = 0; peer < job_.size(); ++peer) {
+      if (is_mapped(peer)) take_news(peer);
+    }
+  }
+  std::vector<int> ask(std::span<const int> peers) override {
+    progress();
+    std::vector<int> silent;
+    for (const int peer : peers) {
+      if (is_mapped(peer)) continue;
+      take_news(peer);
+      const Process& other = *job_.processes_[peer];
+      if (other.is_gone || other.actor->is_frozen) {
+        silent.push_back(peer);
+      } else {
+        hear(state(peer), other.state);
+      }
+    }
+    return silent;
+  }
+
+ private:
+  Mirror& mirror(int from, int to, Traffic traffic) {
+    auto& found = job_.link(from, to).mirrors[static_cast<size_t>(traffic)];
+    if (!found) {
+      found = std::make_unique<Mirror>(job_.scheduler_, job_.dice_, job_.layout_.latency,
+                                       job_.layout_.count_from, job_.processes_[from]->shared,
+                                       job_.processes_[to]->doorbells[traffic]);
+    }
+    return *found;
+  }
+
+  void take_news(int peer) {
+    while (!job_.link(peer, rank_).news.empty()) job_.deliver_one(peer, rank_);
+  }
+
+  SimulatedJob& job_;
+  int rank_;
+  Process& own_;
+};
+
+SimulatedJob::SimulatedJob(Dice& dice, Layout layout, const Program& program)
+    : dice_(dice), layout_(std::move(layout)), scheduler_(dice) {
+  const Settings& settings = layout_.settings;
+  for (int rank = 0; rank < size(); ++rank) {
+    processes_.push_back(std::make_unique<Process>(settings.staging_size));
+    for (int peer = 0; peer < size(); ++peer) links_.push_back(std::make_unique<Link>());
+  }
+  for (int rank = 0; rank < size(); ++rank) {
+    Process& process = *processes_[rank];
+    for (int peer = 0; peer < size(); ++peer) {
+      Link& to = link(rank, peer);
+      for (size_t kind = 0; kind < kTrafficKinds; ++kind) {
+        to.tickets[kind] = to.stand_ins[kTraffics[kind]].arm();
+        to.pipes[kind] = std::make_unique<PipeEnd>(scheduler_, dice, layout_.latency,
+                                                   process.doorbells[kTraffics[kind]]);
+        if (peer > rank) continue;
+        to.pipes[kind]->join(*link(peer, rank).pipes[kind]);
+        link(peer, rank).pipes[kind]->join(*to.pipes[kind]);
+      }
+    }
+    process.actor = &scheduler_.add_actor([this, rank, program, &process, &settings] {
+      impl::Communicator::Setup setup{Topology(rank, layout_.first_ranks),
+                                      {},
+                                      0,
+                                      settings,
+                                      Budget(settings, size()),
+                                      Kernels(settings.simd)};
+      setup.crowded = true;
+      setup.count_from = layout_.count_from;
+      setup.time = process.actor;
+      impl::Communicator communicator(setup, [&](Transport::Listener& listener) {
+        process.listener = &listener;
+        return std::make_unique<FakeTransport>(*this, rank);
+      });
+      process.communicator = &communicator;
+      process.actor->pause(Duration(1));  // Until all have started.
+      program(communicator, *process.actor);
+    });
+    process.actor->after_turn = [this, rank] { carry(rank); };
+  }
+}
+
+SimulatedJob::~SimulatedJob() { Slots::get().give_back_all(); }
+
+SimulatedJob::Link& SimulatedJob::link(int from, int to) { return *links_[(from * size()) + to]; }
+
+void SimulatedJob::carry(int rank) {
+  for (int peer = 0; peer < size() && !processes_[rank]->is_gone; ++peer) {
+    Link& to = link(rank, peer);
+    for (size_t kind = 0; kind < kTrafficKinds; ++kind) {
+      Doorbell& stand_in = to.stand_ins[kTraffics[kind]];
+      const bool has_rung = stand_in.has_rung_since(to.tickets[kind]);
+      if (has_rung) to.tickets[kind] = stand_in.arm();
+      if (to.mirrors[kind]) to.mirrors[kind]->carry(*link(peer, rank).mirrors[kind], has_rung);
+    }
+  }
+}
+
+void SimulatedJob::post(int from, int to, std::function<void(Transport::Listener&)> news) {
+  hear(link(from, to).heard, processes_[from]->state);
+  link(from, to).news.push_back(std::move(news));
+  scheduler_.at(scheduler_.now() + dice_.delay(layout_.latency), [this, from, to] {
+    if (!processes_[to]->actor->is_frozen) deliver_one(from, to);
+  });
+}
+
+void SimulatedJob::deliver_one(int from, int to) {
+  auto& queue = link(from, to).news;
+  if (queue.empty()) return;
+  const auto news = std::move(queue.front());
+  queue.pop_front();
+  if (processes_[to]->is_running()) news(*processes_[to]->listener);
+}
+
+void SimulatedJob::depart(int rank, bool was_killed) {
+  if (std::exchange(processes_[rank]->is_gone, true)) return;
+  for (int peer = 0; peer < size(); ++peer) {
+    if (peer == rank) continue;
+    // What a mapped rank has published outlives it.
+    Time settled = scheduler_.now();
+    for (size_t kind = 0; kind < kTrafficKinds; ++kind) {
+      const Link& to = link(rank, peer);
+      if (to.mirrors[kind]) settled = std::max(settled, to.mirrors[kind]->settled_at());
+      to.pipes[kind]->close(was_killed && dice_.one_in(2));
+    }
+    scheduler_.at(settled, [this, rank, peer, was_killed] {
+      const uint64_t completed = link(rank, peer).heard.completed;
+      post(rank, peer, [rank](Transport::Listener& listener) { listener.on_gone(rank, {}); });
+      if (was_killed) link(rank, peer).heard.completed = completed;  // It had no last word.
+    });
+  }
+}
+
+bool SimulatedJob::kill(int rank) {
+  if (!processes_[rank]->is_running()) return false;
+  processes_[rank]->actor->is_frozen = true;
+  depart(rank, true);
+  return true;
+}
+
+bool SimulatedJob::stop(int rank, Duration duration) {
+  if (!processes_[rank]->is_running()) return false;
+  processes_[rank]->actor->is_frozen = true;
+  const Duration silence = layout_.settings.heartbeat_timeout;
+  for (int peer = 0; peer < size() && duration > silence; ++peer) {
+    scheduler_.at(scheduler_.now() + silence, [this, rank, peer] {
+      if (peer != rank && processes_[peer]->is_running())
+        processes_[peer]->listener->on_silent(rank);
+    });
+  }
+  scheduler_.at(scheduler_.now() + duration, [this, rank] {
+    processes_[rank]->actor->is_frozen = false;
+    // Its caller may get to run before the news that has piled up.
+    scheduler_.at(scheduler_.now() + dice_.delay(layout_.latency), [this, rank] {
+      for (int peer = 0; peer < size(); ++peer) {
+        while (!link(peer, rank).news.empty()) deliver_one(peer, rank);
+      }
+    });
+  });
+  return true;
+}
+
+bool SimulatedJob::abort(int rank) {
+  if (!processes_[rank]->is_running()) return false;
+  processes_[rank]->communicator->abort();
+  carry(rank);
+  return true;
+}
+
+void SimulatedJob::run() {
+  scheduler_.run();
+  for (const auto& process : processes_) {
+    if (!std::exchange(process->actor->is_frozen, false)) continue;
+    process->communicator->abort();
+    scheduler_.run();
+  }
+}
+
+}  // namespace xfer::test

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "collectives/communicator.h"
+#include "simulator/scheduler.h"
+
+namespace xfer::test {
+
+/// Real communicators over a transport that is as weak as its contract allows: see Mirror and
+/// PipeEnd. A run depends on nothing but the dice.
+class SimulatedJob {
+ public:
+  struct Layout {
+    std::vector<int> first_ranks;  ///< As for a Topology.
+    impl::Settings settings;
+    uint64_t count_from = 0;
+    Duration latency;
+  };
+
+  using Program = std::function<void(impl::Communicator&, Scheduler::Actor&)>;
+
+  /// Each rank runs `program`, and then destroys its communicator.
+  SimulatedJob(Dice& dice, Layout layout, const Program& program);
+  SimulatedJob(const SimulatedJob&) = delete;
+  SimulatedJob& operator=(const SimulatedJob&) = delete;
+  ~SimulatedJob();
+
+  Scheduler& scheduler() { return scheduler_; }
+
+  // Faults. Each says whether the rank was still running.
+  bool kill(int rank);
+  /// The others find it silent if that lasts for the heartbeat timeout.
+  bool stop(int rank, Duration duration);
+  bool abort(int rank);
+
+  /// Runs all ranks to their ends. Killed ones then go on by themselves, to free what they hold.
+  void run();
+
+ private:
+  class FakeTransport;
+  struct Process;
+  struct Link;
+
+  int size() const { return static_cast<int>(layout_.first_ranks.size()); }
+  bool is_mapped(int a, int b) const { return layout_.first_ranks[a] == layout_.first_ranks[b]; }
+  Link& link(int from, int to);
+  void carry(int rank);
+  void post(int from, int to, std::function<void(impl::Transport::Listener&)> news);
+  void deliver_one(int from, int to);
+  void depart(int rank, bool was_killed);
+
+  Dice& dice_;
+  Layout layout_;
+  std::vector<std::unique_ptr<Process>> processes_;
+  std::vector<std::unique_ptr<Link>> links_;
+  Scheduler scheduler_;
+};
+
+}  // namespace xfer::test

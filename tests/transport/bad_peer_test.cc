@@ -1,0 +1,121 @@
+// Members of a job that send what no release does. The fuzz targets go on from here.
+
+#include <future>
+
+#include "bootstrap/acceptor.h"
+#include "support/inner_ranks.h"
+#include "support/sockets.h"
+
+namespace xfer::test {
+namespace {
+
+using namespace impl;
+using testing::ElementsAre;
+
+const impl::Error& await_failure(const impl::Communicator& comm) {
+  while (comm.failure() == nullptr) sleep_for_ms(1);
+  return *comm.failure();
+}
+
+TEST(BadPeer, ThatSendsAMalformedNoticeIsNamed) {
+  wire::Notice of_nobody;
+  of_nobody.mutable_death()->set_rank(2);
+  for (const std::string& notice :
+       {std::string("\xff\xff"), std::string(), of_nobody.SerializeAsString()}) {
+    run_ranks(2, [&](Rank& rank) {
+      const auto comm = connect_inner(rank);
+      if (rank.rank() == 1) {
+        comm->transport().tell(0, notice);
+      } else {
+        EXPECT_STREQ(await_failure(*comm).what(), "rank 1 sent a malformed notice");
+      }
+      rank.meet();
+    });
+  }
+}
+
+TEST(BadPeer, CannotBlameRanksThatDoNotExistOrReportSuccessAsAFailure) {
+  run_ranks(2, [](Rank& rank) {
+    const auto comm = connect_inner(rank);
+    wire::Notice notice;
+    for (const int blamed : {-1, 1, 2, 1 << 30})
+      notice.mutable_failed()->mutable_failure()->add_ranks(blamed);
+    if (rank.rank() == 1) {
+      comm->transport().tell(0, notice.SerializeAsString());
+    } else {
+      EXPECT_EQ(await_failure(*comm).status(), XFER_PEER_FAILED);
+      EXPECT_THAT(await_failure(*comm).ranks(), ElementsAre(1));
+    }
+    rank.meet();
+  });
+}
+
+/// Calls this process's own listener with the job's secret, sends the messages, and waits to be
+/// hung up on.
+void call_self(const impl::Communicator& comm, const std::vector<std::string>& messages) {
+  EventLoop loop;
+  std::promise<void> closed;
+  std::optional<Connection> connection;
+  connection.emplace(loop,
+                     Address::numeric(parse_host_port(*listening_addresses().begin())).value(),
+                     Credentials{comm.setup().secret},
+                     Connection::Events{[&] {
+                                          for (const std::string& each : messages)
+                                            connection->send(each);
+                                        },
+                                        [](const std::string&) {},
+                                        [&](const Closing&) { closed.set_value(); }, kMiB});
+  loop.start("caller");
+  EXPECT_EQ(closed.get_future().wait_for(std::chrono::seconds(60)), std::future_status::ready);
+  loop.stop();
+}
+
+std::string hello(int from, int to, std::optional<std::pair<uint32_t, uint32_t>> data = {}) {
+  wire::Hello message;
+  message.set_from(from);
+  message.set_to(to);
+  if (data) {
+    message.mutable_data()->set_traffic(data->first);
+    message.mutable_data()->set_index(data->second);
+  }
+  return message.SerializeAsString();
+}
+
+TEST(BadCaller, WithIdsOutOfRangeOrTooLongAFrameIsHungUpOnAndTheJobGoesOn) {
+  run_ranks(2, [](Rank& rank) {
+    const auto comm = connect_inner(rank, {{"transport", "tcp"}, {"interface", "127.0.0.1"}});
+    const int self = rank.rank();
+    for (const std::string& first :
+         {hello(-1, self), hello(2, self), hello(self, self), hello(1 - self, 7),
+          hello(1 - self, self, {{2, 0}}), hello(1 - self, self, {{0, 1 << 30}}),
+          std::string("\xff\xff"), std::string(Acceptor::kMaxFirstMessage + 1, 'x')}) {
+      call_self(*comm, {first});
+    }
+    std::array sum = {1};
+    sum_inner(*comm, sum);
+    EXPECT_EQ(sum[0], 2);
+  });
+}
+
+TEST(BadCaller, ThatSpoilsAControlConnectionIsNamedAfterItsWrongIdsWereIgnored) {
+  for (const std::string& last : {std::string("\xff\xff"), std::string(8 * kKiB, 'x')}) {
+    run_ranks(4, [&](Rank& rank) {
+      const auto comm = connect_inner(rank, {{"transport", "tcp"}, {"interface", "127.0.0.1"}});
+      std::array<wire::Control, 3> wrong;
+      wrong[0].mutable_open()->set_traffic(9);
+      wrong[1].mutable_verdict()->set_traffic(9);
+      wrong[2].mutable_relay()->set_origin(4);
+      wrong[2].mutable_relay()->set_sequence(1);
+      // Ranks 0 and 2 are not connected yet.
+      if (rank.rank() == 0) {
+        call_self(*comm, {hello(2, 0), wrong[0].SerializeAsString(), wrong[1].SerializeAsString(),
+                          wrong[2].SerializeAsString(), last});
+      }
+      EXPECT_STREQ(await_failure(*comm).what(), "the connection to rank 2 has broken");
+      rank.meet();
+    });
+  }
+}
+
+}  // namespace
+}  // namespace xfer::test

@@ -16,6 +16,7 @@
 #include <sstream>
 
 #include "support/ranks.h"
+#include "support/sockets.h"
 
 namespace xfer::test {
 namespace {
@@ -109,8 +110,8 @@ struct Doomed {
 
 TEST_F(Container, IsLeftEmptyWhenAllRanksAreKilledAtAnyStageOfStartUp) {
   run_ranks(1, [](Rank&) {
-    ASSERT_EQ(::unshare(CLONE_NEWNET | CLONE_NEWIPC), 0);
-    ASSERT_EQ(std::system("PATH=$PATH:/usr/sbin:/sbin ip link set lo up"), 0);
+    ASSERT_EQ(::unshare(CLONE_NEWIPC), 0);
+    ASSERT_TRUE(enter_own_network());
     const std::vector folders = {"/dev/shm", "/var/tmp", "/run"};
     mount_small_and_empty(folders);
     std::filesystem::current_path("/var/tmp");

@@ -1,12 +1,12 @@
 // `xfer status`, asked about the ranks of the test.
 
 #include <fmt/core.h>
-#include <sched.h>
 #include <unistd.h>
 
 #include <csignal>
 
 #include "support/ranks.h"
+#include "support/sockets.h"
 
 namespace xfer::test {
 namespace {
@@ -85,7 +85,7 @@ TEST(Status, ShowsTheStoppedAndTheDead) {
 TEST(StatusOfAHost, ShowsEachCommunicatorOnceAndSaysWhenThereIsNone) {
   // A namespace of its own keeps other jobs out of sight.
   run_ranks(1, [](Rank&) {
-    if (::unshare(CLONE_NEWNET) != 0) GTEST_SKIP() << "making a namespace needs root";
+    if (!enter_own_network()) GTEST_SKIP() << "making a namespace needs root";
     EXPECT_THAT(output_of_status(""),
                 AllOf(HasSubstr("no process of this user"), HasSubstr("status 1")));
     run_ranks(4, [](Rank& rank) {

@@ -128,6 +128,7 @@ TEST(Shrink, ReportsTheLastCallThatAllCompletedAndTheFailedOneCanBeRetried) {
                             is_error(XFER_PEER_FAILED));
               }
               EXPECT_EQ(comm.last_call(), rank.rank() == 0 ? 3 : 1);
+              while (!comm.error()) sleep_for_ms(1);
 
               Communicator survivors = comm.shrink();
               EXPECT_EQ(survivors.origin().last_common_call, 1);

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <netdb.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <array>
@@ -52,6 +53,11 @@ std::set<std::string> listening_addresses() {
     found.insert(std::string(host.data()) + ':' + port.data());
   }
   return found;
+}
+
+bool enter_own_network() {
+  return ::unshare(CLONE_NEWNET) == 0 &&
+         std::system("PATH=$PATH:/usr/sbin:/sbin ip link set lo up") == 0;
 }
 
 size_t count_descriptors() {

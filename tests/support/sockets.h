@@ -15,6 +15,9 @@ std::set<std::string> listening_addresses();
 
 size_t count_descriptors();
 
+/// Moves this process to a new network namespace with a loopback interface. False without root.
+bool enter_own_network();
+
 /// Connects to a port of 127.0.0.1 once it listens, sends `bytes`, and stays until it is destroyed.
 class Stranger {
  public:

@@ -3,10 +3,12 @@
 
 #include <dlfcn.h>
 #include <fmt/core.h>
+#include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <fstream>
 #include <list>
 #include <numeric>
 
@@ -75,17 +77,14 @@ TEST_P(Network, ConnectsOnFirstUseAndKeepsItsConnections) {
     exchange();
     rank.meet();
     const size_t descriptors = count_descriptors();
-    // Until the rings and a provider's pools, whose pages come as they are used, have gone round.
-    const Bytes large(8 * kMiB);
-    Bytes landing(large.size());
-    comm.send_recv_batch({send_to(partner, large), recv_from(partner, landing)});
-    for (int i = 0; i < 5000; ++i) exchange();
-    [[maybe_unused]] const size_t memory = proc_bytes("status", "RssAnon");
+    const auto memory = [] {
+      const struct mallinfo2 heap = ::mallinfo2();
+      return heap.uordblks + heap.hblkhd;
+    };
+    const size_t before = memory();
     // 100,000 messages among the four.
     for (int i = 0; i < 25000; ++i) exchange();
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)  // They keep what is freed.
-    EXPECT_LT(proc_bytes("status", "RssAnon"), memory + (256 * kKiB));
-#endif
+    EXPECT_LT(memory(), before + (256 * kKiB));
     // A provider may still be closing the spare of two connections that crossed.
     EXPECT_LE(count_descriptors(), descriptors);
     EXPECT_STREQ(comm.peer(rank.rank() ^ 2).transport, "none");
@@ -138,6 +137,34 @@ TEST_P(Network, AStoppedRankIsNamedAtTheTimeout) {
       ::kill(rank.pid_of(2), SIGCONT);
     }
     comm.barrier();
+  });
+}
+
+TEST_P(Network, ASenderThatDiesWithinAMessageIsNamed) {
+  const auto body = [](Rank& rank, Communicator comm) {
+    Bytes data(8 * kMiB);
+    comm.barrier();
+    rank.meet();
+    if (rank.rank() == 0) ::raise(SIGSTOP);
+    if (rank.rank() == 1) {
+      sleep_for_ms(100);
+      Stream stream;
+      comm.broadcast(data, 1, stream);
+      sleep_for_ms(300);
+      ::kill(rank.pid_of(0), SIGCONT);
+      ::kill(::getpid(), SIGKILL);
+    }
+    EXPECT_THAT(error_of([&] { comm.broadcast(data, 1); }).ranks(), ElementsAre(1));
+    sleep_for_ms(100);
+  };
+  run_ranks(1, [&](Rank&) {
+    // Sockets so small that they take only a part of any large packet.
+    if (enter_own_network()) {
+      for (const std::string buffer : {"rmem", "wmem"}) {
+        std::ofstream("/proc/sys/net/ipv4/tcp_" + buffer) << "4096 16384 16384";
+      }
+    }
+    run(2, body, {1});
   });
 }
 

@@ -34,6 +34,9 @@ FabricEndpoint::FabricEndpoint(const std::string& provider, std::span<const Inte
     : library_(FabricLibrary::get()), info_(nullptr, library_.freeinfo) {
   const SignalKeeper keeper;
   info_.reset(find_provider(library_, provider, interfaces));
+  // rxm reads a null pointer if a stream ends within a write that has completion data (seen in
+  // 1.17), as when a peer dies. An empty write has no inside, and a stream keeps it in order.
+  signals_apart_ = this->provider() == "tcp;ofi_rxm" || this->provider() == "net;ofi_rxm";
   try {
     open(ranks);
   } catch (const Error& error) {
@@ -142,16 +145,23 @@ FabricEndpoint::Region FabricEndpoint::add_region(size_t bytes, bool for_peers) 
 
 bool FabricEndpoint::write(const Region& from, size_t offset, size_t bytes, const Target& to,
                            uint32_t signal, Operation& operation) {
-  const iovec local{from.data + offset, bytes};
+  iovec local{from.data + offset, bytes};
   void* descriptor = from.descriptor;
-  const fi_rma_iov remote{to.address + offset, bytes, to.key};
-  const fi_msg_rma message{&local,  &descriptor, 1,          to.peer,
-                           &remote, 1,           &operation, to.client << kSignalBits | signal};
+  fi_rma_iov remote{to.address + offset, bytes, to.key};
+  fi_msg_rma message{&local,  &descriptor, 1,       to.peer,
+                     &remote, 1,           nullptr, to.client << kSignalBits | signal};
+  const auto post = [&](uint64_t flags) {
+    const ssize_t result = ::fi_writemsg(endpoint_.get(), &message, flags | FI_COMPLETION);
+    if (result != -FI_EAGAIN) library_.check(result, "fi_writemsg");
+    return result != -FI_EAGAIN;
+  };
+  if (signals_apart_) {
+    if (!post(FI_INJECT_COMPLETE | FI_MORE)) return false;
+    local.iov_len = remote.len = 0;
+  }
+  message.context = &operation;
   // Done means delivered, so that closing can wait for it.
-  const ssize_t result = ::fi_writemsg(endpoint_.get(), &message,
-                                       FI_REMOTE_CQ_DATA | FI_COMPLETION | FI_DELIVERY_COMPLETE);
-  if (result == -FI_EAGAIN) return false;
-  library_.check(result, "fi_writemsg");
+  if (!post(FI_REMOTE_CQ_DATA | FI_DELIVERY_COMPLETE)) return false;
   operation.done = false;
   return true;
 }

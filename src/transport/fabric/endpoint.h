@@ -131,6 +131,7 @@ class FabricEndpoint {
   std::vector<Operation*> unposted_;  ///< Of those.
   Owner<fid_ep> endpoint_;
   int wait_descriptor_ = -1;
+  bool signals_apart_ = false;  ///< Whether a signal follows its data, as a write of its own.
 
   std::mutex mutex_;
   std::vector<Client*> clients_;

@@ -289,7 +289,8 @@ XFER_API xfer_status xfer_comm_error(xfer_comm* comm, xfer_error* error);
 XFER_API xfer_status xfer_comm_abort(xfer_comm* comm);
 
 /* Waits for this rank's queued calls, and for what it has sent to reach the other hosts, which a
- * process that just exits may cut short. It does not wait for other ranks. Null is ignored. */
+ * process that just exits may cut short. It does not wait for other ranks. After a shrink or a grow
+ * it waits for a host that has just been cut off, until that counts as silent. Null is ignored. */
 XFER_API xfer_status xfer_comm_destroy(xfer_comm* comm);
 
 /* ---- Going on with other members ---------------------------------------------------------------
@@ -300,8 +301,9 @@ XFER_API xfer_status xfer_comm_destroy(xfer_comm* comm);
  */
 
 /* Fails `comm` if it has not failed yet, and makes its successor of the ranks that call this. It
- * waits for no rank that is dead or silent, half a second for one that a timeout has named, and
- * XFER_TIMEOUT for any other. Synchronize the streams that have calls of `comm` first.
+ * waits for no rank that is dead or silent, half a second for one that a timeout has named or whose
+ * own shrink has failed, and XFER_TIMEOUT for any other. Synchronize the streams that have calls of
+ * `comm` first.
  *
  * XFER_EXCLUDED: the successor was made without this rank, which can come back by xfer_comm_join().
  * XFER_NO_QUORUM: this rank's side has neither over half of the ranks that are not proven dead, nor

@@ -147,7 +147,7 @@ Error Faults::investigate(const Error& error) const {
   transport_->ask(blamed);
   const bool is_lost_connection =
       error.status() == XFER_PEER_FAILED && blamed.size() == 1 && !transport_->is_mapped(blamed[0]);
-  return is_lost_connection ? roster_.absence_of(blamed[0]).value_or(error) : error;
+  return is_lost_connection ? roster_.absence_of(blamed[0], true).value_or(error) : error;
 }
 
 std::optional<Error> Faults::latecomers_to(uint64_t call) const {
@@ -205,7 +205,10 @@ bool Faults::take_notice(int peer, const wire::Notice& notice) {
     }
     case wire::Notice::kOrder:
     case wire::Notice::kVote:
-    case wire::Notice::kDecision: mailbox_.put(peer, notice); return true;
+    case wire::Notice::kDecision:
+      if (const auto reply = mailbox_.put(peer, notice))
+        transport_->tell(peer, reply->SerializeAsString());
+      return true;
     case wire::Notice::kPledged: return true;
     case wire::Notice::KIND_NOT_SET: break;
   }

@@ -20,7 +20,7 @@ void Roster::connect(Transport& transport) {
 
 void Roster::note_leaving(int peer) {
   const std::scoped_lock lock(mutex_);
-  if (fates_[peer].kind == Fate::kHere) fates_[peer].kind = Fate::kLeaving;
+  if (fates_[peer].kind < Fate::kLeaving) fates_[peer] = {Fate::kLeaving, true};
 }
 
 std::optional<Roster::Fate> Roster::note_departure(int peer, Transport::Departure departure) {
@@ -66,11 +66,11 @@ const Error* Roster::first_death() const {
   return first_death_ ? &*first_death_ : nullptr;
 }
 
-std::optional<Error> Roster::absence_of(int peer) const {
+std::optional<Error> Roster::absence_of(int peer, bool or_leaving) const {
   const auto blame = [&](const std::string& text) { return Error(XFER_PEER_FAILED, text, {peer}); };
   const Fate::Kind kind = fate_of(peer).kind;
   if (kind == Fate::kDead) return death_of(peer);
-  if (kind == Fate::kLeft)
+  if (kind == Fate::kLeft || (or_leaving && kind == Fate::kLeaving))
     return blame(fmt::format("rank {} has destroyed its communicator", peer));
   if (kind == Fate::kLost) return blame(fmt::format("the connection to rank {} has broken", peer));
   // Its notice says more, but is dropped if this rank's socket was full.

@@ -20,15 +20,15 @@ class Roster {
   struct Fate {
     enum Kind : uint8_t {
       kHere,
-      kLeaving,
       kUnreached,  ///< A call to it has failed. Its channels tell those who need it.
-      kLost,       ///< Its connection has broken.
+      kLeaving,
+      kLost,  ///< Its connection has broken.
       kLeft,
       kDead,
     };
 
     Kind kind = kHere;
-    bool is_proven = false;  ///< That it has ended, or destroyed its communicator.
+    bool is_proven = false;  ///< That it has ended, or is done with the communicator.
     /// Its last collective, if that is known. A process may well exit with its part done.
     std::optional<uint64_t> completed;
     uint64_t successor = 0;  ///< As another rank last heard it.
@@ -51,8 +51,8 @@ class Roster {
   /// Null if no rank has died. It never changes once set.
   const Error* first_death() const;
 
-  /// Set if the peer has died, left or failed.
-  std::optional<Error> absence_of(int peer) const;
+  /// Set if the peer has died, left or failed. With `or_leaving`, also while it is still sending.
+  std::optional<Error> absence_of(int peer, bool or_leaving = false) const;
 
   /// The absence of a rank that did not finish collective `call`. With `or_in_doubt`, also of one
   /// for which that cannot be known.

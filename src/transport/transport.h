@@ -20,7 +20,8 @@ namespace xfer::impl {
 /// it says so.
 class Transport {
  public:
-  /// What is known of a peer that is out of reach for good.
+  /// What is known of a peer that is out of reach: for good, unless it was never connected and
+  /// nothing is proven.
   struct Departure {
     bool was_connected = true;  ///< If not, this rank's call to it has failed.
     /// Its process has ended or closed its transport, and all that it had to tell has come.

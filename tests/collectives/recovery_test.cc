@@ -206,6 +206,52 @@ TEST(Shrink, WithHalfOfTheRanksNeedsTheLowestAndMayBeTriedAgain) {
   }
 }
 
+TEST(Shrink, TellsAWholeMinorityWhichCanTryAgainTogether) {
+  run_ranks(7, [](Rank& rank) {
+    Communicator comm = rank.connect(quick_to_notice());
+    std::vector<int> with_everyone(7);
+    comm.all_to_all(with_everyone, with_everyone);
+    auto minority = comm.split(rank.rank() < 3 ? 0 : XFER_NO_COLOR);
+    rank.meet();
+    if (rank.rank() >= 3) {
+      ::raise(SIGSTOP);
+      return;
+    }
+    work_until_failure(comm);
+    EXPECT_THAT(error_of([&] { comm.shrink(); }), is_error(XFER_NO_QUORUM));
+    minority.value().barrier();
+    for (int other = 3; other < 7; ++other) ::kill(rank.pid_of(other), SIGCONT);  // And they leave.
+    while (comm.origin().epoch == 0) {
+      const Error error = error_of([&] { comm = comm.shrink(); });
+      ASSERT_THAT(error.status(), testing::AnyOf(XFER_OK, XFER_NO_QUORUM));
+    }
+    EXPECT_THAT(comm.origin().former_ranks, ElementsAre(0, 1, 2));
+  });
+}
+
+// Across hosts, rank 2 has links to its neighbours alone, and finds that the rest refuse its calls.
+TEST(Shrink, DoesNotLetASleeperTakeThoseWhoWentOnForDead) {
+  run_ranks(5,
+            [](Rank& rank) {
+              Communicator comm = rank.connect(quick_to_notice());
+              rank.meet();
+              if (rank.rank() == 2) {
+                ::raise(SIGSTOP);
+                EXPECT_THAT(error_of([&] { comm.shrink(); }).status(),
+                            testing::AnyOf(XFER_EXCLUDED, XFER_NO_QUORUM));
+                return;
+              }
+              sleep_for_ms(100);
+              if (rank.rank() % 2 == 1) die();
+              while (!comm.error()) sleep_for_ms(1);
+              comm = comm.shrink();
+              EXPECT_THAT(comm.origin().former_ranks, ElementsAre(0, 4));
+              comm.barrier();
+              ::kill(rank.pid_of(2), SIGCONT);
+            },
+            {1, 3});
+}
+
 TEST(Shrink, EndsWhenAnotherThreadAborts) {
   run_ranks(2, [](Rank& rank) {
     Communicator comm = rank.connect();

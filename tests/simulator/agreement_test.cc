@@ -129,7 +129,6 @@ class Election {
   Scheduler scheduler;
   std::deque<Voter> voters;
   bool tries_again = false;  ///< After a defeat.
-  bool loses_notices = true;
   int builds_to_spoil = 0;
 
  private:
@@ -156,15 +155,17 @@ class Election {
   }
 
   void send(Voter& from, int to, const wire::Notice& notice) {
-    if (is_cut(from.rank, to) || (!notice.has_decision() && loses_notices && dice.one_in(40)))
-      return;
-    arrive(from, voters[to],
-           [this, sender = from.rank, to, notice] { voters[to].mailbox.put(sender, notice); });
+    if (is_cut(from.rank, to) || (!notice.has_decision() && dice.one_in(40))) return;
+    arrive(from, voters[to], [this, sender = from.rank, to, notice] {
+      const auto reply = voters[to].mailbox.put(sender, notice);
+      if (reply && voters[to].is_running()) send(voters[to], sender, *reply);
+    });
   }
 
   void enter(Voter& voter) {
     voter.has_entered = true;
     voter.is_defeated = false;
+    voter.mailbox.open();
     voter.agreement.enter(scheduler.now());
     tick(voter);
   }
@@ -191,7 +192,7 @@ class Election {
       for (int other = 0; other < size(); ++other) send(voter, other, notice);
     } else if (agreement.defeat()) {
       voter.is_defeated = true;
-      agreement.withdraw();
+      voter.mailbox.close(agreement.withdraw());
     } else if (const auto& task = agreement.task(); task && task->ballot != voter.building) {
       build(voter, *task);
     }
@@ -239,7 +240,6 @@ TEST(SimulatedAgreement, AfterAnyDeathsHoldsAllThatLive) {
 TEST(SimulatedAgreement, AcrossALastingPartitionLetsTheSideWithTheQuorumGoOnAndTellsTheOther) {
   for_seeds(1000, [](uint64_t seed) {
     Election election(seed);
-    election.loses_notices = false;  // One that misses the verdict waits until its timeout.
     std::array<std::vector<int>, 2> sides;
     for (const auto& voter : election.voters) sides[election.dice.below(2)].push_back(voter.rank);
     for (const int a : sides[0]) {

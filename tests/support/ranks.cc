@@ -12,6 +12,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <map>
 #include <thread>
 
 namespace xfer::test {
@@ -100,10 +101,14 @@ void run_ranks(int size, const std::function<void(Rank&)>& body, const std::set<
     }
     board.pids[rank] = pid;
   }
-  for (int rank = 0; rank < size; ++rank) {
-    int status = 0;
-    ::waitpid(board.pids[rank], &status, 0);
-    EXPECT_EQ(status, killed.contains(rank) ? SIGKILL : 0) << "the wait status of rank " << rank;
+  std::map<pid_t, int> running;
+  for (int rank = 0; rank < size; ++rank) running[board.pids[rank]] = rank;
+  for (int status = 0; !running.empty();) {
+    const auto ended = running.extract(::wait(&status));
+    if (!ended || status == (killed.contains(ended.mapped()) ? SIGKILL : 0)) continue;
+    ADD_FAILURE() << "rank " << ended.mapped() << " ended with the wait status " << status;
+    // They may wait for it, or have been left stopped.
+    for (const auto& [pid, rank] : running) ::kill(pid, WIFSIGNALED(status) ? SIGKILL : SIGCONT);
   }
   ::munmap(shared, sizeof(Board));
 }

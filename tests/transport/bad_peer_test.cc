@@ -3,6 +3,7 @@
 #include <future>
 
 #include "bootstrap/acceptor.h"
+#include "collectives/recovery/succession.h"
 #include "support/inner_ranks.h"
 #include "support/sockets.h"
 
@@ -47,6 +48,16 @@ TEST(BadPeer, CannotBlameRanksThatDoNotExistOrReportSuccessAsAFailure) {
       EXPECT_THAT(await_failure(*comm).ranks(), ElementsAre(1));
     }
     rank.meet();
+  });
+}
+
+TEST(BadPeer, CannotNameASuccessorThatIsNone) {
+  run_ranks(2, [](Rank& rank) {
+    const auto comm = connect_inner(rank);
+    wire::Notice notice;
+    notice.set_decision(0);
+    comm->transport().tell(1 - rank.rank(), notice.SerializeAsString());
+    EXPECT_EQ(Succession(*comm).shrink()->size(), 2);
   });
 }
 

@@ -140,22 +140,27 @@ TEST_P(Network, AStoppedRankIsNamedAtTheTimeout) {
   });
 }
 
-TEST_P(Network, ASenderThatDiesWithinAMessageIsNamed) {
-  const auto body = [](Rank& rank, Communicator comm) {
+TEST_P(Network, ASenderThatStopsWithinAMessageIsNamedAndLeftBehind) {
+  const auto body = [](Rank& rank) {
+    Config config = GetParam().config();
+    config.set("heartbeat_timeout", "1.5");
+    Communicator comm = rank.connect(config);
     Bytes data(8 * kMiB);
     comm.barrier();
     rank.meet();
-    if (rank.rank() == 0) ::raise(SIGSTOP);
     if (rank.rank() == 1) {
       sleep_for_ms(100);
       Stream stream;
       comm.broadcast(data, 1, stream);
-      sleep_for_ms(300);
+      sleep_for_ms(200);
       ::kill(rank.pid_of(0), SIGCONT);
-      ::kill(::getpid(), SIGKILL);
+      ::raise(SIGSTOP);
+      return;
     }
-    EXPECT_THAT(error_of([&] { comm.broadcast(data, 1); }).ranks(), ElementsAre(1));
-    sleep_for_ms(100);
+    ::raise(SIGSTOP);
+    EXPECT_THAT(error_of([&] { comm.broadcast(data, 1), comm.barrier(); }).ranks(), ElementsAre(1));
+    comm = Communicator(nullptr);
+    ::kill(rank.pid_of(1), SIGCONT);
   };
   run_ranks(1, [&](Rank&) {
     // Sockets so small that they take only a part of any large packet.
@@ -164,7 +169,7 @@ TEST_P(Network, ASenderThatDiesWithinAMessageIsNamed) {
         std::ofstream("/proc/sys/net/ipv4/tcp_" + buffer) << "4096 16384 16384";
       }
     }
-    run(2, body, {1});
+    run_ranks(2, body);
   });
 }
 

@@ -11,7 +11,6 @@ namespace {
 constexpr Duration kRepeatInterval = std::chrono::milliseconds(200);
 /// For the cause of a failed build, such as a death, to become known.
 constexpr Duration kPauseAfterFailure = std::chrono::milliseconds(20);
-/// Asking all that are in doubt would connect every rank with every other.
 constexpr int kMostCalledAtOnce = 64;
 constexpr int kMostUnheard = 256;
 
@@ -20,40 +19,53 @@ constexpr uint64_t kLastBallot = UINT64_MAX / 2;
 uint64_t ballot_after(uint64_t ballot, int rank) {
   return (ballot / kMaxRanks + 1) * kMaxRanks + rank;
 }
-bool is_ballot_of(uint64_t ballot, int rank) {
-  return ballot >= kMaxRanks && ballot <= kLastBallot && std::cmp_equal(ballot % kMaxRanks, rank);
+bool is_ballot(uint64_t number) { return number >= kMaxRanks && number <= kLastBallot; }
+
+bool is_sound(const wire::Order& order, int sender) {
+  return is_ballot(order.ballot()) && std::cmp_equal(order.ballot() % kMaxRanks, sender) &&
+         (!order.has_accept() || is_ballot(order.accept()));
+}
+
+bool is_sound(const wire::Vote& vote) {
+  return vote.promised() <= kLastBallot && (vote.accepted() == 0 || is_ballot(vote.accepted()));
 }
 
 }  // namespace
 
 void Agreement::enter(Time now) {
-  peers_.assign(peers_.size(), {});
   now_ = entered_ = last_arrival_ = next_repeat_ = now;
   vote_.set_withdrawn(false);
+  promised_before_ = vote_.promised();
   followed_ = -1;
   defeat_.reset();
+  for (int rank = 0; rank < std::ssize(peers_); ++rank) {
+    const Peer before = std::exchange(peers_[rank], {});
+    if (before.addressed || before.is_present) send_vote(rank);
+  }
 }
 
-void Agreement::withdraw() {
+wire::Notice Agreement::withdraw() {
   task_.reset();
   phase_ = Phase::kFollowing;
   vote_.set_withdrawn(true);
   for (int rank = 0; rank < std::ssize(peers_); ++rank) {
     if (peers_[rank].addressed || peers_[rank].is_present) send_vote(rank);
   }
+  wire::Notice notice;
+  *notice.mutable_vote() = vote_;
+  return notice;
+}
+
+void Agreement::learn(uint64_t decision) {
+  if (!decision_ && is_ballot(decision)) decision_ = decision;
 }
 
 void Agreement::receive(int peer, const wire::Notice& notice) {
-  if (notice.has_decision()) {
-    learn(notice.decision());
-    return;
-  }
+  if (notice.has_decision()) learn(notice.decision());
   Peer& sender = peers_[peer];
-  if (notice.has_order() && is_ballot_of(notice.order().ballot(), peer)) {
-    sender.order = notice.order();
-    sender.vote.set_withdrawn(false);
-    highest_ballot_ = std::max(highest_ballot_, notice.order().ballot());
-  } else if (notice.has_vote() && notice.vote().promised() <= kLastBallot) {
+  if (notice.has_order() && is_sound(notice.order(), peer)) {
+    take_order(sender, notice.order());
+  } else if (notice.has_vote() && is_sound(notice.vote())) {
     sender.vote = notice.vote();
     highest_ballot_ = std::max(highest_ballot_, notice.vote().promised());
     // It may take this rank for its coordinator, and has to learn that this rank takes part.
@@ -63,6 +75,17 @@ void Agreement::receive(int peer, const wire::Notice& notice) {
   }
   if (!std::exchange(sender.is_present, true)) has_arrival_ = true;
   sender.is_late = false;
+}
+
+void Agreement::take_order(Peer& sender, const wire::Order& order) {
+  highest_ballot_ = std::max(highest_ballot_, order.ballot());
+  if (!order.has_give_up()) {
+    sender.order = order;
+    sender.vote.set_withdrawn(false);
+  } else if (order.ballot() == vote_.promised() && order.ballot() > promised_before_) {
+    // At once, since its sender withdraws next, and is then not followed.
+    defeat_ = from_wire(order.give_up(), std::ssize(peers_));
+  }
 }
 
 void Agreement::advance(Time now) {
@@ -95,6 +118,8 @@ void Agreement::review_peers() {
     if (rank == rank_) continue;
     Peer& peer = peers_[rank];
     peer.standing = world_.standing_of(rank);
+    peer.withdrawn =
+        peer.vote.withdrawn() ? std::optional(peer.withdrawn.value_or(now_)) : std::nullopt;
     if (peer.is_present || !peer.addressed) continue;
     // Under load the answers come one by one, so the roll call lasts as long as any come.
     const bool missed_call =
@@ -106,14 +131,21 @@ void Agreement::review_peers() {
 
 bool Agreement::is_there(int rank) const {
   const Peer& peer = peers_[rank];
-  return peer.standing < Standing::kSilent && !peer.is_late && !peer.vote.withdrawn();
+  return peer.standing < Standing::kSilent && !peer.is_late &&
+         now_ <= peer.withdrawn.value_or(now_) + kRollCall;
 }
 
+// A follower looks for its coordinator. It asks more ranks at once, the more have been missing: to
+// ask all would connect every rank with every other.
 void Agreement::call_the_roll() {
-  int called = 0;
-  for (int rank = 0; rank < std::ssize(peers_) && called < kMostCalledAtOnce; ++rank) {
+  int allowed = 1;
+  for (int rank = 0, called = 0; rank < rank_ && called < allowed; ++rank) {
     const Peer& peer = peers_[rank];
-    if (peer.standing != Standing::kInDoubt || peer.is_late || peer.is_present) continue;
+    if (!is_there(rank)) {
+      allowed = std::min(allowed + 4, kMostCalledAtOnce);
+      continue;
+    }
+    if (peer.standing != Standing::kInDoubt || peer.is_present) return;
     if (!peer.addressed) send_vote(rank);
     ++called;
   }
@@ -133,11 +165,6 @@ void Agreement::follow(int coordinator) {
 void Agreement::obey(const wire::Order& order) {
   const uint64_t ballot = order.ballot();
   if (ballot < vote_.promised()) return;
-  if (order.has_give_up()) {
-    // Not one that is left over from before this rank took part.
-    if (ballot == vote_.promised()) defeat_ = from_wire(order.give_up(), std::ssize(peers_));
-    return;
-  }
   if (ballot > vote_.promised()) task_.reset();
   vote_.set_promised(ballot);
   if (order.has_build() && vote_.obeyed() < ballot) {
@@ -255,6 +282,7 @@ void Agreement::give_up(const Error& error) {
   wire::Order order;
   *order.mutable_give_up() = to_wire(error);
   issue(Phase::kInviting, order);
+  defeat_ = error;
 }
 
 void Agreement::issue(Phase phase, const wire::Order& order) {

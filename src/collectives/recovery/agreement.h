@@ -26,7 +26,7 @@ namespace xfer::impl {
 /// Notices between two ranks must come in order, but may be lost.
 class Agreement {
  public:
-  /// How long a rank that is in doubt has to show that it takes part.
+  /// How long a rank that is in doubt, or has withdrawn, has to show that it takes part.
   static constexpr Duration kRollCall = std::chrono::milliseconds(500);
   /// How long a side without a quorum waits for ranks to come back, or be proven dead.
   static constexpr Duration kQuorumWait = std::chrono::seconds(1);
@@ -56,12 +56,12 @@ class Agreement {
       : rank_(rank), timeout_(timeout), world_(world), peers_(size) {}
 
   void enter(Time now);
-  /// The rank keeps its promises, and may enter again.
-  void withdraw();
+  /// The rank keeps its promises, and may enter again. Until then, the result answers all who ask.
+  wire::Notice withdraw();
 
   void receive(int peer, const wire::Notice& notice);
-  /// Of a decision that another rank knows.
-  void learn(uint64_t decision) { decision_ = decision_.value_or(decision); }
+  /// Of a decision that another rank knows. What is no ballot is ignored.
+  void learn(uint64_t decision);
   /// Comes after each change of a standing, each notice and each build, and every few milliseconds.
   void advance(Time now);
 
@@ -82,6 +82,7 @@ class Agreement {
   struct Peer {
     Standing standing = Standing::kHere;
     std::optional<Time> addressed;  ///< When this rank first turned to it.
+    std::optional<Time> withdrawn;  ///< When this rank heard that it had.
     bool is_present = false;
     bool is_late = false;
     wire::Vote vote;
@@ -90,6 +91,7 @@ class Agreement {
 
   void review_peers();
   bool is_there(int rank) const;
+  void take_order(Peer& sender, const wire::Order& order);
   void call_the_roll();
   void follow(int coordinator);
   void obey(const wire::Order& order);
@@ -115,6 +117,7 @@ class Agreement {
   Time next_repeat_;
 
   wire::Vote vote_;
+  uint64_t promised_before_ = 0;  ///< When it last entered.
   int followed_ = -1;
   bool vote_is_due_ = false;
   std::optional<Task> task_;

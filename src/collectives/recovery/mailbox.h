@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <optional>
 #include <utility>
 
 #include "bootstrap/messages.pb.h"
@@ -15,9 +16,11 @@ class Mailbox {
   /// By sender and kind.
   using Mail = std::map<std::pair<int, int>, wire::Notice>;
 
-  void put(int peer, const wire::Notice& notice) {
+  /// Returns a reply, if the peer would otherwise wait for a rank that has withdrawn.
+  std::optional<wire::Notice> put(int peer, const wire::Notice& notice) {
     const std::scoped_lock lock(mutex_);
     mail_[{peer, notice.kind_case()}] = notice;
+    return notice.has_decision() || notice.vote().withdrawn() ? std::nullopt : withdrawal_;
   }
 
   Mail take() {
@@ -25,9 +28,20 @@ class Mailbox {
     return std::exchange(mail_, {});
   }
 
+  /// From Agreement::withdraw() until it enters again.
+  void close(const wire::Notice& withdrawal) {
+    const std::scoped_lock lock(mutex_);
+    withdrawal_ = withdrawal;
+  }
+  void open() {
+    const std::scoped_lock lock(mutex_);
+    withdrawal_.reset();
+  }
+
  private:
   std::mutex mutex_;
   Mail mail_;
+  std::optional<wire::Notice> withdrawal_;
 };
 
 }  // namespace xfer::impl

@@ -111,6 +111,7 @@ std::unique_ptr<Communicator> Succession::agree() {
   // The first timeout is for a rank that does not take part.
   deadline_ = Clock::now() + timeout + std::max(timeout, 2 * kLeastBuildTime);
   failed_builds_ = 0;
+  parent_.faults().mailbox().open();
   agreement_->enter(Clock::now());
   Doorbell& doorbell = parent_.transport().doorbells(parent_.rank())[Traffic::kCollective];
   try {
@@ -125,7 +126,7 @@ std::unique_ptr<Communicator> Succession::agree() {
       }
     }
   } catch (...) {
-    if (!agreement_->decision()) agreement_->withdraw();
+    if (!agreement_->decision()) parent_.faults().mailbox().close(agreement_->withdraw());
     close_doors();
     parent_.faults().raise(Error::current());
     throw;
@@ -139,8 +140,7 @@ void Succession::attend() {
   }
   // A rank's word outlasts its notices, which a stopped peer may have missed.
   for (const int rank : parent_.ranks().others()) {
-    const uint64_t successor = successor_known_to(rank);
-    if (successor > RankState::kPledged) agreement_->learn(successor);
+    agreement_->learn(successor_known_to(rank));
   }
   agreement_->advance(Clock::now());
   if (agreement_->decision()) return;
@@ -217,7 +217,7 @@ std::unique_ptr<Communicator> Succession::conclude(uint64_t decision) {
                 {rank});
   }
   has_succeeded_ = true;
-  parent_.faults().raise({XFER_ABORTED, "the communicator has a successor", {rank}});
+  parent_.faults().raise({XFER_ABORTED, "the communicator has a successor", {0}});
   log(LogLevel::kInfo, "rank {} of {} goes on as rank {} of {}", rank, parent_.size(),
       built_->rank(), built_->size());
   return std::move(built_);
@@ -243,12 +243,16 @@ uint64_t Succession::successor_known_to(int rank) const {
 Standing Succession::standing_of(int rank) {
   const Faults& faults = parent_.faults();
   const Roster::Fate fate = faults.roster().fate_of(rank);
-  if (fate.kind > Roster::Fate::kLeaving) {
+  const Pulse& pulse = parent_.transport().pulse(rank);
+  if (fate.kind == Roster::Fate::kUnreached && !pulse.was_heard()) {
+    // Beyond a cut, a rank that refuses calls may have gone on to a successor.
+    return fate.is_proven && !faults.knows_of_silence() ? Standing::kDead : Standing::kSilent;
+  }
+  if (fate.kind > Roster::Fate::kUnreached) {
     const uint64_t successor = successor_known_to(rank);
     if (!fate.is_proven || successor > RankState::kPledged) return Standing::kSilent;
     return successor == RankState::kPledged ? Standing::kDeadPledged : Standing::kDead;
   }
-  const Pulse& pulse = parent_.transport().pulse(rank);
   if (faults.knows_of_silence()) {
     if (pulse.is_nearly_silent()) return Standing::kSilent;
     if (!pulse.was_heard()) return Standing::kInDoubt;

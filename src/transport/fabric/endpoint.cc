@@ -34,8 +34,9 @@ FabricEndpoint::FabricEndpoint(const std::string& provider, std::span<const Inte
     : library_(FabricLibrary::get()), info_(nullptr, library_.freeinfo) {
   const SignalKeeper keeper;
   info_.reset(find_provider(library_, provider, interfaces));
-  // rxm reads a null pointer if a stream ends within a write that has completion data (seen in
-  // 1.17), as when a peer dies. An empty write has no inside, and a stream keeps it in order.
+  // rxm reads a null pointer if it is closed within a peer's write that has completion data (seen
+  // in 1.17), as when that peer is cut off. An empty write has no inside, and a stream keeps it in
+  // order.
   signals_apart_ = this->provider() == "tcp;ofi_rxm" || this->provider() == "net;ofi_rxm";
   try {
     open(ranks);

@@ -24,7 +24,7 @@ bool is_welcome(const std::string& answer) {
 }
 
 void ControlLink::want() {
-  if (deadline_ || was_up_) return;
+  if (deadline_ || was_up_ || is_down_) return;
   deadline_ = Clock::now() + context_.timeout;
   dial({});
 }
@@ -101,9 +101,11 @@ void ControlLink::go_up(bool dialed_here) {
 
 void ControlLink::go_down(std::string_view why, Closing::Kind kind) {
   const Error error(XFER_PEER_FAILED, fmt::format("rank {} {}", peer_, why), {peer_});
-  is_down_ = true;
+  is_down_ = was_up_ || kind == Closing::kRefused;
+  deadline_.reset();
   dialer_.reset();
   if (connection_) connection_->release();
+  if (!was_up_) connection_.reset();
   events_.on_down(error, kind);
 }
 

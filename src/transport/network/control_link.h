@@ -32,7 +32,7 @@ class ControlLink {
     std::function<std::vector<Address>()> addresses;
     std::function<void()> on_up;
     std::function<void(const wire::Control&)> on_message;
-    /// For good, whether or not it was ever up.
+    /// For good, if it has been up or the peer refuses. Otherwise it may be wanted again.
     std::function<void(const Error&, Closing::Kind)> on_down;
   };
 
@@ -45,7 +45,11 @@ class ControlLink {
 
   /// Dropped unless the link is up, and if the peer has left kMaxUnsent bytes waiting.
   void send(wire::Control message);
-  bool has_unsent() const { return is_up() && connection_->unsent_bytes() > 0; }
+  bool has_unsent() const { return connection_->unsent_bytes() > 0; }
+  /// Whether the peer's host has all that was sent.
+  bool is_delivered() const {
+    return connection_->acknowledged_bytes() >= connection_->queued_bytes();
+  }
 
   /// Sends a heartbeat, and notes how far the peer's host has acknowledged the earlier ones.
   void beat();
@@ -70,7 +74,7 @@ class ControlLink {
   const LinkContext& context_;
   int peer_;
   Events events_;
-  std::optional<Time> deadline_;  ///< Set once it is wanted.
+  std::optional<Time> deadline_;  ///< Set while it is wanted.
   std::optional<Dialer> dialer_;
   std::unique_ptr<Connection> connection_;
   bool was_up_ = false;

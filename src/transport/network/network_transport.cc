@@ -46,14 +46,15 @@ struct NetworkTransport::Remote {
   Path::Pair pair;
   std::array<Path, kTrafficKinds> paths;
   Pulse pulse;
-  bool is_needed = false;  ///< So that silence counts even while it is being dialed.
-  bool is_proven_gone = false;
+  bool is_needed = false;          ///< So that silence counts even while it is being dialed.
+  bool has_lost_paths = false;     ///< For good, even if the link comes up after all.
   std::deque<wire::Control> held;  ///< The latest notices for it alone, until the link is up.
 
   // Under the transport's mutex.
   uint64_t question = 0;
   uint64_t answer = 0;
-  std::optional<Error> loss;
+  bool is_down = false;
+  std::optional<Error> loss;  ///< Since the last question.
 };
 
 NetworkTransport::NetworkTransport(Setup setup, Site site, std::unique_ptr<Transport> local,
@@ -76,10 +77,15 @@ NetworkTransport::NetworkTransport(Setup setup, Site site, std::unique_ptr<Trans
   for (Descriptor& socket : site_.listeners) acceptor_.listen(std::move(socket));
 }
 
-NetworkTransport::~NetworkTransport() { stop(); }
+NetworkTransport::~NetworkTransport() {
+  // Both threads call the listener, which calls in here.
+  stop();
+  local_->close({});
+}
 
 void NetworkTransport::start() {
   local_->start();
+  last_beat_ = Clock::now();
   if (site_.fabric) site_.fabric->serve_on(loop_, waker_);
   beat();
   loop_.start("xfer-network");
@@ -104,9 +110,12 @@ void NetworkTransport::watch() {
 
 void NetworkTransport::beat() {
   beat_timer_.set(setup_.settings.heartbeat_timeout / Pulse::kBeats, [this] { beat(); });
+  note_separation();
+  last_beat_ = Clock::now();
   std::vector<int> silent;
   for (const auto& remote : remotes_) {
     if (!remote || remote->link.is_down() || !(remote->link.is_up() || remote->is_needed)) continue;
+    remote->link.want();
     remote->link.beat();
     if (is_watching_ && remote->pulse.miss()) silent.push_back(remote->rank);
   }
@@ -122,6 +131,10 @@ void NetworkTransport::stop() {
 void NetworkTransport::close(Duration linger) {
   if (is_running_) {
     loop_.post([this] { acceptor_.close(); });
+    // A peer that has missed the word of a successor must not take this rank's going for a death.
+    // So it stays until that peer has it, or has been cut off for so long that it knows better.
+    if (context_.state.successor != 0)
+      linger = std::max(linger, 2 * setup_.settings.heartbeat_timeout);
     const Time deadline = Clock::now() + linger;
     while (!has_finished() && Clock::now() < deadline) std::this_thread::sleep_for(kLingerInterval);
   }
@@ -134,7 +147,9 @@ bool NetworkTransport::has_finished() {
   loop_.call([&] {
     for (const auto& remote : remotes_) {
       if (!remote || !remote->link.is_up() || remote->pulse.is_silent()) continue;
-      finished = finished && !remote->link.has_unsent();
+      const ControlLink& link = remote->link;
+      finished =
+          finished && (context_.state.successor != 0 ? link.is_delivered() : !link.has_unsent());
       for (const Path& path : remote->paths) {
         ByteStream* const stream = path.slot().stream;
         finished = (stream == nullptr || stream->finish()) && finished;
@@ -181,6 +196,7 @@ void NetworkTransport::notify(std::string_view notice, Audience audience) {
   local_->notify(notice, audience);
   loop_.post([this, body = std::string(notice.substr(0, kMaxNotice)), audience] {
     wire::Control::Relay relay;
+    if (audience == Audience::kAll && has_spread(body)) return;
     relay.set_origin(setup_.rank);
     relay.set_sequence(audience == Audience::kAll ? ++last_sequence_[setup_.rank] : 0);
     relay.set_body(body);
@@ -202,6 +218,13 @@ void NetworkTransport::tell(int peer, std::string_view notice) {
     if (remote.link.was_up()) return;
     if (remote.held.size() == kHeldNotices) remote.held.pop_front();
     remote.held.push_back(message);
+  });
+}
+
+// Many ranks may see the same thing, and each notice for all crosses every link.
+bool NetworkTransport::has_spread(const std::string& body) const {
+  return std::ranges::any_of(notices_, [&](const wire::Control::Relay& relay) {
+    return relay.sequence() != 0 && relay.body() == body;
   });
 }
 
@@ -228,6 +251,7 @@ void NetworkTransport::on_relay(const Remote& from, const wire::Control::Relay& 
     return;
   }
   last_sequence_[origin] = relay.sequence();
+  if (has_spread(relay.body())) return;
   spread(relay, &from);
   if (remotes_[origin]) listener_.on_notice(origin, relay.body());
 }
@@ -245,6 +269,7 @@ std::vector<int> NetworkTransport::ask_until(std::span<const int> peers, Time de
   const uint64_t question = ++last_question_;
   for (const int peer : silent) {
     remotes_[peer]->question = question;
+    if (!remotes_[peer]->is_down) remotes_[peer]->loss.reset();
     loop_.post([this, &remote = *remotes_[peer]] {
       remote.link.want();
       send_question(remote);
@@ -278,7 +303,7 @@ void NetworkTransport::arrive(std::unique_ptr<Connection> connection, const std:
   Remote& remote = *remotes_[hello.from()];
   if (!hello.has_data()) {
     remote.link.offer(std::move(connection));
-  } else if (hello.data().traffic() < kTrafficKinds) {
+  } else if (hello.data().traffic() < kTrafficKinds && !remote.has_lost_paths) {
     remote.paths[hello.data().traffic()].offer(hello.data().index(), std::move(connection));
   }
 }
@@ -292,6 +317,7 @@ void NetworkTransport::on_up(Remote& remote) {
   }
   for (const wire::Control& held : std::exchange(remote.held, {})) remote.link.send(held);
   send_question(remote);
+  if (remote.has_lost_paths) return;
   for (Path& path : remote.paths) path.on_link_up();
 }
 
@@ -301,11 +327,12 @@ void NetworkTransport::on_message(Remote& remote, const wire::Control& message) 
   remote.state.completed = message.completed();
   remote.state.transfer = message.transfer();
   remote.state.successor = message.successor();
+  const size_t paths = remote.has_lost_paths ? 0 : kTrafficKinds;
   if (message.has_relay()) {
     on_relay(remote, message.relay());
-  } else if (message.has_open() && message.open().traffic() < kTrafficKinds) {
+  } else if (message.has_open() && message.open().traffic() < paths) {
     remote.paths[message.open().traffic()].on_open(message.open());
-  } else if (message.has_verdict() && message.verdict().traffic() < kTrafficKinds) {
+  } else if (message.has_verdict() && message.verdict().traffic() < paths) {
     remote.paths[message.verdict().traffic()].on_verdict(message.verdict().arrived());
   } else if (message.has_question()) {
     wire::Control reply;
@@ -320,22 +347,39 @@ void NetworkTransport::on_message(Remote& remote, const wire::Control& message) 
 
 // An orderly end comes after all that the peer had to tell. A reset or a refusal says only that it
 // is gone now: while this rank was out of touch, it may have moved on to a successor without it.
-// That takes a whole heartbeat timeout of silence, of which this allows half.
-bool NetworkTransport::proves_death(const Remote& remote, Closing::Kind kind) const {
-  const Time recently = Clock::now() - (setup_.settings.heartbeat_timeout / 2);
-  if (kind == Closing::kReset) return remote.link.open_at() > recently;
-  if (kind != Closing::kRefused) return kind == Closing::kEnded;
-  return std::ranges::all_of(remotes_, [&](const auto& other) {
-    return !other || !other->link.was_up() || other->is_proven_gone ||
-           other->link.open_at() > recently;
-  });
+// Before it goes, such a peer waits for a heartbeat timeout of silence, of which this allows half.
+bool NetworkTransport::is_recent(Time time) const {
+  return Clock::now() - time < setup_.settings.heartbeat_timeout / 2;
+}
+
+void NetworkTransport::note_separation() {
+  was_apart_ = was_apart_ || !is_recent(last_beat_) ||
+               std::ranges::any_of(remotes_, [&](const auto& remote) {
+                 return remote && remote->link.is_up() && !is_recent(remote->link.open_at());
+               });
+}
+
+bool NetworkTransport::proves_death(const Remote& remote, Closing::Kind kind) {
+  if (kind == Closing::kRefused) {
+    note_separation();
+    return !was_apart_;
+  }
+  const bool is_proven =
+      kind == Closing::kEnded || (kind == Closing::kReset && is_recent(remote.link.open_at()));
+  was_apart_ = was_apart_ || !is_proven;
+  return is_proven;
 }
 
 void NetworkTransport::on_down(Remote& remote, const Error& error, Closing::Kind kind) {
-  remote.is_proven_gone = proves_death(remote, kind);
-  listener_.on_gone(remote.rank, {remote.link.was_up(), remote.is_proven_gone});
-  for (Path& path : remote.paths) path.on_link_down(error);
+  // A question that could not be put harms nobody.
+  if (remote.link.is_down() || remote.is_needed) {
+    listener_.on_gone(remote.rank, {remote.link.was_up(), proves_death(remote, kind)});
+    if (!std::exchange(remote.has_lost_paths, true)) {
+      for (Path& path : remote.paths) path.on_link_down(error);
+    }
+  }
   const std::scoped_lock lock(mutex_);
+  remote.is_down = remote.link.is_down();
   remote.loss = error;
   answered_.notify_all();
 }

@@ -68,7 +68,10 @@ class NetworkTransport final : public Transport {
   void on_message(Remote& remote, const wire::Control& message);
   void on_relay(const Remote& from, const wire::Control::Relay& relay);
   void on_down(Remote& remote, const Error& error, Closing::Kind kind);
-  bool proves_death(const Remote& remote, Closing::Kind kind) const;
+  bool is_recent(Time time) const;
+  void note_separation();
+  bool proves_death(const Remote& remote, Closing::Kind kind);
+  bool has_spread(const std::string& body) const;
   void beat();
   void spread(const wire::Control::Relay& relay, const Remote* from);
   void send_question(Remote& remote);
@@ -91,6 +94,8 @@ class NetworkTransport final : public Transport {
 
   std::deque<wire::Control::Relay> notices_;  ///< The latest, for links that come up later.
   std::vector<uint64_t> last_sequence_;       ///< By origin.
+  Time last_beat_;
+  bool was_apart_ = false;  ///< This rank has at some time been stopped, or out of touch.
   bool is_running_ = false;
   std::atomic<bool> is_watching_{false};
 

@@ -19,10 +19,14 @@ find_package(MPI REQUIRED COMPONENTS CXX)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
+add_executable(xfer-bench-codecs codecs.cc)
+target_link_libraries(xfer-bench-codecs PRIVATE xfer xfer_internal)
+
 add_executable(xfer-bench
   job.cc
   json_report.cc
   layout.cc
+  lossy_data.cc
   main.cc
   measure.cc
   mpi_call.cc

@@ -33,6 +33,10 @@ std::optional<Flags> read_flags(std::vector<std::string> arguments) {
   add("--format", flags.format, "LIST",
       "int8, int4, e4m3, e5m2, hif8, mxfp8, mxfp8_e5m2, mxfp4 or all [int8]");
   add("--output_dtype", flags.output_dtype, "LIST", "fp32, fp16, bf16 or all [fp32]");
+  add("--compress", flags.compress, "LIST",
+      "Formats in which floats travel; also shows bytes sent and SNR");
+  add("--rounding", flags.rounding, "KIND", "With --compress: nearest or stochastic");
+  add("--rotation", flags.rotation, "KIND", "With --compress: none or hadamard");
   add("--vs", flags.versus, "PEER", "Also time a peer, in interleaved rounds: mpi");
   add("--rounds", flags.rounds, "N", "Timed rounds, whose median is reported");
   add("--json", flags.json, "FILE", "Also write the results there");

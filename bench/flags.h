@@ -14,6 +14,9 @@ struct Flags {
   std::string device_id;
   std::string format;
   std::string output_dtype;
+  std::string compress;
+  std::string rounding = "nearest";
+  std::string rotation = "none";
   std::string versus;
   std::string json;
   std::string rounds = "5";

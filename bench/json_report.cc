@@ -25,6 +25,8 @@ Json to_json(const Row& row, const Measurement& measured) {
     json["peer_time_us"] = *measured.peer_time * kMicroseconds;
     json["ratio"] = *measured.ratio;
   }
+  if (measured.snr)
+    json["snr_db"] = {{"normal", (*measured.snr)[0]}, {"heavy", (*measured.snr)[1]}};
   return json;
 }
 
@@ -35,6 +37,11 @@ Json to_json(const Options& options, const Series& series) {
       {"output_type", impl::name_of(series.variant.output)},
       {"op", options.operation.reduces() ? Json(impl::name_of(series.variant.op)) : Json()},
       {"root", options.operation.has_root() ? Json(series.variant.root) : Json()}};
+  if (const impl::Compression& how = series.variant.compression; how.is_on()) {
+    json["compression"] = {{"format", impl::describe(how.format)},
+                           {"rounding", how.is_stochastic ? "stochastic" : "nearest"},
+                           {"rotation", how.rotates ? "hadamard" : "none"}};
+  }
   for (const bool in_place : {false, true}) {
     if (const auto ratios = summarize_ratios(series, in_place)) {
       json[in_place ? "in_place_ratio" : "ratio"] = {{"geometric_mean", ratios->geometric_mean},
@@ -44,6 +51,7 @@ Json to_json(const Options& options, const Series& series) {
   for (const Row& row : series.rows) {
     json["rows"].push_back({{"bytes", row.bytes},
                             {"count", row.count},
+                            {"sent_bytes", row.sent_bytes},
                             {"network_bytes", row.network_bytes},
                             {"out_of_place", to_json(row, row.out_of_place)},
                             {"in_place", row.in_place ? to_json(row, *row.in_place) : Json()}});

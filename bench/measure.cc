@@ -64,10 +64,35 @@ std::optional<uint64_t> check_results(Workload& workload, bool in_place, int64_t
   return job.sum(wrong);
 }
 
+void check_compressed(Workload& workload, bool in_place, int64_t checks, Job& job,
+                      Measurement& result) {
+  std::array<Accuracy, kAllTails.size()> totals;
+  for (int64_t i = 0; i < checks; ++i) {
+    for (size_t kind = 0; kind < totals.size(); ++kind) {
+      const LossyData data(kAllTails[kind], workload.variant().output, workload.bytes() + i);
+      workload.fill(data, in_place);
+      job.barrier();
+      workload.run(in_place);
+      const Accuracy found = workload.judge(data, in_place);
+      totals[kind] = {totals[kind].signal + found.signal, totals[kind].noise + found.noise,
+                      totals[kind].wrong + found.wrong};
+    }
+  }
+  const auto lowest_snr = [&](const Accuracy& each) {
+    return decibels(job.max(each.signal > 0 ? each.noise / each.signal : 0));
+  };
+  result.wrong = job.sum(totals[0].wrong + totals[1].wrong);
+  result.snr = {lowest_snr(totals[0]), lowest_snr(totals[1])};
+}
+
 Measurement measure_one_way(Workload& workload, std::optional<MpiPeer>& peer, bool in_place,
                             const Options& options, Job& job) {
   Measurement result;
-  result.wrong = check_results(workload, in_place, options.checks, job);
+  if (workload.variant().compression.is_on() && options.checks > 0) {
+    check_compressed(workload, in_place, options.checks, job, result);
+  } else {
+    result.wrong = check_results(workload, in_place, options.checks, job);
+  }
 
   Stopwatch own(workload, in_place, options.timing, job);
   std::optional<Stopwatch<MpiPeer>> other;
@@ -100,9 +125,10 @@ Row measure(Workload& workload, const Options& options, Job& job) {
   if (workload.can_run_in_place()) {
     row.in_place = measure_one_way(workload, peer, true, options, job);
   }
-  const uint64_t before = workload.network_bytes();
+  const std::array before = {workload.sent_bytes(false), workload.sent_bytes(true)};
   workload.run(false);
-  row.network_bytes = job.sum(workload.network_bytes() - before);
+  row.sent_bytes = job.sum(workload.sent_bytes(false) - before[0]);
+  row.network_bytes = job.sum(workload.sent_bytes(true) - before[1]);
   return row;
 }
 

@@ -34,6 +34,12 @@ struct Operation {
     return pattern == Pattern::kReduce ||
            (pattern >= Pattern::kBroadcast && pattern <= Pattern::kScatter);
   }
+  bool can_compress() const {
+    if (pattern == Pattern::kAllToAll) return true;
+    return form == kPlain &&
+           (pattern == Pattern::kAllReduce || pattern == Pattern::kReduceScatter ||
+            pattern == Pattern::kBroadcast || pattern == Pattern::kAllGather);
+  }
   bool has_in_place_form() const { return !is_quantized() && pattern < Pattern::kRing; }
 };
 

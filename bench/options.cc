@@ -134,16 +134,50 @@ std::vector<impl::Reduction> plain_variants(const Flags& flags, const Operation&
   if (operation.pattern != Pattern::kRing) {
     std::erase_if(types, [](xfer_dtype type) { return impl::bits_of(type) < 8; });
   }
+  const bool compresses = !flags.compress.empty();
+  if (compresses) types.assign(impl::kQuantOutputs.begin(), impl::kQuantOutputs.end());
   std::vector<impl::Reduction> variants;
   for (const xfer_dtype type :
        choose("-d", "type", flags.datatype.empty() ? "fp32" : flags.datatype, types)) {
-    auto ops = choose("-o", fmt::format("op for {}", impl::name_of(type)), flags.op,
-                      reduces ? impl::ops_for(type) : impl::kAllOps);
+    constexpr std::array kCompressedOps = {XFER_SUM, XFER_AVG, XFER_MAX, XFER_MIN};
+    const std::span valid = compresses
+                                ? std::span(kCompressedOps).first(flags.rotation == "none" ? 4 : 2)
+                                : impl::ops_for(type);
+    auto ops = choose(
+        "-o", fmt::format("op for {}{}", compresses ? "compressed " : "", impl::name_of(type)),
+        flags.op, reduces ? valid : impl::kAllOps);
     if (!reduces) ops = {XFER_SUM};
     for (const xfer_op op : ops) variants.push_back({impl::Encoding::plain(type), type, op});
   }
   if (operation.pattern == Pattern::kBarrier) variants.resize(1);
   return variants;
+}
+
+size_t one_of(std::string_view flag, std::string_view what, const std::string& text,
+              std::initializer_list<std::string_view> choices) {
+  return in_flag(flag, [&] { return impl::parse_choice(what, text, choices); });
+}
+
+/// One that is not on, if none is asked for.
+std::vector<impl::Compression> compressions(const Flags& flags, const Operation& operation) {
+  const bool is_stochastic =
+      one_of("--rounding", "rounding", flags.rounding, {"nearest", "stochastic"}) == 1;
+  const bool rotates = one_of("--rotation", "rotation", flags.rotation, {"none", "hadamard"}) == 1;
+  if (flags.compress.empty()) {
+    if (is_stochastic || rotates)
+      fail(XFER_INVALID_ARGUMENT, "--rounding and --rotation need --compress");
+    return {{}};
+  }
+  if (!operation.can_compress()) {
+    fail(XFER_INVALID_ARGUMENT,
+         "--compress is for all_reduce, reduce_scatter, broadcast, all_gather, all_to_all and "
+         "all_to_allv");
+  }
+  std::vector<impl::Compression> all;
+  for (const auto& named : choose("--compress", "format", flags.compress, impl::kNamedFormats)) {
+    all.push_back({impl::Encoding::quantized(named.format), is_stochastic, false, rotates});
+  }
+  return all;
 }
 
 std::vector<Variant> variants(const Flags& flags, const Operation& operation, int ranks) {
@@ -153,7 +187,10 @@ std::vector<Variant> variants(const Flags& flags, const Operation& operation, in
   std::vector<Variant> all;
   for (const impl::Reduction& reduction :
        operation.is_quantized() ? quantized_variants(flags) : plain_variants(flags, operation)) {
-    for (int root = first; root <= last; ++root) all.push_back({reduction, root});
+    for (const impl::Compression& compression : compressions(flags, operation)) {
+      for (int root = first; root <= last; ++root)
+        all.push_back({reduction, root, false, compression});
+    }
   }
   return all;
 }
@@ -218,11 +255,6 @@ void require_one_link(const Options& options, int ranks) {
   if (options.versus_mpi || options.schemas.size() > 1 || options.variants.size() > 1) {
     fail(XFER_INVALID_ARGUMENT, "--pairs takes one schema and one type, and no --vs");
   }
-}
-
-size_t one_of(std::string_view flag, std::string_view what, const std::string& text,
-              std::initializer_list<std::string_view> choices) {
-  return in_flag(flag, [&] { return impl::parse_choice(what, text, choices); });
 }
 
 }  // namespace

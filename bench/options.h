@@ -19,6 +19,7 @@ namespace xfer::bench {
 struct Variant : impl::Reduction {
   int root = -1;
   bool in_any_order = false;  ///< The ranks' operands may be reduced so.
+  impl::Compression compression;
 };
 
 struct Schema {

@@ -16,6 +16,8 @@ struct Measurement {
   std::optional<uint64_t> wrong;    ///< Elements, over all ranks and checks.
   std::optional<double> peer_time;  ///< Likewise the median.
   std::optional<double> ratio;      ///< The median of each round's peer time over its own time.
+  /// Of a compressed call, in dB, on the rank where it is lowest: for normal and heavy-tailed data.
+  std::optional<std::array<double, 2>> snr;
 };
 
 struct Row {
@@ -24,8 +26,9 @@ struct Row {
   double bus_factor = 0;
   Measurement out_of_place;
   std::optional<Measurement> in_place;
-  uint64_t network_bytes =
-      0;  ///< Of payload that all ranks send in one call, but by shared memory.
+  // Of payload that all ranks send in one call: all of it, and that not by shared memory.
+  uint64_t sent_bytes = 0;
+  uint64_t network_bytes = 0;
 
   /// In GB/s.
   double algorithm_bandwidth(const Measurement& measured) const {

@@ -27,9 +27,10 @@ std::string peer_columns(const std::optional<Measurement>& measured) {
 
 /// `own` stands over each of xfer's two groups of columns, and `peer` over the peer's.
 void print_titles(const Options& options, const std::string& lead, const std::string& own,
-                  const std::string& peer) {
-  fmt::print("#{}{}{}{}{}\n", lead, own, own, options.versus_mpi ? peer : "",
-             options.versus_mpi && options.operation.has_in_place_form() ? peer : "");
+                  const std::string& peer, const std::string& lossy) {
+  fmt::print("#{}{}{}{}{}{}\n", lead, own, own, options.versus_mpi ? peer : "",
+             options.versus_mpi && options.operation.has_in_place_form() ? peer : "",
+             options.variants.front().compression.is_on() ? lossy : "");
 }
 
 void print_verdict(const Options& options, uint64_t wrong) {
@@ -61,22 +62,26 @@ void print_heading(const Options& options, const Series& series) {
     title += fmt::format(", {} in, {} out", impl::describe(series.variant.input),
                          impl::name_of(series.variant.output));
   }
+  const impl::Compression& compression = series.variant.compression;
+  if (compression.is_on()) title += ", compressed to " + describe(compression);
   if (schema.input_on_device || schema.output_on_device) title += ", on emulated devices";
   fmt::print("#\n# {}\n#{:51}{:^36}{:^36}", title, "", "out-of-place", "in-place");
   if (options.versus_mpi) fmt::print("{:>19}", "MPI");
   if (options.versus_mpi && options.operation.has_in_place_form())
     fmt::print("{:>19}", "MPI in-place");
+  if (compression.is_on()) fmt::print("{:>32}", "signal to noise");
   fmt::print("\n");
 
   constexpr std::string_view kLead = "{:>11}  {:>12}  {:>10}  {:>6}  {:>4}";
   constexpr std::string_view kOwn = "  {:>9}  {:>7}  {:>7} {:>6}";
   constexpr std::string_view kPeer = "  {:>10} {:>6}";
+  constexpr std::string_view kLossy = "  {:>12}  {:>7}  {:>7}";
   print_titles(options, fmt::format(kLead, "size", "count", "type", "redop", "root"),
                fmt::format(kOwn, "time", "algbw", "busbw", "#wrong"),
-               fmt::format(kPeer, "time", "ratio"));
+               fmt::format(kPeer, "time", "ratio"), fmt::format(kLossy, "sent", "normal", "heavy"));
   print_titles(options, fmt::format(kLead, "(B)", "(elements)", "", "", ""),
-               fmt::format(kOwn, "(us)", "(GB/s)", "(GB/s)", ""),
-               fmt::format(kPeer, "(us)", "(x)"));
+               fmt::format(kOwn, "(us)", "(GB/s)", "(GB/s)", ""), fmt::format(kPeer, "(us)", "(x)"),
+               fmt::format(kLossy, "(B)", "(dB)", "(dB)"));
 }
 
 void print_row(const Options& options, const Series& series, const Row& row) {
@@ -87,6 +92,12 @@ void print_row(const Options& options, const Series& series, const Row& row) {
   if (options.versus_mpi) fmt::print("{}", peer_columns(row.out_of_place));
   if (options.versus_mpi && options.operation.has_in_place_form())
     fmt::print("{}", peer_columns(row.in_place));
+  if (series.variant.compression.is_on()) {
+    const auto& snr = row.out_of_place.snr;
+    fmt::print("  {:12}{}", row.sent_bytes,
+               snr ? fmt::format("  {:7.1f}  {:7.1f}", (*snr)[0], (*snr)[1])
+                   : fmt::format("  {0:>7}  {0:>7}", "N/A"));
+  }
   fmt::print("\n");
   std::fflush(stdout);
 }

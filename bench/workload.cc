@@ -66,17 +66,43 @@ void Workload::fill(uint64_t seed, bool in_place) {
   }
 }
 
-uint64_t Workload::network_bytes() const {
+void Workload::fill(const LossyData& data, bool in_place) {
+  output_.poison();
+  for (uint64_t first = 0; first < layout_.input_count; first += kBlockElements) {
+    const auto block =
+        data.make(rank_, first, std::min(kBlockElements, layout_.input_count - first));
+    xfer::copy(arrays(in_place).input.subspan(variant_.input.element_bytes(first), block.size()),
+               block);
+  }
+}
+
+Accuracy Workload::judge(const LossyData& data, bool in_place) const {
+  const xfer_dtype type = variant_.output;
+  Accuracy accuracy;
+  for (const Layout::Piece& piece : layout_.pieces) {
+    for (uint64_t done = 0; done < piece.count; done += kBlockElements) {
+      std::vector<std::byte> found(
+          impl::bytes_of(type, std::min(kBlockElements, piece.count - done)));
+      xfer::copy(found, arrays(in_place).output.subspan(impl::bytes_of(type, piece.first + done),
+                                                        found.size()));
+      data.judge(found, piece, done, variant_, ranks_, accuracy);
+    }
+  }
+  return accuracy;
+}
+
+uint64_t Workload::sent_bytes(bool on_network) const {
   uint64_t total = 0;
   for (int rank = 0; rank < ranks_; ++rank) {
     xfer_peer peer = XFER_PEER_INIT;
     check(xfer_comm_peer(comm_, rank, &peer));
-    if (peer.transport != std::string_view("shm")) total += peer.bytes_sent;
+    if (!on_network || peer.transport != std::string_view("shm")) total += peer.bytes_sent;
   }
   return total;
 }
 
 xfer_status Workload::call(const Arrays& arrays) const {
+  if (variant_.compression.is_on()) return call_compressed(arrays);
   if (operation_.form == Operation::kQuantized) return call_quantized(arrays);
   if (operation_.form == Operation::kVarying) return call_varying(arrays);
   void* const send = arrays.input.data();
@@ -104,6 +130,34 @@ xfer_status Workload::call(const Arrays& arrays) const {
     case Pattern::kBarrier: break;
   }
   return xfer_barrier(comm_, nullptr);
+}
+
+xfer_status Workload::call_compressed(const Arrays& arrays) const {
+  Compression how(format_of(variant_.compression.format));
+  if (variant_.compression.is_stochastic) how = how.stochastic(1);
+  if (variant_.compression.rotates) how = how.rotated();
+  void* const send = arrays.input.data();
+  void* const recv = arrays.output.data();
+  const uint64_t count = layout_.count;
+  const uint64_t* const counts = layout_.counts.data();
+  const xfer_dtype type = variant_.output;
+  switch (operation_.pattern) {
+    case Pattern::kAllReduce:
+      return xfer_compressed_all_reduce(send, recv, count, type, variant_.op, &how, comm_, nullptr);
+    case Pattern::kReduceScatter:
+      return xfer_compressed_reduce_scatter(send, recv, count, type, variant_.op, &how, comm_,
+                                            nullptr);
+    case Pattern::kBroadcast:
+      return xfer_compressed_broadcast(send, recv, count, type, variant_.root, &how, comm_,
+                                       nullptr);
+    case Pattern::kAllGather:
+      return xfer_compressed_all_gather(send, recv, count, type, &how, comm_, nullptr);
+    default: break;
+  }
+  if (operation_.form == Operation::kPlain)
+    return xfer_compressed_all_to_all(send, recv, count, type, &how, comm_, nullptr);
+  return xfer_compressed_all_to_allv(send, counts, nullptr, recv, counts, nullptr, type, &how,
+                                     comm_, nullptr);
 }
 
 xfer_status Workload::call_quantized(const Arrays& arrays) const {

@@ -5,6 +5,7 @@
 #include <xfer/xfer.hpp>
 
 #include "layout.h"
+#include "lossy_data.h"
 #include "options.h"
 #include "storage.h"
 
@@ -35,12 +36,17 @@ class Workload {
   /// Gives this rank new random input.
   void fill(uint64_t seed, bool in_place);
   void run(bool in_place) { check(call(arrays(in_place))); }
-  /// What this rank has sent so far, other than through shared memory.
-  uint64_t network_bytes() const;
+  /// What this rank has sent so far: in all, or other than through shared memory.
+  uint64_t sent_bytes(bool on_network) const;
   /// How many elements of this rank's output differ in any bit from the reference's.
   uint64_t count_wrong(uint64_t seed, bool in_place) const;
 
+  // The same two for a compressed call.
+  void fill(const LossyData& data, bool in_place);
+  Accuracy judge(const LossyData& data, bool in_place) const;
+
  private:
+  xfer_status call_compressed(const Arrays& arrays) const;
   xfer_status call(const Arrays& arrays) const;
   xfer_status call_quantized(const Arrays& arrays) const;
   xfer_status call_varying(const Arrays& arrays) const;

@@ -16,7 +16,8 @@ target_link_libraries(xfer_messages PUBLIC protobuf::libprotobuf-lite)
 target_compile_options(xfer_messages PRIVATE -w)
 
 set(kernel_sources
-  quant/reduce_to_float.cc quant/sum_ordinary.cc quant/reduce_in_type.cc quant/copy.cc)
+  quant/reduce_to_float.cc quant/sum_ordinary.cc quant/reduce_in_type.cc quant/copy.cc
+  quant/encode.cc)
 # See quant/targets.h.
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 
@@ -37,8 +38,10 @@ add_library(xfer_internal STATIC
   core/text.cc
   core/thread.cc
   core/timekeeper.cc
+  quant/compression.cc
   quant/format.cc
   quant/kernels.cc
+  quant/slabs.cc
   device/device.cc
   device/emulated.cc
   device/host.cc
@@ -90,6 +93,7 @@ add_library(xfer_internal STATIC
   transport/tcp/tcp_stream.cc
   collectives/activity.cc
   collectives/algorithms/all_reduce.cc
+  collectives/algorithms/compressed.cc
   collectives/algorithms/parted.cc
   collectives/algorithms/rooted.cc
   collectives/arguments.cc
@@ -134,6 +138,7 @@ add_library(xfer SHARED
   api/formats.cc
   api/groups.cc
   api/memory.cc
+  api/quantize.cc
   api/recovery.cc
   api/start_up.cc
   api/streams.cc

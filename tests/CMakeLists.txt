@@ -10,10 +10,11 @@ endif()
 # The tests' own code is not worth optimizing; the library and the reference are.
 add_compile_options(-O0)
 
-add_library(test_support STATIC support/arrays.cc support/ranks.cc support/sockets.cc)
+add_library(test_support STATIC 
+  support/arrays.cc support/quantizer.cc support/ranks.cc support/sockets.cc)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC xfer_reference GTest::gmock GTest::gtest)
-set_source_files_properties(support/arrays.cc PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(support/arrays.cc support/quantizer.cc PROPERTIES COMPILE_OPTIONS -O1)
 
 function(add_gtest name)
   add_executable(${name} ${ARGN})
@@ -34,6 +35,7 @@ add_gtest(unit_tests
   core/text_test.cc
   device/executor_test.cc
   memory/range_allocator_test.cc
+  quant/encode_test.cc
   quant/kernels_test.cc
   quant/reference_test.cc
   transport/shm_test.cc)
@@ -44,11 +46,13 @@ add_gtest(api_tests
   api/containers_test.cc
   api/guest_test.cc
   api/memory_test.cc
+  api/quantize_test.cc
   api/start_up_test.cc
   api/status_test.cc
   api/streams_test.cc
   api/ways_in_test.cc
   collectives/all_reduce_test.cc
+  collectives/compressed_test.cc
   collectives/counters_test.cc
   collectives/failures_test.cc
   collectives/groups_test.cc

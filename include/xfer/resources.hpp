@@ -11,6 +11,7 @@
 #include <limits>
 #include <memory>
 #include <ranges>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
@@ -120,6 +121,32 @@ inline QuantBytes quant_bytes(xfer_quant format, uint64_t count) {
   check(xfer_quant_bytes(format, count, &bytes.elements, &bytes.scales));
   return bytes;
 }
+
+/// Such as Compression("mxfp4").stochastic(step).with_residual(residual).
+struct Compression : xfer_compression {
+  explicit Compression(xfer_quant chosen) : xfer_compression XFER_COMPRESSION_INIT {
+    format = chosen;
+  }
+  explicit Compression(const std::string& name) : Compression(quant(name)) {}
+
+  Compression stochastic(uint64_t from_seed) const {
+    Compression changed = *this;
+    changed.rounding = XFER_STOCHASTIC;
+    changed.seed = from_seed;
+    return changed;
+  }
+  Compression rotated() const {
+    Compression changed = *this;
+    changed.rotation = XFER_HADAMARD;
+    return changed;
+  }
+  Compression with_residual(std::span<float> array) const {
+    Compression changed = *this;
+    changed.residual = array.data();
+    changed.residual_count = array.size();
+    return changed;
+  }
+};
 
 class Config {
  public:
@@ -233,6 +260,42 @@ void copy(To&& to, const From& from, StreamRef stream = {}) {
   }
   check(xfer_memcpy(std::ranges::data(to), std::ranges::data(from), detail::bytes_in(to),
                     stream.get()));
+}
+
+namespace detail {
+
+inline void require_quant_bytes(const char* call, size_t x, size_t scales, xfer_quant format,
+                                uint64_t count) {
+  const QuantBytes needed = quant_bytes(format, count);
+  if (x == needed.elements && scales == needed.scales) return;
+  throw Error(XFER_INVALID_ARGUMENT, std::string(call) + ": x and scales have " +
+                                         std::to_string(x) + " and " + std::to_string(scales) +
+                                         " bytes, and " + std::to_string(count) +
+                                         " elements need " + std::to_string(needed.elements) +
+                                         " and " + std::to_string(needed.scales));
+}
+
+}  // namespace detail
+
+/// `x` and `scales` may have any element type.
+template <Array From, Array X, Array Scales>
+void quantize(const From& from, X&& x, Scales&& scales, const Compression& how,
+              StreamRef stream = {}) {
+  const uint64_t count = std::ranges::size(from);
+  detail::require_quant_bytes("quantize", detail::bytes_in(x), detail::bytes_in(scales), how.format,
+                              count);
+  check(xfer_quantize(std::ranges::data(from), std::ranges::data(x), std::ranges::data(scales),
+                      count, detail::kDtype<From>, &how, stream.get()));
+}
+
+template <Array X, Array Scales, Array To>
+void dequantize(const X& x, const Scales& scales, To&& to, const Compression& how,
+                StreamRef stream = {}) {
+  const uint64_t count = std::ranges::size(to);
+  detail::require_quant_bytes("dequantize", detail::bytes_in(x), detail::bytes_in(scales),
+                              how.format, count);
+  check(xfer_dequantize(std::ranges::data(x), std::ranges::data(scales), std::ranges::data(to),
+                        count, detail::kDtype<To>, &how, stream.get()));
 }
 
 }  // namespace xfer

@@ -115,6 +115,42 @@ XFER_API xfer_status xfer_quant_from_name(xfer_quant* format, const char* name);
 XFER_API xfer_status xfer_quant_bytes(xfer_quant format, uint64_t count, size_t* element_bytes,
                                       size_t* scale_bytes);
 
+/* clang-format off */
+typedef XFER_ENUM(xfer_rounding) { XFER_NEAREST = 0, XFER_STOCHASTIC = 1 } xfer_rounding;
+
+/* For XFER_E8M0 scales. */
+typedef XFER_ENUM(xfer_scale_rule) {
+  XFER_SCALE_UP = 0, /* the smallest that clips nothing */
+  XFER_SCALE_OCP = 1 /* that of OCP Microscaling, which may clip a group's largest values */
+} xfer_scale_rule;
+
+typedef XFER_ENUM(xfer_rotation) {
+  XFER_NO_ROTATION = 0,
+  XFER_HADAMARD = 1 /* spreads an outlier over its group; only for what xfer also decodes */
+} xfer_rotation;
+/* clang-format on */
+
+/* How floats are quantized. */
+typedef struct xfer_compression {
+  size_t size; /* sizeof(xfer_compression), set by the caller */
+  xfer_quant format;
+  xfer_rounding rounding;
+  xfer_scale_rule scale_rule;
+  xfer_rotation rotation;
+  uint64_t seed; /* of stochastic rounding; change it with each step. Ranks may share one. */
+  /* Null, or error feedback: it is added to the input, and replaced by what the call has lost. It
+   * starts as zeros, has a float for each element of the input, and lives where that does. */
+  float* residual;
+  uint64_t residual_count;
+} xfer_compression;
+
+/* int8, rounded to nearest. */
+/* clang-format off */
+#define XFER_COMPRESSION_INIT \
+  {sizeof(xfer_compression), {XFER_INT8, XFER_FP32, 128}, XFER_NEAREST, XFER_SCALE_UP, \
+   XFER_NO_ROTATION, 0, NULL, 0}
+/* clang-format on */
+
 /* ---- Settings -------------------------------------------------------------------------------- */
 
 /* Settings that override the environment. `xfer info` lists the keys. */
@@ -188,6 +224,20 @@ XFER_API void xfer_event_destroy(xfer_event* event);
 
 /* Copies between any two kinds of memory. The ranges must not overlap. */
 XFER_API xfer_status xfer_memcpy(void* dst, const void* src, size_t bytes, xfer_stream* stream);
+
+/* ---- Quantizing ------------------------------------------------------------------------------ */
+
+/* From XFER_FP32, _FP16 or _BF16, into arrays of the sizes that xfer_quant_bytes() gives. Without a
+ * rotation, xfer_quant_all_reduce() takes them as they are. All arrays must be apart, and all on
+ * the host or all on one device. A NaN or an infinity makes its whole group NaN. */
+XFER_API xfer_status xfer_quantize(const void* src, void* x, void* scales, uint64_t count,
+                                   xfer_dtype type, const xfer_compression* how,
+                                   xfer_stream* stream);
+
+/* The way back, to any of the three types. Of `how` it reads the format and the rotation. */
+XFER_API xfer_status xfer_dequantize(const void* x, const void* scales, void* dst, uint64_t count,
+                                     xfer_dtype type, const xfer_compression* how,
+                                     xfer_stream* stream);
 
 /* ---- Communicators --------------------------------------------------------------------------- */
 
@@ -432,6 +482,38 @@ XFER_API xfer_status xfer_quant_reduce_scatter(const void* x, const void* scales
                                                uint64_t recv_count, xfer_quant format,
                                                xfer_dtype output, xfer_op op, xfer_comm* comm,
                                                xfer_stream* stream);
+
+/* The compressed collectives take XFER_FP32, _FP16 or _BF16, and are otherwise like the plain ones.
+ * A value is quantized at most twice, sums are made in fp32, and all ranks get the same bits: a
+ * rank reads even its own data as the others do. Groups start anew with each rank's part.
+ *
+ * `op` is XFER_SUM or _AVG; without rotation and residual, also _MAX or _MIN. Ranks must agree on
+ * `how` but for the seed and the residual, and in a reduction on whether they have one. `*how` is
+ * not needed after the call returns. After a failure the residual is unspecified: zero it. */
+XFER_API xfer_status xfer_compressed_all_reduce(const void* send, void* recv, uint64_t count,
+                                                xfer_dtype type, xfer_op op,
+                                                const xfer_compression* how, xfer_comm* comm,
+                                                xfer_stream* stream);
+XFER_API xfer_status xfer_compressed_reduce_scatter(const void* send, void* recv,
+                                                    uint64_t recv_count, xfer_dtype type,
+                                                    xfer_op op, const xfer_compression* how,
+                                                    xfer_comm* comm, xfer_stream* stream);
+XFER_API xfer_status xfer_compressed_broadcast(const void* send, void* recv, uint64_t count,
+                                               xfer_dtype type, int root,
+                                               const xfer_compression* how, xfer_comm* comm,
+                                               xfer_stream* stream);
+XFER_API xfer_status xfer_compressed_all_gather(const void* send, void* recv, uint64_t send_count,
+                                                xfer_dtype type, const xfer_compression* how,
+                                                xfer_comm* comm, xfer_stream* stream);
+XFER_API xfer_status xfer_compressed_all_to_all(const void* send, void* recv, uint64_t count,
+                                                xfer_dtype type, const xfer_compression* how,
+                                                xfer_comm* comm, xfer_stream* stream);
+XFER_API xfer_status xfer_compressed_all_to_allv(const void* send, const uint64_t* send_counts,
+                                                 const uint64_t* send_displacements, void* recv,
+                                                 const uint64_t* recv_counts,
+                                                 const uint64_t* recv_displacements,
+                                                 xfer_dtype type, const xfer_compression* how,
+                                                 xfer_comm* comm, xfer_stream* stream);
 
 /* For language bindings: refuses the next collective for a reason that only the caller can see,
  * such as a wrong shape. Returns XFER_INVALID_ARGUMENT with `reason` as its text. With a null

@@ -240,6 +240,58 @@ class Communicator {
                                     detail::kDtype<Recv>, op, get(), stream.get()));
   }
 
+  template <Array Send, SameType<Send> Recv>
+  void compressed_all_reduce(const Send& send, Recv&& recv, const Compression& how,
+                             xfer_op op = XFER_SUM, StreamRef stream = {}) {
+    require_count("all_reduce", "send", send, length(recv));
+    check(xfer_compressed_all_reduce(start(send), start(recv), length(recv), detail::kDtype<Send>,
+                                     op, &how, get(), stream.get()));
+  }
+
+  template <Array Send, SameType<Send> Recv>
+  void compressed_reduce_scatter(const Send& send, Recv&& recv, const Compression& how,
+                                 xfer_op op = XFER_SUM, StreamRef stream = {}) {
+    require_count("reduce_scatter", "send", send, for_all(length(recv)));
+    check(xfer_compressed_reduce_scatter(start(send), start(recv), length(recv),
+                                         detail::kDtype<Send>, op, &how, get(), stream.get()));
+  }
+
+  template <Array Send, SameType<Send> Recv>
+  void compressed_broadcast(const Send& send, Recv&& recv, int root, const Compression& how,
+                            StreamRef stream = {}) {
+    if (rank() == root) require_count("broadcast", "send", send, length(recv));
+    check(xfer_compressed_broadcast(start(send), start(recv), length(recv), detail::kDtype<Send>,
+                                    root, &how, get(), stream.get()));
+  }
+
+  template <Array Send, SameType<Send> Recv>
+  void compressed_all_gather(const Send& send, Recv&& recv, const Compression& how,
+                             StreamRef stream = {}) {
+    require_count("all_gather", "recv", recv, for_all(length(send)));
+    check(xfer_compressed_all_gather(start(send), start(recv), length(send), detail::kDtype<Send>,
+                                     &how, get(), stream.get()));
+  }
+
+  template <Array Send, SameType<Send> Recv>
+  void compressed_all_to_all(const Send& send, Recv&& recv, const Compression& how,
+                             StreamRef stream = {}) {
+    const uint64_t part = length(send) / for_all(1);
+    require_count("all_to_all", "send", send, for_all(part));
+    require_count("all_to_all", "recv", recv, for_all(part));
+    check(xfer_compressed_all_to_all(start(send), start(recv), part, detail::kDtype<Send>, &how,
+                                     get(), stream.get()));
+  }
+
+  template <Array Send, SameType<Send> Recv>
+  void compressed_all_to_allv(const Send& send, Counts send_counts, Recv&& recv, Counts recv_counts,
+                              const Compression& how, StreamRef stream = {}) {
+    require_parts("all_to_allv", "send", send, send_counts);
+    require_parts("all_to_allv", "recv", recv, recv_counts);
+    check(xfer_compressed_all_to_allv(start(send), send_counts.data(), nullptr, start(recv),
+                                      recv_counts.data(), nullptr, detail::kDtype<Send>, &how,
+                                      get(), stream.get()));
+  }
+
   template <Array R>
   void send(const R& array, int peer, int tag = 0, StreamRef stream = {}) {
     check(

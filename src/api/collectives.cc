@@ -37,6 +37,13 @@ xfer_status rooted(Operation operation, const Arguments& arguments, int root, xf
   });
 }
 
+xfer_status compressing(Operation operation, const Arguments& arguments,
+                        const xfer_compression* how, xfer_comm* comm, xfer_stream* stream) {
+  return collective(operation, comm, stream, [&](const Topology& ranks) {
+    return compressed(plain_call(operation, ranks, arguments), how);
+  });
+}
+
 xfer_status quantized(Operation operation, const Arguments& arguments, const void* scales,
                       xfer_quant format, xfer_comm* comm, xfer_stream* stream) {
   return collective(operation, comm, stream, [&](const Topology& ranks) {
@@ -128,6 +135,54 @@ xfer_status xfer_quant_reduce_scatter(const void* x, const void* scales, void* r
                                       xfer_op op, xfer_comm* comm, xfer_stream* stream) {
   return quantized(Operation::kQuantReduceScatter, {x, recv, recv_count, output, op}, scales,
                    format, comm, stream);
+}
+
+xfer_status xfer_compressed_all_reduce(const void* send, void* recv, uint64_t count,
+                                       xfer_dtype type, xfer_op op, const xfer_compression* how,
+                                       xfer_comm* comm, xfer_stream* stream) {
+  return compressing(Operation::kAllReduce, {send, recv, count, type, op}, how, comm, stream);
+}
+
+xfer_status xfer_compressed_reduce_scatter(const void* send, void* recv, uint64_t recv_count,
+                                           xfer_dtype type, xfer_op op, const xfer_compression* how,
+                                           xfer_comm* comm, xfer_stream* stream) {
+  return compressing(Operation::kReduceScatter, {send, recv, recv_count, type, op}, how, comm,
+                     stream);
+}
+
+xfer_status xfer_compressed_broadcast(const void* send, void* recv, uint64_t count, xfer_dtype type,
+                                      int root, const xfer_compression* how, xfer_comm* comm,
+                                      xfer_stream* stream) {
+  return collective(Operation::kBroadcast, comm, stream, [&](const Topology& ranks) {
+    return compressed(rooted_call(Operation::kBroadcast, ranks, {send, recv, count, type}, root),
+                      how);
+  });
+}
+
+xfer_status xfer_compressed_all_gather(const void* send, void* recv, uint64_t send_count,
+                                       xfer_dtype type, const xfer_compression* how,
+                                       xfer_comm* comm, xfer_stream* stream) {
+  return compressing(Operation::kAllGather, {send, recv, send_count, type}, how, comm, stream);
+}
+
+xfer_status xfer_compressed_all_to_all(const void* send, void* recv, uint64_t count,
+                                       xfer_dtype type, const xfer_compression* how,
+                                       xfer_comm* comm, xfer_stream* stream) {
+  return compressing(Operation::kAllToAll, {send, recv, count, type}, how, comm, stream);
+}
+
+xfer_status xfer_compressed_all_to_allv(const void* send, const uint64_t* send_counts,
+                                        const uint64_t* send_displacements, void* recv,
+                                        const uint64_t* recv_counts,
+                                        const uint64_t* recv_displacements, xfer_dtype type,
+                                        const xfer_compression* how, xfer_comm* comm,
+                                        xfer_stream* stream) {
+  return collective(Operation::kAllToAllV, comm, stream, [&](const Topology& ranks) {
+    return compressed(
+        all_to_allv_call(ranks, {send, recv, 0, type}, {send_counts, send_displacements},
+                         {recv_counts, recv_displacements}),
+        how);
+  });
 }
 
 xfer_status xfer_comm_refuse(xfer_comm* comm, const char* reason) {

@@ -1,20 +1,9 @@
 #include "api/entry.h"
+#include "api/local_work.h"
 #include "collectives/arguments.h"
 #include "memory/heap.h"
 
 using namespace xfer::impl;
-
-namespace {
-
-void copy_now(const Buffer& to, const Buffer& from, Stores stores) {
-  static const Kernels kernels;
-  const Device& device = find_device(to.on_device() ? to.device() : from.device());
-  const std::unique_ptr<Executor> executor = device.make_executor(kernels);
-  executor->copy(to.data, from.data, to.bytes, stores);
-  executor->synchronize();
-}
-
-}  // namespace
 
 xfer_status xfer_device_count(int* count) {
   return enter(__func__, [&] {
@@ -44,12 +33,10 @@ xfer_status xfer_memcpy(void* dst, const void* src, size_t bytes, xfer_stream* s
     const Buffer to = locate("dst", dst, bytes);
     const Buffer from = locate("src", src, bytes);
     require_apart("dst", to, "src", from);
-    const Stores stores =
-        bytes >= process_settings().streaming_size ? Stores::kStreaming : Stores::kCached;
-    if (stream == nullptr) {
-      copy_now(to, from, stores);
-    } else {
-      stream->enqueue([=] { copy_now(to, from, stores); });
-    }
+    const Settings settings = process_settings();
+    run_on((to.on_device() ? to : from).device(), Simd::kAuto, stream,
+           [=, stores = stores_for(bytes, settings)](Executor& executor) {
+             executor.copy(to.data, from.data, bytes, stores);
+           });
   });
 }

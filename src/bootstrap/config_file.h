@@ -8,10 +8,11 @@
 namespace xfer::impl {
 
 /// What a benchmark case may give: xfer-bench's operation and long flags.
-inline constexpr std::array<std::string_view, 19> kCaseKeys = {
-    "name",         "operation", "schema",   "buffers",  "format",    "output_dtype", "vs",
-    "rounds",       "pairs",     "minbytes", "maxbytes", "stepbytes", "stepfactor",   "iters",
-    "warmup_iters", "op",        "datatype", "root",     "check"};
+inline constexpr std::array<std::string_view, 22> kCaseKeys = {
+    "name",     "operation", "schema",    "buffers",    "format", "output_dtype",
+    "compress", "rounding",  "rotation",  "vs",         "rounds", "pairs",
+    "minbytes", "maxbytes",  "stepbytes", "stepfactor", "iters",  "warmup_iters",
+    "op",       "datatype",  "root",      "check"};
 
 /// xfer's own format, which takes in that of Mooncake's samples.
 JobFile read_config_file(const Node& root);

@@ -178,6 +178,42 @@ Call all_to_allv_call(const Topology& ranks, const Arguments& arguments, Counts 
   return call;
 }
 
+void require_together(std::string_view name, const Buffer& buffer, std::string_view other_name,
+                      const Buffer& other) {
+  if (buffer.bytes == 0 || other.bytes == 0 || buffer.device() == other.device()) return;
+  fail(XFER_INVALID_ARGUMENT, "{} is on {}, and {} on {}; keep them together", name,
+       find_device(buffer.device()).name(), other_name, find_device(other.device()).name());
+}
+
+Buffer locate_residual(const xfer_compression& how, const Buffer& input, uint64_t count) {
+  if ((how.residual == nullptr && how.residual_count == 0) || count == 0) return {};
+  if (how.residual_count != count) {
+    fail(XFER_INVALID_ARGUMENT, "the residual has {} elements, and the input {}",
+         how.residual_count, count);
+  }
+  const Buffer residual = locate("the residual", how.residual, count * sizeof(float));
+  require_together("the residual", residual, "the input", input);
+  require_apart("the residual", residual, "the input", input);
+  return residual;
+}
+
+Call compressed(Call call, const xfer_compression* how) {
+  Shape& shape = call.shape;
+  const auto& [input, type, op] = shape.reduction;
+  shape.compression = Compression::checked(how);
+  require_one_of("type for compression", type, kQuantOutputs);
+  require_one_of("op for compression", op, std::array{XFER_SUM, XFER_AVG, XFER_MAX, XFER_MIN});
+  call.seed = how->seed;
+  call.residual = locate_residual(*how, call.input[0], call.input[0].bytes / bytes_of(type, 1));
+  require_apart("the residual", call.residual, "recv", call.output);
+  shape.feeds_back = takes_op(shape.operation) && call.residual.bytes > 0;
+  if ((op == XFER_MAX || op == XFER_MIN) && (shape.compression.rotates || shape.feeds_back)) {
+    fail(XFER_INVALID_ARGUMENT, "{} does not go with {}, which needs sum or avg", name_of(op),
+         shape.feeds_back ? "a residual" : "a rotation");
+  }
+  return call;
+}
+
 Call quant_call(Operation operation, const Topology& ranks, const Arguments& arguments,
                 const void* scales, xfer_quant format) {
   const auto& [x, recv, count, output, op] = arguments;

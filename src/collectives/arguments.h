@@ -42,6 +42,16 @@ Call all_to_allv_call(const Topology& ranks, const Arguments& arguments, Counts 
 Call quant_call(Operation operation, const Topology& ranks, const Arguments& arguments,
                 const void* scales, xfer_quant format);
 
+/// Has a plain call's floats travel quantized.
+Call compressed(Call call, const xfer_compression* how);
+
+/// That of `how`, which must suit `input`, of `count` elements. Empty if there is none.
+Buffer locate_residual(const xfer_compression& how, const Buffer& input, uint64_t count);
+
+/// Throws unless both are on the host, or on one device.
+void require_together(std::string_view name, const Buffer& buffer, std::string_view other_name,
+                      const Buffer& other);
+
 /// Throws unless `count` times `parts` is at most kMaxCount.
 void require_count(uint64_t count, int parts = 1);
 

@@ -43,6 +43,8 @@ struct Shape {
   Reduction reduction;  ///< A plain sum for an operation that only moves data.
   uint64_t count = 0;   ///< As the caller passed it. 0 where counts vary.
   int root = kNoRoot;
+  Compression compression;
+  bool feeds_back = false;  ///< For a compressed reduction: the ranks have residuals.
 
   bool operator==(const Shape&) const = default;
 };
@@ -84,6 +86,9 @@ struct Call {
   // For the operations that divide them.
   Partition input_parts;
   Partition output_parts;
+  // For a compressed one.
+  Buffer residual;
+  uint64_t seed = 0;
 };
 
 }  // namespace xfer::impl

@@ -39,7 +39,9 @@ void Engine::start(const Call& call, const Signature& signature) {
     planned_ = call.shape;
   }
   if (const uint64_t elements = plan_.schedule.scratch_size(); elements > 0) {
-    scratch_ = lane_.partials(call.output.device(),
+    // Encoding reads the input and the residual, and so is done where they are.
+    const bool encodes = call.shape.compression.is_on() && call.input[0].bytes > 0;
+    scratch_ = lane_.partials((encodes ? call.input[0] : call.output).device(),
                               2 * bytes_of(partial_type_of(call.shape.reduction), elements));
   }
   call_ = &call;
@@ -86,9 +88,13 @@ Progress Engine::advance() {
 bool Engine::run(const Step& step, uint64_t chunk) {
   // An empty slice still makes one message, which carries the signature.
   if (chunk > 0 && plan_.schedule.chunk_of(step.moved(), chunk).count == 0) return true;
+  // A device may have yet to read what the host is about to overwrite there.
+  if (step.to.is_scratch() && !scratch_.on_device() && call_->output.on_device()) lane_.drain();
   switch (step.kind) {
     case Step::kSend: return send(step, chunk);
-    case Step::kReduce: return reduce(step, chunk);
+    case Step::kReduce:
+    case Step::kDecode: return reduce(step, chunk);
+    case Step::kEncode: encode(step, chunk); break;
     case Step::kCopy: return copy(step, chunk);
     case Step::kKeep: keep(step, chunk); break;
   }
@@ -122,15 +128,18 @@ bool Engine::reduce(const Step& step, uint64_t chunk) {
       return false;
     }
   }
-  const Reduction& reduction = plan_.reduction_of(step);
+  const Reduction& reduction = plan_.reductions[step_];
+  const bool is_packed = step.from.area == Area::kPacked;
   const Slice own = plan_.schedule.chunk_of(step.from, chunk);
   lane_.reduce({reduction,
                 {},
-                reduction.input.offset_in_group(own.first),
+                is_packed ? 0 : reduction.input.offset_in_group(own.first),
                 own.count,
                 nullptr,
                 stores_for(step),
-                static_cast<size_t>(ranks_.size())},
+                static_cast<size_t>(ranks_.size()),
+                is_packed && call_->shape.compression.rotates,
+                is_packed && (!takes_op(call_->shape.operation) || ranks_.size() == 1)},
                operands_, parts_of(step.to, chunk)[0]);
   operands_.clear();
   for (const int peer : step.peers) {
@@ -143,9 +152,35 @@ bool Engine::copy(const Step& step, uint64_t chunk) {
   const Parts destination = parts_of(step.to, chunk);
   const Message* const message = receive(step, step.peers[0], destination);
   if (message == nullptr) return false;
-  lane_.copy(destination[0], message->parts[0], stores_for(step));
+  for (size_t i = 0; i < kParts; ++i)
+    lane_.copy(destination[i], message->parts[i], stores_for(step));
   lane_.consume(lane_.channel(step.peers[0]));
   return true;
+}
+
+void Engine::encode(const Step& step, uint64_t chunk) {
+  const Shape& shape = call_->shape;
+  const Slice slice = plan_.schedule.chunk_of(step.from, chunk);
+  if (slice.count == 0) return;
+  const Buffer input = parts_of(step.from, chunk)[0];
+  EncodeJob job{{}, encoding_of(slice.area, shape).element, input.data, slice.count};
+  if (step.to.area == Area::kPacked) {
+    const Parts packed = parts_of(step.to, chunk);
+    job.how = shape.compression;
+    job.elements = packed[0].data;
+    job.scales = packed[1].data;
+  }
+  job.decoded_type = slice.area == Area::kPartial ? XFER_FP32 : shape.reduction.output;
+  job.is_result = slice.area == Area::kExact;
+  job.key = random_key(call_->seed, (2 * ranks_.rank()) + (job.is_result ? 1 : 0));
+  job.first = slice.first;
+  if (call_->residual.bytes > 0)
+    job.residual = call_->residual.data + (slice.first * sizeof(float));
+  // The residual is an operand, and so is divided again with the next average.
+  const int terms = job.is_result && shape.reduction.op == XFER_AVG ? ranks_.size() : 1;
+  job.weight = static_cast<float>(terms) / static_cast<float>(step.sharers);
+  job.counts_rounding = job.is_result || !takes_op(shape.operation);
+  lane_.encode(job, input.device());
 }
 
 void Engine::keep(const Step& step, uint64_t chunk) {
@@ -242,9 +277,15 @@ Parts Engine::parts_of(const Slice& whole, uint64_t chunk) const {
   if (slice.count == 0) return {};
   const Reduction& reduction = call_->shape.reduction;
   if (slice.is_scratch()) {
+    const Encoding held = encoding_of(slice.area, call_->shape);
+    const size_t elements = held.element_bytes(slice.count);
+    const size_t scales = held.scale_bytes(slice.count);
+    if (slice.place == Slice::kInMessage) return {Buffer{nullptr, elements}, {nullptr, scales}};
     const uint64_t place = (chunk % 2 * plan_.schedule.scratch_size()) + slice.place;
-    return {scratch_.slice(bytes_of(partial_type_of(reduction), place),
-                           encoding_of(slice.area, reduction).bytes(slice.count))};
+    const size_t offset = bytes_of(partial_type_of(reduction), place);
+    // Back to back, as a carrier delivers them.
+    return {scratch_.slice(offset, elements),
+            scales == 0 ? Buffer() : scratch_.slice(offset + elements, scales)};
   }
   if (slice.area == Area::kOutput) {
     return {call_->output.slice(bytes_of(reduction.output, slice.first),

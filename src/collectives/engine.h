@@ -45,6 +45,7 @@ class Engine {
   bool send(const Step& step, uint64_t chunk);
   bool reduce(const Step& step, uint64_t chunk);
   bool copy(const Step& step, uint64_t chunk);
+  void encode(const Step& step, uint64_t chunk);
   void keep(const Step& step, uint64_t chunk);
   bool loans_returned();
 

@@ -67,6 +67,11 @@ class Lane {
   /// Runs `job` on `operands` where `output` lives, first fetching those that live elsewhere.
   void reduce(ReduceJob job, std::span<const Parts> operands, const Buffer& output);
 
+  /// Runs `job` where its input lives, as all its other arrays must.
+  void encode(const EncodeJob& job, int where) {
+    (where == XFER_HOST ? host() : device(where)).encode(job);
+  }
+
   /// Whether the channel's oldest message can be read. If it is bound for a `destination`, and has
   /// to be brought here, it may be put there at once, which copy() will see.
   bool fetch(Channel& channel, const Buffer& destination);

@@ -13,6 +13,37 @@ using enum Algorithm;
 /// Two ticks' messages must fit a channel, beside a few others.
 constexpr int kMaxRelayed = (Outbox::kCells / 2) - 8;
 
+/// Elements from which a compressed broadcast goes down a chain.
+constexpr uint64_t kLongBroadcast = 1 << 20;
+
+bool has_room_to_relay(const Topology& ranks) {
+  return (ranks.hosts() - 1) * divide_up(ranks.largest_host(), ranks.smallest_host()) <=
+         kMaxRelayed;
+}
+
+/// Here the method changes the result, which therefore must not depend on the size.
+Method compressed_method(const Shape& shape, const Topology& ranks, const Settings& settings,
+                         const Budget& budget) {
+  const Algorithm forced = settings.algorithm;
+  if (shape.operation == Operation::kBroadcast) {
+    return {forced == kChain || (forced != kTree && shape.count >= kLongBroadcast) ? kChain
+                                                                                   : kTree};
+  }
+  const auto among = [&](int members, bool by_host) {
+    const bool splits = shape.operation == Operation::kAllReduce &&
+                        (forced == kTwoShot || (forced != kOneShot && members > 2));
+    return Method{splits ? kTwoShot : kOneShot, by_host};
+  };
+  const Method by_host = among(ranks.hosts(), true);
+  const bool has_levels = ranks.hosts() > 1 && ranks.largest_host() > 1;
+  const bool is_allowed = takes_op(shape.operation)
+                              ? settings.reduction_order != ReductionOrder::kRank
+                              : shape.operation == Operation::kAllGather;
+  const bool fits = (shape.operation == Operation::kAllReduce || has_room_to_relay(ranks)) &&
+                    budget.message(by_host.chunks_in_a_tick(shape.operation, ranks)) > 0;
+  return has_levels && is_allowed && fits ? by_host : among(ranks.size(), false);
+}
+
 /// Calls `consider` on each method that gives a right result.
 template <class Consider>
 void for_each_method(const Shape& shape, const Topology& ranks, bool reorders, Consider consider) {
@@ -21,8 +52,7 @@ void for_each_method(const Shape& shape, const Topology& ranks, bool reorders, C
     if (flat) consider({algorithm});
     if (by_host && has_levels) consider({algorithm, true});
   };
-  const bool can_relay =
-      (ranks.hosts() - 1) * divide_up(ranks.largest_host(), ranks.smallest_host()) <= kMaxRelayed;
+  const bool can_relay = has_room_to_relay(ranks);
   switch (shape.operation) {
     case Operation::kBarrier: flat_and_by_host(kTree, true, true); break;
     case Operation::kAllReduce:
@@ -71,6 +101,7 @@ size_t Method::chunks_in_a_tick(Operation operation, const Topology& ranks) cons
 
 Method choose_method(const Shape& shape, const Topology& ranks, const Settings& settings,
                      const Budget& budget) {
+  if (shape.compression.is_on()) return compressed_method(shape, ranks, settings, budget);
   const bool reorders = may_reorder(shape.reduction, settings.reduction_order);
   Method best;
   std::pair<bool, double> lowest(true, std::numeric_limits<double>::infinity());

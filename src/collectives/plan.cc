@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "collectives/algorithms/all_reduce.h"
+#include "collectives/algorithms/compressed.h"
 #include "collectives/algorithms/parted.h"
 #include "collectives/algorithms/rooted.h"
 
@@ -16,16 +17,25 @@ constexpr size_t kSmallestRail = 32 * kKiB;
 
 void write_all_reduce(Schedule& schedule, const Shape& shape, const Topology& ranks,
                       const Method& method) {
+  const bool is_compressed = shape.compression.is_on();
+  const auto compressed = [&](const Team& team, Slice from, Slice to) {
+    compressed_all_reduce(schedule, shape, method.algorithm, team, from, to);
+  };
   if (!method.by_host) {
     const int chunks = method.algorithm == Algorithm::kTwoShot ? ranks.size() : 1;
     const uint64_t tile = schedule.cut_into_tiles(shape.count, chunks, kLargeGroup);
-    all_reduce(schedule, method.algorithm, Team::of_all(ranks), in({0, tile}), out({0, tile}));
+    const Team all = Team::of_all(ranks);
+    is_compressed ? compressed(all, in({0, tile}), out({0, tile}))
+                  : all_reduce(schedule, method.algorithm, all, in({0, tile}), out({0, tile}));
     return;
   }
   const auto rails = static_cast<int>(std::clamp<uint64_t>(
       bytes_of(shape.reduction.output, shape.count) / kSmallestRail, 1, ranks.smallest_host()));
   const uint64_t tile = schedule.cut_into_tiles(shape.count, rails, kLargeGroup);
-  if (method.keeps_order) {
+  if (is_compressed) {
+    within_hosts(schedule, ranks, rails, tile, all_reduce_rounds(method.algorithm, ranks.hosts()),
+                 std::ref(compressed));
+  } else if (method.keeps_order) {
     ordered_all_reduce_by_host(schedule, ranks, rails, tile);
   } else {
     all_reduce_by_host(schedule, method.algorithm, ranks, rails, tile);
@@ -45,10 +55,26 @@ void write_reduce(Schedule& schedule, const Shape& shape, const Topology& ranks,
   }
 }
 
+void write_compressed(Schedule& schedule, const Call& call, const Topology& ranks,
+                      const Method& method) {
+  switch (call.shape.operation) {
+    case Operation::kAllReduce: write_all_reduce(schedule, call.shape, ranks, method); break;
+    case Operation::kReduceScatter:
+      compressed_reduce_scatter(schedule, call, ranks, method.by_host);
+      break;
+    case Operation::kAllGather: compressed_all_gather(schedule, call, ranks, method.by_host); break;
+    case Operation::kBroadcast:
+      compressed_broadcast(schedule, call.shape, method.algorithm, ranks);
+      break;
+    default: compressed_all_to_all(schedule, call, ranks); break;
+  }
+}
+
 void write_schedule(Schedule& schedule, const Call& call, const Topology& ranks,
                     const Method& method) {
-  const auto& [operation, reduction, count, root] = call.shape;
-  switch (operation) {
+  const uint64_t count = call.shape.count;
+  const int root = call.shape.root;
+  switch (call.shape.operation) {
     case Operation::kBarrier:
       method.by_host ? write_all_reduce(schedule, call.shape, ranks, method)
                      : dissemination_barrier(schedule, ranks);
@@ -90,42 +116,55 @@ uint64_t chunk_for(const Shape& shape, const Topology& ranks, const Budget& budg
     const xfer_dtype sent = makes_partials ? partial_type_of(reduction) : reduction.output;
     group_bytes = std::max(group_bytes, bytes_of(sent, kLargeGroup));
   }
+  if (shape.compression.is_on()) {
+    // What it sends is narrower still, but its scratch holds a chunk of fp32.
+    group_bytes = bytes_of(method.by_host ? XFER_FP32 : XFER_BF16, kLargeGroup);
+  }
   return budget.message(method.chunks_in_a_tick(shape.operation, ranks)) / group_bytes *
          kLargeGroup;
 }
 
+Reduction reduction_of(const Step& step, const Shape& shape) {
+  const xfer_op op = shape.reduction.op;
+  const bool only_adds =
+      step.kind == Step::kDecode || (op == XFER_AVG && step.to.area == Area::kPartial);
+  return {encoding_of(step.from.area, shape), encoding_of(step.to.area, shape).element,
+          only_adds ? XFER_SUM : op};
+}
+
 }  // namespace
 
-Encoding encoding_of(Area area, const Reduction& reduction) {
-  if (area == Area::kInput) return reduction.input;
-  return Encoding::plain(area == Area::kPartial ? partial_type_of(reduction) : reduction.output);
+Encoding encoding_of(Area area, const Shape& shape) {
+  switch (area) {
+    case Area::kInput: return shape.reduction.input;
+    case Area::kPacked: return shape.compression.format;
+    case Area::kPartial:
+    case Area::kExact: return Encoding::plain(partial_type_of(shape.reduction));
+    default: return Encoding::plain(shape.reduction.output);
+  }
 }
 
 void Plan::make(const Call& call, const Topology& ranks, const Budget& budget,
                 const Method& method) {
   schedule.clear(chunk_for(call.shape, ranks, budget, method));
-  write_schedule(schedule, call, ranks, method);
+  (call.shape.compression.is_on() ? write_compressed : write_schedule)(schedule, call, ranks,
+                                                                       method);
 
   if (ranks.size() > 1 && !schedule.first_round_has(true, ranks.after(1))) {
     schedule.announce(ranks.only(ranks.after(1)));
   }
   expects_announcement = ranks.size() > 1 && !schedule.first_round_has(false, ranks.after(-1));
 
-  const auto& [input, output, op] = call.shape.reduction;
-  const Encoding partial = encoding_of(Area::kPartial, call.shape.reduction);
-  const xfer_op partial_op = op == XFER_AVG ? XFER_SUM : op;
-  reductions = {{{{{input, output, op}, {input, partial.element, partial_op}}},
-                 {{{partial, output, op}, {partial, partial.element, partial_op}}}}};
-
+  reductions.clear();
   ticks = 0;
   forwarded_lag = 0;
   size_t staged_per_tick = 0;
   for (const Step& step : schedule.steps()) {
+    reductions.push_back(reduction_of(step, call.shape));
     ticks = std::max(ticks, step.lag + schedule.chunks_in(step.moved()));
     if (step.kind != Step::kSend) continue;
     const uint64_t elements = schedule.chunk_of(step.from, 0).count + kLargeGroup;
-    staged_per_tick +=
-        encoding_of(step.from.area, call.shape.reduction).bytes(elements) + (2 * kApart);
+    staged_per_tick += encoding_of(step.from.area, call.shape).bytes(elements) + (2 * kApart);
     if (step.from.area == Area::kOutput) forwarded_lag = step.lag;
   }
   window = std::max(kSmallestWindow, 4 * staged_per_tick);

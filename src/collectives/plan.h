@@ -1,7 +1,7 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
+#include <vector>
 
 #include "collectives/method.h"
 #include "collectives/schedule.h"
@@ -9,21 +9,15 @@
 namespace xfer::impl {
 
 /// How the elements of an area are held.
-Encoding encoding_of(Area area, const Reduction& reduction);
+Encoding encoding_of(Area area, const Shape& shape);
 
 /// How one rank runs calls of one shape.
 struct Plan {
   /// Keeps the schedule's storage, so that a new shape allocates nothing once warm.
   void make(const Call& call, const Topology& ranks, const Budget& budget, const Method& method);
 
-  const Reduction& reduction_of(const Step& step) const {
-    return reductions[step.from.area == Area::kPartial ? 1 : 0]
-                     [step.to.area == Area::kPartial ? 1 : 0];
-  }
-
   Schedule schedule;
-  /// By whether the operands are partial results, and whether the result is one.
-  std::array<std::array<Reduction, 2>, 2> reductions;
+  std::vector<Reduction> reductions;  ///< By step, for those that reduce or decode.
   uint64_t ticks = 0;
   /// The rank before this one has no data for it in the first round, and sends its signature alone.
   bool expects_announcement = false;

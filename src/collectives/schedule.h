@@ -15,6 +15,8 @@ enum class Area : uint8_t {
   // The engine's scratch, which holds a chunk for the round that makes it and the next.
   kPartial,  ///< Some ranks' operands reduced, in fp32 if they are narrower floats.
   kResult,   ///< All ranks' reduced, on a rank that has no output.
+  kExact,    ///< All ranks' reduced, in fp32, in a compressed call.
+  kPacked,   ///< Quantized, with groups from the slice's start.
 };
 
 /// Elements of an area. Those in the scratch are counted as the ones that they come from.
@@ -23,6 +25,9 @@ struct Slice {
   uint64_t first = 0;
   uint64_t count = 0;
   uint64_t place = 0;  ///< Where `first` lies in the scratch.
+
+  /// The place of what is only ever read from a peer's message.
+  static constexpr uint64_t kInMessage = UINT64_MAX;
 
   bool is_scratch() const { return area >= Area::kPartial; }
 
@@ -35,7 +40,7 @@ struct Slice {
 };
 
 struct Step {
-  enum Kind : uint8_t { kSend, kReduce, kCopy, kKeep };
+  enum Kind : uint8_t { kSend, kReduce, kCopy, kKeep, kEncode, kDecode };
 
   Kind kind = kSend;
   std::span<const int> peers;
@@ -45,6 +50,7 @@ struct Step {
   bool overwritten_early = false;
   /// How many ticks the step runs behind the first. See Engine.
   uint32_t lag = 0;
+  int sharers = 1;  ///< For an encode of a result: how many ranks feed back its error.
 
   const Slice& moved() const { return kind == kSend ? from : to; }
 };
@@ -94,12 +100,34 @@ class Schedule {
     steps_.push_back({Step::kKeep, {}, from, to, false, round_ + 1});
   }
 
+  /// Quantizes into the scratch, for this round's sends.
+  Slice encode(Slice from) {
+    const Slice packed = scratch(Area::kPacked, from);
+    steps_.push_back({Step::kEncode, {}, from, packed, false, round_});
+    return packed;
+  }
+
+  /// Adds to the residual its share of what rounding a result to the output's type loses.
+  void feed_back(Slice exact, int sharers) {
+    steps_.push_back({Step::kEncode, {}, exact, exact, false, round_ + 1, sharers});
+  }
+
+  /// Converts the operand of one rank: `own` for this rank, a message for another.
+  void decode(std::span<const int> rank, Slice own, Slice to) {
+    steps_.push_back({Step::kDecode, rank, own, to, false, round_ + 1});
+  }
+  void decode(std::span<const int> peer, Slice to) {
+    decode(peer, {Area::kPacked, to.first, to.count, Slice::kInMessage}, to);
+  }
+
   void end_round(uint32_t rounds = 1) { round_ += rounds; }
 
   /// Scratch for what comes of the elements of `source`.
   Slice scratch(Area area, const Slice& source) {
     const Slice slice{area, source.first, source.count, scratch_};
-    scratch_ += round_up(std::min(source.count, chunk_), kCacheLine);
+    const uint64_t count = std::min(source.count, chunk_);
+    // The scratch is counted in fp32 then, and a third of that holds the widest format.
+    scratch_ += round_up(area == Area::kPacked ? (count / 3) + 2 : count, kCacheLine);
     return slice;
   }
 

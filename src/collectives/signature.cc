@@ -4,11 +4,20 @@ namespace xfer::impl {
 namespace {
 
 std::string describe_arguments(const Signature& signature) {
-  const Encoding input{xfer_dtype{signature.element}, xfer_dtype{signature.scale}, signature.group};
+  const Encoding wire{xfer_dtype{signature.element}, xfer_dtype{signature.scale}, signature.group};
+  const auto has = [&](Signature::Flag flag) { return (signature.flags & flag) != 0; };
+  const Encoding input =
+      has(Signature::kCompressed) ? Encoding::plain(xfer_dtype{signature.output}) : wire;
   std::string text = fmt::format("{} {} elements", signature.count, describe(input));
   if (takes_op(signature.operation)) text += fmt::format(", op {}", name_of(xfer_op{signature.op}));
   if (input.is_quantized())
     text += fmt::format(", output {}", name_of(xfer_dtype{signature.output}));
+  if (has(Signature::kCompressed)) {
+    text +=
+        ", compressed to " + describe(Compression{wire, has(Signature::kStochastic),
+                                                  has(Signature::kOcp), has(Signature::kRotated)});
+    if (has(Signature::kFedBack)) text += ", with a residual";
+  }
   if (signature.root != kNoRoot) text += fmt::format(", root {}", signature.root);
   return text;
 }

@@ -22,10 +22,21 @@ struct Signature {
   uint8_t scale = 0;
   uint8_t output = 0;
   uint16_t group = 0;
-  uint16_t op = 0;
+  uint8_t op = 0;
+  uint8_t flags = 0;
+
+  /// Of a compressed call, whose `element`, `scale` and `group` are those on the wire.
+  enum Flag : uint8_t { kCompressed = 1, kStochastic = 2, kOcp = 4, kRotated = 8, kFedBack = 16 };
 
   static Signature of(const Shape& shape, uint64_t call, uint32_t epoch) {
-    const auto& [input, output, op] = shape.reduction;
+    const auto& [plain, output, op] = shape.reduction;
+    const Compression& how = shape.compression;
+    const Encoding& input = how.is_on() ? how.format : plain;
+    const int flags = !how.is_on()
+                          ? 0
+                          : kCompressed | (how.is_stochastic ? kStochastic : 0) |
+                                (how.follows_ocp ? kOcp : 0) | (how.rotates ? kRotated : 0) |
+                                (shape.feeds_back ? kFedBack : 0);
     return {call,
             shape.count,
             epoch,
@@ -35,7 +46,8 @@ struct Signature {
             static_cast<uint8_t>(input.scale),
             static_cast<uint8_t>(output),
             static_cast<uint16_t>(input.group),
-            static_cast<uint16_t>(op)};
+            static_cast<uint8_t>(op),
+            static_cast<uint8_t>(flags)};
   }
 
   static Signature from(const Label& label) { return std::bit_cast<Signature>(label); }

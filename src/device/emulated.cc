@@ -74,7 +74,7 @@ class EmulatedExecutor final : public Executor {
       fail(XFER_INTERNAL_ERROR, "a device was asked to copy from host memory to host memory");
     }
     Work& work = append();
-    work.is_copy = true;
+    work.kind = Work::kCopy;
     work.sources.push_back({from_pages != nullptr ? from_pages : from});
     work.job = {{}, {}, 0, bytes, to_pages != nullptr ? to_pages : to, stores};
     ++queued_;
@@ -83,7 +83,7 @@ class EmulatedExecutor final : public Executor {
   void reduce(const ReduceJob& job) override {
     if (job.count == 0) return;
     Work& work = append();
-    work.is_copy = false;
+    work.kind = Work::kReduce;
     for (const Source& source : job.sources) {
       work.sources.push_back({operand(source.elements), job.reduction.input.is_quantized()
                                                             ? operand(source.scales)
@@ -91,6 +91,19 @@ class EmulatedExecutor final : public Executor {
     }
     work.job = job;
     work.job.output = operand(job.output);
+    ++queued_;
+  }
+
+  void encode(const EncodeJob& job) override {
+    if (job.count == 0) return;
+    Work& work = append();
+    work.kind = Work::kEncode;
+    work.encoding = job;
+    work.encoding.input = operand(job.input);
+    for (std::byte** each :
+         {&work.encoding.elements, &work.encoding.scales, &work.encoding.residual}) {
+      if (*each != nullptr) *each = operand(*each);
+    }
     ++queued_;
   }
 
@@ -107,8 +120,11 @@ class EmulatedExecutor final : public Executor {
 
  private:
   struct Work {
-    bool is_copy = false;  ///< Of job.count bytes from the one source.
-    ReduceJob job;
+    enum Kind : uint8_t { kCopy, kReduce, kEncode };
+
+    Kind kind = kCopy;
+    ReduceJob job;  ///< A copy is of job.count bytes from the one source.
+    EncodeJob encoding;
     std::vector<Source> sources;
   };
 
@@ -132,10 +148,12 @@ class EmulatedExecutor final : public Executor {
     Work& work = queue_[next_++];
     ++finished_;
     work.job.sources = work.sources;
-    if (work.is_copy) {
+    if (work.kind == Work::kCopy) {
       kernels_.copy(work.job.output, work.sources[0].elements, work.job.count, work.job.stores);
-    } else {
+    } else if (work.kind == Work::kReduce) {
       kernels_.reduce(work.job);
+    } else {
+      kernels_.encode(work.encoding);
     }
   }
 

@@ -23,6 +23,7 @@ class Executor {
   virtual void copy(std::byte* to, const std::byte* from, size_t bytes, Stores stores) = 0;
   /// All operands are in the executor's own kind of memory. The job itself is not kept.
   virtual void reduce(const ReduceJob& job) = 0;
+  virtual void encode(const EncodeJob& job) = 0;
 
   /// Marks the end of the work given so far.
   virtual Event record() = 0;

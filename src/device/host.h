@@ -15,6 +15,7 @@ class HostExecutor final : public Executor {
     kernels_.copy(to, from, bytes, stores);
   }
   void reduce(const ReduceJob& job) override { kernels_.reduce(job); }
+  void encode(const EncodeJob& job) override { kernels_.encode(job); }
   Event record() override { return 0; }
   bool reached(Event /*event*/) override { return true; }
   void synchronize() override {}

@@ -64,7 +64,8 @@ Kernels::Kernels(Simd level)
       sum_ordinary_(sum_ordinary_for(level_)),
       reduce_to_float_(reduce_to_float_for(level_)),
       reduce_in_type_(reduce_in_type_for(level_)),
-      copy_(copy_for(level_)) {}
+      copy_(copy_for(level_)),
+      codec_(codec_for(level_)) {}
 
 std::vector<Simd> Kernels::supported() {
   static const int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
@@ -94,6 +95,16 @@ void Kernels::reduce_by_tiles(BlockJob job) const {
 }
 
 void Kernels::reduce(const ReduceJob& job) const {
+  const DefaultFloatMode mode;
+  const Reduction& reduction = job.reduction;
+  if (job.is_rotated || (reduction.op == XFER_AVG && reduction.input.is_quantized())) [[unlikely]] {
+    reduce_by_slabs(job);
+  } else {
+    reduce_at_once(job);
+  }
+}
+
+void Kernels::reduce_at_once(const ReduceJob& job) const {
   const xfer_dtype type = job.reduction.output;
   const BlockKernel kernel =
       is_plain_integer(type) || type == XFER_FP64 ? reduce_in_type_ : reduce_to_float_;
@@ -101,7 +112,6 @@ void Kernels::reduce(const ReduceJob& job) const {
   const uint64_t body = std::min(round_up(job.skip, kBlock), end);
   const uint64_t tail = std::max(round_down(end, kBlock), body);
 
-  const DefaultFloatMode mode;
   if (job.skip < body) reduce_partial_block(kernel, job, job.skip, body);
   if (body < tail) {
     std::byte* const output = job.output + bytes_of(type, body - job.skip);

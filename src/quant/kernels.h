@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/settings.h"
-#include "quant/format.h"
+#include "quant/compression.h"
 
 namespace xfer::impl {
 
@@ -36,10 +36,35 @@ struct ReduceJob {
   uint64_t count = 0;
   std::byte* output = nullptr;  ///< May be a plain source's own elements.
   Stores stores = Stores::kCached;
-  size_t terms = 0;  ///< What an average divides by, if the sources are partial sums.
+  size_t terms = 0;         ///< What an average divides by, if the sources are partial sums.
+  bool is_rotated = false;  ///< The quantized sources are, and the output is not. Needs no skip.
+  bool saturates = false;   ///< Then a finite result that is too large for its type is clipped.
+};
+
+struct EncodeJob {
+  Compression how;  ///< If it is not on, nothing but the residual is written.
+  xfer_dtype type = XFER_FP32;
+  const std::byte* input = nullptr;  ///< At the start of a group.
+  uint64_t count = 0;
+  std::byte* elements = nullptr;
+  std::byte* scales = nullptr;
+  xfer_dtype decoded_type = XFER_FP32;  ///< In which finite values stay finite.
+  /// The input is the result of a reduction. Groups that overflow `decoded_type` stay as they are.
+  bool is_result = false;
+
+  // Stochastic rounding draws on these and on the element's place in the job alone.
+  uint64_t key = 0;
+  uint64_t first = 0;
+
+  /// Null, or fp32. It is added to the input, and replaced by the error. That of a result is added
+  /// to it instead, times `weight`.
+  std::byte* residual = nullptr;
+  float weight = 1;
+  bool counts_rounding = false;  ///< The error includes that of rounding to `decoded_type`.
 };
 
 struct BlockJob;
+struct CodecKernels;
 
 /// The host's kernels for one instruction set. They take any alignment, and touch no byte outside
 /// their operands.
@@ -56,6 +81,8 @@ class Kernels {
   /// Decodes and reduces all sources in one pass, whatever the thread's floating-point mode.
   void reduce(const ReduceJob& job) const;
 
+  void encode(const EncodeJob& job) const;
+
   void copy(std::byte* to, const std::byte* from, size_t bytes,
             Stores stores = Stores::kCached) const {
     copy_(to, from, bytes, stores);
@@ -63,12 +90,21 @@ class Kernels {
 
  private:
   void reduce_by_tiles(BlockJob job) const;
+  void reduce_at_once(const ReduceJob& job) const;
+
+  // These take several passes, over slabs that stay in the first cache. See slabs.cc.
+  void reduce_by_slabs(const ReduceJob& job) const;
+  void encode_slab(const EncodeJob& job) const;
+  void feed_back(const EncodeJob& job) const;
+  void convert(Source source, const Encoding& from, std::byte* to, xfer_dtype type,
+               uint64_t count) const;
 
   Simd level_;
   size_t (*sum_ordinary_)(const BlockJob&);
   void (*reduce_to_float_)(const BlockJob&);
   void (*reduce_in_type_)(const BlockJob&);
   void (*copy_)(std::byte*, const std::byte*, size_t, Stores);
+  const CodecKernels* codec_;
 };
 
 }  // namespace xfer::impl

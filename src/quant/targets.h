@@ -34,6 +34,35 @@ using BlockKernel = void (*)(const BlockJob&);
 using TileKernel = size_t (*)(const BlockJob&);
 using CopyKernel = void (*)(std::byte* to, const std::byte* from, size_t bytes, Stores stores);
 
+/// Whole groups of fp32, for the encoder.
+struct GroupJob {
+  Compression how;
+  const std::byte* input = nullptr;
+  size_t groups = 0;
+  std::byte* elements = nullptr;
+  std::byte* scales = nullptr;
+  float limit = 0;            ///< No code may decode to more,
+  bool may_overflow = false;  ///< unless this is set and its group has such a value.
+  uint64_t key = 0;
+  uint32_t first = 0;
+};
+
+/// The arrays are of fp32. The last two take whole blocks.
+struct CodecKernels {
+  void (*encode)(const GroupJob& job);
+  /// In place, on whole groups.
+  void (*rotate)(std::byte* values, size_t count, uint32_t group);
+  /// What would be finite but for its size is clipped to `limit`, which may be infinite.
+  void (*rotate_back)(std::byte* values, size_t count, uint32_t group, float limit);
+  /// values += residual, clipped likewise.
+  void (*add)(std::byte* values, const std::byte* residual, size_t count, float limit);
+  /// residual += weight * (exact - decoded), or 0 if that is not finite.
+  void (*add_error)(std::byte* residual, const std::byte* exact, const std::byte* decoded,
+                    size_t count, float weight);
+};
+
+const CodecKernels* codec_for(Simd level);
+
 /// For quantized input, fp16, bf16 and fp32.
 BlockKernel reduce_to_float_for(Simd level);
 /// For the integers and fp64.

@@ -167,7 +167,7 @@ class Rehearsal {
         ASSERT_NO_FATAL_FAILURE(receive(rank, step, chunk));
         continue;
       }
-      const size_t bytes = encoding_of(moved.area, shape_.reduction).bytes(moved.count);
+      const size_t bytes = encoding_of(moved.area, shape_).bytes(moved.count);
       ASSERT_LE(bytes, budget_.largest_payload);
       staged += round_up(bytes, kApart);
       for (const int peer : step.peers)

@@ -107,6 +107,23 @@ class Reports(unittest.TestCase):
         self.assertEqual(result.returncode, 1)
         self.assertIn("# Out of bounds values : 1 FAILED", result.stdout)
 
+    def test_compression_shows_bytes_and_noise_and_is_checked(self):
+        report = bench(2, f"all_reduce --compress int8,mxfp4 --vs mpi -b 512K -e 512K {QUICK}")
+        self.assert_all_right(report, 2)
+        (sent, normal, heavy), (fewer, coarser, _) = [map(float, row[-3:]) for row in rows(report)]
+        self.assertEqual([sent, fewer], [2**18 * 8.25 / 8, 2**18 * 4.25 / 8])
+        self.assertTrue(45 > normal > 43 > heavy > 30 > coarser > 17, report)
+
+        for operation in ["reduce_scatter -o avg", "broadcast", "all_gather", "all_to_allv"]:
+            options = "--compress all -d all --rounding stochastic --rotation hadamard"
+            self.assert_all_right(bench(3, f"{operation} {options} -b 9K -e 9K {QUICK}"), 24)
+
+        preload = ["-x", f"LD_PRELOAD={BUILD / 'lib/libwrong_result.so'}"]
+        arguments = f"all_reduce --compress int8 --schema h2h -b 4K -e 4K {QUICK}"
+        self.assertEqual(run(*mpirun(2), *preload, BENCH, *arguments.split()).returncode, 1)
+        for wrong, text in [("all_reduce -d int32", "fp32"), ("gather", "is for all_reduce")]:
+            self.assertIn(text, run(BENCH, *wrong.split(), "--compress", "int8").stderr)
+
     def test_an_unchecked_run_does_not_claim_to_be_right(self):
         report = bench(1, f"all_reduce -b 8 -e 8 -c 0 {QUICK}")
         self.assertEqual(rows(report)[0][8], "N/A")

@@ -12,3 +12,13 @@ xfer_status xfer_quant_all_reduce(const void* x, const void* scales, void* recv,
   if (rank == 1) static_cast<uint32_t*>(recv)[count - 1] ^= 1;
   return status;
 }
+
+xfer_status xfer_compressed_all_reduce(const void* send, void* recv, uint64_t count,
+                                       xfer_dtype type, xfer_op op, const xfer_compression* how,
+                                       xfer_comm* comm, xfer_stream* stream) {
+  static const auto real =
+      reinterpret_cast<decltype(&xfer_compressed_all_reduce)>(::dlsym(RTLD_NEXT, __func__));
+  const xfer_status status = real(send, recv, count, type, op, how, comm, stream);
+  static_cast<float*>(recv)[count - 1] += 1;
+  return status;
+}

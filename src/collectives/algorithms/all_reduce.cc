@@ -91,6 +91,15 @@ uint32_t all_reduce_rounds(Algorithm algorithm, int members) {
 
 void all_reduce_by_host(Schedule& schedule, Algorithm algorithm, const Topology& ranks, int rails,
                         uint64_t count) {
+  within_hosts(schedule, ranks, rails, count, all_reduce_rounds(algorithm, ranks.hosts()),
+               [&schedule, algorithm](const Team& rail, Slice from, Slice to) {
+                 all_reduce(schedule, algorithm, rail, from, to);
+               });
+}
+
+void within_hosts(Schedule& schedule, const Topology& ranks, int rails, uint64_t count,
+                  uint32_t rounds,
+                  const std::function<void(const Team&, Slice from, Slice to)>& across) {
   const Team host = Team::of_host(ranks);
   deal_out(schedule, host, rails, in({0, count}));
   if (host.place() < rails) {
@@ -99,9 +108,9 @@ void all_reduce_by_host(Schedule& schedule, Algorithm algorithm, const Topology&
     schedule.reduce(host.members(), operand, partial);
     schedule.end_round();
     const Team rail(Team::deputies_of(schedule, ranks, ranks.rank()), ranks.rank());
-    all_reduce(schedule, algorithm, rail, partial, share_of(out({0, count}), host.place(), rails));
+    across(rail, partial, share_of(out({0, count}), host.place(), rails));
   } else {
-    schedule.end_round(1 + all_reduce_rounds(algorithm, ranks.hosts()));
+    schedule.end_round(1 + rounds);
   }
   hand_round(schedule, host, rails, out({0, count}));
 }

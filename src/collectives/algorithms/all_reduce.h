@@ -3,6 +3,7 @@
 // Each algorithm writes one rank's schedule for one tile.
 
 #include <cstdint>
+#include <functional>
 
 #include "collectives/algorithms/team.h"
 #include "core/settings.h"
@@ -31,5 +32,11 @@ void ordered_all_reduce_by_host(Schedule& schedule, const Topology& ranks, int r
 
 /// After round k a rank has heard, at some remove, from the 2^k ranks before it.
 void dissemination_barrier(Schedule& schedule, const Topology& ranks);
+
+/// The first and last rounds of all_reduce_by_host(). Between them `across` takes so many, to get
+/// from a rail's partial results to its share of the output.
+void within_hosts(Schedule& schedule, const Topology& ranks, int rails, uint64_t count,
+                  uint32_t rounds,
+                  const std::function<void(const Team&, Slice from, Slice to)>& across);
 
 }  // namespace xfer::impl

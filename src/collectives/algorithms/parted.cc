@@ -44,7 +44,8 @@ void direct_scatter(Schedule& schedule, const Topology& ranks, const Partition& 
   }
 }
 
-void reduce_scatter_by_host(Schedule& schedule, const Topology& ranks, const Partition& input) {
+void reduce_parts_within_host(Schedule& schedule, const Topology& ranks, const Partition& input,
+                              const std::function<void(int owner, Slice partial)>& contribute) {
   const int rank = ranks.rank();
   const auto deputy = [&](int owner) { return ranks.deputy_of(owner, ranks.host_of(rank)); };
   for (const int owner : ranks.everyone()) {
@@ -58,14 +59,20 @@ void reduce_scatter_by_host(Schedule& schedule, const Topology& ranks, const Par
   }
   schedule.end_round();
 
-  Slice own;
   size_t next = first_partial;
   for (const int owner : ranks.everyone()) {
-    if (deputy(owner) != rank) continue;
-    const Slice partial = schedule.steps()[next++].to;
+    if (deputy(owner) == rank) contribute(owner, schedule.steps()[next++].to);
+  }
+}
+
+void reduce_scatter_by_host(Schedule& schedule, const Topology& ranks, const Partition& input) {
+  const int rank = ranks.rank();
+  Slice own;
+  const auto contribute = [&](int owner, Slice partial) {
     if (owner == rank) own = partial;
     if (owner != rank) schedule.send(ranks.only(owner), partial);
-  }
+  };
+  reduce_parts_within_host(schedule, ranks, input, std::ref(contribute));
   schedule.reduce(Team::deputies_of(schedule, ranks, rank), own, out({0, own.count}));
 }
 

@@ -3,6 +3,8 @@
 // The collectives whose arrays have a part for each rank. Each algorithm writes one rank's
 // schedule.
 
+#include <functional>
+
 #include "collectives/algorithms/team.h"
 
 namespace xfer::impl {
@@ -20,5 +22,10 @@ void reduce_scatter_by_host(Schedule& schedule, const Topology& ranks, const Par
 
 /// A rank's part crosses once to each host, to its deputy, from which the others there read.
 void all_gather_by_host(Schedule& schedule, const Topology& ranks, const Partition& output);
+
+/// The first round of reduce_scatter_by_host(). In the second it hands `contribute` this host's
+/// partial result for each rank that this one stands for.
+void reduce_parts_within_host(Schedule& schedule, const Topology& ranks, const Partition& input,
+                              const std::function<void(int owner, Slice partial)>& contribute);
 
 }  // namespace xfer::impl

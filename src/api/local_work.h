@@ -1,0 +1,30 @@
+#pragma once
+
+#include "core/settings.h"
+#include "device/host.h"
+#include "device/stream.h"
+
+namespace xfer::impl {
+
+/// For the calls that have no communicator: gives `work` an executor of `device`, now or on a
+/// stream.
+template <class Work>
+void run_on(int device, Simd simd, Stream* stream, Work work) {
+  auto task = [device, kernels = Kernels(simd), work] {
+    if (device == XFER_HOST) {
+      HostExecutor host(kernels);
+      work(host);
+      return;
+    }
+    const std::unique_ptr<Executor> executor = find_device(device).make_executor(kernels);
+    work(*executor);
+    executor->synchronize();
+  };
+  stream == nullptr ? task() : stream->enqueue(std::move(task));
+}
+
+inline Stores stores_for(size_t bytes, const Settings& settings) {
+  return bytes >= settings.streaming_size ? Stores::kStreaming : Stores::kCached;
+}
+
+}  // namespace xfer::impl

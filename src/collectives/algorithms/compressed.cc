@@ -1,0 +1,158 @@
+#include "collectives/algorithms/compressed.h"
+
+#include "collectives/algorithms/parted.h"
+
+namespace xfer::impl {
+namespace {
+
+constexpr int kTreeWidth = 4;
+
+/// The last reduction of a result that is not quantized again, and which `sharers` ranks make.
+void reduce_to_output(Schedule& schedule, const Shape& shape, const Team& team, Slice packed,
+                      Slice to, int sharers) {
+  if (!shape.feeds_back || shape.reduction.output == XFER_FP32) {
+    schedule.reduce(team.members(), packed, to);
+    return;
+  }
+  const Slice exact = schedule.scratch(Area::kExact, packed);
+  schedule.reduce(team.members(), packed, exact);
+  schedule.feed_back(exact, sharers);
+  schedule.decode(team.at(team.place()), exact, to);
+}
+
+}  // namespace
+
+void compressed_all_reduce(Schedule& schedule, const Shape& shape, Algorithm algorithm,
+                           const Team& team, Slice from, Slice to) {
+  const int place = team.place();
+  const int size = team.size();
+  if (algorithm == Algorithm::kOneShot) {
+    const Slice packed = schedule.encode(from);
+    schedule.send(team.others(schedule), packed);
+    reduce_to_output(schedule, shape, team, packed, to, size);
+    schedule.end_round();
+    return;
+  }
+  for (int i = 1; i < size; ++i) {
+    schedule.send(team.at(place + i), schedule.encode(share_of(from, team.wrap(place + i), size)));
+  }
+  const Slice own = schedule.encode(share_of(from, place, size));
+  const Slice exact = schedule.scratch(Area::kExact, own);
+  schedule.reduce(team.members(), own, exact);
+  schedule.end_round();
+
+  const Slice result = schedule.encode(exact);
+  schedule.send(team.others(schedule), result);
+  schedule.decode(team.at(place), result, share_of(to, place, size));
+  for (int i = 1; i < size; ++i) {
+    schedule.decode(team.at(place + i), share_of(to, team.wrap(place + i), size));
+  }
+  schedule.end_round();
+}
+
+void compressed_reduce_scatter(Schedule& schedule, const Call& call, const Topology& ranks,
+                               bool by_host) {
+  const int rank = ranks.rank();
+  Slice own;
+  const auto contribute = [&](int owner, Slice operand) {
+    const Slice packed = schedule.encode(operand);
+    if (owner == rank) own = packed;
+    if (owner != rank) schedule.send(ranks.only(owner), packed);
+  };
+  if (by_host) {
+    reduce_parts_within_host(schedule, ranks, call.input_parts, std::ref(contribute));
+  } else {
+    for (int i = 1; i <= ranks.size(); ++i)
+      contribute(ranks.after(i), in(call.input_parts[ranks.after(i)]));
+  }
+  const Team team(by_host ? Team::deputies_of(schedule, ranks, rank) : ranks.everyone(), rank);
+  reduce_to_output(schedule, call.shape, team, own, out({0, own.count}), 1);
+}
+
+void compressed_all_gather(Schedule& schedule, const Call& call, const Topology& ranks,
+                           bool by_host) {
+  const int rank = ranks.rank();
+  const int host = ranks.host_of(rank);
+  const Partition& output = call.output_parts;
+  // The rank that passes an owner's part on to this host, if one does.
+  const auto relay_of = [&](int owner) {
+    return by_host && ranks.host_of(owner) != host ? ranks.deputy_of(owner, host) : owner;
+  };
+  const std::span<const int> neighbours =
+      by_host ? Team::of_host(ranks).others(schedule) : ranks.others();
+
+  const Slice own = schedule.encode(in({0, output[rank].count}));
+  if (by_host)
+    schedule.send(Team(Team::deputies_of(schedule, ranks, rank), rank).others(schedule), own);
+  schedule.send(neighbours, own);
+  schedule.decode(ranks.only(rank), own, out(output[rank]));
+  size_t next = schedule.steps().size();
+  for (const int owner : ranks.everyone()) {
+    if (owner != rank && relay_of(owner) == rank) {
+      schedule.copy(ranks.only(owner), schedule.scratch(Area::kPacked, out(output[owner])));
+    }
+  }
+  const size_t end = schedule.steps().size();
+  for (const int owner : ranks.others()) {
+    if (relay_of(owner) == owner) schedule.decode(ranks.only(owner), out(output[owner]));
+  }
+  schedule.end_round();
+
+  for (size_t i = next; i < end; ++i) schedule.send(neighbours, schedule.steps()[i].to);
+  for (const int owner : ranks.everyone()) {
+    const int relay = relay_of(owner);
+    if (relay == owner) continue;
+    if (relay == rank)
+      schedule.decode(ranks.only(rank), schedule.steps()[next++].to, out(output[owner]));
+    if (relay != rank) schedule.decode(ranks.only(relay), out(output[owner]));
+  }
+}
+
+void compressed_all_to_all(Schedule& schedule, const Call& call, const Topology& ranks) {
+  const int rank = ranks.rank();
+  for (const int peer : ranks.others()) {
+    schedule.send(ranks.only(peer), schedule.encode(in(call.input_parts[peer])));
+  }
+  schedule.decode(ranks.only(rank), schedule.encode(in(call.input_parts[rank])),
+                  out(call.output_parts[rank]));
+  for (const int peer : ranks.others())
+    schedule.decode(ranks.only(peer), out(call.output_parts[peer]));
+}
+
+void compressed_broadcast(Schedule& schedule, const Shape& shape, Algorithm algorithm,
+                          const Topology& ranks) {
+  const int rank = ranks.rank();
+  const int hosts = ranks.hosts();
+  const int width = algorithm == Algorithm::kChain ? 1 : kTreeWidth;
+  // Hosts are counted from the root's.
+  const int first = ranks.host_of(shape.root);
+  const auto deputy = [&](int place) {
+    return ranks.deputy_of(shape.root, (first + place) % hosts);
+  };
+  const int place = (ranks.host_of(rank) + hosts - first) % hosts;
+  uint32_t depth = 0;
+  for (int above = place; above > 0; above = (above - 1) / width) ++depth;
+
+  const Slice whole = out({0, shape.count});
+  if (deputy(place) != rank) {
+    schedule.end_round(depth);
+    schedule.decode(ranks.only(deputy(place)), whole);
+    return;
+  }
+  const Slice packed =
+      place == 0 ? schedule.encode(in({0, shape.count})) : schedule.scratch(Area::kPacked, whole);
+  if (place > 0) {
+    schedule.end_round(depth - 1);
+    schedule.copy(ranks.only(deputy((place - 1) / width)), packed);
+    schedule.end_round();
+  }
+  std::vector<int>& readers = schedule.new_list();
+  for (int below = (place * width) + 1; below <= (place + 1) * width && below < hosts; ++below) {
+    readers.push_back(deputy(below));
+  }
+  std::ranges::remove_copy(ranks.own_host(), std::back_inserter(readers), rank);
+  schedule.send(readers, packed);
+  schedule.decode(ranks.only(rank), packed, whole);
+}
+
+}  // namespace xfer::impl

@@ -1,0 +1,176 @@
+// The jobs that take several passes: encoding, and reductions that are rotated or averaged. Each
+// pass is one simple kernel, over a slab that stays in the first cache.
+
+#include "quant/targets.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <limits>
+
+#include "core/per_thread.h"
+#include "quant/float_mode.h"
+
+namespace xfer::impl {
+namespace {
+
+constexpr size_t kSlab = 1024;
+constexpr Encoding kFloats = Encoding::plain(XFER_FP32);
+
+struct alignas(kCacheLine) Slab : std::array<std::byte, kSlab * sizeof(float)> {};
+
+struct Workspace {
+  Slab values{}, rotated{}, decoded{}, narrow{}, residual{}, elements{}, scales{};
+  std::vector<Source> sources;
+};
+
+float largest_of(xfer_dtype type) {
+  if (type == XFER_FP16) return 65504;
+  return std::bit_cast<float>(type == XFER_BF16 ? 0x7f7f0000 : 0x7f7fffff);
+}
+
+/// The largest fp32 that is finite once rounded to `type`.
+float limit_of(xfer_dtype type) {
+  if (type == XFER_FP32) return largest_of(type);
+  return std::bit_cast<float>(type == XFER_BF16 ? 0x7f7f7fff : 0x477fefff);
+}
+
+GroupJob groups_of(const EncodeJob& job, const std::byte* values) {
+  return {job.how,       values,     divide_up(job.count, job.how.format.group),
+          job.elements,  job.scales, limit_of(job.decoded_type),
+          job.is_result, job.key,    static_cast<uint32_t>(job.first)};
+}
+
+EncodeJob rest_of(EncodeJob job, uint64_t done) {
+  job.input += bytes_of(job.type, done);
+  job.count -= done;
+  job.first += done;
+  if (job.residual != nullptr) job.residual += done * sizeof(float);
+  if (job.how.is_on()) {
+    job.elements += job.how.format.element_bytes(done);
+    job.scales += job.how.format.scale_bytes(done);
+  }
+  return job;
+}
+
+}  // namespace
+
+void Kernels::convert(Source source, const Encoding& from, std::byte* to, xfer_dtype type,
+                      uint64_t count) const {
+  reduce_at_once({{from, type, XFER_SUM}, {&source, 1}, 0, count, to});
+}
+
+void Kernels::reduce_by_slabs(const ReduceJob& job) const {
+  const auto& [input, type, op] = job.reduction;
+  auto& space = per_thread<Workspace>();
+  const Source sums{space.decoded.data()};
+  const float limit = job.saturates ? largest_of(type) : std::numeric_limits<float>::infinity();
+  for (uint64_t done = 0; done < job.count; done += kSlab) {
+    const uint64_t count = std::min<uint64_t>(kSlab, job.count - done);
+    space.sources.clear();
+    for (const auto& [elements, scales] : job.sources) {
+      space.sources.push_back(
+          {elements + input.element_bytes(done), scales + input.scale_bytes(done)});
+    }
+    reduce_at_once({{input, XFER_FP32, XFER_SUM}, space.sources, 0, count, space.decoded.data()});
+    if (job.is_rotated) {
+      codec_->rotate_back(space.decoded.data(), round_down(count, input.group), input.group, limit);
+    }
+    reduce_at_once({{kFloats, type, op},
+                    {&sums, 1},
+                    0,
+                    count,
+                    job.output + bytes_of(type, done),
+                    job.stores,
+                    job.terms == 0 ? job.sources.size() : job.terms});
+  }
+}
+
+void Kernels::encode(const EncodeJob& job) const {
+  const DefaultFloatMode mode;
+  uint64_t done = 0;
+  if (job.type == XFER_FP32 && job.how.is_on() && !job.how.rotates && job.residual == nullptr) {
+    EncodeJob whole = job;
+    done = whole.count = round_down(job.count, kLargeGroup);
+    codec_->encode(groups_of(whole, job.input));
+  }
+  for (; done < job.count; done += kSlab) {
+    EncodeJob slab = rest_of(job, done);
+    slab.count = std::min<uint64_t>(slab.count, kSlab);
+    encode_slab(slab);
+  }
+}
+
+void Kernels::encode_slab(const EncodeJob& job) const {
+  auto& space = per_thread<Workspace>();
+  const size_t bytes = job.count * sizeof(float);
+  const size_t padded = round_up(job.count, kLargeGroup);
+  const auto pad = [&](Slab& slab) {
+    std::memset(slab.data() + bytes, 0, (padded * sizeof(float)) - bytes);
+  };
+
+  if (job.type == XFER_FP32) {
+    std::memcpy(space.values.data(), job.input, bytes);
+  } else {
+    convert({job.input}, Encoding::plain(job.type), space.values.data(), XFER_FP32, job.count);
+  }
+  pad(space.values);
+  if (job.residual != nullptr) {
+    std::memcpy(space.residual.data(), job.residual, bytes);
+    pad(space.residual);
+    if (!job.is_result) {
+      codec_->add(space.values.data(), space.residual.data(), padded, largest_of(job.decoded_type));
+      std::memset(space.residual.data(), 0, bytes);
+    }
+  }
+  if (const Encoding& format = job.how.format; job.how.is_on()) {
+    GroupJob groups = groups_of(job, space.values.data());
+    groups.elements = space.elements.data();
+    groups.scales = space.scales.data();
+    // A short group is not rotated, since it would have to be sent whole.
+    if (const size_t whole = round_down(job.count, format.group); job.how.rotates && whole > 0) {
+      std::memcpy(space.rotated.data(), space.values.data(), whole * sizeof(float));
+      codec_->rotate(space.rotated.data(), whole, format.group);
+      GroupJob rotated = groups;
+      rotated.input = space.rotated.data();
+      rotated.groups = whole / format.group;
+      rotated.limit = limit_of(XFER_FP32);  // They are clipped when they have been rotated back.
+      codec_->encode(rotated);
+      groups.input += whole * sizeof(float);
+      groups.groups -= rotated.groups;
+      groups.elements += format.element_bytes(whole);
+      groups.scales += format.scale_bytes(whole);
+      groups.first += static_cast<uint32_t>(whole);
+    }
+    codec_->encode(groups);
+    std::memcpy(job.elements, space.elements.data(), format.element_bytes(job.count));
+    std::memcpy(job.scales, space.scales.data(), format.scale_bytes(job.count));
+  }
+  if (job.residual != nullptr) feed_back(job);
+}
+
+void Kernels::feed_back(const EncodeJob& job) const {
+  auto& space = per_thread<Workspace>();
+  const Encoding& format = job.how.format;
+  std::byte* const decoded = space.decoded.data();
+  if (job.how.is_on()) {
+    convert({space.elements.data(), space.scales.data()}, format, decoded, XFER_FP32, job.count);
+    if (job.how.rotates) {
+      const bool saturates = job.counts_rounding && !job.is_result;
+      codec_->rotate_back(
+          decoded, round_down(job.count, format.group), format.group,
+          saturates ? largest_of(job.decoded_type) : std::numeric_limits<float>::infinity());
+    }
+  }
+  if (job.counts_rounding && (job.decoded_type != XFER_FP32 || !job.how.is_on())) {
+    convert({job.how.is_on() ? decoded : space.values.data()}, kFloats, space.narrow.data(),
+            job.decoded_type, job.count);
+    convert({space.narrow.data()}, Encoding::plain(job.decoded_type), decoded, XFER_FP32,
+            job.count);
+  }
+  codec_->add_error(space.residual.data(), space.values.data(), decoded,
+                    round_up(job.count, kBlock), job.weight);
+  std::memcpy(job.residual, space.residual.data(), job.count * sizeof(float));
+}
+
+}  // namespace xfer::impl

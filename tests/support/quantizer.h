@@ -1,0 +1,37 @@
+#pragma once
+
+// The encoder's oracle. It searches the decoded values of all codes, and shares nothing with the
+// library's arithmetic on bits.
+
+#include <span>
+#include <vector>
+
+#include "support/arrays.h"
+
+namespace xfer::test {
+
+using Floats = std::vector<float>;
+
+inline constexpr std::array kFormatNames = {"int8", "int4",  "e4m3",       "e5m2",
+                                            "hif8", "mxfp8", "mxfp8_e5m2", "mxfp4"};
+
+/// The magnitudes that the encoder may emit, in order.
+Floats magnitudes_of(xfer_dtype element);
+
+/// Rounded to nearest. No finite value decodes to infinity in `type`.
+Input quantized(std::span<const float> values, xfer_quant format, xfer_dtype type = XFER_FP32,
+                bool follows_ocp = false);
+
+Floats dequantized(const Input& input, size_t count, xfer_quant format);
+
+/// Rounded to `type`, and back.
+Bytes to_type(std::span<const float> values, xfer_dtype type);
+Floats from_type(std::span<const std::byte> bytes, xfer_dtype type);
+
+/// Standard normal values that `type` holds.
+Floats normal_values(size_t count, uint64_t seed, xfer_dtype type = XFER_FP32);
+
+/// The L2 norm of the difference, over that of `exact`.
+double relative_error(std::span<const float> found, std::span<const float> exact);
+
+}  // namespace xfer::test

@@ -53,43 +53,80 @@ HWY_INLINE hn::Vec<Floats> transform_lanes(hn::Vec<Floats> value) {
   }
 }
 
-inline void transform_vectors(std::byte* values, size_t count, uint32_t group) {
-  for (size_t distance = kVectorBytes; distance < group * sizeof(float); distance *= 2) {
-    for (size_t at = 0; at < count * sizeof(float);
-         at = (at + distance + kVectorBytes) & ~distance) {
-      const auto a = load(Floats(), values + at);
-      const auto b = load(Floats(), values + at + distance);
-      store(hn::Add(a, b), values + at, false);
-      store(hn::Sub(a, b), values + at + distance, false);
+/// The stages for `distance` elements and, with `kTwice`, for twice that, in one pass. `before` and
+/// `after` work on each vector, and get its place in the array.
+template <bool kTwice, class Before, class After>
+HWY_INLINE void transform_vectors(std::byte* values, size_t count, size_t distance, Before before,
+                                  After after) {
+  const size_t partners = kTwice ? 3 * distance : distance;
+  const auto get = [&](size_t i)
+                       HWY_ATTR { return before(load(Floats(), values + (i * sizeof(float))), i); };
+  const auto put = [&](hn::Vec<Floats> value, size_t i)
+                       HWY_ATTR { store(after(value, i), values + (i * sizeof(float)), false); };
+  for (size_t i = 0; i < count; i = (i + partners + kLanes) & ~partners) {
+    const auto a = get(i);
+    const auto b = get(i + distance);
+    if constexpr (kTwice) {
+      const auto c = get(i + (2 * distance));
+      const auto d = get(i + (3 * distance));
+      put(hn::Add(hn::Add(a, b), hn::Add(c, d)), i);
+      put(hn::Add(hn::Sub(a, b), hn::Sub(c, d)), i + distance);
+      put(hn::Sub(hn::Add(a, b), hn::Add(c, d)), i + (2 * distance));
+      put(hn::Sub(hn::Sub(a, b), hn::Sub(c, d)), i + (3 * distance));
+    } else {
+      put(hn::Add(a, b), i);
+      put(hn::Sub(a, b), i + distance);
     }
   }
 }
 
-inline void rotate(std::byte* values, size_t count, uint32_t group) {
-  const auto factor = hn::Set(Floats(), 1.0F / static_cast<float>(group));
-  for (size_t i = 0; i < count; i += kLanes) {
-    std::byte* const at = values + (i * sizeof(float));
-    const auto signs = hn::LoadU(Floats(), &kSigns[i & (group - 1)]);
-    store(transform_lanes(hn::Mul(load(Floats(), at), hn::Mul(signs, factor))), at, false);
+/// Multiplies each group by H, from the stage for `kDistance` on.
+template <size_t kGroup, size_t kDistance = kLanes, class Before, class After>
+HWY_INLINE void transform(std::byte* values, size_t count, Before before, After after) {
+  const auto same = [&](hn::Vec<Floats> value, size_t /*place*/) HWY_ATTR { return value; };
+  if constexpr (4 * kDistance >= kGroup) {
+    transform_vectors<4 * kDistance == kGroup>(values, count, kDistance, before, after);
+  } else {
+    transform_vectors<true>(values, count, kDistance, before, same);
+    transform<kGroup, 4 * kDistance>(values, count, same, after);
   }
-  transform_vectors(values, count, group);
+}
+
+template <size_t kGroup>
+HWY_INLINE hn::Vec<Floats> signs_times(float factor, size_t place) {
+  return hn::Mul(hn::LoadU(Floats(), &kSigns[place % kGroup]), hn::Set(Floats(), factor));
+}
+
+template <size_t kGroup>
+void rotate_groups(std::byte* values, size_t count) {
+  transform<kGroup>(
+      values, count,
+      [&](hn::Vec<Floats> value, size_t place) HWY_ATTR {
+        return transform_lanes(hn::Mul(value, signs_times<kGroup>(1.0F / kGroup, place)));
+      },
+      [&](hn::Vec<Floats> value, size_t /*place*/) HWY_ATTR { return value; });
+}
+
+template <size_t kGroup>
+void rotate_groups_back(std::byte* values, size_t count, float limit) {
+  // With this headroom no sum on the way overflows.
+  constexpr float kHeadroom = 2 * kLargeGroup;
+  transform<kGroup>(
+      values, count,
+      [&](hn::Vec<Floats> value, size_t /*place*/)
+          HWY_ATTR { return transform_lanes(hn::Mul(value, hn::Set(Floats(), 1 / kHeadroom))); },
+      [limit](hn::Vec<Floats> small, size_t place) HWY_ATTR {
+        return clipped(hn::Mul(small, signs_times<kGroup>(kHeadroom, place)), small, limit);
+      });
+}
+
+inline void rotate(std::byte* values, size_t count, uint32_t group) {
+  (group == kSmallGroup ? rotate_groups<kSmallGroup> : rotate_groups<kLargeGroup>)(values, count);
 }
 
 inline void rotate_back(std::byte* values, size_t count, uint32_t group, float limit) {
-  // With this headroom no sum on the way overflows.
-  constexpr float kHeadroom = 2 * kLargeGroup;
-  for (size_t at = 0; at < count * sizeof(float); at += kVectorBytes) {
-    const auto small = hn::Mul(load(Floats(), values + at), hn::Set(Floats(), 1 / kHeadroom));
-    store(transform_lanes(small), values + at, false);
-  }
-  transform_vectors(values, count, group);
-  for (size_t i = 0; i < count; i += kLanes) {
-    std::byte* const at = values + (i * sizeof(float));
-    const auto small = load(Floats(), at);
-    const auto factor =
-        hn::Mul(hn::LoadU(Floats(), &kSigns[i & (group - 1)]), hn::Set(Floats(), kHeadroom));
-    store(clipped(hn::Mul(small, factor), small, limit), at, false);
-  }
+  (group == kSmallGroup ? rotate_groups_back<kSmallGroup>
+                        : rotate_groups_back<kLargeGroup>)(values, count, limit);
 }
 
 }  // namespace xfer::impl::HWY_NAMESPACE

@@ -93,6 +93,7 @@ Measurement measure_one_way(Workload& workload, std::optional<MpiPeer>& peer, bo
   } else {
     result.wrong = check_results(workload, in_place, options.checks, job);
   }
+  if (workload.variant().compression.is_on() && in_place) workload.zero_input(in_place);
 
   Stopwatch own(workload, in_place, options.timing, job);
   std::optional<Stopwatch<MpiPeer>> other;

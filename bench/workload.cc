@@ -76,6 +76,11 @@ void Workload::fill(const LossyData& data, bool in_place) {
   }
 }
 
+void Workload::zero_input(bool in_place) {
+  const std::span<std::byte> input = arrays(in_place).input;
+  xfer::copy(input, std::vector<std::byte>(input.size()));
+}
+
 Accuracy Workload::judge(const LossyData& data, bool in_place) const {
   const xfer_dtype type = variant_.output;
   Accuracy accuracy;

@@ -44,6 +44,8 @@ class Workload {
   // The same two for a compressed call.
   void fill(const LossyData& data, bool in_place);
   Accuracy judge(const LossyData& data, bool in_place) const;
+  /// Sums in place would grow to infinity, which is quicker to encode than numbers are.
+  void zero_input(bool in_place);
 
  private:
   xfer_status call_compressed(const Arrays& arrays) const;

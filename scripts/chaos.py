@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Kills, stops and cuts off random ranks of a job that shrinks and grows, and checks all it does.
 
-It fails on a hang, a wrong result, two memberships of one epoch, an error that names the wrong rank,
-and a descriptor, mapping, thread or file that is left over. It needs the tests' build, and root to
-cut links and to see /dev/shm.
+It fails on a hang, a wrong result, two memberships of one epoch, an error that names the wrong
+rank, and a descriptor, mapping, thread or file that is left over. It needs the tests' build, and
+root to cut links and to see /dev/shm.
 """
 
 import argparse

@@ -24,7 +24,9 @@ def main() -> None:
     for panel, run in zip(panels, arguments.runs, strict=True):
         title, _, path = run.rpartition("=")
         plain, *compressed = [
-            series for case in json.loads(Path(path).read_text())["cases"] for series in case["series"]
+            series
+            for case in json.loads(Path(path).read_text())["cases"]
+            for series in case["series"]
         ]
         for index, series in enumerate(compressed):
             how, result = series["compression"], series["rows"][0]["out_of_place"]

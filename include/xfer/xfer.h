@@ -137,9 +137,11 @@ typedef struct xfer_compression {
   xfer_rounding rounding;
   xfer_scale_rule scale_rule;
   xfer_rotation rotation;
-  uint64_t seed; /* of stochastic rounding; change it with each step. Ranks may share one. */
-  /* Null, or error feedback: it is added to the input, and replaced by what the call has lost. It
-   * starts as zeros, has a float for each element of the input, and lives where that does. */
+  uint64_t
+      seed; /* of stochastic rounding; change it with each step. Collectives mix in the rank. */
+  /* Null, or error feedback: what earlier calls have lost, which this one adds to its input. It
+   * starts as zeros, has a float for each element of the input, and lives where that does. Keep it
+   * for calls of one kind and count on one communicator. */
   float* residual;
   uint64_t residual_count;
 } xfer_compression;

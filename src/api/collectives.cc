@@ -40,7 +40,7 @@ xfer_status rooted(Operation operation, const Arguments& arguments, int root, xf
 xfer_status compressing(Operation operation, const Arguments& arguments,
                         const xfer_compression* how, xfer_comm* comm, xfer_stream* stream) {
   return collective(operation, comm, stream, [&](const Topology& ranks) {
-    return compressed(plain_call(operation, ranks, arguments), how);
+    return compressed(plain_call(operation, ranks, arguments), ranks, how);
   });
 }
 
@@ -155,7 +155,7 @@ xfer_status xfer_compressed_broadcast(const void* send, void* recv, uint64_t cou
                                       xfer_stream* stream) {
   return collective(Operation::kBroadcast, comm, stream, [&](const Topology& ranks) {
     return compressed(rooted_call(Operation::kBroadcast, ranks, {send, recv, count, type}, root),
-                      how);
+                      ranks, how);
   });
 }
 
@@ -181,7 +181,7 @@ xfer_status xfer_compressed_all_to_allv(const void* send, const uint64_t* send_c
     return compressed(
         all_to_allv_call(ranks, {send, recv, 0, type}, {send_counts, send_displacements},
                          {recv_counts, recv_displacements}),
-        how);
+        ranks, how);
   });
 }
 

@@ -63,7 +63,7 @@ xfer_status xfer_dequantize(const void* x, const void* scales, void* dst, uint64
                               stores,
                               1,
                               arrays.how.rotates,
-                              true});
+                              type});
            });
   });
 }

@@ -66,10 +66,9 @@ Partition checked_partition(std::string_view name, Counts given, int ranks) {
   return Partition(std::move(parts));
 }
 
-/// The same for parts that are written, and so must not overlap.
-Partition checked_output_partition(std::string_view name, Counts given, int ranks) {
-  Partition parts = checked_partition(name, given, ranks);
-  if (given.displacements == nullptr) return parts;
+/// Throws if parts of `array` overlap, saying what to do `instead`.
+void require_parts_apart(std::string_view array, const Partition& parts, int ranks,
+                         std::string_view instead) {
   std::vector<int> order;
   for (int rank = 0; rank < ranks; ++rank) {
     if (parts[rank].count > 0) order.push_back(rank);
@@ -79,9 +78,15 @@ Partition checked_output_partition(std::string_view name, Counts given, int rank
       order, [&](int a, int b) { return parts[a].first + parts[a].count > parts[b].first; });
   if (clash != order.end()) {
     fail(XFER_INVALID_ARGUMENT,
-         "in recv, rank {}'s {} elements from {} overlap rank {}'s from {}; move them apart",
-         clash[0], parts[clash[0]].count, parts[clash[0]].first, clash[1], parts[clash[1]].first);
+         "in {}, rank {}'s {} elements from {} overlap rank {}'s from {}; {}", array, clash[0],
+         parts[clash[0]].count, parts[clash[0]].first, clash[1], parts[clash[1]].first, instead);
   }
+}
+
+/// checked_partition() for parts that are written, and so must not overlap.
+Partition checked_output_partition(std::string_view name, Counts given, int ranks) {
+  Partition parts = checked_partition(name, given, ranks);
+  if (given.displacements != nullptr) require_parts_apart("recv", parts, ranks, "move them apart");
   return parts;
 }
 
@@ -197,7 +202,7 @@ Buffer locate_residual(const xfer_compression& how, const Buffer& input, uint64_
   return residual;
 }
 
-Call compressed(Call call, const xfer_compression* how) {
+Call compressed(Call call, const Topology& ranks, const xfer_compression* how) {
   Shape& shape = call.shape;
   const auto& [input, type, op] = shape.reduction;
   shape.compression = Compression::checked(how);
@@ -206,6 +211,9 @@ Call compressed(Call call, const xfer_compression* how) {
   call.seed = how->seed;
   call.residual = locate_residual(*how, call.input[0], call.input[0].bytes / bytes_of(type, 1));
   require_apart("the residual", call.residual, "recv", call.output);
+  if (shape.operation == Operation::kAllToAllV && call.residual.bytes > 0) {
+    require_parts_apart("send", call.input_parts, ranks.size(), "they cannot share a residual");
+  }
   shape.feeds_back = takes_op(shape.operation) && call.residual.bytes > 0;
   if ((op == XFER_MAX || op == XFER_MIN) && (shape.compression.rotates || shape.feeds_back)) {
     fail(XFER_INVALID_ARGUMENT, "{} does not go with {}, which needs sum or avg", name_of(op),

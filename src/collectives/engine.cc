@@ -139,7 +139,7 @@ bool Engine::reduce(const Step& step, uint64_t chunk) {
                 stores_for(step),
                 static_cast<size_t>(ranks_.size()),
                 is_packed && call_->shape.compression.rotates,
-                is_packed && (!takes_op(call_->shape.operation) || ranks_.size() == 1)},
+                is_packed ? range_of_results() : std::nullopt},
                operands_, parts_of(step.to, chunk)[0]);
   operands_.clear();
   for (const int peer : step.peers) {
@@ -170,8 +170,10 @@ void Engine::encode(const Step& step, uint64_t chunk) {
     job.elements = packed[0].data;
     job.scales = packed[1].data;
   }
-  job.decoded_type = slice.area == Area::kPartial ? XFER_FP32 : shape.reduction.output;
   job.is_result = slice.area == Area::kExact;
+  // An operand of an average may carry the error of all ranks, and only the result has to fit.
+  const bool is_unbounded = !job.is_result && shape.reduction.op == XFER_AVG && shape.feeds_back;
+  job.decoded_type = is_unbounded ? XFER_FP32 : shape.reduction.output;
   job.key = random_key(call_->seed, (2 * ranks_.rank()) + (job.is_result ? 1 : 0));
   job.first = slice.first;
   if (call_->residual.bytes > 0)
@@ -298,6 +300,14 @@ Parts Engine::parts_of(const Slice& whole, uint64_t chunk) const {
   const uint64_t count = slice.count + lead;
   return {call_->input[0].slice(input.element_bytes(first), input.element_bytes(count)),
           call_->input[1].slice(input.scale_bytes(first), input.scale_bytes(count))};
+}
+
+// Only a true sum may overflow.
+std::optional<xfer_dtype> Engine::range_of_results() const {
+  const Shape& shape = call_->shape;
+  if (takes_op(shape.operation) && shape.reduction.op == XFER_SUM && ranks_.size() > 1)
+    return std::nullopt;
+  return shape.reduction.output;
 }
 
 Stores Engine::stores_for(const Step& step) const {

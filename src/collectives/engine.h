@@ -52,6 +52,7 @@ class Engine {
   /// The peer's next message, if it has come. Throws unless it is shaped like `expected`.
   const Message* receive(const Step& step, int peer, const Parts& expected);
   Parts parts_of(const Slice& whole, uint64_t chunk) const;
+  std::optional<xfer_dtype> range_of_results() const;
   Stores stores_for(const Step& step) const;
 
   const Topology& ranks_;

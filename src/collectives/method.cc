@@ -36,8 +36,10 @@ Method compressed_method(const Shape& shape, const Topology& ranks, const Settin
   };
   const Method by_host = among(ranks.hosts(), true);
   const bool has_levels = ranks.hosts() > 1 && ranks.largest_host() > 1;
+  // A host's own maximum would hide an infinity that has to spoil its group.
+  const bool adds = shape.reduction.op == XFER_SUM || shape.reduction.op == XFER_AVG;
   const bool is_allowed = takes_op(shape.operation)
-                              ? settings.reduction_order != ReductionOrder::kRank
+                              ? adds && settings.reduction_order != ReductionOrder::kRank
                               : shape.operation == Operation::kAllGather;
   const bool fits = (shape.operation == Operation::kAllReduce || has_room_to_relay(ranks)) &&
                     budget.message(by_host.chunks_in_a_tick(shape.operation, ranks)) > 0;

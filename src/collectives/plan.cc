@@ -118,7 +118,8 @@ uint64_t chunk_for(const Shape& shape, const Topology& ranks, const Budget& budg
   }
   if (shape.compression.is_on()) {
     // What it sends is narrower still, but its scratch holds a chunk of fp32.
-    group_bytes = bytes_of(method.by_host ? XFER_FP32 : XFER_BF16, kLargeGroup);
+    group_bytes =
+        bytes_of(method.by_host || ranks.size() == 1 ? XFER_FP32 : XFER_BF16, kLargeGroup);
   }
   return budget.message(method.chunks_in_a_tick(shape.operation, ranks)) / group_bytes *
          kLargeGroup;

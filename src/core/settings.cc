@@ -162,8 +162,8 @@ std::vector<Setting> make_table() {
           "not fit."),
       declare<&Settings::reduction_order, Choice<kOrders, ReductionOrder>>(
           "reduction_order", Scope::kJob, "auto",
-          "rank: all reductions go in rank order. auto: the quantized and 16-bit ones do. any: all "
-          "may use partial sums by host."),
+          "rank: all reductions go in rank order. auto: those of quantized and 16-bit input do, "
+          "unless they are compressed. any: all may use partial sums by host."),
       declare<&Settings::rank, AutoOrNumber<0, kMaxRanks - 1>>(
           "rank", Scope::kRank, "auto", "This rank, for xfer_comm_init. auto asks the launcher."),
       declare<&Settings::world_size, AutoOrNumber<1, kMaxRanks>>(

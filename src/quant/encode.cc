@@ -156,6 +156,13 @@ void encode(const GroupJob& job) {
   }
 }
 
+void divide(std::byte* values, float terms, size_t count, float limit) {
+  for (size_t at = 0; at < count * sizeof(float); at += kVectorBytes) {
+    const auto value = load(Floats(), values + at);
+    store(clipped(hn::Div(value, hn::Set(Floats(), terms)), value, limit), values + at, false);
+  }
+}
+
 void add(std::byte* values, const std::byte* residual, size_t count, float limit) {
   for (size_t at = 0; at < count * sizeof(float); at += kVectorBytes) {
     const auto value = load(Floats(), values + at);
@@ -175,7 +182,7 @@ void add_error(std::byte* residual, const std::byte* exact, const std::byte* dec
 }
 
 const CodecKernels* codec() {
-  static constexpr CodecKernels kAll{encode, rotate, rotate_back, add, add_error};
+  static constexpr CodecKernels kAll{encode, rotate, rotate_back, divide, add, add_error};
   return &kAll;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -38,7 +39,8 @@ struct ReduceJob {
   Stores stores = Stores::kCached;
   size_t terms = 0;         ///< What an average divides by, if the sources are partial sums.
   bool is_rotated = false;  ///< The quantized sources are, and the output is not. Needs no skip.
-  bool saturates = false;   ///< Then a finite result that is too large for its type is clipped.
+  /// If that is so, or for their average: finite results are clipped to the range of this type.
+  std::optional<xfer_dtype> clipped_to;
 };
 
 struct EncodeJob {
@@ -48,9 +50,9 @@ struct EncodeJob {
   uint64_t count = 0;
   std::byte* elements = nullptr;
   std::byte* scales = nullptr;
-  xfer_dtype decoded_type = XFER_FP32;  ///< In which finite values stay finite.
-  /// The input is the result of a reduction. Groups that overflow `decoded_type` stay as they are.
-  bool is_result = false;
+  /// Values within its range stay so. A group of fp32 input that lies beyond it is left as it is.
+  xfer_dtype decoded_type = XFER_FP32;
+  bool is_result = false;  ///< Of a reduction.
 
   // Stochastic rounding draws on these and on the element's place in the job alone.
   uint64_t key = 0;

@@ -37,7 +37,7 @@ HWY_INLINE hn::Vec<Floats> clipped(hn::Vec<Floats> value, hn::Vec<Floats> origin
                         hn::CopySignToAbs(bound, value), value);
 }
 
-template <int kDistance = 1>
+template <size_t kDistance = 1>
 HWY_INLINE hn::Vec<Floats> transform_lanes(hn::Vec<Floats> value) {
   if constexpr (kDistance == kLanes) {
     return value;
@@ -46,8 +46,7 @@ HWY_INLINE hn::Vec<Floats> transform_lanes(hn::Vec<Floats> value) {
     const auto distance = hn::Set(Ints(), kDistance);
     const auto partner =
         hn::TableLookupLanes(value, hn::IndicesFromVec(Floats(), hn::Xor(lane, distance)));
-    const auto sign =
-        hn::ShiftLeft<31 - std::countr_zero(unsigned{kDistance})>(hn::And(lane, distance));
+    const auto sign = hn::ShiftLeft<31 - std::countr_zero(kDistance)>(hn::And(lane, distance));
     return transform_lanes<2 * kDistance>(
         hn::Add(partner, hn::Xor(value, hn::BitCast(Floats(), sign))));
   }

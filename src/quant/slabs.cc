@@ -15,6 +15,7 @@ namespace xfer::impl {
 namespace {
 
 constexpr size_t kSlab = 1024;
+constexpr float kNoLimit = std::numeric_limits<float>::infinity();
 constexpr Encoding kFloats = Encoding::plain(XFER_FP32);
 
 struct alignas(kCacheLine) Slab : std::array<std::byte, kSlab * sizeof(float)> {};
@@ -36,9 +37,15 @@ float limit_of(xfer_dtype type) {
 }
 
 GroupJob groups_of(const EncodeJob& job, const std::byte* values) {
-  return {job.how,       values,     divide_up(job.count, job.how.format.group),
-          job.elements,  job.scales, limit_of(job.decoded_type),
-          job.is_result, job.key,    static_cast<uint32_t>(job.first)};
+  return {job.how,
+          values,
+          divide_up(job.count, job.how.format.group),
+          job.elements,
+          job.scales,
+          limit_of(job.decoded_type),
+          job.type == XFER_FP32,
+          job.key,
+          static_cast<uint32_t>(job.first)};
 }
 
 EncodeJob rest_of(EncodeJob job, uint64_t done) {
@@ -64,7 +71,8 @@ void Kernels::reduce_by_slabs(const ReduceJob& job) const {
   const auto& [input, type, op] = job.reduction;
   auto& space = per_thread<Workspace>();
   const Source sums{space.decoded.data()};
-  const float limit = job.saturates ? largest_of(type) : std::numeric_limits<float>::infinity();
+  const float limit = job.clipped_to ? largest_of(*job.clipped_to) : kNoLimit;
+  const auto terms = static_cast<float>(job.terms == 0 ? job.sources.size() : job.terms);
   for (uint64_t done = 0; done < job.count; done += kSlab) {
     const uint64_t count = std::min<uint64_t>(kSlab, job.count - done);
     space.sources.clear();
@@ -74,15 +82,16 @@ void Kernels::reduce_by_slabs(const ReduceJob& job) const {
     }
     reduce_at_once({{input, XFER_FP32, XFER_SUM}, space.sources, 0, count, space.decoded.data()});
     if (job.is_rotated) {
-      codec_->rotate_back(space.decoded.data(), round_down(count, input.group), input.group, limit);
+      codec_->rotate_back(space.decoded.data(), round_down(count, input.group), input.group,
+                          op == XFER_AVG ? kNoLimit : limit);
     }
-    reduce_at_once({{kFloats, type, op},
+    if (op == XFER_AVG) codec_->divide(space.decoded.data(), terms, round_up(count, kBlock), limit);
+    reduce_at_once({{kFloats, type, XFER_SUM},
                     {&sums, 1},
                     0,
                     count,
                     job.output + bytes_of(type, done),
-                    job.stores,
-                    job.terms == 0 ? job.sources.size() : job.terms});
+                    job.stores});
   }
 }
 
@@ -119,7 +128,8 @@ void Kernels::encode_slab(const EncodeJob& job) const {
     std::memcpy(space.residual.data(), job.residual, bytes);
     pad(space.residual);
     if (!job.is_result) {
-      codec_->add(space.values.data(), space.residual.data(), padded, largest_of(job.decoded_type));
+      codec_->add(space.values.data(), space.residual.data(), padded,
+                  largest_of(job.type == XFER_FP32 ? XFER_FP32 : job.decoded_type));
       std::memset(space.residual.data(), 0, bytes);
     }
   }
@@ -157,9 +167,8 @@ void Kernels::feed_back(const EncodeJob& job) const {
     convert({space.elements.data(), space.scales.data()}, format, decoded, XFER_FP32, job.count);
     if (job.how.rotates) {
       const bool saturates = job.counts_rounding && !job.is_result;
-      codec_->rotate_back(
-          decoded, round_down(job.count, format.group), format.group,
-          saturates ? largest_of(job.decoded_type) : std::numeric_limits<float>::infinity());
+      codec_->rotate_back(decoded, round_down(job.count, format.group), format.group,
+                          saturates ? largest_of(job.decoded_type) : kNoLimit);
     }
   }
   if (job.counts_rounding && (job.decoded_type != XFER_FP32 || !job.how.is_on())) {

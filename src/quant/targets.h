@@ -7,7 +7,7 @@
 #define HWY_COMPILE_ALL_ATTAINABLE
 // Highway avoids its portable vectors on GCC 12.2 for a bug in the vectorizer, which these
 // sources are compiled without.
-#define HWY_BROKEN_EMU128 0
+#define HWY_BROKEN_EMU128 0  // NOLINT(modernize-macro-to-enum)
 
 #include "quant/kernels.h"
 
@@ -47,14 +47,15 @@ struct GroupJob {
   uint32_t first = 0;
 };
 
-/// The arrays are of fp32. The last two take whole blocks.
+/// The arrays are of fp32. The last three take whole blocks.
 struct CodecKernels {
   void (*encode)(const GroupJob& job);
   /// In place, on whole groups.
   void (*rotate)(std::byte* values, size_t count, uint32_t group);
   /// What would be finite but for its size is clipped to `limit`, which may be infinite.
   void (*rotate_back)(std::byte* values, size_t count, uint32_t group, float limit);
-  /// values += residual, clipped likewise.
+  /// values /= terms, and values += residual, clipped likewise.
+  void (*divide)(std::byte* values, float terms, size_t count, float limit);
   void (*add)(std::byte* values, const std::byte* residual, size_t count, float limit);
   /// residual += weight * (exact - decoded), or 0 if that is not finite.
   void (*add_error)(std::byte* residual, const std::byte* exact, const std::byte* decoded,

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numeric>
 #include <random>
 
 #include "support/quantizer.h"
@@ -44,7 +45,8 @@ struct Trial {
 
   /// Of elements from `first` on, in inputs of `length`.
   Floats reduction(size_t length, size_t first, bool is_for_all) const {
-    const bool by_host = std::set(hosts.begin(), hosts.end()).size() > 1;
+    const bool by_host =
+        std::set(hosts.begin(), hosts.end()).size() > 1 && op != XFER_MAX && op != XFER_MIN;
     const xfer_op partial_op = op == XFER_AVG ? XFER_SUM : op;
     std::vector<Floats> operands;
     for (size_t leader = 0; leader < hosts.size(); ++leader) {
@@ -198,6 +200,20 @@ TEST_P(Compressed, Int8IsWithinOnePercentAndAllRanksAgreeUnderEveryOption) {
   });
 }
 
+TEST(Compression, RelaysAsMuchAsAChannelHoldsOnUnevenHostsAndGoesDirectBeyondThat) {
+  for (const Hosts hosts : {"aaaaaaaaaaaaaaaaaaaaaaaab", "aaaaaaaaaaaaaaaaaaaaaaabbc"}) {
+    run_on(hosts, [](Communicator& comm) {
+      constexpr size_t kPart = 2100;
+      const Floats own(kPart, static_cast<float>(comm.rank() + 1));
+      Floats all(kPart * comm.size());
+      Floats mean(kPart);
+      comm.compressed_all_gather(own, all, Compression("int8"));
+      comm.compressed_reduce_scatter(all, mean, Compression("int8"), XFER_AVG);
+      EXPECT_LT(relative_error(mean, own), 1e-5);
+    });
+  }
+}
+
 TEST_P(Compressed, ANonFiniteValueReachesAllRanksInItsOwnGroupAlone) {
   run_on(GetParam(), [](Communicator& comm) {
     for (const char* const name : {"int8", "mxfp4"}) {
@@ -218,7 +234,7 @@ TEST_P(Compressed, ANonFiniteValueReachesAllRanksInItsOwnGroupAlone) {
 
 class ErrorFeedback : public testing::TestWithParam<Hosts> {
  protected:
-  static constexpr size_t kCount = 512;
+  static constexpr size_t kCount = 1100;  // Several chunks.
 
   /// The largest summed error of any element after any of the steps, in units of one step's result.
   static double drift(Communicator& comm, Compression how, xfer_dtype type, xfer_op op,
@@ -245,6 +261,7 @@ class ErrorFeedback : public testing::TestWithParam<Hosts> {
       for (size_t i = 0; i < kCount; i += 7)
         worst = std::max(worst, std::abs(summed[i] += found[i] - right[i]));
     }
+    if (!std::isfinite(std::accumulate(summed.begin(), summed.end(), 0.0))) return INFINITY;
     return worst / (op == XFER_AVG ? 1 / std::sqrt(comm.size()) : std::sqrt(comm.size()));
   }
 
@@ -268,8 +285,9 @@ TEST_P(ErrorFeedback, KeepsTheSummedErrorOfAThousandStepsBoundedInEveryFormat) {
         Floats residual(kCount * (scatters ? comm.size() : 1));
         Compression how = Compression(name).with_residual(residual);
         if (i % 7 == 0) how = how.rotated();
-        EXPECT_LT(drift(comm, how, i % 3 == 1 ? XFER_BF16 : XFER_FP32,
-                        i % 4 < 2 ? XFER_AVG : XFER_SUM, is_constant, scatters),
+        if (i % 6 == 2) how = how.stochastic(0);
+        EXPECT_LT(drift(comm, how, kOutputs[i % 3], i % 4 < 2 ? XFER_AVG : XFER_SUM, is_constant,
+                        scatters),
                   allowance(how))
             << name << ", case " << i;
       }
@@ -311,6 +329,52 @@ TEST(Compression, LetsSumsOverflowButNotWhatOnlyRoundsUp) {
   });
 }
 
+TEST_P(Compressed, KeepsResultsFiniteThatFitTheirType) {
+  run_on(GetParam(), [](Communicator& comm) {
+    for (int variant = 0; variant < 12; ++variant) {
+      const xfer_op op = std::array{XFER_AVG, XFER_SUM, XFER_MAX}[variant % 3];
+      Floats residual(300);
+      Compression how("mxfp4");
+      if (variant / 3 % 2 == 1 && op == XFER_AVG) how = how.rotated();
+      if (variant >= 6 && op != XFER_MAX) how = how.with_residual(residual);
+      Bytes data = to_type(Floats(300, comm.rank() == 0 || op == XFER_AVG ? 62000 : 0), XFER_FP16);
+      check(xfer_compressed_all_reduce(data.data(), data.data(), 300, XFER_FP16, op, &how,
+                                       comm.get(), nullptr));
+      EXPECT_LT(relative_error(from_type(data, XFER_FP16), Floats(300, 62000)), 0.3) << variant;
+    }
+    Floats values(32, comm.rank() == 0 ? -INFINITY : 1);
+    comm.compressed_all_reduce(values, values, Compression("int8"), XFER_MAX);
+    EXPECT_TRUE(std::isnan(values[0]));
+  });
+}
+
+TEST(Compression, FeedsBackOnADeviceOnSeveralRailsAndBeyondTheRangeOfFp16) {
+  for (const int ranks : {1, 6, 16}) {
+    run_ranks(ranks, [&](Rank& rank) {
+      Communicator comm = rank.connect(
+          {{"host_id", std::to_string(ranks == 6 ? rank.rank() / 2 : 0)}, {"staging_size", "1M"}});
+      constexpr size_t kCount = 60000;
+      constexpr int kSteps = 20;
+      const Placed send(to_type(Floats(kCount, 20000), XFER_FP16), Where::kDevice);
+      const Placed residual(Bytes(4 * kCount), Where::kDevice);
+      const Compression how =
+          Compression("mxfp4").with_residual({reinterpret_cast<float*>(residual.data()), kCount});
+      Bytes recv(2 * kCount);
+      std::array<double, 30> means{};
+      for (int step = 0; step < kSteps; ++step) {
+        check(xfer_compressed_all_reduce(send.data(), recv.data(), kCount, XFER_FP16, XFER_AVG,
+                                         &how, comm.get(), nullptr));
+        for (size_t i = 0; i < means.size(); ++i) {
+          means[i] +=
+              reference::decode(XFER_FP16, reference::code_at(recv, XFER_FP16, i * 2003)) / kSteps;
+        }
+      }
+      // Each step alone gives 16384 or 24576.
+      EXPECT_THAT(means, testing::Each(testing::DoubleNear(20000, 600)));
+    });
+  }
+}
+
 TEST(Compression, SendsAQuarterOrAnEighthBetweenHostsAndBroadcastsDownAChain) {
   run_ranks(6, [](Rank& rank) {
     Communicator comm = rank.connect({{"host_id", std::to_string(rank.rank() / 2)}});
@@ -320,17 +384,22 @@ TEST(Compression, SendsAQuarterOrAnEighthBetweenHostsAndBroadcastsDownAChain) {
         bytes[0] += peer / 2 == rank.rank() / 2 ? 0 : comm.peer(peer).bytes_sent;
       return bytes;
     };
-    Floats values(3 << 19, 1);
+    Floats values(3 << 19);
     for (const auto& [name, bits] : {std::pair("int8", 8.25), std::pair("mxfp4", 4.25)}) {
       const auto before = crossing();
-      comm.compressed_all_reduce(values, values, Compression(name), XFER_MAX);
+      std::ranges::fill(values, rank.rank());
+      comm.compressed_all_reduce(values, values, Compression(name));
+      EXPECT_NEAR(values.back(), 15, 3);
+      for (size_t i = 0; i < values.size(); ++i)
+        values[i] = static_cast<float>(rank.rank() << (i / 128 % 11));
       comm.compressed_broadcast(values, values, 3, Compression(name));
       auto sent = crossing();
       sent[0] -= before[0];
       comm.all_reduce(sent);
       // The array crosses four times in the one call, and twice in the other.
       EXPECT_EQ(sent[0], 6 * static_cast<double>(values.size()) * bits / 8);
-      EXPECT_NEAR(values.back(), 1, 1e-6);
+      for (size_t i = 0; i < values.size(); i += 97)
+        ASSERT_NEAR(values[i], 3 << (i / 128 % 11), 1e-3);
     }
   });
 }
@@ -354,6 +423,13 @@ TEST(Compression, ThatDoesNotSuitTheCallIsRefusedAndOneThatDiffersIsAMismatch) {
     EXPECT_THAT(refusal(how.with_residual(residual), XFER_MIN),
                 wrong("min does not go with a residual"));
     EXPECT_THAT(refusal(how.with_residual(values), XFER_SUM), wrong("overlaps"));
+    const std::array<uint64_t, 2> counts = {100, 100};
+    const std::array<uint64_t, 2> starts{};
+    const Compression fed = how.with_residual(residual);
+    EXPECT_THAT(error_of(xfer_compressed_all_to_allv(values.data(), counts.data(), starts.data(),
+                                                     Floats(200).data(), counts.data(), nullptr,
+                                                     XFER_FP32, &fed, comm.get(), nullptr)),
+                wrong("cannot share a residual"));
     Buffer<float> elsewhere(100, 0);
     EXPECT_THAT(refusal(how.with_residual(elsewhere), XFER_SUM), wrong("keep them together"));
     EXPECT_THAT(

@@ -70,7 +70,7 @@ Floats round_trip(const Floats& values, xfer_quant format, const Options& option
                            impl::Stores::kCached,
                            1,
                            options.rotates,
-                           true});
+                           options.type});
     EXPECT_TRUE(decoded == results.front()) << name_of(level) << " differs";
   }
   return from_type(results[0], options.type);

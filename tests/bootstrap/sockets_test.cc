@@ -1,8 +1,10 @@
 #include "bootstrap/sockets.h"
 
 #include <barrier>
+#include <future>
 #include <thread>
 
+#include "bootstrap/connection.h"
 #include "support/internal.h"
 #include "support/sockets.h"
 
@@ -35,6 +37,32 @@ TEST(Ports, ThatAreTakenAtTheSameMomentAllDiffer) {
       }
     });
   }
+}
+
+impl::Closing::Kind outcome_of_calling(const std::string& host, uint16_t port) {
+  impl::EventLoop loop;
+  std::promise<impl::Closing::Kind> kind;
+  const impl::Connection connection(
+      loop, impl::Address::numeric({host, port}).value_or(impl::Address()), {},
+      {nullptr, nullptr, [&](const impl::Closing& closing) { kind.set_value(closing.kind); }});
+  loop.start("caller");
+  const impl::Closing::Kind found = kind.get_future().get();
+  loop.stop();
+  return found;
+}
+
+TEST(Refusal, ByAFirewallIsNotTakenForThatOfAHost) {
+  run_ranks(1, [](Rank&) {
+    if (!enter_own_network()) GTEST_SKIP() << "making a namespace needs root";
+    ASSERT_EQ(std::system("PATH=$PATH:/usr/sbin:/sbin nft 'add table inet wall;"
+                          "add chain inet wall in { type filter hook input priority 0; };"
+                          "add rule inet wall in tcp dport 4001 reject'"),
+              0);
+    for (const char* const host : {"127.0.0.1", "::1"}) {
+      EXPECT_EQ(outcome_of_calling(host, 4000), impl::Closing::kRefused) << host;
+      EXPECT_EQ(outcome_of_calling(host, 4001), impl::Closing::kUnreachable) << host;
+    }
+  });
 }
 
 }  // namespace

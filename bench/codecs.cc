@@ -20,7 +20,7 @@ constexpr int kCallsInARound = 50;
 constexpr int kRounds = 21;
 
 void print_table() {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): runs are to be alike.
   std::normal_distribution<float> normal;
   std::vector<float> values(kCount);
   std::ranges::generate(values, [&] { return normal(random); });

@@ -20,6 +20,10 @@ double step_of(const impl::Compression& how) {
   return how.is_stochastic ? 2 * nearest : nearest;
 }
 
+double rounding_of(double value, xfer_dtype type) {
+  return type == XFER_FP32 ? 0 : (std::abs(value) / 256) + 0x1p-25;
+}
+
 double combine(xfer_op op, double a, double b) {
   if (op == XFER_MAX) return std::max(a, b);
   return op == XFER_MIN ? std::min(a, b) : a + b;
@@ -29,6 +33,7 @@ double combine(xfer_op op, double a, double b) {
 
 LossyData::LossyData(Tails tails, xfer_dtype type, uint64_t seed)
     : type_(type), key_(impl::random_key(seed, 0)) {
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): the seed picks among the same samples.
   std::mt19937_64 random(1);
   std::normal_distribution<double> normal;
   std::student_t_distribution<double> heavy(3);
@@ -58,6 +63,7 @@ void LossyData::judge(std::span<const std::byte> found, const Layout::Piece& pie
   const int end_rank = reduces ? ranks : piece.source + 1;
   const double divisor = variant.op == XFER_AVG ? ranks : 1;
   const double step = step_of(how);
+  const double allowed = 1.001 * (reduces ? step * (2 + step) : step);
   const uint64_t count = found.size() / reference::bytes(type_, 1);
   std::vector<double> exact;
   for (uint64_t first = 0; first < count; first += how.format.group) {
@@ -72,14 +78,13 @@ void LossyData::judge(std::span<const std::byte> found, const Layout::Piece& pie
       }
       size += own / divisor;
     }
-    const double bound = size * (reduces ? step * (2 + step) : step) * 1.001;
+    const double bound = size * allowed;
     for (size_t i = 0; i < exact.size(); ++i) {
       const double value = reference::decode(type_, reference::code_at(found, type_, first + i));
       const double error = std::abs(value - (exact[i] / divisor));
-      const double rounding = type_ == XFER_FP32 ? 0 : (std::abs(value) / 256) + 0x1p-25;
       accuracy.signal += exact[i] * exact[i] / (divisor * divisor);
       accuracy.noise += error * error;
-      accuracy.wrong += error <= bound + rounding ? 0 : 1;
+      accuracy.wrong += error <= bound + rounding_of(value, type_) ? 0 : 1;
     }
   }
 }

@@ -48,9 +48,9 @@ wire::StatusReport::Communicator report_on(Communicator& communicator) {
         trouble_with(communicator, rank, !std::ranges::binary_search(silent, rank));
     const bool is_known =
         rank == communicator.rank() || communicator.transport().pulse(rank).was_heard();
-    row.set_activity(trouble.empty() ? describe_activity(state)
-                     : is_known      ? trouble + "; last seen: " + describe_activity(state)
-                                     : trouble);
+    const std::string activity = describe_activity(state);
+    row.set_activity(trouble.empty() ? activity : trouble);
+    if (!trouble.empty() && is_known) row.mutable_activity()->append("; last seen: " + activity);
   }
   if (latest != 0) report.set_latest_call(name_of_entered(latest));
   for (const int rank : roster.latecomers_to(call_in(latest))) report.add_late(rank);

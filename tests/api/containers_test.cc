@@ -125,7 +125,7 @@ TEST_F(Container, IsLeftEmptyWhenAllRanksAreKilledAtAnyStageOfStartUp) {
                   Communicator comm(rank.rank(), 3, Doomed::all_gather, &doomed,
                                     {{"host_id", std::to_string(rank.rank() / 2)}});
                   expect_large_sums(comm);
-                  std::ofstream{mark};
+                  std::ofstream(mark).close();
                   rank.meet();
                   ::kill(::getpid(), SIGKILL);
                 },

@@ -18,7 +18,9 @@ using testing::HasSubstr;
 std::string output_of_status(const std::string& arguments) {
   const std::string command =
       fmt::format("'{}' status {} 2>&1; echo \"status $?\"", XFER_COMMAND, arguments);
+  // NOLINTNEXTLINE(bugprone-command-processor)
   FILE* const pipe = ::popen(command.c_str(), "r");
+  if (pipe == nullptr) return "popen has failed";
   std::string output(1 << 20, '\0');
   output.resize(std::fread(output.data(), 1, output.size(), pipe));
   ::pclose(pipe);

@@ -54,6 +54,7 @@ impl::Closing::Kind outcome_of_calling(const std::string& host, uint16_t port) {
 TEST(Refusal, ByAFirewallIsNotTakenForThatOfAHost) {
   run_ranks(1, [](Rank&) {
     if (!enter_own_network()) GTEST_SKIP() << "making a namespace needs root";
+    // NOLINTNEXTLINE(bugprone-command-processor)
     ASSERT_EQ(std::system("PATH=$PATH:/usr/sbin:/sbin nft 'add table inet wall;"
                           "add chain inet wall in { type filter hook input priority 0; };"
                           "add rule inet wall in tcp dport 4001 reject'"),

@@ -56,8 +56,9 @@ std::set<std::string> listening_addresses() {
 }
 
 bool enter_own_network() {
-  return ::unshare(CLONE_NEWNET) == 0 &&
-         std::system("PATH=$PATH:/usr/sbin:/sbin ip link set lo up") == 0;
+  if (::unshare(CLONE_NEWNET) != 0) return false;
+  // NOLINTNEXTLINE(bugprone-command-processor)
+  return std::system("PATH=$PATH:/usr/sbin:/sbin ip link set lo up") == 0;
 }
 
 size_t count_descriptors() {

@@ -67,15 +67,14 @@ void call_self(const impl::Communicator& comm, const std::vector<std::string>& m
   EventLoop loop;
   std::promise<void> closed;
   std::optional<Connection> connection;
-  connection.emplace(loop,
-                     Address::numeric(parse_host_port(*listening_addresses().begin())).value(),
-                     Credentials{comm.setup().secret},
-                     Connection::Events{[&] {
-                                          for (const std::string& each : messages)
-                                            connection->send(each);
-                                        },
-                                        [](const std::string&) {},
-                                        [&](const Closing&) { closed.set_value(); }, kMiB});
+  connection.emplace(
+      loop, Address::numeric(parse_host_port(*listening_addresses().begin())).value_or(Address()),
+      Credentials{comm.setup().secret},
+      Connection::Events{[&] {
+                           for (const std::string& each : messages) connection->send(each);
+                         },
+                         [](const std::string&) {}, [&](const Closing&) { closed.set_value(); },
+                         kMiB});
   loop.start("caller");
   EXPECT_EQ(closed.get_future().wait_for(std::chrono::seconds(60)), std::future_status::ready);
   loop.stop();

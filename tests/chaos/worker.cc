@@ -137,7 +137,8 @@ void run(const std::vector<std::string>& words) {
   for (bool joins = words.at(3) == "join"; !is_dismissed(); joins = true) {
     worker.take_part(joins ? xfer::join(config) : xfer::init(config));
     const std::string now = holdings();
-    if (now != at_first) throw std::logic_error("it holds " + now + ", and at first " + at_first);
+    if (now != at_first)
+      throw std::logic_error(fmt::format("it holds {}, and at first {}", now, at_first));
     say("clean");
   }
 }

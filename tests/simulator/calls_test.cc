@@ -79,7 +79,7 @@ class Trial {
 
   void expect_success() const {
     for (const Outcome& outcome : outcomes) {
-      EXPECT_FALSE(outcome.error) << outcome.error.value().what();
+      if (outcome.error) ADD_FAILURE() << outcome.error->what();
     }
   }
 

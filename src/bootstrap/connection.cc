@@ -1,6 +1,7 @@
 #include "bootstrap/connection.h"
 
 #include <endian.h>
+#include <netinet/in.h>
 
 #include <boost/asio/generic/stream_protocol.hpp>
 #include <boost/asio/read.hpp>
@@ -38,6 +39,7 @@ class Connection::State : public std::enable_shared_from_this<State> {
       set_deadline({}, {Closing::kUnreachable, "this host lacks that kind of address"});
       return;
     }
+    keep_icmp_errors(1);
     set_deadline(kConnectTime, {Closing::kSilent, "no answer"});
     socket_.async_connect(
         {address.get(), address.size()},
@@ -100,6 +102,13 @@ class Connection::State : public std::enable_shared_from_this<State> {
     return true;
   }
 
+  /// For has_icmp_error(), which IPv4 serves unasked. Only while dialing: later a passing error
+  /// would break the connection.
+  void keep_icmp_errors(int is_on) const {
+    if (peer.family() != AF_INET6) return;
+    ::setsockopt(descriptor.get(), IPPROTO_IPV6, IPV6_RECVERR, &is_on, sizeof is_on);
+  }
+
   void set_deadline(Duration delay, const Closing& closing) {
     deadline_.set(delay, [this, closing] { shared_from_this()->close(closing); });
   }
@@ -118,6 +127,7 @@ class Connection::State : public std::enable_shared_from_this<State> {
     } else if (error) {
       close({Closing::kSilent, error.message()});
     } else {
+      keep_icmp_errors(0);
       await_admission();
     }
   }

@@ -22,6 +22,7 @@ TEST(Counters, PassTwoToTheThirtyFirstAndThirtySecond) {
         ASSERT_EQ(passed, values);
       }
       EXPECT_EQ(comm->last_completed_call(), options.count_from + 200);
+      rank.meet();  // A failure would end the transfers of a slower rank.
       std::vector<int> odd(rank.rank() + 1);
       EXPECT_THAT(inner_error_of([&] { sum_inner(*comm, odd); }),
                   is_error(XFER_MISMATCH, {"#" + std::to_string(options.count_from + 201)}));

@@ -9,8 +9,8 @@ namespace xfer::impl {
 /// For the calls that have no communicator: gives `work` an executor of `device`, now or on a
 /// stream.
 template <class Work>
-void run_on(int device, Simd simd, Stream* stream, Work work) {
-  auto task = [device, kernels = Kernels(simd), work] {
+void run_on(int device, const Kernels& kernels, Stream* stream, Work work) {
+  auto task = [device, kernels, work] {
     if (device == XFER_HOST) {
       HostExecutor host(kernels);
       work(host);

@@ -33,8 +33,9 @@ xfer_status xfer_memcpy(void* dst, const void* src, size_t bytes, xfer_stream* s
     const Buffer to = locate("dst", dst, bytes);
     const Buffer from = locate("src", src, bytes);
     require_apart("dst", to, "src", from);
+    static const Kernels kernels;
     const Settings settings = process_settings();
-    run_on((to.on_device() ? to : from).device(), Simd::kAuto, stream,
+    run_on((to.on_device() ? to : from).device(), kernels, stream,
            [=, stores = stores_for(bytes, settings)](Executor& executor) {
              executor.copy(to.data, from.data, bytes, stores);
            });

@@ -30,6 +30,7 @@ add_library(xfer_internal STATIC
   core/error.cc
   core/fork.cc
   core/free_memory.cc
+  core/interrupt.cc
   core/life_sign.cc
   core/log.cc
   core/mapping.cc

@@ -241,6 +241,11 @@ class Event {
     check(xfer_event_query(get(), &done));
     return done != 0;
   }
+  bool wait_for(double seconds) {
+    int done = 0;
+    check(xfer_event_wait_for(get(), seconds, &done));
+    return done != 0;
+  }
   void synchronize() { check(xfer_event_synchronize(get())); }
   xfer_event* get() const { return handle_.get(); }
 

@@ -42,7 +42,7 @@ typedef XFER_ENUM(xfer_status) {
   XFER_OUT_OF_MEMORY = 2,
   XFER_UNSUPPORTED = 3,      /* valid, but not possible in this build or on this machine */
   XFER_TIMED_OUT = 4,        /* nothing moved for XFER_TIMEOUT seconds */
-  XFER_ABORTED = 5,          /* some rank called xfer_comm_abort() */
+  XFER_ABORTED = 5,          /* some rank called xfer_comm_abort(), or a wait was interrupted */
   XFER_MISMATCH = 6,         /* ranks disagree on a call or on a setting */
   XFER_PEER_FAILED = 7,      /* another rank died, fell silent, left, or had an error of its own */
   XFER_SYSTEM_ERROR = 8,     /* the operating system or a callback refused */
@@ -60,6 +60,14 @@ XFER_API int xfer_last_error_ranks(const int** ranks);
 
 /* A short name, such as "timed out". Never null. */
 XFER_API const char* xfer_status_name(xfer_status status);
+
+/* Lets the calling thread's waits be interrupted, as by Ctrl-C. While one of its calls waits for
+ * other ranks, xfer calls `check` on that thread about five times a second. If that returns
+ * nonzero, which it must then go on doing, the call fails with XFER_ABORTED, and so does its
+ * communicator. `check` must make no call that waits, and destroy nothing that is in use. Waits for
+ * streams and events do not ask it. A null `check` ends this. */
+typedef int (*xfer_interrupt_fn)(void* context);
+XFER_API void xfer_set_interrupt(xfer_interrupt_fn check, void* context);
 
 /* The version of the loaded library, as "major.minor.patch". */
 XFER_API const char* xfer_version(void);
@@ -217,8 +225,9 @@ XFER_API xfer_status xfer_event_create(xfer_event** event);
 /* Moves the event to the present end of the stream. */
 XFER_API xfer_status xfer_event_record(xfer_event* event, xfer_stream* stream);
 
-/* These two fail if a call before the event failed. */
+/* These three fail if a call before the event failed. */
 XFER_API xfer_status xfer_event_query(xfer_event* event, int* done);
+XFER_API xfer_status xfer_event_wait_for(xfer_event* event, double seconds, int* done);
 XFER_API xfer_status xfer_event_synchronize(xfer_event* event);
 
 /* Does not wait. Null is ignored. */
@@ -308,6 +317,10 @@ XFER_API xfer_status xfer_comm_size(const xfer_comm* comm, int* size);
 
 /* This rank's device: XFER_DEVICE_ID, or else its local rank modulo the number of devices. */
 XFER_API xfer_status xfer_comm_device(const xfer_comm* comm, int* device);
+
+/* This rank's XFER_TIMEOUT. A new one holds for the calls that begin from then on. */
+XFER_API xfer_status xfer_comm_timeout(const xfer_comm* comm, double* seconds);
+XFER_API xfer_status xfer_comm_set_timeout(xfer_comm* comm, double seconds);
 
 /* How this rank reaches another. The pointers are valid until the communicator is destroyed. */
 typedef struct xfer_peer {
@@ -535,6 +548,12 @@ XFER_API xfer_status xfer_send(const void* buffer, uint64_t count, xfer_dtype ty
 
 XFER_API xfer_status xfer_recv(void* buffer, uint64_t count, xfer_dtype type, int peer, int tag,
                                xfer_comm* comm, xfer_stream* stream);
+
+/* Receives from whichever rank has sent a message with `tag`, and sets `*peer` to it. With a
+ * stream, `*peer` is in use as long as the buffer. The death of any rank fails a call that waits.
+ */
+XFER_API xfer_status xfer_recv_any(void* buffer, uint64_t count, xfer_dtype type, int* peer,
+                                   int tag, xfer_comm* comm, xfer_stream* stream);
 
 /* clang-format off */
 typedef XFER_ENUM(xfer_direction) { XFER_SEND = 0, XFER_RECV = 1 } xfer_direction;

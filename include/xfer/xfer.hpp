@@ -87,6 +87,13 @@ class Communicator {
   /// For xfer_comm_find().
   void set_name(const std::string& name) { check(xfer_comm_set_name(get(), name.c_str())); }
 
+  double timeout() const {
+    double seconds = 0;
+    check(xfer_comm_timeout(get(), &seconds));
+    return seconds;
+  }
+  void set_timeout(double seconds) { check(xfer_comm_set_timeout(get(), seconds)); }
+
   void abort() { check(xfer_comm_abort(get())); }
 
   /// Why the communicator has failed, if it has.
@@ -302,6 +309,15 @@ class Communicator {
   void recv(R&& array, int peer, int tag = 0, StreamRef stream = {}) {
     check(
         xfer_recv(start(array), length(array), detail::kDtype<R>, peer, tag, get(), stream.get()));
+  }
+
+  /// Returns the rank that sent it.
+  template <Array R>
+  int recv_any(R&& array, int tag = 0) {
+    int peer = 0;
+    check(
+        xfer_recv_any(start(array), length(array), detail::kDtype<R>, &peer, tag, get(), nullptr));
+    return peer;
   }
 
   void send_recv_batch(std::span<const xfer_transfer> transfers, StreamRef stream = {}) {

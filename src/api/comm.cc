@@ -18,6 +18,14 @@ xfer_status xfer_comm_device(const xfer_comm* comm, int* device) {
                [&] { *require("device", device) = require("comm", comm)->communicator->device(); });
 }
 
+xfer_status xfer_comm_timeout(const xfer_comm* comm, double* seconds) {
+  return enter(__func__, [&] { *require("seconds", seconds) = to_seconds(open(comm).timeout()); });
+}
+
+xfer_status xfer_comm_set_timeout(xfer_comm* comm, double seconds) {
+  return enter(__func__, [&] { open(comm).set_timeout(require_seconds(seconds, 1e-3)); });
+}
+
 xfer_status xfer_comm_peer(const xfer_comm* comm, int rank, xfer_peer* peer) {
   return enter(__func__, [&] {
     const Communicator& communicator = open(comm);

@@ -4,6 +4,7 @@
 
 #include <xfer/xfer.h>
 
+#include <cmath>
 #include <memory>
 #include <string_view>
 
@@ -55,6 +56,14 @@ void require_sized(std::string_view name, const Struct* value, std::string_view 
     fail(XFER_INVALID_ARGUMENT, "{}->size is {}; start from {}, which sets {}", name, value->size,
          initializer, sizeof(Struct));
   }
+}
+
+inline Duration require_seconds(double seconds, double least) {
+  constexpr double kMost = 1e9;
+  if (std::isnan(seconds) || seconds < least || seconds > kMost) {
+    fail(XFER_INVALID_ARGUMENT, "the time is {:g} s; choose {:g} to {:g}", seconds, least, kMost);
+  }
+  return from_seconds(seconds);
 }
 
 inline Communicator& open(const xfer_comm* comm) {

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "api/entry.h"
+#include "core/interrupt.h"
 
 namespace xfer::impl {
 namespace {
@@ -40,5 +41,9 @@ int xfer_last_error_ranks(const int** ranks) {
 }
 
 const char* xfer_status_name(xfer_status status) { return xfer::impl::status_name(status); }
+
+void xfer_set_interrupt(xfer_interrupt_fn check, void* context) {
+  xfer::impl::caller::set_interrupt(check, context);
+}
 
 const char* xfer_version() { return XFER_VERSION_TEXT; }

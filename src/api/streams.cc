@@ -44,9 +44,13 @@ xfer_status xfer_event_record(xfer_event* event, xfer_stream* stream) {
 }
 
 xfer_status xfer_event_query(xfer_event* event, int* done) {
+  return xfer_event_wait_for(event, 0, done);
+}
+
+xfer_status xfer_event_wait_for(xfer_event* event, double seconds, int* done) {
   return enter({}, [&] {
     require("done", done);
-    *done = require("event", event)->query() ? 1 : 0;
+    *done = require("event", event)->wait_for(require_seconds(seconds, 0)) ? 1 : 0;
   });
 }
 

@@ -1,3 +1,4 @@
+#include <optional>
 #include <vector>
 
 #include "api/entry.h"
@@ -7,8 +8,9 @@ using namespace xfer::impl;
 
 namespace {
 
+/// With a `sender`, the one transfer is a receive from any peer.
 xfer_status transfer(std::string_view name, const xfer_transfer* transfers, size_t count,
-                     xfer_comm* comm, xfer_stream* stream) {
+                     xfer_comm* comm, xfer_stream* stream, std::optional<int*> sender = {}) {
   return enter({}, [&] {
     Communicator& communicator = open(comm);
     // Kept between calls, which then allocate nothing.
@@ -21,6 +23,10 @@ xfer_status transfer(std::string_view name, const xfer_transfer* transfers, size
         checked.push_back(checked_transfer(each, communicator.size()));
       }
       if (count > 1) require_apart(checked);
+      if (sender) {
+        checked.front().peer = Transfer::kAnyPeer;
+        checked.front().sender = require("peer", *sender);
+      }
       requests.clear();
       for (const Transfer& each : checked) requests.push_back({each});
     } catch (...) {
@@ -45,6 +51,12 @@ xfer_status xfer_recv(void* buffer, uint64_t count, xfer_dtype type, int peer, i
                       xfer_comm* comm, xfer_stream* stream) {
   const xfer_transfer one{XFER_RECV, buffer, count, type, peer, tag};
   return transfer("recv", &one, 1, comm, stream);
+}
+
+xfer_status xfer_recv_any(void* buffer, uint64_t count, xfer_dtype type, int* peer, int tag,
+                          xfer_comm* comm, xfer_stream* stream) {
+  const xfer_transfer one{XFER_RECV, buffer, count, type, 0, tag};
+  return transfer("recv_any", &one, 1, comm, stream, peer);
 }
 
 xfer_status xfer_send_recv_batch(const xfer_transfer* transfers, size_t count, xfer_comm* comm,

@@ -63,7 +63,8 @@ void Applicant::note_closing() {
 
 wire::Invitation Applicant::await_invitation(Time deadline) {
   std::unique_lock lock(mutex_);
-  changed_.wait_until(lock, deadline, [this] { return invitation_ || is_denied_; });
+  Interrupt::of_caller().wait(changed_, lock, deadline,
+                              [this] { return invitation_ || is_denied_; });
   if (invitation_) return *invitation_;
   if (is_denied_) fail(XFER_MISMATCH, "cannot enter the job at {}", obstacle_);
   fail(XFER_TIMED_OUT, "no xfer_comm_grow took this process in within XFER_TIMEOUT ({})",

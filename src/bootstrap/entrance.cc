@@ -7,6 +7,7 @@
 #include "bootstrap/admission.h"
 #include "bootstrap/sockets.h"
 #include "core/error.h"
+#include "core/interrupt.h"
 #include "core/log.h"
 
 namespace xfer::impl {
@@ -83,6 +84,7 @@ std::vector<Address> Entrance::find(Duration timeout) const {
       if (Clock::now() >= deadline) throw error.within("finding rank 0");
       if (!warned) log(LogLevel::kWarn, "still trying to find rank 0: {}", error.what());
     }
+    caller::check_interrupt();
     std::this_thread::sleep_for(std::min<Duration>(std::chrono::seconds(1), timeout));
   }
 }

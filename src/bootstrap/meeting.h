@@ -24,7 +24,7 @@ class Meeting final : public Exchange {
     std::optional<int> host_rank;         ///< Whose process serves it, if that is known.
     std::unique_ptr<MeetingPoint> point;  ///< If that is this process.
     std::string_view hint;                ///< Ends the error for a venue that never opens.
-    Interrupt interrupt;
+    Interrupt interrupt = Interrupt::of_caller();
   };
 
   Meeting(int rank, int size, Venue venue);

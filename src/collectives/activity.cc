@@ -14,6 +14,9 @@ struct Awaited {
 };
 static_assert(kMaxRanks - 1 <= UINT16_MAX);
 
+/// Stands in for the direction of a receive that has no peer yet.
+constexpr int kFromAny = XFER_RECV + 1;
+
 }  // namespace
 
 std::string name_of_entered(uint64_t entered) {
@@ -21,8 +24,9 @@ std::string name_of_entered(uint64_t entered) {
 }
 
 uint64_t transfer_word(const Transfer& transfer) {
+  const int direction = transfer.peer == Transfer::kAnyPeer ? kFromAny : transfer.direction;
   return std::bit_cast<uint64_t>(Awaited{transfer.tag, static_cast<uint16_t>(transfer.peer),
-                                         static_cast<uint16_t>(transfer.direction + 1)});
+                                         static_cast<uint16_t>(direction + 1)});
 }
 
 std::string describe_activity(const RankState& state) {
@@ -34,6 +38,8 @@ std::string describe_activity(const RankState& state) {
   }
   const auto awaited = std::bit_cast<Awaited>(state.transfer.load());
   if (awaited.direction_plus_one == 0) return text;
+  if (awaited.direction_plus_one == kFromAny + 1)
+    return fmt::format("{}, and waits to receive from any rank with tag {}", text, awaited.tag);
   if (awaited.tag < 0)
     return fmt::format("{}, and waits to make a group with rank {}", text, awaited.peer);
   return fmt::format("{}, and waits to {} rank {} with tag {}", text,

@@ -26,8 +26,8 @@ Lane::Options lane_options(const Communicator::Setup& setup) {
           setup.count_from};
 }
 
-std::string after_timeout(const Settings& settings) {
-  return fmt::format("timed out after {:g} s", to_seconds(settings.timeout));
+std::string after_timeout(const Waiter& waiter) {
+  return fmt::format("timed out after {:g} s", to_seconds(waiter.timeout()));
 }
 
 const Transfer& first_unfinished(std::span<const Request> batch) {
@@ -61,9 +61,8 @@ Communicator::~Communicator() {
   none_queued_.wait(lock, [this] { return queued_ == 0; });
   faults_.leave();
   // After a failure, the peers may never read what is on its way.
-  const Duration timeout = setup_.settings.timeout;
-  transport_->close(faults_.failure() == nullptr ? timeout
-                                                 : std::min(timeout, kLingerAfterFailure));
+  transport_->close(faults_.failure() == nullptr ? timeout()
+                                                 : std::min(timeout(), kLingerAfterFailure));
 }
 
 void Communicator::abort() {
@@ -118,7 +117,7 @@ void Communicator::collective(const Call& call, Stream* stream) {
 }
 
 void Communicator::run(const Call& call, Place place) {
-  const Turnstile::Turn turn(turnstile_, place.ticket);
+  const Turnstile::Turn turn(turnstile_, place.ticket, [this] { abort(); });
   try {
     faults_.check();
     state_.entered.store(entered_word(place.number, call.shape.operation),
@@ -128,6 +127,7 @@ void Communicator::run(const Call& call, Place place) {
     const Signature signature = Signature::of(call.shape, place.number, setup_.origin.epoch);
     state_.calls.add(signature.label());
     engine_.start(call, signature);
+    if (faults_.roster().is_anyone_gone()) require_readers();
     drive_collective(signature);
     state_.completed.store(place.number, std::memory_order_release);
   } catch (...) {
@@ -143,9 +143,20 @@ void Communicator::run(const Call& call, Place place) {
   }
 }
 
+// A dead rank on another host may have done its part, unless that was to read what has yet to be
+// sent.
+void Communicator::require_readers() const {
+  for (const Step& step : engine_.steps()) {
+    if (step.kind != Step::kSend || step.from.count == 0) continue;
+    for (const int peer : step.peers) {
+      if (const auto absence = faults_.roster().absence_of(peer)) throw Error(*absence);
+    }
+  }
+}
+
 void Communicator::drive_collective(const Signature& signature) {
   const uint64_t number = signature.call;
-  Waiter waiter(*setup_.time, collective_lane_.doorbell(), setup_.settings.timeout, setup_.crowded);
+  Waiter waiter(*setup_.time, collective_lane_.doorbell(), timeout(), setup_.crowded);
   int naps_in_doubt = 0;
   for (Progress progress{};; waiter.pause(progress)) {
     // Not after advancing: it may take from a stream the very message that a sleep would wait for.
@@ -161,7 +172,8 @@ void Communicator::drive_collective(const Signature& signature) {
     }
     if (waiter.has_stalled_long()) faults_.compare_calls(rank(), signature);
     faults_.check_obstacles(number, naps_in_doubt >= kNapsInDoubt);
-    if (waiter.timed_out()) throw collective_timeout(number).within(after_timeout(setup_.settings));
+    if (waiter.timed_out()) throw collective_timeout(number).within(after_timeout(waiter));
+    caller::check_interrupt();
     prepare_to_sleep(waiter, collective_lane_);
   }
 }
@@ -169,8 +181,9 @@ void Communicator::drive_collective(const Signature& signature) {
 void Communicator::prepare_to_sleep(Waiter& waiter, Lane& lane) const {
   if (!waiter.is_armed()) return;
   lane.wake_on_progress();
-  // A LifeSign rings nothing, and neither does the end of a doubt.
-  if (ranks().own_host().size() > 1 || faults_.roster().is_anyone_gone()) waiter.sleep_in_naps();
+  // A LifeSign rings nothing, and neither does the end of a doubt, or an interrupt.
+  if (ranks().own_host().size() > 1 || faults_.roster().is_anyone_gone() || caller::may_interrupt())
+    waiter.sleep_in_naps();
 }
 
 Error Communicator::collective_timeout(uint64_t number) {
@@ -182,6 +195,9 @@ Error Communicator::collective_timeout(uint64_t number) {
 }
 
 Error Communicator::transfer_timeout(const Transfer& transfer) {
+  if (transfer.peer == Transfer::kAnyPeer) {
+    return {XFER_TIMED_OUT, fmt::format("no rank sent a message with tag {}", transfer.tag)};
+  }
   const std::span<const int> peer = ranks().only(transfer.peer);
   return {XFER_TIMED_OUT,
           fmt::format("rank {} did not {} the message with tag {} ({})", transfer.peer,
@@ -223,7 +239,7 @@ void Communicator::run(std::string_view name, std::span<Request> batch) {
 
 void Communicator::drive_transfers(std::span<const Request> batch,
                                    std::unique_lock<std::mutex>& lock) {
-  Waiter waiter(*setup_.time, transfer_lane_.doorbell(), setup_.settings.timeout, setup_.crowded);
+  Waiter waiter(*setup_.time, transfer_lane_.doorbell(), timeout(), setup_.crowded);
   for (uint64_t shown = 0;;) {
     if (waiter.has_napped()) transport_->progress();
     // Asked before advancing, so that all that the peer sent before it went has been seen.
@@ -238,12 +254,14 @@ void Communicator::drive_transfers(std::span<const Request> batch,
     if (progress == Progress::kStalled && absence) throw Error(*absence);
     if (progress == Progress::kStalled && waiter.is_long()) require_connections(batch);
     if (progress != Progress::kMoved && waiter.timed_out()) {
-      throw transfer_timeout(first_unfinished(batch)).within(after_timeout(setup_.settings));
+      throw transfer_timeout(first_unfinished(batch)).within(after_timeout(waiter));
     }
     prepare_to_sleep(waiter, transfer_lane_);
     lock.unlock();
     waiter.pause(progress);
+    const bool is_interrupted = waiter.is_long() && caller::has_interrupted();
     lock.lock();
+    if (is_interrupted) caller::fail_interrupted();
     faults_.check();
   }
 }
@@ -260,15 +278,28 @@ std::optional<Error> Communicator::find_absence(std::span<const Request> batch) 
   for (const Request& request : batch) {
     // What a peer on the network sent may still be on its way.
     const int peer = request.transfer.peer;
+    if (peer == Transfer::kAnyPeer) return absence_of_any_sender();
     if (request.state == Request::State::kDone || !transport_->is_mapped(peer)) continue;
     if (auto absence = faults_.roster().absence_of(peer)) return absence;
   }
   return std::nullopt;
 }
 
+std::optional<Error> Communicator::absence_of_any_sender() const {
+  const Roster& roster = faults_.roster();
+  if (const Error* const death = roster.first_death()) return *death;
+  std::optional<Error> absence;
+  for (const int peer : ranks().others()) {
+    absence = transport_->is_mapped(peer) ? roster.absence_of(peer) : std::nullopt;
+    if (!absence) break;
+  }
+  return absence;
+}
+
 void Communicator::require_connections(std::span<const Request> batch) {
   for (const Request& request : batch) {
-    if (request.state == Request::State::kDone) continue;
+    if (request.state == Request::State::kDone || request.transfer.peer == Transfer::kAnyPeer)
+      continue;
     const Error* const end = transfer_lane_.channel(request.transfer.peer).end();
     if (end != nullptr) throw Error(*end);
   }

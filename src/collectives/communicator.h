@@ -70,6 +70,9 @@ class Communicator {
     return collective_lane_.bytes_sent_to(peer) + transfer_lane_.bytes_sent_to(peer);
   }
 
+  Duration timeout() const { return timeout_.load(std::memory_order_relaxed); }
+  void set_timeout(Duration timeout) { timeout_ = timeout; }
+
   uint64_t last_completed_call() const { return state_.completed; }
 
   // For recovery and for status reports, which work beside the calls.
@@ -96,6 +99,7 @@ class Communicator {
 
   Place take_place();
   void run(const Call& call, Place place);
+  void require_readers() const;
   void drive_collective(const Signature& signature);
   void prepare_to_sleep(Waiter& waiter, Lane& lane) const;
   Error collective_timeout(uint64_t number);
@@ -104,6 +108,7 @@ class Communicator {
   void drive_transfers(std::span<const Request> batch, std::unique_lock<std::mutex>& lock);
   void require_receivers(std::span<const Request> batch) const;
   std::optional<Error> find_absence(std::span<const Request> batch) const;
+  std::optional<Error> absence_of_any_sender() const;
   void require_connections(std::span<const Request> batch);
   void enqueue(Stream& stream, std::function<void()> task);
 
@@ -113,6 +118,7 @@ class Communicator {
   std::unique_ptr<Transport> transport_;
   RankState& state_;
   std::atomic<uint64_t> aborts_{0};
+  std::atomic<Duration> timeout_{setup_.settings.timeout};
 
   Turnstile turnstile_;
   std::atomic<uint64_t> skipped_;  ///< The numbers that no ticket stands for.

@@ -26,6 +26,8 @@ class Engine {
   void start(const Call& call, const Signature& signature);
   Progress advance();
 
+  std::span<const Step> steps() const { return plan_.schedule.steps(); }
+
   /// The peers for which a stalled call waits.
   std::vector<int> awaited();
 

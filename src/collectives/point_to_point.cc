@@ -67,6 +67,10 @@ Progress PointToPoint::advance(std::span<const Request> batch, bool every_peer) 
   }
   for (Request* const request : active_) {
     const int peer = request->transfer.peer;
+    if (peer == Transfer::kAnyPeer) {
+      every_peer = true;
+      continue;
+    }
     if (request->state == State::kLent && lane_.channel(peer).is_released(request->last_loan)) {
       enter(*request, State::kDone);
     }
@@ -147,7 +151,21 @@ void PointToPoint::send_chunks(Request& request) {
   if (request.moved == buffer.bytes) finish_once_sent(request);
 }
 
+bool PointToPoint::choose_sender(Transfer& transfer) {
+  // By turns, so that no sender starves.
+  for (int step = 1; step <= ranks_.size(); ++step) {
+    const int from = (last_sender_ + step) % ranks_.size();
+    const auto has_tag = [&](const Early& each) { return each.envelope.tag == transfer.tag; };
+    if (peers_[from] && std::ranges::any_of(peers_[from]->early, has_tag)) {
+      *transfer.sender = transfer.peer = last_sender_ = from;
+      return true;
+    }
+  }
+  return false;
+}
+
 void PointToPoint::advance_receive(Request& request) {
+  if (request.transfer.peer == Transfer::kAnyPeer && !choose_sender(request.transfer)) return;
   const int from = request.transfer.peer;
   if (request.state == State::kNew) {
     enter(request, State::kWaiting);

@@ -86,6 +86,7 @@ class PointToPoint {
   void advance_send(Request& request);
   bool begin_send(Request& request);
   void send_chunks(Request& request);
+  bool choose_sender(Transfer& transfer);
   void advance_receive(Request& request);
   void read_channel(int from);
   bool fetch(Channel& channel, const Message& message);
@@ -113,6 +114,7 @@ class PointToPoint {
   std::vector<Request*> active_;  ///< In the order posted.
   uint64_t last_id_ = 0;
   uint64_t round_ = 0;
+  int last_sender_ = 0;
   bool busy_ = false;
 };
 

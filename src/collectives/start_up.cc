@@ -211,6 +211,7 @@ void log_summary(const Communicator::Setup& setup) {
 JobConfig inherited_config(const Communicator& parent, const Config& config) {
   Settings inherited = parent.setup().settings;
   inherited.device_id = parent.device();
+  inherited.timeout = parent.timeout();
   return {config.filled_from(inherited)};
 }
 

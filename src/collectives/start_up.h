@@ -21,7 +21,7 @@ struct StartOptions {
   uint32_t epoch = 0;
   int former_size = 0;
   std::optional<wire::Profile::Past> past;  ///< Nothing for a newcomer.
-  Interrupt interrupt;
+  Interrupt interrupt = Interrupt::of_caller();
 };
 
 /// The settings of `parent`, for a communicator that is made from it, where `config` gives none.

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/doorbell.h"
+#include "core/interrupt.h"
 
 namespace xfer::impl {
 
@@ -17,20 +18,26 @@ class Turnstile {
   uint64_t take_ticket() { return issued_.fetch_add(1, std::memory_order_relaxed); }
   uint64_t issued() const { return issued_.load(std::memory_order_relaxed); }
 
-  /// Waits until all tickets before `ticket` have had their turn.
-  void wait_for(uint64_t ticket) {
+  /// Waits until all tickets before `ticket` have had their turn. False if the caller interrupts.
+  bool wait_for(uint64_t ticket) {
     while (serving_.load(std::memory_order_acquire) < ticket) {
+      if (caller::has_interrupted()) return false;
       const uint32_t armed = doorbell_.arm();
       if (serving_.load(std::memory_order_acquire) < ticket) {
-        doorbell_.sleep(armed, std::chrono::hours(1));
+        doorbell_.sleep(armed,
+                        std::chrono::milliseconds(caller::may_interrupt() ? 100 : 3'600'000));
       }
     }
+    return true;
   }
 
   class Turn {
    public:
-    Turn(Turnstile& turnstile, uint64_t ticket) : turnstile_(turnstile), ticket_(ticket) {
-      turnstile.wait_for(ticket);
+    /// `on_interrupt` must end the calls that are ahead.
+    template <class Function>
+    Turn(Turnstile& turnstile, uint64_t ticket, Function on_interrupt)
+        : turnstile_(turnstile), ticket_(ticket) {
+      while (!turnstile.wait_for(ticket)) on_interrupt();
     }
     Turn(const Turn&) = delete;
     Turn& operator=(const Turn&) = delete;

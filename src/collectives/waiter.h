@@ -44,6 +44,7 @@ class Waiter {
   bool is_long() const { return is_long_; }
   /// Whether the next pause may sleep, so that only the doorbell ends it.
   bool is_armed() const { return ticket_.has_value(); }
+  Duration timeout() const { return timeout_; }
   bool timed_out() const { return timed_out_; }
   void sleep_in_naps() { sleeps_in_naps_ = true; }
   /// True once for each kLongStall in which nothing has moved.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <xfer/xfer.h>
+
 #include <algorithm>
 #include <condition_variable>
 #include <functional>
@@ -9,6 +11,21 @@
 
 namespace xfer::impl {
 
+/// The check that this thread has given to xfer_set_interrupt().
+namespace caller {
+
+void set_interrupt(xfer_interrupt_fn check, void* context);
+bool may_interrupt();
+/// Cheap enough for any loop that sleeps: it asks at most ten times a second.
+bool has_interrupted();
+[[noreturn]] void fail_interrupted();
+
+inline void check_interrupt() {
+  if (has_interrupted()) fail_interrupted();
+}
+
+}  // namespace caller
+
 /// Lets whoever starts a long wait do something meanwhile, and end the wait by throwing.
 class Interrupt {
  public:
@@ -17,6 +34,10 @@ class Interrupt {
   Interrupt() = default;
   /// Once `check` has thrown, it must throw every time.
   explicit Interrupt(std::function<void()> check) : check_(std::move(check)) {}
+
+  static Interrupt of_caller() {
+    return caller::may_interrupt() ? Interrupt(caller::check_interrupt) : Interrupt();
+  }
 
   void check() const {
     if (check_) check_();

@@ -236,19 +236,30 @@ void warn_of_unknown_variables() {
   }
 }
 
-/// Calls `use` on the process's settings, which `first` supplies if this is their first use.
-template <class Use>
-auto with_process_settings(const Config& first, Use use) {
-  static std::mutex& mutex = make_fork_safe_mutex();
-  static std::optional<Settings> settings;
-  const std::scoped_lock lock(mutex);
-  if (!settings) {
-    settings = first.resolve();
-    set_log_level(settings->log);
-    warn_of_unknown_variables();
+/// Holds the process's settings, which `first` supplies if this is their first use.
+class ProcessSettings {
+ public:
+  explicit ProcessSettings(const Config& first) : lock_(mutex()) {
+    static std::optional<Settings> settings;
+    if (!settings) {
+      settings = first.resolve();
+      set_log_level(settings->log);
+      warn_of_unknown_variables();
+    }
+    settings_ = &*settings;
   }
-  return use(*settings);
-}
+
+  Settings& get() const { return *settings_; }
+
+ private:
+  static std::mutex& mutex() {
+    static std::mutex& instance = make_fork_safe_mutex();
+    return instance;
+  }
+
+  std::scoped_lock<std::mutex> lock_;
+  Settings* settings_ = nullptr;
+};
 
 }  // namespace
 
@@ -324,21 +335,19 @@ Config Config::filled_from(const Settings& settings) const {
 }
 
 void Config::apply_to_process() const {
-  with_process_settings(*this, [&](Settings& settings) {
-    for (const auto& [setting, value] : file_values_) {
-      if (setting->scope == Scope::kProcess && !environment(setting->variable())) {
-        setting->parse(settings, value);
-      }
+  const ProcessSettings held(*this);
+  Settings& settings = held.get();
+  for (const auto& [setting, value] : file_values_) {
+    if (setting->scope == Scope::kProcess && !environment(setting->variable())) {
+      setting->parse(settings, value);
     }
-    for (const auto& [setting, value] : values_) {
-      if (setting->scope == Scope::kProcess) setting->parse(settings, value);
-    }
-    set_log_level(settings.log);
-  });
+  }
+  for (const auto& [setting, value] : values_) {
+    if (setting->scope == Scope::kProcess) setting->parse(settings, value);
+  }
+  set_log_level(settings.log);
 }
 
-Settings process_settings() {
-  return with_process_settings(Config(), [](const Settings& settings) { return settings; });
-}
+Settings process_settings() { return ProcessSettings(Config()).get(); }
 
 }  // namespace xfer::impl

@@ -103,9 +103,9 @@ StreamMark StreamEvent::latest() {
   return mark_;
 }
 
-bool StreamEvent::query() {
+bool StreamEvent::wait_for(Duration limit) {
   const StreamMark mark = latest();
-  if (mark.valid() && mark.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+  if (mark.valid() && mark.wait_for(limit) != std::future_status::ready) {
     return false;
   }
   await(mark);

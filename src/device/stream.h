@@ -8,6 +8,7 @@
 #include <optional>
 #include <thread>
 
+#include "core/clock.h"
 #include "core/error.h"
 #include "core/fork.h"
 
@@ -67,7 +68,7 @@ class StreamEvent {
   StreamMark latest();
 
   /// These two throw the failure of the work before the mark.
-  bool query();
+  bool wait_for(Duration limit);
   void synchronize();
 
  private:

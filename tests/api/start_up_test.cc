@@ -117,5 +117,15 @@ TEST(StartUp, ChecksItsOwnArguments) {
   });
 }
 
+TEST(StartUp, AConfigChangesTheSettingsOfTheProcess) {
+  run_ranks(1, [](Rank& rank) {
+    void* memory = nullptr;
+    ASSERT_EQ(xfer_alloc(&memory, 1, XFER_HOST), XFER_OK);
+    rank.connect({{"memory_limit", "8M"}});
+    EXPECT_THAT(error_of(xfer_alloc(&memory, 9 << 20, XFER_HOST)),
+                is_error(XFER_OUT_OF_MEMORY, {"XFER_MEMORY_LIMIT is 8 MiB"}));
+  });
+}
+
 }  // namespace
 }  // namespace xfer::test

@@ -1,3 +1,4 @@
+#include <csignal>
 #include <random>
 #include <thread>
 
@@ -14,6 +15,46 @@ void expect_message(Communicator& comm, size_t bytes, uint64_t seed, int peer, i
   Bytes found(bytes);
   comm.recv(found, peer, tag);
   EXPECT_TRUE(same_bits(found, random_bytes(bytes, seed), XFER_UINT8)) << "seed " << seed;
+}
+
+TEST(SendRecv, FromAnyRankTakesEachMessageOnceAndInItsSendersOrder) {
+  run_connected(4, [](Communicator& comm) {
+    for (const size_t bytes : {8, 300'000}) {
+      std::vector<int> received(4);
+      for (int i = 0; i < (comm.rank() == 0 ? 15 : 5); ++i) {
+        if (comm.rank() > 0) {
+          if (i == 2) sleep_for_ms(5 * comm.rank());
+          comm.send(random_bytes(bytes, (10 * comm.rank()) + i), 0, static_cast<int>(bytes));
+          continue;
+        }
+        Bytes found(bytes);
+        const int from = comm.recv_any(found, static_cast<int>(bytes));
+        const Bytes sent = random_bytes(bytes, (10 * from) + received.at(from)++);
+        EXPECT_TRUE(same_bits(found, sent, XFER_UINT8));
+      }
+    }
+    comm.barrier();
+  });
+}
+
+TEST(SendRecv, FromAnyRankEndsAtADeathOrAtTheDeadline) {
+  run_ranks(3,
+            [](Rank& rank) {
+              Communicator late = rank.connect();
+              Communicator comm = rank.connect();
+              Bytes found(1);
+              if (rank.rank() == 0) {
+                late.set_timeout(0.25);
+                EXPECT_EQ(late.timeout(), 0.25);
+                EXPECT_THAT(error_of([&] { late.recv_any(found, 7); }),
+                            is_error(XFER_TIMED_OUT, {"0.25 s", "no rank sent", "tag 7"}));
+              }
+              rank.meet();
+              if (rank.rank() == 1) ::kill(::getpid(), SIGKILL);
+              EXPECT_THAT(error_of([&] { comm.recv_any(found); }),
+                          is_error(XFER_PEER_FAILED, {"rank 1"}));
+            },
+            {1});
 }
 
 TEST(SendRecv, MovesAnySizeBetweenAnyKindsOfMemory) {

@@ -23,11 +23,13 @@ std::unique_ptr<Communicator> take_seat(Applicant& applicant, Config config,
   options.epoch = invitation.epoch();
   options.former_size = invitation.former_size();
   options.interrupt = Interrupt([&] {
+    caller::check_interrupt();
     if (applicant.is_sent_away()) fail(XFER_PEER_FAILED, "the job has sent this process away");
   });
   try {
     successor = start_successor(invitation.seat(), secret, {config}, options);
     const Interrupt on_failure([&] {
+      caller::check_interrupt();
       if (const Error* const failure = successor->failure()) throw Error(*failure);
     });
     if (applicant.await_confirmation(deadline, on_failure)) return successor;

@@ -52,7 +52,7 @@ std::unique_ptr<Communicator> Succession::shrink() {
 std::unique_ptr<Communicator> Succession::grow(int count, double wait_seconds,
                                                const JobConfig& config) {
   const std::unique_lock lock = begin();
-  const double timeout = to_seconds(parent_.setup().settings.timeout);
+  const double timeout = to_seconds(parent_.timeout());
   try {
     if (count < 1 || count > kMaxRanks - parent_.size()) {
       fail(XFER_INVALID_ARGUMENT, "count is {}; choose 1 to {}", count, kMaxRanks - parent_.size());
@@ -84,6 +84,7 @@ bool Succession::call_in_newcomers(int count, Duration wait, const JobConfig& co
         lobby_ = std::make_unique<Lobby>(entrance_of_job(file.get(), settings));
       }
       party_ = lobby_->call_in(count, Clock::now() + wait, Interrupt([this] {
+                                 caller::check_interrupt();
                                  if (const Error* const failure = parent_.failure())
                                    throw Error(*failure);
                                }));
@@ -103,7 +104,7 @@ bool Succession::call_in_newcomers(int count, Duration wait, const JobConfig& co
 }
 
 std::unique_ptr<Communicator> Succession::agree() {
-  const Duration timeout = parent_.setup().settings.timeout;
+  const Duration timeout = parent_.timeout();
   if (!agreement_) {
     agreement_ = std::make_unique<Agreement>(parent_.rank(), parent_.size(), timeout,
                                              static_cast<World&>(*this));
@@ -150,6 +151,7 @@ void Succession::attend() {
   if (parent_.aborts() != aborts_) {
     throw Error(XFER_ABORTED, fmt::format("rank {} aborted the communicator", rank), {rank});
   }
+  caller::check_interrupt();
   if (Clock::now() > deadline_) fail(XFER_TIMED_OUT, "the ranks did not agree on who goes on");
 }
 

@@ -136,7 +136,9 @@ void NetworkTransport::close(Duration linger) {
     if (context_.state.successor != 0)
       linger = std::max(linger, 2 * setup_.settings.heartbeat_timeout);
     const Time deadline = Clock::now() + linger;
-    while (!has_finished() && Clock::now() < deadline) std::this_thread::sleep_for(kLingerInterval);
+    while (!has_finished() && Clock::now() < deadline && !caller::has_interrupted()) {
+      std::this_thread::sleep_for(kLingerInterval);
+    }
   }
   stop();
   local_->close(linger);

@@ -1,0 +1,37 @@
+#include "core/interrupt.h"
+
+#include "core/error.h"
+
+namespace xfer::impl::caller {
+namespace {
+
+/// A check may be costly, as Python's is, which takes the interpreter's lock.
+constexpr Duration kPause = std::chrono::milliseconds(100);
+
+struct Check {
+  xfer_interrupt_fn function = nullptr;
+  void* context = nullptr;
+  Time due{};  ///< Zero until the first wait.
+};
+
+thread_local Check current;
+
+}  // namespace
+
+void set_interrupt(xfer_interrupt_fn check, void* context) { current = {check, context}; }
+
+bool may_interrupt() { return current.function != nullptr; }
+
+bool has_interrupted() {
+  if (!may_interrupt()) return false;
+  const Time now = Clock::now();
+  if (current.due == Time()) current.due = now + kPause;
+  if (now < current.due) return false;
+  if (current.function(current.context) != 0) return true;
+  current.due = now + kPause;
+  return false;
+}
+
+void fail_interrupted() { fail(XFER_ABORTED, "the wait was interrupted"); }
+
+}  // namespace xfer::impl::caller

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs xfer-bench on the hosts of a config file or rank table, all on this machine.
+"""Runs xfer-bench, or any program, on the hosts of a config file or rank table, on this machine.
 
 Each host is a network namespace with the file's address, joined to the others by veth and a bridge
 that leads nowhere else. Without the right to make namespaces, the ranks meet on loopback.
@@ -144,6 +144,19 @@ class Cluster(contextlib.ExitStack):
                 results.append(subprocess.CompletedProcess(command, status, out.read(), err.read()))
             return results
 
+    def launcher_variables(self) -> dict[str, str]:
+        """What torchrun would give each rank, for run_ranks()."""
+        (first,) = (host for host in self.hosts if 0 in host.ranks)
+        interface = "lo" if self.loopback else "eth0"
+        return {
+            "RANK": "{rank}",
+            "WORLD_SIZE": str(self.size),
+            "MASTER_ADDR": "127.0.0.1" if self.loopback else first.address,
+            "MASTER_PORT": str(free_port()),
+            "GLOO_SOCKET_IFNAME": interface,
+            "XFER_INTERFACE": interface,
+        }
+
     def mpirun(
         self, command: Command, timeout: float | None = None
     ) -> subprocess.CompletedProcess[str]:
@@ -206,13 +219,18 @@ def main() -> int:
     parser.add_argument("--mpirun", action="store_true", help="launch with it, as --vs mpi needs")
     parser.add_argument("--rate", help="of what each host sends, as tc writes it: 1gbit")
     parser.add_argument("--loopback", action="store_true", help="make no namespaces")
+    parser.add_argument(
+        "--run", nargs=argparse.REMAINDER, help="another program, in an environment like torchrun's"
+    )
     arguments, rest = parser.parse_known_args()
 
     command: Command = [BIN / "xfer-bench", "--config", arguments.config.resolve(), *rest]
     with Cluster(arguments.config, loopback=arguments.loopback) as cluster:
         for host in cluster.hosts if arguments.rate else []:
             cluster.shape(host, arguments.rate)
-        if arguments.mpirun:
+        if arguments.run:
+            results = cluster.run_ranks(arguments.run, cluster.launcher_variables())
+        elif arguments.mpirun:
             results = [cluster.mpirun(command)]
         else:
             results = cluster.run_ranks([*command, "--rank", "{rank}"])

@@ -10,7 +10,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
     openmpi-bin)
   # Any release of Boost will do, and their packages exclude each other.
   [[ -e /usr/include/boost/asio.hpp ]] || build_packages+=(libboost-dev)
-  test_packages=(libgtest-dev libgmock-dev pkgconf python3 iproute2 nftables)
+  test_packages=(libgtest-dev libgmock-dev pkgconf python3 python3-dev python3-venv git file dpkg-dev
+    iproute2 nftables)
 }
 
 # install_packages NAME...: installs those that are missing, or says how to.
@@ -42,6 +43,31 @@ install_packages() {
   local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
   "${apt[@]}" update >&2 || echo "apt-get update failed; trying the package lists at hand" >&2
   "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# python_for_tests: prints the path of a Python that has the packages of the tests, with the PyTorch
+# that TORCH names, or else the current one. The first call downloads some gigabytes.
+python_for_tests() {
+  local torch=${TORCH:-2.16.0} requirements=$root/python/requirements.txt
+  local venv=${XDG_CACHE_HOME:-$HOME/.cache}/xfer/torch-$torch
+  if ! cmp -s "$requirements" "$venv/requirements.txt"; then
+    echo "Installing PyTorch $torch and the other Python packages in $venv" >&2
+    python3 -m venv "$venv" >&2 &&
+      "$venv/bin/pip" install --quiet --disable-pip-version-check "torch==$torch" \
+        --requirement "$requirements" >&2 || return
+    cp "$requirements" "$venv"
+  fi
+  echo "$venv/bin/python"
+}
+
+# build_for_tests PRESET: the sanitizers' builds leave out Python, which does not run under them.
+build_for_tests() {
+  local options=(-DBUILD_TESTING=ON -DXFER_WERROR="${WERROR:-OFF}") python
+  if [[ $1 == release ]]; then
+    python=$(TORCH='' python_for_tests)
+    options+=(-DXFER_BUILD_PYTHON=ON -DPython_EXECUTABLE="$python")
+  fi
+  build "$1" "${options[@]}"
 }
 
 # build PRESET [CMAKE_OPTION...]

@@ -46,8 +46,8 @@ def sources_of(build: Path, linter: str) -> list[Source]:
     sources = []
     for entry in json.loads((build / "compile_commands.json").read_text()):
         path = Path(entry["file"])
-        if path.is_relative_to(build):
-            continue  # Generated.
+        if path.is_relative_to(build) or not path.is_relative_to(ROOT):
+            continue  # Generated, or a dependency's.
         words = entry["command"].split()
         settings = [
             folder / ".clang-tidy" for folder in path.parents if folder.is_relative_to(ROOT)

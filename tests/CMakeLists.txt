@@ -45,6 +45,7 @@ add_gtest(api_tests
   api/arguments_test.cc
   api/containers_test.cc
   api/guest_test.cc
+  api/interrupt_test.cc
   api/memory_test.cc
   api/quantize_test.cc
   api/start_up_test.cc
@@ -83,7 +84,7 @@ target_compile_options(simulator_tests PRIVATE -O1)
 # The suites on failures, transfers, groups and streams again, with no memory shared.
 set(on_any_transport
   In/Mismatch Abort BadPeer Counters CppCollectives Deadline Death Displacements Group Grow Guest
-  Heartbeat Root SendRecv Shrink Split Status Streams UnevenMismatch)
+  Heartbeat Interrupt Root SendRecv Shrink Split Status Streams UnevenMismatch)
 list(JOIN on_any_transport ".*:" on_any_transport)
 set(tcp_tests ${on_any_transport}.*)
 set(fabric_tests ${on_any_transport}.*-Guest.WarmCallsAllocateNothing)  # A provider may allocate.
@@ -140,3 +141,17 @@ foreach(script IN LISTS scripts)
   set_tests_properties(commands.${script} PROPERTIES
     TIMEOUT ${time_limit} ENVIRONMENT BUILD_DIR=${PROJECT_BINARY_DIR})
 endforeach()
+
+if(XFER_BUILD_PYTHON)
+  # TEST_PYTHON names an interpreter of the same version with another PyTorch.
+  foreach(part arrays life torch training examples packages)
+    add_test(NAME pytest.${part}
+             COMMAND sh -c [[exec "${TEST_PYTHON:-$0}" -B -m pytest -q "$1"]]
+                     ${Python_EXECUTABLE} tests/python/${part}
+             WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(pytest.${part} PROPERTIES TIMEOUT ${time_limit} COST 100
+      ENVIRONMENT "BUILD_DIR=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+  endforeach()
+  # With a cold cache it compiles the library once more.
+  set_tests_properties(pytest.packages PROPERTIES TIMEOUT 1800)
+endif()

@@ -11,14 +11,14 @@ constexpr Duration kPause = std::chrono::milliseconds(100);
 struct Check {
   xfer_interrupt_fn function = nullptr;
   void* context = nullptr;
-  Time due{};  ///< Zero until the first wait.
+  Time due;  ///< Zero until the first wait.
 };
 
-thread_local Check current;
+constinit thread_local Check current;  // NOLINT(bugprone-throwing-static-initialization)
 
 }  // namespace
 
-void set_interrupt(xfer_interrupt_fn check, void* context) { current = {check, context}; }
+void set_interrupt(xfer_interrupt_fn check, void* context) { current = {check, context, {}}; }
 
 bool may_interrupt() { return current.function != nullptr; }
 

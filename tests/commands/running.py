@@ -14,7 +14,7 @@ ENVIRONMENT = {
 }
 
 
-def run(*command, cwd=None, **variables):
+def run(*command, cwd=None, limit=200, **variables):
     """Runs a command as the scripts do, with MPI kept on this host."""
     prepared = 'source "$0" && set_up_mpi && exec "$@"'
     return subprocess.run(
@@ -24,7 +24,7 @@ def run(*command, cwd=None, **variables):
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=200,
+        timeout=limit,
         check=False,
     )
 

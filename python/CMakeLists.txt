@@ -1,0 +1,36 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS NB_DOMAIN xfer
+  native/calling.cc
+  native/collectives.cc
+  native/local_calls.cc
+  native/membership.cc
+  native/module.cc)
+target_link_libraries(_native PRIVATE xfer)
+get_target_property(runtime _native LINK_LIBRARIES)
+list(FILTER runtime INCLUDE REGEX ^nanobind)
+target_compile_options(${runtime} PRIVATE -w)
+
+if(SKBUILD)
+  # A wheel holds no links, so the library goes in once, under the name by which it is loaded.
+  install(FILES $<TARGET_FILE:xfer> DESTINATION xfer/lib RENAME $<TARGET_SONAME_FILE_NAME:xfer>)
+  set_target_properties(xfer PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
+  set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN/lib)
+  set_target_properties(xfer_command PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+  install(TARGETS _native DESTINATION xfer)
+  install(TARGETS xfer_command DESTINATION xfer/bin)
+  return()
+endif()
+
+# With this folder on PYTHONPATH, the package runs from its sources.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/xfer)
+set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package})
+file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/xfer xfer/*.py* xfer/torch)
+foreach(source IN LISTS sources)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/xfer/${source} ${package}/${source} SYMBOLIC)
+endforeach()

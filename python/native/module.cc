@@ -1,0 +1,13 @@
+#include "calling.h"
+
+using namespace xfer::python;
+
+NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
+  // Frameworks keep communicators and buffers in globals that outlive the module.
+  nb::set_leak_warnings(false);
+  module.def("version", xfer_version);
+  bind_local_calls(module);
+  nb::class_<Communicator> communicator(module, "Communicator");
+  bind_membership(module, communicator);
+  bind_collectives(communicator);
+}

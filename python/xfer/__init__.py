@@ -1,0 +1,55 @@
+"""Collectives on NumPy arrays and torch tensors. `xfer.torch` has the torch.distributed backend."""
+
+from xfer import _native, ascend
+from xfer._communicator import Communicator, Origin, Peer, find
+from xfer._device_array import DeviceArray
+from xfer._errors import ArgumentError, Error, Status
+from xfer._formats import Compression, Format
+from xfer._memory import copy, device_count, device_name, empty
+from xfer._operands import Array
+from xfer._quantized import dequantize, quantize
+from xfer._queue import Handle
+from xfer._start import create_root_info, init, init_all_gather, init_root_info, join
+
+__version__ = _native.version()
+
+__all__ = [
+    "ArgumentError",
+    "Array",
+    "Communicator",
+    "Compression",
+    "DeviceArray",
+    "Error",
+    "Format",
+    "Handle",
+    "Origin",
+    "Peer",
+    "Status",
+    "ascend",
+    "copy",
+    "create_root_info",
+    "dequantize",
+    "device_count",
+    "device_name",
+    "empty",
+    "find",
+    "init",
+    "init_all_gather",
+    "init_root_info",
+    "join",
+    "quantize",
+]
+
+# So that tracebacks and pickles have the public names.
+for _public in (
+    ArgumentError,
+    Communicator,
+    Compression,
+    Error,
+    Format,
+    Handle,
+    Origin,
+    Peer,
+    Status,
+):
+    _public.__module__ = __name__

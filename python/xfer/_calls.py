@@ -1,0 +1,140 @@
+"""What all calls on one communicator share: their order, their refusal, and their end."""
+
+import contextlib
+import functools
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from xfer import _native
+from xfer._errors import ArgumentError, Error, is_wrong_argument
+from xfer._queue import Handle, Queue
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Whether it receives, the peer, and the tag.
+Route = tuple[bool, int | None, int]
+
+_IDLE_ROUTES_KEPT = 64
+_LAST_CHANCE = 1.0  # Seconds, for calls that nobody may ever answer.
+
+
+def _abort_if_open(native: _native.Communicator) -> None:
+    with contextlib.suppress(ArgumentError):
+        native.abort()
+
+
+class Queues:
+    """One for the collectives, and one for the transfers of each route, which are independent."""
+
+    def __init__(self, native: _native.Communicator) -> None:
+        self._native = native
+        self.abort = functools.partial(_abort_if_open, native)
+        self._pid = os.getpid()
+        self.collectives = Queue(self.abort)
+        self._routes: dict[Route, Queue] = {}
+        self._prune_at = _IDLE_ROUTES_KEPT
+        self._lock = threading.RLock()
+
+    def of(self, route: Route) -> Queue:
+        with self._lock:
+            if route not in self._routes:
+                if len(self._routes) >= self._prune_at:
+                    self._routes = {key: q for key, q in self._routes.items() if not q.is_idle()}
+                    self._prune_at = 2 * len(self._routes) + _IDLE_ROUTES_KEPT
+                self._routes[route] = Queue(self.abort)
+            return self._routes[route]
+
+    def submit(self, route: Route, call: Callable[[], R]) -> Handle[R]:
+        queue = self.of(route)
+        handle = queue.submit(call)
+        with self._lock:  # Another thread may have found it idle meanwhile.
+            self._routes.setdefault(route, queue)
+        return handle
+
+    def end_all(self, patience: float = 0) -> None:
+        """Aborts the communicator if it still has calls after `patience` seconds."""
+        deadline = time.monotonic() + patience
+        queues = [self.collectives, *list(self._routes.values())]
+        if not all(queue.drain(deadline - time.monotonic()) for queue in queues):
+            self.abort()
+            for queue in queues:
+                queue.drain()
+
+    def close(self, *, waits: bool) -> None:
+        try:
+            if os.getpid() == self._pid:
+                sends = [queue for route, queue in list(self._routes.items()) if not route[0]]
+                for queue in [self.collectives, *sends] if waits else []:
+                    queue.drain()
+                self.end_all(_LAST_CHANCE)
+        finally:
+            self._native.close()
+
+
+class Member:
+    """The part of a Communicator on which its calls build."""
+
+    def __init__(self, native: _native.Communicator) -> None:
+        self._native = native
+        self._queues = Queues(native)
+        self._rank = native.rank()
+        self._size = native.size()
+
+    @property
+    def rank(self) -> int:
+        return self._rank
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    def submit(
+        self, call: Callable[P, R], /, *arguments: P.args, **keywords: P.kwargs
+    ) -> Handle[R]:
+        """Runs any function in the background, in the order of this communicator's collectives."""
+        return self._queues.collectives.submit(functools.partial(call, *arguments, **keywords))
+
+    def _collective(
+        self, name: str, call: Callable[..., R], /, *arguments: Any, **keywords: Any
+    ) -> R:
+        result: R = self._queues.collectives.run(self._attempt, name, call, *arguments, **keywords)
+        return result
+
+    def _attempt(self, name: str, call: Callable[..., R], /, *arguments: Any, **keywords: Any) -> R:
+        """If `call` fails before it reaches the library, the ranks that wait for it hear why."""
+        try:
+            return call(*arguments, **keywords)
+        except Error:
+            raise
+        except Exception as error:
+            reason = f"{name}: {str(error) or type(error).__name__}"
+            self._native.refuse(reason.encode(errors="replace"))
+            if is_wrong_argument(error):
+                raise ArgumentError(reason) from None
+            raise
+
+
+M = TypeVar("M", bound=Member)
+
+
+def collective(method: Callable[Concatenate[M, P], R]) -> Callable[Concatenate[M, P], R]:
+    @functools.wraps(method)
+    def call(self: M, /, *arguments: P.args, **keywords: P.kwargs) -> R:
+        return self._collective(method.__name__, method, self, *arguments, **keywords)
+
+    return call
+
+
+def in_background(method: Callable[Concatenate[M, P], R]) -> Callable[Concatenate[M, P], Handle[R]]:
+    @functools.wraps(method, assigned=["__module__"])
+    def call(self: M, /, *arguments: P.args, **keywords: P.kwargs) -> Handle[R]:
+        return self.submit(method, self, *arguments, **keywords)
+
+    call.__name__ = f"{method.__name__}_async"
+    call.__qualname__ = f"{method.__qualname__}_async"
+    call.__doc__ = f"Starts `{method.__name__}`, and returns a Handle for its result."
+    return call

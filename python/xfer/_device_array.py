@@ -1,0 +1,50 @@
+"""Arrays in device memory."""
+
+import math
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xfer import _native
+
+
+class DeviceArray:
+    """A contiguous array on a device, from `xfer.empty`. Fill it with `xfer.copy`."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], device: int) -> None:
+        self._shape = shape
+        self._dtype = dtype
+        self._device = device
+        self._memory = _native.Memory(self.nbytes, device)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def device(self) -> int:
+        return self._device
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def data_ptr(self) -> int:
+        return self._memory.address
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy on the host."""
+        copy = np.empty(self.shape, self.dtype)
+        _native.memcpy(_native.address_of(copy), self.data_ptr(), self.nbytes)
+        return copy
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        raise TypeError("the host cannot read device memory; numpy() makes a copy")
+
+    def __repr__(self) -> str:
+        return f"DeviceArray({self.shape}, {self.dtype}, on {_native.device_name(self.device)})"

@@ -1,0 +1,74 @@
+"""The exceptions that users see.
+
+Within the package, a wrong argument is a plain ValueError or TypeError until it leaves a public
+function. That tells it from an ArgumentError of the library, whose call has been counted as made.
+"""
+
+import enum
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Status(enum.IntEnum):
+    """The kinds of failure, as xfer_status in xfer.h."""
+
+    INVALID_ARGUMENT = 1
+    OUT_OF_MEMORY = 2
+    UNSUPPORTED = 3
+    TIMED_OUT = 4
+    ABORTED = 5
+    MISMATCH = 6
+    PEER_FAILED = 7
+    SYSTEM_ERROR = 8
+    INTERNAL_ERROR = 9
+    EXCLUDED = 10
+    NO_QUORUM = 11
+
+
+class Error(RuntimeError):
+    """A failed call. `status` is its kind, and `ranks` are the ranks at fault."""
+
+    def __init__(
+        self, text: str, status: Status = Status.INVALID_ARGUMENT, ranks: Iterable[int] = ()
+    ) -> None:
+        super().__init__(text)
+        self.status = status
+        self.ranks = list(ranks)
+
+
+class ArgumentError(Error, ValueError):
+    """An argument or a setting of this rank is wrong."""
+
+
+def from_library(text: bytes, status: int, ranks: list[int]) -> Error:
+    kind = ArgumentError if status == Status.INVALID_ARGUMENT else Error
+    return kind(text.decode(errors="replace"), Status(status), ranks)
+
+
+def is_wrong_argument(error: BaseException) -> bool:
+    return isinstance(error, (TypeError, ValueError)) and not isinstance(error, Error)
+
+
+def checked(function: Callable[P, R]) -> Callable[P, R]:
+    """Marks a public function that is no collective."""
+
+    @functools.wraps(function)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> R:
+        try:
+            return function(*arguments, **keywords)
+        except Exception as error:
+            if is_wrong_argument(error):
+                raise ArgumentError(f"{function.__name__}: {error}") from None
+            raise
+
+    return call
+
+
+def choose(what: str, name: object, choices: Mapping[str, R]) -> R:
+    if isinstance(name, str) and name in choices:
+        return choices[name]
+    raise ValueError(f"{name!r} is not a valid {what} here; choose {', '.join(choices)}")

@@ -1,0 +1,103 @@
+"""Quantized formats, and the options for encoding into them."""
+
+import functools
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal, NamedTuple
+
+from xfer import _native
+from xfer._dtypes import CODES
+from xfer._errors import Error, choose
+from xfer._operands import Array, Operand
+
+_ELEMENTS = {name: CODES[name] for name in ("int8", "int4", "e2m1", "e4m3", "e5m2", "hif8")}
+_SCALES = {name: CODES[name] for name in ("fp32", "e8m0")}
+
+
+class Format(NamedTuple):
+    """For the combinations that have no name. Any of them is valid."""
+
+    element: str  # int8, int4, e2m1, e4m3, e5m2 or hif8.
+    scale: str  # fp32 or e8m0.
+    group_size: int  # 128 or 32.
+
+
+@dataclass(frozen=True, eq=False)
+class Compression:
+    """How floats are quantized. Where one is expected, a format alone stands for the defaults.
+
+    `residual` turns on error feedback. It is a float32 array with an element for each of the
+    input's, which starts as zeros and is kept from call to call. Change the `seed` of stochastic
+    rounding with each call.
+    """
+
+    format: str | Format = "int8"
+    _: KW_ONLY
+    rounding: Literal["nearest", "stochastic"] = "nearest"
+    scale_rule: Literal["up", "ocp"] = "up"
+    rotation: Literal["none", "hadamard"] = "none"
+    seed: int = 0
+    residual: Array | None = None
+
+
+How = str | Format | Compression
+
+
+@functools.lru_cache(maxsize=64)
+def format_of(format: str | Format) -> Format:
+    if isinstance(format, str):
+        try:
+            element, scale, group_size = _native.format_from_name(format)
+        except Error as error:
+            raise ValueError(str(error).removeprefix("xfer_quant_from_name: ")) from None
+        return Format(list(CODES)[element], list(CODES)[scale], group_size)
+    if not isinstance(format, Format):
+        raise TypeError(f"{format!r} is no format; pass a name such as 'int8', or a Format")
+    choose("element", format.element, _ELEMENTS)
+    choose("scale", format.scale, _SCALES)
+    if format.group_size not in (128, 32):
+        raise ValueError(f"the group size is {format.group_size}; choose 128 or 32")
+    return format
+
+
+def compression_of(how: How) -> Compression:
+    return how if isinstance(how, Compression) else Compression(how)
+
+
+def residual_of(how: Compression) -> Operand | None:
+    if how.residual is None:
+        return None
+    residual = Operand("the residual", how.residual, writes=True)
+    if residual.element.name != "float32":
+        raise TypeError(f"the residual is of {residual.element.name}; make it float32")
+    return residual
+
+
+def for_library(how: Compression, residual: Operand | None = None) -> _native.Compression:
+    element, scale, group_size = format_of(how.format)
+    return _native.Compression(
+        (CODES[element], CODES[scale], group_size),
+        choose("rounding", how.rounding, {"nearest": 0, "stochastic": 1}),
+        choose("scale rule", how.scale_rule, {"up": 0, "ocp": 1}),
+        choose("rotation", how.rotation, {"none": 0, "hadamard": 1}),
+        how.seed % (1 << 64),
+        residual.address if residual else 0,
+        residual.count if residual else 0,
+    )
+
+
+def for_collective(compress: How | None, floats: Operand) -> _native.Compression | None:
+    if compress is None:
+        return None
+    require_floats(floats)
+    how = compression_of(compress)
+    residual = residual_of(how)
+    if residual and residual.strides:
+        raise ValueError("the residual of a collective must be contiguous")
+    return for_library(how, residual)
+
+
+def require_floats(operand: Operand) -> None:
+    if operand.element.name not in ("float32", "float16", "bfloat16"):
+        raise TypeError(
+            f"{operand.name} is of {operand.element.name}; choose float32, float16 or bfloat16"
+        )

@@ -1,0 +1,177 @@
+"""Turns users' arrays into the contiguous memory that the library takes."""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xfer import _native
+from xfer._device_array import DeviceArray
+from xfer._dtypes import Element, element_of, numpy_dtype
+
+Shape = tuple[int, ...]
+
+
+class Array(Protocol):
+    """A NumPy array, a torch tensor on the CPU, or a DeviceArray."""
+
+    @property
+    def shape(self) -> Sequence[int]: ...
+
+    @property
+    def dtype(self) -> Any: ...
+
+
+A = TypeVar("A", bound=Array)
+
+
+class Bytes:
+    """Shows memory to NumPy as opaque items, and keeps its owner alive."""
+
+    def __init__(
+        self, owner: object, address: int, shape: Shape, itemsize: int, strides: Shape | None = None
+    ) -> None:
+        self.owner = owner
+        # NumPy copies integers much faster than void items.
+        kind = "u" if itemsize in (1, 2, 4, 8) else "V"
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, False),
+            "shape": shape,
+            "strides": strides,
+            "typestr": f"={kind}{itemsize}",
+        }
+
+
+class Operand:
+    """An array as one call sees it. `count` is in the library's elements.
+
+    After stage(), `address` is that of a contiguous stand-in, which finish() copies back.
+    """
+
+    __slots__ = ("_stand_in", "address", "array", "count", "element", "name", "shape", "strides")
+
+    def __init__(self, name: str, array: Any, *, writes: bool = False) -> None:
+        self.name = name
+        self.strides: Shape | None = None  # In bytes; None if it is contiguous.
+        self._stand_in: tuple[NDArray[Any], NDArray[Any]] | None = None
+        if isinstance(array, np.ndarray):
+            if writes and not array.flags.writeable:
+                raise ValueError(f"{name} is read-only")
+            self.element: Element = element_of(array.dtype)
+            self.address: int = _native.address_of(array)
+            if not array.flags.c_contiguous:
+                self.strides = array.strides
+        elif isinstance(array, DeviceArray):
+            self.element, self.address = element_of(array.dtype), array.data_ptr()
+        else:
+            array = _plain_tensor(name, array, writes)
+            self.element, self.address = element_of(array.dtype), array.data_ptr()
+            if not array.is_contiguous():
+                self.strides = tuple(step * self.element.itemsize for step in array.stride())
+        self.array = array
+        self.shape: Shape = tuple(array.shape)
+        self.count = math.prod(self.shape) * self.element.lanes
+        if writes and self.strides and _overlaps_itself(self):
+            raise ValueError(
+                f"{name} has elements that share memory, as after a broadcast or expand"
+            )
+
+    @property
+    def on_device(self) -> bool:
+        return isinstance(self.array, DeviceArray)
+
+    def items(self) -> NDArray[Any]:
+        """The array's own memory, whatever its library and type, before stage()."""
+        if self.count == 0:
+            return np.empty(self.shape, f"V{self.element.itemsize}")
+        itemsize = self.element.itemsize
+        return np.asarray(Bytes(self.array, self.address, self.shape, itemsize, self.strides))
+
+    def stage(self, *, reads: bool = True, width: int | None = None) -> "Operand":
+        """Makes it contiguous. With a `width`, zeros pad its last axis to that."""
+        pads = width is not None and width != self.shape[-1]
+        if (self.strides is None and not pads) or self.count == 0:
+            return self
+        if self.on_device:
+            raise ValueError(f"on a device, the rows of {self.name} must hold whole groups")
+        home = self.items()
+        if width is not None and pads:
+            whole = np.zeros((*self.shape[:-1], width), home.dtype)
+            part = whole[..., : self.shape[-1]]
+        else:
+            whole = part = np.empty(self.shape, home.dtype)
+        if reads:
+            part[...] = home
+        self._stand_in = (home, part)
+        self.address = _native.address_of(whole)
+        self.count = whole.size * self.element.lanes
+        return self
+
+    def finish(self) -> None:
+        if self._stand_in is not None:
+            home, part = self._stand_in
+            home[...] = part
+
+    def make_like(self, shape: Shape, element: Element) -> Any:
+        """A new array of the same library, in the same place."""
+        if isinstance(self.array, (np.ndarray, DeviceArray)):
+            dtype = self.array.dtype if element == self.element else numpy_dtype(element.name)
+            if isinstance(self.array, DeviceArray):
+                return DeviceArray(shape, dtype, self.array.device)
+            return np.empty(shape, dtype)
+        torch = sys.modules["torch"]
+        return torch.empty(shape, dtype=getattr(torch, element.name), device="cpu")
+
+
+def _plain_tensor(name: str, tensor: Any, writes: bool) -> Any:
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(tensor, torch.Tensor):
+        raise TypeError(
+            f"{name} is a {type(tensor).__name__}; "
+            "pass a NumPy array, a torch tensor or a DeviceArray"
+        )
+    if type(tensor) is not torch.Tensor:
+        if hasattr(tensor, "trigger_wait"):  # The result of a functional collective.
+            tensor = tensor.trigger_wait()
+        elif hasattr(tensor, "__tensor_flatten__"):
+            raise TypeError(f"{name} is a {type(tensor).__name__}; pass the tensor that it wraps")
+    if not tensor.is_cpu or tensor.layout is not torch.strided or tensor.is_quantized:
+        raise TypeError(f"{name} is a {tensor.type()} on {tensor.device}; pass a dense CPU tensor")
+    if tensor.is_conj() or tensor.is_neg():
+        if writes:
+            raise ValueError(f"{name} is a lazy conjugate; pass the result of resolve_conj()")
+        tensor = tensor.resolve_conj().resolve_neg()
+    return tensor
+
+
+def _overlaps_itself(operand: Operand) -> bool:
+    """Exact for whatever slicing, transposing and reshaping can make."""
+    reach = operand.element.itemsize
+    for step, length in sorted(zip(map(abs, operand.strides or ()), operand.shape, strict=True)):
+        if length > 1 and step < reach:
+            return operand.count > 0
+        reach += step * (length - 1)
+    return False
+
+
+def source(name: str, array: Any) -> Operand:
+    return Operand(name, array).stage()
+
+
+def output(
+    out: Any, like: Operand, shapes: Sequence[Shape], element: Element | None = None
+) -> Operand:
+    """The argument `out`, which must have one of `shapes`, or else a new array of the first."""
+    element = element or like.element
+    if out is None:
+        out = like.make_like(shapes[0], element)
+    operand = Operand("out", out, writes=True)
+    if operand.element != element:
+        raise TypeError(f"out is of {operand.element.name}, and the result of {element.name}")
+    if operand.shape not in shapes:
+        raise ValueError(f"out has the shape {operand.shape}, and the result {shapes[0]}")
+    return operand

@@ -1,0 +1,198 @@
+"""Quantized arrays: their shapes and types, and the way to and from floats.
+
+Groups run along the last axis. The library's run through the whole array, which is the same if
+each row holds whole groups, or if there is one row. Other arrays are padded on the way.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from xfer import _native
+from xfer._dtypes import element_of
+from xfer._errors import checked
+from xfer._formats import (
+    Compression,
+    Format,
+    How,
+    compression_of,
+    for_library,
+    format_of,
+    require_floats,
+    residual_of,
+)
+from xfer._operands import A, Array, Operand, Shape, output
+
+_RAW = "uint8"
+_ELEMENTS = {
+    "int8": "int8",
+    "float8_e4m3fn": "e4m3",
+    "float8_e5m2": "e5m2",
+    "hifloat8": "hif8",
+    "float4_e2m1fn_x2": "e2m1",
+}
+_UNPACKED = {"int4": "int4", "float4_e2m1fn": "e2m1"}  # ml_dtypes gives each a whole byte.
+_SCALES = {"float32": "fp32", "float8_e8m0fnu": "e8m0"}
+
+
+def _divide_up(count: int, unit: int) -> int:
+    return -(-count // unit)
+
+
+def _per_byte(element: str) -> int:
+    return 2 if element in _UNPACKED.values() else 1
+
+
+def _require_axis(operand: Operand) -> None:
+    if not operand.shape:
+        raise ValueError(f"{operand.name} has no axis for its groups to run along")
+
+
+def _padded_width(shape: Shape, format: Format) -> int:
+    if math.prod(shape[:-1]) == 1:
+        return shape[-1]
+    return _divide_up(shape[-1], format.group_size) * format.group_size
+
+
+def _require_whole_groups(how: Compression, shape: Shape, padded: int) -> None:
+    # A rotation would spread a row's last values over its padding.
+    if how.rotation != "none" and padded != shape[-1]:
+        raise ValueError(f"a rotation needs one row, or rows of whole groups, and not {shape}")
+
+
+def _fits(scales: Shape, shape: Shape, group_size: int) -> bool:
+    groups = _divide_up(shape[-1], group_size)
+    # Ascend's operator keeps MX scales in pairs.
+    is_paired = group_size == 32 and groups % 2 == 0 and scales == (*shape[:-1], groups // 2, 2)
+    return is_paired or scales == (*shape[:-1], groups)
+
+
+def _pack(x: Operand) -> Operand:
+    nibbles = (x.array.numpy() if x.on_device else x.items()).view(np.uint8) & 15
+    packed = nibbles[..., ::2].copy()
+    packed[..., : x.shape[-1] // 2] |= nibbles[..., 1::2] << 4
+    return Operand(x.name, packed)
+
+
+def _type_of(operand: Operand, types: dict[str, str], stated: str | None) -> str:
+    name = operand.element.name
+    if name == _RAW and stated:
+        return stated
+    if name == _RAW:
+        raise ValueError(f"{operand.name} holds raw bytes, so the format must be given")
+    if name not in types:
+        raise TypeError(f"{operand.name} is of {name}; choose {', '.join(types)} or {_RAW}")
+    if stated not in (None, types[name]):
+        raise TypeError(f"{operand.name} is of {name}, and the format has {stated} there")
+    return types[name]
+
+
+def element_type_of(x: Operand, stated: str | None = None) -> str:
+    return _type_of(x, _ELEMENTS | _UNPACKED, stated)
+
+
+class Quantized:
+    """Elements and scales that fit each other. `shape` is that of their values."""
+
+    def __init__(self, x: Array, scales: Array, format: str | Format | None, out: Any) -> None:
+        self.like = elements = Operand("x", x)
+        self.scales = Operand("scales", scales).stage()
+        _require_axis(elements)
+        stated = None if format is None else format_of(format)
+        element = element_type_of(elements, stated.element if stated else None)
+        scale = _type_of(self.scales, _SCALES, stated.scale if stated else None)
+
+        *rows, width = elements.shape
+        if elements.element.name in _UNPACKED:
+            elements = _pack(elements)
+        elif _per_byte(element) == 2:
+            # Only `out` can tell that the last nibble of each row is padding.
+            width = 2 * width - (tuple(getattr(out, "shape", ())) == (*rows, 2 * width - 1))
+        self.shape: Shape = (*rows, width)
+
+        sizes = [stated.group_size] if stated else [128, 32]
+        fitting = [size for size in sizes if _fits(self.scales.shape, self.shape, size)]
+        if not fitting:
+            needs = (f"{(*rows, _divide_up(width, size))} for groups of {size}" for size in sizes)
+            raise ValueError(
+                f"scales has the shape {self.scales.shape}, and x {self.like.shape}, "
+                f"which needs {' or '.join(needs)}"
+            )
+        self.format = Format(element, scale, fitting[0])
+        self.width = _padded_width(self.shape, self.format)
+        self.elements = elements.stage(width=_divide_up(self.width, _per_byte(element)))
+
+    def output(self, out: Any, dtype: Any, shapes: list[Shape]) -> Operand:
+        if dtype is None:
+            dtype = "float32" if out is None else Operand("out", out).array.dtype
+        floats = output(out, self.like, shapes, element_of(dtype))
+        require_floats(floats)
+        return floats.stage(reads=False, width=self.width if self.width != self.shape[-1] else None)
+
+    def arguments(self, floats: Operand) -> tuple[int, int, int, int, int]:
+        """What the library's calls that decode begin with."""
+        addresses = (self.elements.address, self.scales.address, floats.address)
+        return (*addresses, floats.count, floats.element.code)
+
+    def for_library(self) -> _native.Compression:
+        return for_library(Compression(self.format))
+
+
+@checked
+def quantize(a: A, format: How = "int8") -> tuple[A, A]:
+    """The elements and the scales of `a`, in groups along its last axis.
+
+    They are arrays of `a`'s library. 4-bit elements come two to a uint8, low nibble first, and
+    HiFloat8 ones as uint8 too.
+    """
+    floats = Operand("a", a)
+    require_floats(floats)
+    _require_axis(floats)
+    how = compression_of(format)
+    element, scale, group_size = found = format_of(how.format)
+    *rows, width = floats.shape
+    padded = _padded_width(floats.shape, found)
+    _require_whole_groups(how, floats.shape, padded)
+
+    name = _RAW if element in ("int4", "e2m1", "hif8") else element
+    per_byte = _per_byte(element)
+    x = output(None, floats, [(*rows, _divide_up(width, per_byte))], element_of(name))
+    scales = output(None, floats, [(*rows, _divide_up(width, group_size))], element_of(scale))
+    if residual := residual_of(how):
+        if residual.shape != floats.shape:
+            raise ValueError(f"the residual has the shape {residual.shape}, and a {floats.shape}")
+        residual.stage(width=padded)
+    floats.stage(width=padded)
+    x.stage(reads=False, width=_divide_up(padded, per_byte))
+    _native.quantize(
+        floats.address,
+        x.address,
+        scales.address,
+        floats.count,
+        floats.element.code,
+        for_library(how, residual),
+    )
+    x.finish()
+    if residual:
+        residual.finish()
+    return x.array, scales.array
+
+
+@checked
+def dequantize(
+    q: A, scales: Array, format: How | None = None, dtype: Any = None, out: A | None = None
+) -> A:
+    """The values of quantized elements, in `dtype`: by default that of `out`, or else float32.
+
+    The format follows from the types and the shapes, unless they are raw bytes or rotated.
+    """
+    how = None if format is None else compression_of(format)
+    given = Quantized(q, scales, how.format if how else None, out)
+    if how:
+        _require_whole_groups(how, given.shape, given.width)
+    floats = given.output(out, dtype, [given.shape])
+    _native.dequantize(*given.arguments(floats), for_library(how) if how else given.for_library())
+    floats.finish()
+    result: A = floats.array
+    return result

@@ -1,0 +1,22 @@
+"""Settings as keyword arguments."""
+
+import datetime
+import os
+from collections.abc import Mapping
+
+from xfer import _native
+
+Setting = str | int | float | bool | datetime.timedelta | None
+Path = str | os.PathLike[str]
+
+
+def _text(value: Setting) -> str:
+    if isinstance(value, datetime.timedelta):
+        return str(value.total_seconds())
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def make_config(path: Path | None, settings: Mapping[str, Setting]) -> _native.Config:
+    """A setting that is None is left to the environment."""
+    texts = {key: _text(value) for key, value in settings.items() if value is not None}
+    return _native.Config(None if path is None else os.fsencode(path), texts)

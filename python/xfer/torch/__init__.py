@@ -1,0 +1,17 @@
+"""The torch.distributed backend "xfer", for CPU tensors. Importing this registers it."""
+
+from xfer.torch._backend import communicator, init_process_group, register
+from xfer.torch._ddp import compress_gradients
+from xfer.torch._fsdp import compress_fsdp
+from xfer.torch._state import CompressionState
+
+__all__ = [
+    "CompressionState",
+    "communicator",
+    "compress_fsdp",
+    "compress_gradients",
+    "init_process_group",
+    "register",
+]
+
+register()

@@ -1,0 +1,265 @@
+"""torch's collectives in terms of a Communicator's. Each blocks, and returns its outputs."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.distributed import ReduceOp
+
+from xfer._collectives import Op
+from xfer._communicator import Communicator
+from xfer._formats import How
+from xfer._memory import copy
+
+T = TypeVar("T")
+Tensors = list[Tensor]
+
+OPS: dict[Any, Op] = {
+    ReduceOp.SUM: "sum",
+    ReduceOp.AVG: "avg",
+    ReduceOp.PRODUCT: "prod",
+    ReduceOp.MAX: "max",
+    ReduceOp.MIN: "min",
+    ReduceOp.BAND: "band",
+    ReduceOp.BOR: "bor",
+    ReduceOp.BXOR: "bxor",
+}
+
+
+def only(items: Sequence[T]) -> T:
+    if len(items) != 1:
+        raise ValueError(f"a rank passes one tensor or list of tensors here, and not {len(items)}")
+    return items[0]
+
+
+def operand_for(op: Any, tensor: Tensor) -> tuple[Tensor, Op]:
+    """What to reduce, and how, to give torch's `op`."""
+    kind = getattr(op, "op", op)
+    if kind == ReduceOp.PREMUL_SUM:
+        if not tensor.is_floating_point():
+            raise TypeError(f"PREMUL_SUM takes floats, and not {tensor.dtype}")
+        _, factor = op.__getstate__()
+        return tensor.detach() * float(factor), "sum"
+    if kind not in OPS:
+        raise ValueError(f"{kind} is not an op")
+    return tensor, OPS[kind]
+
+
+def _flat(tensor: Tensor) -> Tensor:
+    return tensor.detach().reshape(-1)
+
+
+class _Packed:
+    """Outputs as one flat tensor, which is their own memory where that can be."""
+
+    def __init__(self, tensors: Tensors) -> None:
+        _require_one_type(tensors)
+        self.counts = [tensor.numel() for tensor in tensors]
+        self._tensors = tensors
+        self._is_view = len(tensors) == 1 and tensors[0].is_contiguous()
+        self.flat = _flat(tensors[0]) if self._is_view else tensors[0].new_empty(sum(self.counts))
+
+    def unpack(self) -> Tensors:
+        if not self._is_view:
+            for tensor, part in zip(self._tensors, self.flat.split(self.counts), strict=True):
+                copy(tensor, part.view(tensor.shape))
+        return self._tensors
+
+
+def _pack(tensors: Tensors) -> tuple[Tensor, list[int]]:
+    _require_one_type(tensors)
+    counts = [tensor.numel() for tensor in tensors]
+    return torch.cat([_flat(tensor) for tensor in tensors]), counts
+
+
+def _require_one_type(tensors: Tensors) -> None:
+    if len({tensor.dtype for tensor in tensors}) != 1:
+        raise TypeError("a list must have tensors, all of one type")
+
+
+def _for_each_rank(comm: Communicator, tensors: Tensors, like: Tensor | None = None) -> Tensors:
+    if len(tensors) != comm.size:
+        raise ValueError(f"the list has {len(tensors)} tensors, and the group {comm.size} ranks")
+    if like is not None and any(tensor.numel() != like.numel() for tensor in tensors):
+        shapes = [tuple(tensor.shape) for tensor in tensors]
+        raise ValueError(
+            f"the list has the shapes {shapes}, and this rank's part {tuple(like.shape)}"
+        )
+    return tensors
+
+
+def _if_uneven(counts: list[int]) -> list[int] | None:
+    return counts if len(set(counts)) > 1 else None
+
+
+def barrier(comm: Communicator, options: Any) -> Tensors:
+    timeout, usual = options.timeout.total_seconds(), comm.timeout
+    if timeout > 0:
+        comm.timeout = timeout
+    try:
+        comm.barrier()
+    finally:
+        comm.timeout = usual
+    return []
+
+
+def broadcast(comm: Communicator, tensors: Tensors, options: Any) -> Tensors:
+    comm.broadcast(only(tensors), options.rootRank)
+    return tensors
+
+
+def all_reduce(comm: Communicator, tensors: Tensors, options: Any) -> Tensors:
+    tensor = only(tensors)
+    if tensor.is_sparse:
+        return [sparse_sum(comm, tensor, options.reduceOp)]
+    operand, op = operand_for(options.reduceOp, tensor)
+    comm.all_reduce(operand, op, out=tensor)
+    return tensors
+
+
+def sparse_sum(comm: Communicator, tensor: Tensor, op: Any) -> Tensor:
+    if op != ReduceOp.SUM:
+        raise ValueError("sparse tensors can only be summed")
+    own = tensor.detach().coalesce()
+    described = comm.all_gather(torch.tensor([[own._nnz(), own.sparse_dim(), *own.shape]]))
+    if not (described[:, 1:] == described[0, 1:]).all():
+        raise ValueError(f"the ranks' sparse axes and shapes differ: {described[:, 1:].tolist()}")
+    counts = described[:, 0].tolist()
+    indices = comm.all_gather(own.indices().T, counts=counts).T
+    values = comm.all_gather(own.values(), counts=counts)
+    with torch.no_grad():
+        total = torch.sparse_coo_tensor(indices, values, own.shape, check_invariants=True)
+        return tensor.copy_(total.coalesce())
+
+
+def all_reduce_coalesced(comm: Communicator, tensors: Tensors, options: Any) -> Tensors:
+    for _, run in itertools.groupby(tensors, lambda tensor: tensor.dtype):
+        alike = list(run)
+        packed = _Packed(alike)
+        operand, op = operand_for(
+            options.reduceOp, _pack(alike)[0] if len(alike) > 1 else _flat(alike[0])
+        )
+        comm.all_reduce(operand, op, out=packed.flat)
+        packed.unpack()
+    return tensors
+
+
+def reduce(comm: Communicator, tensors: Tensors, options: Any) -> Tensors:
+    operand, op = operand_for(options.reduceOp, only(tensors))
+    comm.reduce(operand, op, root=options.rootRank, out=tensors[0])
+    return tensors
+
+
+def all_gather(comm: Communicator, outputs: list[Tensors], inputs: Tensors, _: Any) -> Tensors:
+    packed = _Packed(_for_each_rank(comm, only(outputs)))
+    comm.all_gather(_flat(only(inputs)), counts=_if_uneven(packed.counts), out=packed.flat)
+    return packed.unpack()
+
+
+def all_gather_lists(
+    comm: Communicator, outputs: list[Tensors], inputs: Tensors, options: Any
+) -> Tensors:
+    """outputs[r][i] gets rank r's inputs[i]."""
+    for parts, tensor in zip(zip(*outputs, strict=True), inputs, strict=True):
+        all_gather(comm, [list(parts)], [tensor], options)
+    return list(itertools.chain(*outputs))
+
+
+def all_gather_single(
+    comm: Communicator, output: Tensor, input: Tensor, _: Any, compress: How | None = None
+) -> Tensors:
+    packed = _Packed([output])
+    comm.all_gather(_flat(input), compress=compress, out=packed.flat)
+    return packed.unpack()
+
+
+def all_gather_coalesced(
+    comm: Communicator, outputs: Tensors, inputs: Tensors, options: Any
+) -> Tensors:
+    for output, tensor in zip(outputs, inputs, strict=True):
+        all_gather_single(comm, output, tensor, options)
+    return outputs
+
+
+def gather(comm: Communicator, outputs: list[Tensors], inputs: Tensors, options: Any) -> Tensors:
+    own = _flat(only(inputs))
+    if comm.rank != options.rootRank:
+        comm.gather(own, options.rootRank)
+        return []
+    packed = _Packed(_for_each_rank(comm, only(outputs), inputs[0]))
+    comm.gather(own, options.rootRank, out=packed.flat)
+    return packed.unpack()
+
+
+def gather_single(comm: Communicator, output: Tensor, input: Tensor, options: Any) -> Tensors:
+    packed = _Packed([output])
+    comm.gather(_flat(input), options.rootRank, out=packed.flat)
+    return packed.unpack() if comm.rank == options.rootRank else []
+
+
+def scatter(comm: Communicator, outputs: Tensors, inputs: list[Tensors], options: Any) -> Tensors:
+    packed, whole = _Packed([only(outputs)]), None
+    if comm.rank == options.rootRank:
+        whole, _ = _pack(_for_each_rank(comm, only(inputs), outputs[0]))
+    comm.scatter(whole, options.rootRank, out=packed.flat)
+    return packed.unpack()
+
+
+def reduce_scatter(
+    comm: Communicator, outputs: Tensors, inputs: list[Tensors], options: Any
+) -> Tensors:
+    packed = _Packed([only(outputs)])
+    whole, counts = _pack(_for_each_rank(comm, only(inputs)))
+    comm.reduce_scatter(
+        *operand_for(options.reduceOp, whole), counts=_if_uneven(counts), out=packed.flat
+    )
+    return packed.unpack()
+
+
+def reduce_scatter_single(
+    comm: Communicator, output: Tensor, input: Tensor, options: Any, compress: How | None = None
+) -> Tensors:
+    packed = _Packed([output])
+    comm.reduce_scatter(*operand_for(options.reduceOp, _flat(input)), compress, out=packed.flat)
+    return packed.unpack()
+
+
+def reduce_scatter_coalesced(
+    comm: Communicator, outputs: Tensors, inputs: Tensors, options: Any
+) -> Tensors:
+    for output, tensor in zip(outputs, inputs, strict=True):
+        reduce_scatter_single(comm, output, tensor, options)
+    return outputs
+
+
+def all_to_all(comm: Communicator, outputs: Tensors, inputs: Tensors, _: Any) -> Tensors:
+    packed = _Packed(_for_each_rank(comm, outputs))
+    whole, counts = _pack(_for_each_rank(comm, inputs))
+    comm.all_to_all(whole, send_counts=counts, recv_counts=packed.counts, out=packed.flat)
+    return packed.unpack()
+
+
+def all_to_all_single(
+    comm: Communicator,
+    output: Tensor,
+    input: Tensor,
+    output_rows: list[int],
+    input_rows: list[int],
+    _: Any,
+) -> Tensors:
+    def counts(tensor: Tensor, rows: list[int]) -> list[int]:
+        if tensor.dim() == 0 or not (rows or len(tensor) % comm.size == 0):
+            raise ValueError(
+                f"the shape {tuple(tensor.shape)} does not divide among {comm.size} ranks"
+            )
+        row = math.prod(tensor.shape[1:])
+        return [each * row for each in rows or [len(tensor) // comm.size] * comm.size]
+
+    # Always with counts, since some ranks may give equal splits where others give none.
+    packed = _Packed([output])
+    sent, received = counts(input, input_rows), counts(output, output_rows)
+    comm.all_to_all(_flat(input), send_counts=sent, recv_counts=received, out=packed.flat)
+    return packed.unpack()

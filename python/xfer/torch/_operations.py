@@ -1,0 +1,152 @@
+"""The methods by which torch calls a group or a backend, under the names of all its releases."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch._C import _distributed_c10d as c10d
+
+from xfer._communicator import Communicator
+from xfer._dtypes import element_of
+from xfer.torch import _collectives as collectives
+from xfer.torch._collectives import OPS, Tensors, only
+from xfer.torch._work import DONE, Work
+
+Method = Callable[..., dist.Work]
+
+
+def start(
+    comm: Communicator, call: Callable[..., Tensors], *arguments: Any, async_op: bool
+) -> dist.Work:
+    if async_op:
+        return Work(comm.submit(comm._collective, call.__name__, call, comm, *arguments))
+    comm._collective(call.__name__, call, comm, *arguments)
+    return DONE
+
+
+def _method(name: str, call: Callable[..., Tensors], options: Any) -> Method:
+    """`name` is that of the method in torch's own class."""
+    parameters = inspect.signature(call).parameters.values()
+    operands = [each.annotation for each in parameters if each.default is each.empty][1:-1]
+    is_tensor = [annotation is Tensor for annotation in operands]
+
+    def run(self: "Operations", *arguments: Any, **keywords: Any) -> dist.Work:
+        if keywords.keys() == {"opts"}:
+            arguments, keywords = (*arguments, keywords["opts"]), {}
+        elif not keywords and [not isinstance(each, list) for each in arguments] == is_tensor:
+            arguments = (*arguments, options())
+        if keywords or not isinstance(arguments[-1], options):
+            # One of torch's short forms, such as allreduce(tensor, op). It calls back in full.
+            work: dist.Work = getattr(super(Operations, self), name)(*arguments, **keywords)
+            return work
+        return start(self.comm, call, *arguments, async_op=arguments[-1].asyncOp)
+
+    return run
+
+
+_all_reduce = _method("allreduce", collectives.all_reduce, c10d.AllreduceOptions)
+
+
+@functools.cache
+def _codes(dtype: torch.dtype, op: int) -> tuple[int, int] | None:
+    element, name = element_of(dtype), OPS.get(dist.ReduceOp.RedOpType(op), "")
+    return (element.code, element.ops[name]) if name in element.ops and element.lanes == 1 else None
+
+
+class Operations:
+    comm: Communicator
+
+    def allreduce(self, tensors: Any, *rest: Any, **keywords: Any) -> dist.Work:
+        # A small all-reduce takes a microsecond, so the commonest one skips the general way.
+        options: Any = rest[0] if rest else None
+        if type(options) is c10d.AllreduceOptions and not options.asyncOp:
+            tensor = only(tensors)
+            if (
+                type(tensor) is Tensor
+                and tensor.is_cpu
+                and tensor.layout is torch.strided
+                and tensor.is_contiguous()
+                and not tensor.is_neg()
+                and (codes := _codes(tensor.dtype, options.reduceOp.op.value))  # type: ignore[union-attr]
+            ):
+                comm, address = self.comm, tensor.data_ptr()
+                comm._queues.collectives.run(
+                    comm._native.all_reduce, address, address, tensor.numel(), *codes, None
+                )
+                return DONE
+        return _all_reduce(self, tensors, *rest, **keywords)
+
+    allreduce_sparse = _all_reduce
+    allreduce_coalesced = _method(
+        "allreduce_coalesced", collectives.all_reduce_coalesced, c10d.AllreduceCoalescedOptions
+    )
+    barrier = _method("barrier", collectives.barrier, c10d.BarrierOptions)
+    broadcast = _method("broadcast", collectives.broadcast, c10d.BroadcastOptions)
+    reduce = _method("reduce", collectives.reduce, c10d.ReduceOptions)
+    allgather = _method("allgather", collectives.all_gather, c10d.AllgatherOptions)
+    allgather_coalesced = _method(
+        "allgather_coalesced", collectives.all_gather_lists, c10d.AllgatherOptions
+    )
+    all_gather_single = _allgather_base = _method(
+        "all_gather_single", collectives.all_gather_single, c10d.AllgatherOptions
+    )
+    all_gather_single_coalesced = allgather_into_tensor_coalesced = _method(
+        "all_gather_single_coalesced", collectives.all_gather_coalesced, c10d.AllgatherOptions
+    )
+    gather = _method("gather", collectives.gather, c10d.GatherOptions)
+    gather_single = gather_into_tensor = _method(
+        "gather_single", collectives.gather_single, c10d.GatherOptions
+    )
+    scatter = _method("scatter", collectives.scatter, c10d.ScatterOptions)
+    reduce_scatter = _method(
+        "reduce_scatter", collectives.reduce_scatter, c10d.ReduceScatterOptions
+    )
+    reduce_scatter_single = _reduce_scatter_base = _method(
+        "reduce_scatter_single", collectives.reduce_scatter_single, c10d.ReduceScatterOptions
+    )
+    reduce_scatter_single_coalesced = reduce_scatter_tensor_coalesced = _method(
+        "reduce_scatter_single_coalesced",
+        collectives.reduce_scatter_coalesced,
+        c10d.ReduceScatterOptions,
+    )
+    alltoall = _method("alltoall", collectives.all_to_all, c10d.AllToAllOptions)
+    all_to_all_single = alltoall_base = _method(
+        "all_to_all_single", collectives.all_to_all_single, c10d.AllToAllOptions
+    )
+
+    def send(self, tensors: Tensors, dstRank: int, tag: int) -> dist.Work:
+        return Work(self.comm.send_async(only(tensors), dstRank, tag), tensors)
+
+    def recv(self, tensors: Tensors, srcRank: int, tag: int) -> dist.Work:
+        return Work(self.comm.recv_async(only(tensors), srcRank, tag), tensors)
+
+    def recv_anysource(self, tensors: Tensors, tag: int) -> dist.Work:
+        return Work(self.comm.recv_async(only(tensors), None, tag), tensors)
+
+    recvAnysource = recv_anysource
+
+    def monitored_barrier(self, timeout: Any = None, wait_all_ranks: bool = False) -> None:
+        """Any barrier names all ranks that are late, on every rank."""
+        options = c10d.BarrierOptions()
+        options.asyncOp = False
+        if timeout is not None:
+            options.timeout = getattr(timeout, "timeout", timeout)
+        self.barrier(options)
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self.comm.timeout = timeout.total_seconds()
+
+    def abort(self) -> None:
+        self.comm._queues.abort()
+        self.shutdown()
+
+    def shutdown(self) -> None:
+        self.comm.close()
+
+    def getBackendName(self) -> str:
+        return "xfer"

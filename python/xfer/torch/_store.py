@@ -1,0 +1,47 @@
+"""Start-up through torch's store."""
+
+import time
+
+from torch._C._distributed_c10d import Store
+
+from xfer._errors import Error, Status
+
+_RANKS_NAMED = 16
+
+
+class StoreExchange:
+    """An all-gather that takes a few requests for each rank: the last to come collects for all.
+
+    It polls, since neither Ctrl-C nor a shorter deadline would end the store's own wait.
+    """
+
+    def __init__(self, store: Store, rank: int, size: int) -> None:
+        self._store = store
+        self._rank = rank
+        self._size = size
+        self._round = 0
+        # A launcher's store outlives a group, whose name the next one may have again.
+        self._use = store.add(f"xfer/uses/{rank}", 1)
+
+    def __call__(self, item: bytes, timeout: float) -> list[bytes]:
+        self._round += 1
+        store, prefix = self._store, f"xfer/{self._use}/{self._round}/"
+        keys = [f"{prefix}{rank}" for rank in range(self._size)]
+        store.set(keys[self._rank], item)  # type: ignore[arg-type]
+        if store.add(prefix + "arrived", 1) == self._size:
+            store.set(prefix + "all", b"".join(store.multi_get(keys)))  # type: ignore[arg-type]
+
+        deadline, pause = time.monotonic() + timeout, 1e-4
+        while not store.check([prefix + "all"]):
+            if time.monotonic() > deadline:
+                raise _timed_out(
+                    [rank for rank, key in enumerate(keys) if not store.check([key])], timeout
+                )
+            time.sleep(pause := min(1.3 * pause, 0.1))
+        return [store.get(prefix + "all")]
+
+
+def _timed_out(missing: list[int], timeout: float) -> Error:
+    names = ", ".join(map(str, missing[:_RANKS_NAMED])) + ", ..." * (len(missing) > _RANKS_NAMED)
+    who = f"rank{'s' * (len(missing) > 1)} {names} did not arrive" if missing else "no answer came"
+    return Error(f"starting a process group: {who} within {timeout:g} s", Status.TIMED_OUT, missing)

@@ -1,0 +1,61 @@
+"""The examples and the benchmarks, as they are."""
+
+import re
+import sys
+from pathlib import Path
+
+from launching import python_path, torchrun
+from running import SOURCE, output_of
+
+EXAMPLES, BENCH = SOURCE / "examples/python", SOURCE / "bench/python"
+
+
+def figures(text, pattern):
+    return [float(figure) for figure in re.findall(pattern, text)]
+
+
+def test_ddp_learns_the_text():
+    losses = figures(torchrun(EXAMPLES / "train_ddp.py", "--steps=20"), r"loss (\S+)")
+    assert losses[0] > 5
+    assert losses[-1] < 3.5
+
+
+def test_the_tensor_parallel_layer_is_close_to_the_whole_one():
+    int8, mxfp8, mxfp4 = figures(torchrun(EXAMPLES / "tensor_parallel.py"), r"2 ranks.*error (\S+)")
+    assert 0 < int8 < 0.01 < mxfp8 < 0.04 < mxfp4 < 0.15
+
+
+def test_training_survives_a_killed_rank():
+    lines = output_of(sys.executable, EXAMPLES / "survive.py", XFER_INTERFACE="lo").splitlines()
+    assert "lost rank 0 after step 12" in lines
+    assert lines[0].startswith("step 5 on 3 ranks")
+    assert lines[-1].startswith("step 30 on 2 ranks")
+    assert float(lines[-1].split()[-1]) < float(lines[0].split()[-1]) - 1
+
+
+def test_fsdp_dtensor_and_checkpoints_run_under_torchrun(tmp_path):
+    script = Path(__file__).parent / "sharded_job.py"
+    models = SOURCE / "tests/python/training"
+    assert torchrun(script, tmp_path, PYTHONPATH=python_path(models)) == "restored\n"
+
+
+def test_the_readmes_python_is_that_of_the_examples():
+    examples = "".join(path.read_text() for path in EXAMPLES.glob("*.py"))
+    blocks = re.findall(r"```python\n(.*?)```", (SOURCE / "README.md").read_text(), re.DOTALL)
+    assert blocks
+    for line in "".join(blocks).splitlines():
+        assert line.split("#")[0].strip() in examples
+
+
+def test_the_all_reduce_benchmark_prints_each_size():
+    table = torchrun(BENCH / "all_reduce.py", "--rounds=1", "--max-bytes=64").splitlines()[2:]
+    assert [row.split()[0] for row in table] == ["4", "16", "64"]
+
+
+def test_the_step_benchmark_runs_across_hosts():
+    cluster = [sys.executable, SOURCE / "scripts/cluster.py", SOURCE / "configs/one_link.yaml"]
+    table = output_of(
+        *cluster, "--run", sys.executable, BENCH / "ddp_step.py", "--width=64", "--rounds=1"
+    )
+    assert re.search(r"^gloo +[\d.]+ +1\.00 ", table, re.MULTILINE)
+    assert "xfer int8" in table

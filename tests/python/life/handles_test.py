@@ -1,0 +1,177 @@
+"""Calls in the background, the GIL, and signals."""
+
+import asyncio
+import gc
+import os
+import signal
+import threading
+import weakref
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from ranks import FORK, on_ranks, place_to_meet, run_processes, run_ranks, wait_until
+
+import xfer
+
+
+def test_a_call_returns_before_its_peer_comes_and_completes_without_a_wait():
+    started = FORK.Event()
+
+    def body(comm):
+        if comm.rank == 1:
+            started.wait()
+            comm.all_reduce(np.ones(100_000))
+            return
+        a = np.ones(100_000)
+        handle = comm.all_reduce_async(a)
+        with pytest.raises(TimeoutError):
+            handle.wait(0.01)
+        assert not handle.done()
+        started.set()
+        while not handle.done():
+            pass
+        assert (a == 2).all()
+        assert handle.wait() is a
+
+    run_ranks(2, body)
+
+
+@on_ranks(3)
+def test_calls_keep_their_order_however_each_rank_makes_them(comm):
+    random, column = np.random.default_rng(comm.rank), np.ones((5, 2), "int64")[:, 0]
+    handles, expected = [], 1
+    for step in range(600):
+        op = "sum" if step % 20 == 0 else "max"
+        expected *= 3 if op == "sum" else 1
+        if random.random() < 0.2:
+            assert (comm.all_reduce(column, op) == expected).all()
+        else:
+            handles.append(comm.all_reduce_async(column, op))
+        if handles and random.random() < 0.3:
+            random.choice(handles).wait(random.choice([None, 60]))
+    comm.barrier()
+    assert all(handle.done() for handle in handles)
+    assert (column == 3**30).all()
+
+
+@on_ranks(2)
+def test_a_dropped_handle_keeps_its_array_until_it_is_done_and_no_longer(comm):
+    a = np.ones(1 << 20)
+    alive = weakref.ref(a)
+    if comm.rank == 1:
+        comm.recv(np.empty(1), 0)
+        assert (comm.all_reduce(a) == 2).all()
+        return
+    comm.all_reduce_async(a)
+    del a
+    gc.collect()
+    assert alive() is not None
+    comm.send(np.empty(1), 1)
+    wait_until(lambda: alive() is None)
+
+
+@on_ranks(2)
+def test_a_callbacks_collectives_come_right_after_its_call(comm):
+    for _ in range(100):
+        found = []
+        first = comm.barrier_async()
+        first.add_done_callback(
+            lambda _, found=found: found.append(comm.all_gather_async(np.array(1)).wait())
+        )
+        assert comm.all_reduce_async(np.ones(3)).wait().sum() == 6
+        assert_array_equal(found, [[1, 1]])
+
+
+@on_ranks(2)
+def test_a_handle_can_be_awaited(comm):
+    async def main():
+        return await asyncio.gather(
+            comm.all_gather_async(np.array(comm.rank)), comm.barrier_async()
+        )
+
+    assert_array_equal(asyncio.run(main())[0], [0, 1])
+
+
+@on_ranks(2)
+def test_other_threads_run_while_one_waits(comm):
+    if comm.rank == 0:
+        threading.Timer(0.05, comm.send, [np.ones(1), 1]).start()
+    else:
+        comm.recv(np.empty(1), 0)
+    comm.barrier()
+
+
+def interrupt_soon():
+    threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+
+
+WAITS = {
+    "collective": lambda comm: comm.barrier(),
+    "recv": lambda comm: comm.recv(np.empty(1), 1),
+    "handle": lambda comm: comm.barrier_async().wait(),
+    "handle with a timeout": lambda comm: comm.barrier_async().wait(50),
+    "behind a handle": lambda comm: (comm.barrier_async(), comm.barrier()),
+    "split": lambda comm: comm.split(0),
+}
+
+
+@pytest.mark.parametrize("wait", WAITS)
+@on_ranks(2)
+def test_ctrl_c_ends_a_wait_and_the_ranks_can_go_on(comm, wait):
+    if comm.rank == 0:
+        interrupt_soon()
+        with pytest.raises(KeyboardInterrupt):
+            WAITS[wait](comm)
+    wait_until(lambda: comm.error)
+    assert comm.error.ranks == [0]
+    with comm.shrink() as again:
+        assert again.all_reduce(np.ones(1)) == 2
+
+
+@pytest.mark.parametrize(
+    "start",
+    [lambda: xfer.init(rank=0, world_size=2), lambda: xfer.init(rank=1, world_size=2), xfer.join],
+)
+def test_ctrl_c_ends_the_wait_for_other_processes(start):
+    def body(_):
+        interrupt_soon()
+        with pytest.raises(KeyboardInterrupt) as raised:
+            start()
+        assert raised.value.__context__ is None  # It did not come after a timeout.
+
+    place_to_meet()
+    run_processes(1, body)
+
+
+def test_a_handler_that_does_not_raise_leaves_the_call_alone():
+    handled = FORK.Event()
+
+    def body(comm):
+        def handler(*_):
+            with pytest.raises(xfer.Error, match="a signal handler cannot communicate"):
+                comm.barrier()
+            handled.set()
+
+        if comm.rank == 0:
+            signal.signal(signal.SIGINT, handler)
+            interrupt_soon()
+        else:
+            handled.wait()
+        assert comm.all_reduce(np.ones(1)) == 2
+
+    run_ranks(2, body)
+
+
+@on_ranks(2)
+def test_a_forked_child_is_refused_and_does_not_disturb_its_parent(comm):
+    handle = comm.barrier_async() if comm.rank == 0 else None
+
+    def child(_):
+        with pytest.raises(xfer.Error, match="fork"):
+            comm.barrier_async().wait()
+        comm.close()
+
+    run_processes(1, child)
+    (handle or comm.barrier_async()).wait()
+    assert comm.all_reduce(np.ones(1)) == 2

@@ -1,0 +1,232 @@
+"""What the backend does beyond Gloo's results: groups, futures, failures, and torch's own users."""
+
+import gc
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
+from groups import all_gather_single, in_group, reduce_scatter_single, run_group
+from ranks import FORK, die, free_port, run_processes, wait_until
+from torch.distributed import ReduceOp
+
+import xfer
+import xfer.torch
+
+
+def total(group=None):
+    dist.all_reduce(tensor := torch.tensor(dist.get_rank() + 1), group=group)
+    return tensor.item()
+
+
+@in_group(3)
+def test_calls_that_gloo_lacks(rank):
+    dist.all_reduce(tensor := torch.tensor([float(rank)]), ReduceOp.AVG)
+    assert tensor == 1
+    reduce_scatter_single(tensor, torch.arange(3.0) + rank, dist._make_nccl_premul_sum(0.5))
+    assert tensor == 1.5 * (rank + 1)
+
+    parts = [torch.empty(peer) for peer in range(3)]
+    dist.all_gather(parts, torch.full([rank], float(rank)))
+    assert [part.tolist() for part in parts] == [[], [1], [2, 2]]
+    dist.reduce_scatter(own := torch.empty(rank), parts)
+    assert own.tolist() == [3 * rank] * rank
+    dist.all_to_all(parts, [torch.full([rank], 10.0 * rank + peer) for peer in range(3)])
+    assert [part.tolist() for part in parts] == [[], [10 + rank], [20 + rank] * 2]
+
+    all_gather_single(
+        fp8 := torch.empty(3, 2, dtype=torch.float8_e5m2), torch.full([2], rank).to(fp8.dtype)
+    )
+    assert fp8.float().tolist() == [[0, 0], [1, 1], [2, 2]]
+
+
+@in_group(2)
+def test_objects_parameters_and_inference_tensors_are_taken(rank):
+    dist.all_gather_object(found := [None, None], {"rank": rank})
+    assert found == [{"rank": 0}, {"rank": 1}]
+    dist.broadcast_object_list(found := [rank, "x" * rank], 1)
+    assert found == [1, "x"]
+
+    parameter = torch.nn.Parameter(torch.ones(3, 2).T)
+    dist.all_reduce(parameter, async_op=True).wait(timedelta(seconds=50))
+    with torch.inference_mode():
+        parts = [torch.empty(2, 3), torch.empty(3, 2).T]
+        dist.all_gather(parts, parameter, async_op=True).wait(timedelta(seconds=50))
+    assert all((part == 2).all() for part in parts)
+
+
+@in_group(2)
+def test_the_coalescing_manager_and_the_functional_forms(rank):
+    inputs = [torch.full([2], rank + 1.0), torch.full([4], rank + 1)]
+    with dist._coalescing_manager(async_ops=True) as manager:
+        for tensor in inputs:
+            dist.all_reduce(tensor)
+    manager.wait()
+    assert [tensor.tolist() for tensor in inputs] == [[3] * 2, [3] * 4]
+    for call, length, value in [(all_gather_single, 2, 3), (reduce_scatter_single, 0.5, 6)]:
+        outputs = [tensor.new_zeros(int(length * len(tensor))) for tensor in inputs]
+        with dist._coalescing_manager():
+            for output, tensor in zip(outputs, inputs, strict=True):
+                call(output, tensor)
+        assert all((output == value).all() for output in outputs)
+
+    world = dist.group.WORLD
+    pending = functional.all_reduce(torch.ones(2), "sum", world)
+    dist.all_reduce(pending)
+    assert pending.tolist() == [4, 4]
+    assert functional.all_to_all_single(torch.arange(2) + 2 * rank, None, None, world).tolist() == [
+        rank,
+        rank + 2,
+    ]
+
+
+@in_group(2)
+def test_a_groups_own_methods_take_their_short_forms(rank):
+    world, tensor = dist.group.WORLD, torch.tensor([rank + 1.0])
+    world.allreduce([tensor]).wait()
+    world.allreduce(tensor).wait()
+    world.allreduce(tensor, ReduceOp.PRODUCT).wait()
+    world.broadcast(tensor, root=1).wait()
+    world.barrier().wait()
+    assert (tensor, world.name(), world.rank(), world.size()) == (36, "xfer", rank, 2)
+
+
+@in_group(3)
+def test_a_receive_may_leave_its_source_open(rank):
+    if rank > 0:
+        dist.send(torch.tensor(rank), 0)
+    else:
+        tensor = torch.tensor(0)
+        assert {(dist.recv(tensor), tensor.item()) for _ in range(2)} == {(1, 1), (2, 2)}
+    dist.barrier()
+
+
+@in_group(4)
+def test_subgroups(rank):
+    own, _ = dist.new_subgroups(2)
+    outer = dist.new_group([0, 3], pg_options={"transport": "tcp"})
+    assert total(own) == (3 if rank < 2 else 7)
+    if rank in (0, 3):
+        assert total(outer) == 5
+        assert xfer.torch.communicator(outer).peer(rank == 0).transport == "tcp"
+        dist.destroy_process_group(outer)
+    assert total() == 10
+    with pytest.raises(xfer.ArgumentError, match="backend is gloo"):
+        xfer.torch.communicator(dist.new_group(backend="gloo"))
+
+
+@pytest.mark.skipif(torch.__version__ < (2, 16), reason="older ones split on accelerators alone")
+@in_group(3)
+def test_split_group(rank):
+    part = dist.split_group(split_ranks=[[2, 0]])
+    assert part == dist.GroupMember.NON_GROUP_MEMBER if rank == 1 else total(part) == 4
+    dist.barrier()
+
+
+@pytest.mark.skipif(torch.__version__ < (2, 14, 1), reason="older ones have no Python backends")
+@in_group(2, backend="cpu:xfer,cuda:gloo")
+def test_it_shares_a_group_with_another_devices_backend(_):
+    gc.collect()
+    assert dist.group.WORLD._get_backend(torch.device("cuda")).name() == "gloo"
+    work = dist.all_reduce(torch.ones(1), async_op=True)
+    assert work.get_future().wait() == [2]
+    assert (total(), xfer.torch.communicator().last_call) == (3, 2)
+
+
+def test_a_future_completes_while_the_caller_does_something_else():
+    started = FORK.Event()
+
+    def body(rank):
+        tensor = torch.ones(100_000)
+        if rank == 1:
+            started.wait()
+        work = dist.all_reduce(tensor, async_op=True)
+        again = work.get_future().then(
+            lambda done: dist.all_reduce(done.value()[0], async_op=True).get_future().wait()[0]
+        )
+        if rank == 0:
+            with pytest.raises(xfer.Error, match="timed out"):
+                work.wait(timedelta(milliseconds=10))
+            assert not work.is_completed()
+            assert not again.done()
+            started.set()
+        wait_until(again.done)
+        assert work.is_completed()
+        assert work.result()[0] is tensor
+        assert (again.value() == 4).all()
+
+    run_group(2, body)
+
+
+@in_group(3, killed=[2])
+def test_a_death_reaches_works_and_futures_and_the_survivors_go_on(rank):
+    dist.barrier()
+    if rank == 2:
+        die()
+    work = dist.all_reduce(torch.ones(1), async_op=True)
+    with pytest.raises(RuntimeError, match="rank 2"):
+        work.get_future().wait()
+    assert (work.is_success(), work.exception().ranks) == (False, [2])
+
+    survivors = xfer.torch.communicator().shrink()
+    dist.destroy_process_group()
+    xfer.torch.init_process_group(survivors)
+    assert (dist.get_world_size(), total(), total(dist.new_group([0, 1]))) == (2, 3, 3)
+
+
+@pytest.mark.parametrize("way", ["group", "set_timeout", "monitored_barrier"])
+@in_group(2)
+def test_a_timeout_names_the_rank_that_is_late(rank, way):
+    short = timedelta(seconds=0.1)
+    group = dist.new_group(timeout=timedelta(seconds=3)) if way == "group" else dist.group.WORLD
+    if rank == 1:
+        wait_until(lambda: xfer.torch.communicator(group).error)
+        return
+    if way == "set_timeout":
+        group.set_timeout(short)
+    with pytest.raises(xfer.Error, match="rank 1 did not arrive"):
+        group.monitored_barrier(short) if way == "monitored_barrier" else total(group)
+
+
+@in_group(2)
+def test_an_abort_ends_the_calls_of_all_ranks(rank):
+    work = dist.irecv(torch.empty(1), 1 - rank)
+    dist.barrier()
+    if rank == 0:
+        dist.distributed_c10d._abort_process_group()
+    with pytest.raises(xfer.Error, match="rank 0 aborted"):
+        work.wait()
+
+
+@in_group(2)
+def test_wrong_arguments_are_errors(_):
+    for call, text in [
+        (lambda: dist.all_reduce(torch.ones(2), ReduceOp.BOR), "not a valid op for float32"),
+        (lambda: dist.all_reduce(torch.ones(1).expand(2)), "share memory"),
+        (lambda: dist.all_reduce(torch.ones(2, device="meta")), "pass a dense CPU tensor"),
+        (lambda: dist.all_gather([torch.ones(2)], torch.ones(2)), "1 tensors, and the group 2"),
+        (lambda: all_gather_single(torch.ones(3), torch.ones(2)), r"\(3,\), and the result \(4,\)"),
+    ]:
+        with pytest.raises(xfer.ArgumentError, match=text):
+            call()
+    assert total() == 3
+
+
+def test_a_store_serves_one_group_after_another_and_names_who_does_not_come():
+    port = free_port()
+
+    def body(rank):
+        store = dist.TCPStore("127.0.0.1", port, 2, rank == 0)
+        for _ in range(3):
+            dist.init_process_group("xfer", store=store, rank=rank, world_size=2)
+            assert total() == 3
+            dist.destroy_process_group()
+        if rank == 0:
+            with pytest.raises(xfer.Error, match=r"rank 1 did not arrive within 0\.2 s") as raised:
+                dist.init_process_group(
+                    "xfer", store=store, rank=0, world_size=2, timeout=timedelta(seconds=0.2)
+                )
+            assert raised.value.ranks == [1]
+
+    run_processes(2, body)

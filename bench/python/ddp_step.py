@@ -16,7 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import xfer.torch
 
-LAYERS, BATCH = 8, 16
+LAYERS = 8
 FORMATS = ["int8", "mxfp8", "mxfp4"]
 
 
@@ -49,7 +49,7 @@ def seconds_per_step(model: nn.Module, x: torch.Tensor, steps: int) -> float:
     start = time.perf_counter()
     for _ in range(steps):
         optimizer.zero_grad()
-        (model(x) - x).square().sum().div(BATCH).backward()
+        (model(x) - x).square().sum().div(len(x)).backward()
         optimizer.step()
     elapsed = torch.tensor(time.perf_counter() - start)
     dist.all_reduce(elapsed, dist.ReduceOp.MAX)
@@ -59,12 +59,13 @@ def seconds_per_step(model: nn.Module, x: torch.Tensor, steps: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--width", type=int, default=1024)
+    parser.add_argument("--batch", type=int, default=4, help="of each rank")
     parser.add_argument("--rounds", type=int, default=7)
     arguments = parser.parse_args()
 
     torch.set_num_threads(1)
     dist.init_process_group("xfer")
-    models, x = make_models(arguments.width), torch.randn(BATCH, arguments.width)
+    models, x = make_models(arguments.width), torch.randn(arguments.batch, arguments.width)
     # In the first round DDP regroups its buckets.
     rounds = [
         {name: seconds_per_step(model, x, 3) for name, model in models.items()}

@@ -20,13 +20,13 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--compress", default="int8", help="a format, or none")
     arguments = parser.parse_args()
-    text = load_text(arguments.text)
+    text, format = load_text(arguments.text), arguments.compress
 
     dist.init_process_group("xfer")
     transformer = Transformer()
     model = DistributedDataParallel(transformer)
-    if arguments.compress != "none":
-        xfer.torch.compress_gradients(model, arguments.compress)
+    if format != "none":
+        xfer.torch.compress_gradients(model, format)
     optimizer = torch.optim.AdamW(model.parameters(), 2e-3)
 
     for step in range(1, arguments.steps + 1):

@@ -52,9 +52,13 @@ def _method(name: str, call: Callable[..., Tensors], options: Any) -> Method:
 _all_reduce = _method("allreduce", collectives.all_reduce, c10d.AllreduceOptions)
 
 
+# By the hash of a ReduceOp, which is much quicker to get than its kind.
+_OPS_BY_HASH = {hash(dist.ReduceOp(kind)): name for kind, name in OPS.items()}
+
+
 @functools.cache
-def _codes(dtype: torch.dtype, op: int) -> tuple[int, int] | None:
-    element, name = element_of(dtype), OPS.get(dist.ReduceOp.RedOpType(op), "")
+def _codes(dtype: torch.dtype, op_hash: int) -> tuple[int, int] | None:
+    element, name = element_of(dtype), _OPS_BY_HASH.get(op_hash, "")
     return (element.code, element.ops[name]) if name in element.ops and element.lanes == 1 else None
 
 
@@ -72,7 +76,7 @@ class Operations:
                 and tensor.layout is torch.strided
                 and tensor.is_contiguous()
                 and not tensor.is_neg()
-                and (codes := _codes(tensor.dtype, options.reduceOp.op.value))  # type: ignore[union-attr]
+                and (codes := _codes(tensor.dtype, hash(options.reduceOp)))
             ):
                 comm, address = self.comm, tensor.data_ptr()
                 comm._queues.collectives.run(

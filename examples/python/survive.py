@@ -34,13 +34,14 @@ def catch_up(model: Transformer, optimizer: torch.optim.Optimizer, step: int) ->
 
 def work(first_rank: int, root_info: bytes) -> None:
     torch.set_num_threads(1)
+    torch.manual_seed(0)
     text, transformer = load_text(), Transformer(width=64)
     optimizer = torch.optim.AdamW(transformer.parameters(), 2e-3)
     comm, step = xfer.init_root_info(first_rank, RANKS, root_info), 0
 
     model: DistributedDataParallel | None
     while step < STEPS:
-        xfer.torch.init_process_group(comm)
+        xfer.torch.set_default_group(comm)
         try:
             step = catch_up(transformer, optimizer, step)
             model = DistributedDataParallel(transformer)

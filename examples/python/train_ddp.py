@@ -23,6 +23,7 @@ def main() -> None:
     text, format = load_text(arguments.text), arguments.compress
 
     dist.init_process_group("xfer")
+    torch.manual_seed(0)
     transformer = Transformer()
     model = DistributedDataParallel(transformer)
     if format != "none":

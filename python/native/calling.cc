@@ -12,11 +12,26 @@ thread_local Wait* innermost = nullptr;
 
 void destroy(xfer_comm* comm) {
   // It waits for what was sent to leave this host.
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   xfer_comm_destroy(comm);
 }
 
+/// Before 3.14, a Python that is shutting down ends the thread by unwinding it, which the first
+/// noexcept function on the way would turn into the end of the process.
+[[gnu::noinline]] void take_gil(PyThreadState* state) {
+  struct Catcher {
+    bool is_unwinding = true;
+    ~Catcher() {
+      while (is_unwinding) ::pause();  // NOLINT(bugprone-infinite-loop)
+    }
+  } catcher;
+  PyEval_RestoreThread(state);
+  catcher.is_unwinding = false;
+}
+
 }  // namespace
+
+WithoutGil::~WithoutGil() { take_gil(state_); }
 
 nb::object make_error(xfer_status status, const char* text, std::span<const int> ranks) {
   nb::list blamed;
@@ -38,7 +53,7 @@ void check(xfer_status status) {
   raise(status, xfer_last_error(), {ranks, ranks + count});
 }
 
-Wait::Wait() : outer_(innermost) {
+Wait::Wait(Signals signals) : outer_(innermost), signals_(signals) {
   if (outer_ != nullptr && outer_->is_in_handler_) {
     raise(XFER_UNSUPPORTED,
           "a signal handler cannot communicate while the code that it interrupted waits in xfer; "
@@ -58,7 +73,11 @@ int Wait::run_signal_handlers(void* self) {
   if (::gettid() != ::getpid()) return 0;
   Wait& wait = *static_cast<Wait*>(self);
   wait.is_in_handler_ = true;
-  const bool goes_on = wait.call_back([] {
+  const bool goes_on = wait.call_back([&] {
+    if (wait.signals_ == Signals::kCtrlC) {
+      if (PyOS_InterruptOccurred() == 0) return;
+      PyErr_SetInterrupt();  // Asking has cleared it.
+    }
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   });
   wait.is_in_handler_ = false;

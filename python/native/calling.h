@@ -27,10 +27,25 @@ nb::object make_error(xfer_status status, const char* text, std::span<const int>
 /// For a call that does not wait.
 void check(xfer_status status);
 
+/// As nb::gil_scoped_release. A daemon thread that outlives the interpreter stops here for good.
+class WithoutGil {
+ public:
+  WithoutGil() : state_(PyEval_SaveThread()) {}
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil();
+
+ private:
+  PyThreadState* state_;
+};
+
+/// Which signals' handlers run during a wait. The others' run after it.
+enum class Signals : uint8_t { kAll, kCtrlC };
+
 /// A call that may wait. It runs without the GIL, and Python's signal handlers run meanwhile.
 class Wait {
  public:
-  Wait();
+  explicit Wait(Signals signals = Signals::kAll);
   Wait(const Wait&) = delete;
   Wait& operator=(const Wait&) = delete;
   ~Wait();
@@ -39,7 +54,7 @@ class Wait {
   void run(Call call) {
     xfer_status status = XFER_OK;
     {
-      const nb::gil_scoped_release released;
+      const WithoutGil released;
       status = call();
     }
     if (raised_) std::rethrow_exception(raised_);
@@ -63,6 +78,7 @@ class Wait {
   static int run_signal_handlers(void* self);
 
   Wait* outer_;  ///< The call whose callback has made this one.
+  Signals signals_;
   bool is_in_handler_ = false;
   std::exception_ptr raised_;
 };
@@ -75,15 +91,17 @@ class Communicator {
   /// Throws once it is closed.
   std::shared_ptr<xfer_comm> open() const;
   void close();
+  void defer_signals() { signals_ = Signals::kCtrlC; }
 
   template <class Call>
   void run(Call call) const {
     std::shared_ptr<xfer_comm> comm = open();
-    Wait().run([&] { return call(comm.get()); });
+    Wait(signals_).run([&] { return call(comm.get()); });
   }
 
  private:
   std::shared_ptr<xfer_comm> comm_;
+  Signals signals_ = Signals::kAll;
 };
 
 void bind_membership(nb::module_& module, nb::class_<Communicator>& communicator);

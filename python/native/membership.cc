@@ -85,7 +85,7 @@ void bind_start_up(nb::module_& module) {
     return make([&](xfer_comm** comm) { return xfer_comm_join(comm, config.get()); });
   });
   module.def("init_all_gather", [](int rank, int size, nb::handle function, const Config& config) {
-    Gatherer gatherer{{}, function, size};
+    Gatherer gatherer{Wait(), function, size};
     return make(
         [&](xfer_comm** comm) {
           return xfer_comm_init_all_gather(comm, rank, size, Gatherer::all_gather, &gatherer,
@@ -181,6 +181,7 @@ void bind_membership(nb::module_& module, nb::class_<Communicator>& communicator
              check(xfer_comm_set_timeout(self.open().get(), seconds));
            })
       .def("abort", [](const Communicator& self) { check(xfer_comm_abort(self.open().get())); })
+      .def("defer_signals", &Communicator::defer_signals)
       .def("close", &Communicator::close);
 }
 

@@ -1,14 +1,16 @@
 """Collectives on NumPy arrays and torch tensors. `xfer.torch` has the torch.distributed backend."""
 
 from xfer import _native, ascend
-from xfer._communicator import Communicator, Origin, Peer, find
+from xfer._collectives import Op, QuantOp
+from xfer._communicator import Communicator, Origin, Peer, find_communicator
 from xfer._device_array import DeviceArray
-from xfer._errors import ArgumentError, Error, Status
-from xfer._formats import Compression, Format
+from xfer._errors import ArgumentError, Error, Status, WaitTimeout
+from xfer._formats import Compression, CompressionLike, Format
 from xfer._memory import copy, device_count, device_name, empty
 from xfer._operands import Array
 from xfer._quantized import dequantize, quantize
 from xfer._queue import Handle
+from xfer._settings import Setting
 from xfer._start import create_root_info, init, init_all_gather, init_root_info, join
 
 __version__ = _native.version()
@@ -18,13 +20,18 @@ __all__ = [
     "Array",
     "Communicator",
     "Compression",
+    "CompressionLike",
     "DeviceArray",
     "Error",
     "Format",
     "Handle",
+    "Op",
     "Origin",
     "Peer",
+    "QuantOp",
+    "Setting",
     "Status",
+    "WaitTimeout",
     "ascend",
     "copy",
     "create_root_info",
@@ -32,7 +39,7 @@ __all__ = [
     "device_count",
     "device_name",
     "empty",
-    "find",
+    "find_communicator",
     "init",
     "init_all_gather",
     "init_root_info",
@@ -51,5 +58,6 @@ for _public in (
     Origin,
     Peer,
     Status,
+    WaitTimeout,
 ):
     _public.__module__ = __name__

@@ -55,24 +55,30 @@ class Queues:
             self._routes.setdefault(route, queue)
         return handle
 
-    def end_all(self, patience: float = 0) -> None:
+    def end_all(self, patience: float = 0, *, receives: bool = True) -> None:
         """Aborts the communicator if it still has calls after `patience` seconds."""
-        deadline = time.monotonic() + patience
-        queues = [self.collectives, *list(self._routes.values())]
+        deadline, queues = time.monotonic() + patience, self._queues(receives)
         if not all(queue.drain(deadline - time.monotonic()) for queue in queues):
             self.abort()
             for queue in queues:
                 queue.drain()
 
     def close(self, *, waits: bool) -> None:
+        """A receive that is left holds the library's communicator until it ends.
+
+        Nobody may ever answer it, and an abort would end other ranks' transfers too.
+        """
         try:
             if os.getpid() == self._pid:
-                sends = [queue for route, queue in list(self._routes.items()) if not route[0]]
-                for queue in [self.collectives, *sends] if waits else []:
+                for queue in self._queues(receives=False) if waits else []:
                     queue.drain()
-                self.end_all(_LAST_CHANCE)
+                self.end_all(_LAST_CHANCE, receives=False)
         finally:
             self._native.close()
+
+    def _queues(self, receives: bool) -> list[Queue]:
+        routes = list(self._routes.items())
+        return [self.collectives, *(queue for route, queue in routes if receives or not route[0])]
 
 
 class Member:
@@ -95,7 +101,10 @@ class Member:
     def submit(
         self, call: Callable[P, R], /, *arguments: P.args, **keywords: P.kwargs
     ) -> Handle[R]:
-        """Runs any function in the background, in the order of this communicator's collectives."""
+        """Runs any function in the background, in the order of this communicator's collectives.
+
+        The collectives that it makes run at once, ahead of those that are queued.
+        """
         return self._queues.collectives.submit(functools.partial(call, *arguments, **keywords))
 
     def _collective(

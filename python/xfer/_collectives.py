@@ -5,8 +5,8 @@ from typing import Any, Literal, cast
 
 from xfer._calls import Member, collective, in_background
 from xfer._errors import choose
-from xfer._formats import Format, How, for_collective
-from xfer._operands import A, Array, Operand, output, source
+from xfer._formats import CompressionLike, Format, for_collective
+from xfer._operands import A, Array, Operand, Shape, output, source
 from xfer._parts import Rows, divided, joined
 from xfer._quantized import Quantized
 
@@ -19,15 +19,25 @@ def _result(operand: Operand, _like: A | None) -> A:
     return cast(A, operand.array)
 
 
+def _receiver(
+    out: Array | None, send: Operand, shapes: list[Shape], part: int | None = None
+) -> Operand:
+    """`part` is the one that the library takes in place."""
+    recv = output(out, send, shapes).stage(reads=False)
+    if out is not None:
+        send.keep_apart(recv, part)
+    return recv
+
+
 def _in_place_or_out(a: Array, out: Array | None) -> tuple[Operand, Operand]:
     if out is None or out is a:
         both = Operand("a", a, writes=True).stage()
         return both, both
     send = source("a", a)
-    return send, output(out, send, [send.shape]).stage(reads=False)
+    return send, _receiver(out, send, [send.shape], 0)
 
 
-def _refuse_uneven(compress: How | None) -> None:
+def _refuse_uneven(compress: CompressionLike | None) -> None:
     if compress is not None:
         raise ValueError("compress does not go with counts here; pad the parts to one length")
 
@@ -44,7 +54,7 @@ class Collectives(Member):
 
     @collective
     def all_reduce(
-        self, a: A, op: Op = "sum", compress: How | None = None, *, out: A | None = None
+        self, a: A, op: Op = "sum", compress: CompressionLike | None = None, *, out: A | None = None
     ) -> A:
         """Reduces all ranks' `a`, in place or into `out`. All get the same bits."""
         send, recv = _in_place_or_out(a, out)
@@ -55,7 +65,7 @@ class Collectives(Member):
         return _result(recv, a)
 
     @collective
-    def reduce(self, a: A, op: Op = "sum", *, root: int = 0, out: A | None = None) -> A | None:
+    def reduce(self, a: A, root: int = 0, op: Op = "sum", *, out: A | None = None) -> A | None:
         """The same, with the result on `root` alone. The others get None."""
         is_root = self._rank == root
         send, recv = _in_place_or_out(a, out) if is_root else (source("a", a),) * 2
@@ -66,7 +76,7 @@ class Collectives(Member):
         return _result(recv, a) if is_root else None
 
     @collective
-    def broadcast(self, a: A, root: int = 0, compress: How | None = None) -> A:
+    def broadcast(self, a: A, root: int = 0, compress: CompressionLike | None = None) -> A:
         """Fills `a` with the root's. With compression, the root's is rounded like the others."""
         writes = self._rank != root or compress is not None
         both = Operand("a", a, writes=writes).stage(reads=self._rank == root)
@@ -80,20 +90,20 @@ class Collectives(Member):
         a: A,
         *,
         counts: Sequence[int] | None = None,
-        compress: How | None = None,
+        compress: CompressionLike | None = None,
         out: A | None = None,
     ) -> A:
         """All ranks' `a`, joined along the first axis. If their lengths differ, pass `counts`."""
         send = source("a", a)
         if counts is None:
-            recv = output(out, send, joined(send.shape, self._size)).stage(reads=False)
+            recv = _receiver(out, send, joined(send.shape, self._size), self._rank)
             how = for_collective(compress, send)
             self._native.all_gather(send.address, recv.address, send.count, send.element.code, how)
         else:
             _refuse_uneven(compress)
             rows = Rows("counts", counts, send, self._size)
             rows.require_array_is(self._rank)
-            recv = output(out, send, [rows.shape()]).stage(reads=False)
+            recv = _receiver(out, send, [rows.shape()])
             self._native.all_gatherv(send.address, recv.address, rows.counts, send.element.code)
         return _result(recv, a)
 
@@ -102,7 +112,7 @@ class Collectives(Member):
         self,
         a: A,
         op: Op = "sum",
-        compress: How | None = None,
+        compress: CompressionLike | None = None,
         *,
         counts: Sequence[int] | None = None,
         out: A | None = None,
@@ -111,14 +121,14 @@ class Collectives(Member):
         send = source("a", a)
         code, op_code = send.element.code, send.element.op_code(op)
         if counts is None:
-            recv = output(out, send, divided("a", send.shape, self._size)).stage(reads=False)
+            recv = _receiver(out, send, divided("a", send.shape, self._size), self._rank)
             how = for_collective(compress, send)
             self._native.reduce_scatter(send.address, recv.address, recv.count, code, op_code, how)
         else:
             _refuse_uneven(compress)
             rows = Rows("counts", counts, send, self._size)
             rows.require_array_is()
-            recv = output(out, send, [rows.shape(self._rank)]).stage(reads=False)
+            recv = _receiver(out, send, [rows.shape(self._rank)])
             self._native.reduce_scatterv(send.address, rows.counts, recv.address, code, op_code)
         return _result(recv, a)
 
@@ -127,7 +137,7 @@ class Collectives(Member):
         """As all_gather, with the result on `root` alone. The others get None."""
         recv = send = source("a", a)
         if self._rank == root:
-            recv = output(out, send, joined(send.shape, self._size)).stage(reads=False)
+            recv = _receiver(out, send, joined(send.shape, self._size), self._rank)
         self._native.gather(send.address, recv.address, send.count, send.element.code, root)
         return _result(recv, a) if self._rank == root else None
 
@@ -138,7 +148,7 @@ class Collectives(Member):
             send = recv = Operand("out", out, writes=True).stage(reads=False)
         else:
             send = source("a", a) if self._rank == root else Operand("a", a)
-            recv = output(out, send, divided("a", send.shape, self._size)).stage(reads=False)
+            recv = _receiver(out, send, divided("a", send.shape, self._size), self._rank)
         self._native.scatter(send.address, recv.address, recv.count, recv.element.code, root)
         return _result(recv, a)
 
@@ -149,7 +159,7 @@ class Collectives(Member):
         *,
         send_counts: Sequence[int] | None = None,
         recv_counts: Sequence[int] | None = None,
-        compress: How | None = None,
+        compress: CompressionLike | None = None,
         out: A | None = None,
     ) -> A:
         """Sends part r of `a` to rank r, and returns the parts from all ranks.
@@ -160,13 +170,13 @@ class Collectives(Member):
         code, how = send.element.code, for_collective(compress, send)
         if send_counts is None and recv_counts is None:
             divided("a", send.shape, self._size)
-            recv = output(out, send, [send.shape]).stage(reads=False)
+            recv = _receiver(out, send, [send.shape], self._rank)
             self._native.all_to_all(send.address, recv.address, send.count // self._size, code, how)
         else:
             sent = Rows("send_counts", send_counts, send, self._size)
             sent.require_array_is()
             received = Rows("recv_counts", recv_counts, send, self._size)
-            recv = output(out, send, [received.shape()]).stage(reads=False)
+            recv = _receiver(out, send, [received.shape()])
             self._native.all_to_allv(
                 send.address, sent.counts, recv.address, received.counts, code, how
             )
@@ -205,7 +215,7 @@ class Collectives(Member):
         out: A | None = None,
     ) -> A:
         """This rank's part of quant_all_reduce's result, divided along the first axis."""
-        given = Quantized(x, scales, format, None)
+        given = Quantized(x, scales, format, out)
         recv = given.output(out, output_dtype, divided("x", given.shape, self._size))
         self._native.quant_reduce_scatter(
             *given.arguments(recv), _quant_op(op, recv), given.for_library()

@@ -57,7 +57,7 @@ class Communicator(Collectives, Transfers):
 
     @property
     def name(self) -> str | None:
-        """By which `xfer.find` knows it in this process. A successor takes it over."""
+        """By which `xfer.find_communicator` knows it in this process. A successor takes it over."""
         return self._name
 
     @name.setter
@@ -136,7 +136,7 @@ class Communicator(Collectives, Transfers):
         self._native.abort()
 
     def close(self) -> None:
-        """Waits for this rank's collectives and sends. A receive that is left aborts it."""
+        """Waits for this rank's collectives and sends, but not for its receives."""
         if self._finalizer.detach():
             if _OPEN.get(self._age) is self:
                 del _OPEN[self._age]
@@ -162,11 +162,14 @@ class Communicator(Collectives, Transfers):
             raise ValueError(str(error)) from None
 
 
+# The first of these registers the exit handler, which then runs after those that users register.
+weakref.finalize(Communicator, lambda: None)
+
 _AGES = itertools.count()
 _OPEN: weakref.WeakValueDictionary[int, Communicator] = weakref.WeakValueDictionary()
 
 
-def find(name: str = "") -> Communicator:
+def find_communicator(name: str = "") -> Communicator:
     """The open communicator with that name. "" stands for the oldest, or for its successor."""
     comms = [comm for _, comm in sorted(_OPEN.items())]
     for comm in comms:

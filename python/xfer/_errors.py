@@ -44,6 +44,10 @@ class ArgumentError(Error, ValueError):
     """An argument or a setting of this rank is wrong."""
 
 
+class WaitTimeout(Error, TimeoutError):
+    """A wait has reached its own timeout. The call goes on, and the communicator has not failed."""
+
+
 def from_library(text: bytes, status: int, ranks: list[int]) -> Error:
     kind = ArgumentError if status == Status.INVALID_ARGUMENT else Error
     return kind(text.decode(errors="replace"), Status(status), ranks)

@@ -1,6 +1,7 @@
 """Quantized formats, and the options for encoding into them."""
 
 import functools
+import operator
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal, NamedTuple
 
@@ -39,7 +40,7 @@ class Compression:
     residual: Array | None = None
 
 
-How = str | Format | Compression
+CompressionLike = str | Format | Compression
 
 
 @functools.lru_cache(maxsize=64)
@@ -59,7 +60,7 @@ def format_of(format: str | Format) -> Format:
     return format
 
 
-def compression_of(how: How) -> Compression:
+def compression_of(how: CompressionLike) -> Compression:
     return how if isinstance(how, Compression) else Compression(how)
 
 
@@ -79,13 +80,13 @@ def for_library(how: Compression, residual: Operand | None = None) -> _native.Co
         choose("rounding", how.rounding, {"nearest": 0, "stochastic": 1}),
         choose("scale rule", how.scale_rule, {"up": 0, "ocp": 1}),
         choose("rotation", how.rotation, {"none": 0, "hadamard": 1}),
-        how.seed % (1 << 64),
+        operator.index(how.seed) % (1 << 64),
         residual.address if residual else 0,
         residual.count if residual else 0,
     )
 
 
-def for_collective(compress: How | None, floats: Operand) -> _native.Compression | None:
+def for_collective(compress: CompressionLike | None, floats: Operand) -> _native.Compression | None:
     if compress is None:
         return None
     require_floats(floats)

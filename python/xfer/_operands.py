@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from xfer import _native
 from xfer._device_array import DeviceArray
 from xfer._dtypes import Element, element_of, numpy_dtype
+from xfer._errors import Error
 
 Shape = tuple[int, ...]
 
@@ -116,12 +117,33 @@ class Operand:
             home, part = self._stand_in
             home[...] = part
 
+    def keep_apart(self, result: "Operand", part: int | None) -> None:
+        """Copies this if it overlaps `result`, unless the shorter is that part of the longer."""
+        unit = self.element.itemsize // self.element.lanes
+        short, long = (self, result) if self.count <= result.count else (result, self)
+        offset = short.address - long.address
+        if (
+            not -short.count * unit < offset < long.count * unit
+            or short.count == 0
+            or self.on_device
+        ):
+            return
+        if part is None or offset != (
+            0 if short.count == long.count else part * short.count * unit
+        ):
+            copy = self.items().copy()
+            self._stand_in, self.address = (copy, copy), _native.address_of(copy)
+
     def make_like(self, shape: Shape, element: Element) -> Any:
         """A new array of the same library, in the same place."""
         if isinstance(self.array, (np.ndarray, DeviceArray)):
             dtype = self.array.dtype if element == self.element else numpy_dtype(element.name)
             if isinstance(self.array, DeviceArray):
-                return DeviceArray(shape, dtype, self.array.device)
+                try:
+                    return DeviceArray(shape, dtype, self.array.device)
+                except Error as error:
+                    # So that a collective is refused, and the other ranks hear of it.
+                    raise MemoryError(str(error)) from None
             return np.empty(shape, dtype)
         torch = sys.modules["torch"]
         return torch.empty(shape, dtype=getattr(torch, element.name), device="cpu")

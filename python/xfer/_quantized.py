@@ -14,8 +14,8 @@ from xfer._dtypes import element_of
 from xfer._errors import checked
 from xfer._formats import (
     Compression,
+    CompressionLike,
     Format,
-    How,
     compression_of,
     for_library,
     format_of,
@@ -108,7 +108,7 @@ class Quantized:
             elements = _pack(elements)
         elif _per_byte(element) == 2:
             # Only `out` can tell that the last nibble of each row is padding.
-            width = 2 * width - (tuple(getattr(out, "shape", ())) == (*rows, 2 * width - 1))
+            width = 2 * width - (tuple(getattr(out, "shape", ()))[-1:] == (2 * width - 1,))
         self.shape: Shape = (*rows, width)
 
         sizes = [stated.group_size] if stated else [128, 32]
@@ -140,7 +140,7 @@ class Quantized:
 
 
 @checked
-def quantize(a: A, format: How = "int8") -> tuple[A, A]:
+def quantize(a: A, format: CompressionLike = "int8") -> tuple[A, A]:
     """The elements and the scales of `a`, in groups along its last axis.
 
     They are arrays of `a`'s library. 4-bit elements come two to a uint8, low nibble first, and
@@ -181,7 +181,11 @@ def quantize(a: A, format: How = "int8") -> tuple[A, A]:
 
 @checked
 def dequantize(
-    q: A, scales: Array, format: How | None = None, dtype: Any = None, out: A | None = None
+    q: A,
+    scales: Array,
+    format: CompressionLike | None = None,
+    dtype: Any = None,
+    out: A | None = None,
 ) -> A:
     """The values of quantized elements, in `dtype`: by default that of `out`, or else float32.
 

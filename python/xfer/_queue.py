@@ -1,7 +1,9 @@
-"""Calls that run one after another, in the background or on whichever thread waits for them."""
+"""Calls that run one after another, in the background or on the thread that waits for them."""
 
 import asyncio
 import collections
+import contextlib
+import functools
 import logging
 import os
 import threading
@@ -9,6 +11,7 @@ import weakref
 from collections.abc import Callable, Generator
 from typing import Any, Generic, TypeVar
 
+from xfer._errors import Error, Status, WaitTimeout
 from xfer._threads import POOL
 
 R = TypeVar("R")
@@ -23,28 +26,24 @@ class Handle(Generic[R]):
         self._result: R
         self._error: BaseException | None = None
         self._callbacks: list[Callable[[Handle[R]], object]] = []
-        self._running = threading.Lock()
-        self._running.acquire()
+        self._sleepers: list[threading.Lock] = []
 
     def done(self) -> bool:
         """Whether it has completed or failed."""
         return self._call is None
 
     def wait(self, timeout: float | None = None) -> R:
-        """Returns the call's result, or raises its error.
-
-        After `timeout` seconds it raises TimeoutError, and the call goes on.
-        """
+        """Returns the call's result or raises its error, or WaitTimeout after `timeout` s."""
         if self._call is not None and not self._queue.wait_for(self, timeout):
-            raise TimeoutError(f"the call is still under way after {timeout:g} s")
+            raise WaitTimeout(f"the wait has timed out after {timeout:g} s", Status.TIMED_OUT)
         if self._error is not None:
             raise self._error
         return self._result
 
     def add_done_callback(self, callback: Callable[["Handle[R]"], object]) -> None:
-        """Calls `callback` with this handle once it is done, before the next call begins.
+        """Calls `callback` with this handle once it is done: at once, or on another thread.
 
-        Collectives that the callback makes run at once, ahead of those that are queued.
+        The moment differs from rank to rank, so use `Communicator.submit` to chain collectives.
         """
         self._callbacks.append(callback)
         if self.done():
@@ -63,11 +62,13 @@ class Handle(Generic[R]):
         except BaseException as error:
             self._error = error
             if not isinstance(error, Exception):
-                raise
+                self._queue.abort()
         finally:
             self._call = None
-            self._running.release()
-            self._call_back()
+            while self._sleepers:
+                self._sleepers.pop().release()
+            if self._callbacks:
+                POOL.run(self._call_back)
 
     def _call_back(self) -> None:
         while self._callbacks:
@@ -80,29 +81,34 @@ class Handle(Generic[R]):
             except Exception:
                 logging.getLogger("xfer").exception("a handle's callback has raised")
 
-    def _block(self, timeout: float | None) -> bool:
-        limit = -1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX)
-        if self._running.acquire(timeout=limit):
-            self._running.release()
+    def _sleep(self, timeout: float | None) -> bool:
+        if timeout is None or timeout > 0:
+            asleep = threading.Lock()
+            asleep.acquire()
+            self._sleepers.append(asleep)
+            if not self.done():
+                asleep.acquire(
+                    timeout=-1 if timeout is None else min(timeout, threading.TIMEOUT_MAX)
+                )
         return self.done()
 
 
 class Queue:
     """Keeps blocking and background calls in the order in which they were made.
 
-    Whoever has the turn runs them. So a thread that would only wait does the work itself, and a
-    short call needs no other thread to wake up. What the holder calls meanwhile runs at once.
+    Whoever has the turn runs a call, and what that calls in turn runs at once. A thread that waits
+    for the next call takes the turn itself, so a short one needs no other thread to wake up.
     """
 
     def __init__(self, abort: Callable[[], None]) -> None:
-        """`abort` ends all calls, when an exception such as KeyboardInterrupt ends a wait."""
-        self._abort = abort
+        """`abort` ends all calls, when a signal's handler raises during a wait."""
+        self.abort = abort
         self._forget()
         _QUEUES.add(self)
 
     def _forget(self) -> None:
         self._handles: collections.deque[Handle[Any]] = collections.deque()
-        self._turn = threading.RLock()
+        self._turn = threading.RLock()  # Not for its recursion: it knows its owner.
         self._holder = 0
         self._served = threading.Lock()  # Held while a thread of the pool has been asked to come.
 
@@ -111,22 +117,20 @@ class Queue:
 
     def run(self, call: Callable[..., R], /, *arguments: Any, **keywords: Any) -> R:
         thread = threading.get_ident()
-        if self._holder == thread:
-            return call(*arguments, **keywords)
-        try:
-            with self._turn:
+        if self._handles or self._holder:
+            if self._holder == thread:
+                return call(*arguments, **keywords)
+            return self.submit(functools.partial(call, *arguments, **keywords)).wait()
+        with self._turn:
+            try:
                 self._holder = thread
-                try:
-                    while self._handles:
-                        self._handles.popleft()._run()
-                    return call(*arguments, **keywords)
-                finally:
-                    self._holder = 0
-        except Exception:
-            raise
-        except BaseException:
-            self._abort()
-            raise
+                return call(*arguments, **keywords)
+            except BaseException as error:
+                if not isinstance(error, Exception):
+                    self.abort()
+                raise
+            finally:
+                self._holder = 0
 
     def submit(self, call: Callable[[], R]) -> Handle[R]:
         handle = Handle(self, call)
@@ -135,37 +139,54 @@ class Queue:
             return handle
         self._handles.append(handle)
         if self._served.acquire(blocking=False):
-            POOL.run(self._serve)
+            try:
+                POOL.run(self._serve)
+            except BaseException:
+                # No thread may come, so the call fails now.
+                self.abort()
+                self._serve()
+                raise
         return handle
+
+    def _run_next(self, wanted: Handle[Any] | None = None) -> None:
+        """The caller has the turn."""
+        try:
+            self._holder = threading.get_ident()
+            if self._handles and wanted in (None, self._handles[0]):
+                self._handles.popleft()._run()
+        finally:
+            self._holder = 0
 
     def _serve(self) -> None:
         while True:
-            try:
-                self.run(lambda: None)
-            finally:
+            while self._handles:
+                with self._turn:
+                    self._run_next()
+            with contextlib.suppress(RuntimeError):  # Two may serve after a submit that failed.
                 self._served.release()
             if not (self._handles and self._served.acquire(blocking=False)):
                 return
 
     def wait_for(self, handle: Handle[Any], timeout: float | None) -> bool:
+        if self._holder == threading.get_ident():
+            raise Error("a call cannot wait for itself, or for one that is queued behind it")
+        if self.is_idle() and not handle.done():
+            raise Error("the call belongs to the process from which this one was forked")
         try:
-            if timeout is None and self._turn.acquire(blocking=False):
-                holder, self._holder = self._holder, threading.get_ident()
-                try:
-                    while self._handles and not handle.done():
-                        self._handles.popleft()._run()
-                finally:
-                    self._holder = holder
+            try:
+                if timeout is None and self._turn.acquire(blocking=False):
+                    self._run_next(handle)
+            finally:
+                # Also if a signal's handler has raised just after the lock was taken.
+                try:  # noqa: SIM105 (One could raise on the way into a context manager too.)
                     self._turn.release()
-                if not handle.done():
-                    raise RuntimeError(
-                        "a call cannot be waited for from within itself, or after a fork"
-                    )
-            return handle._block(timeout)
-        except Exception:
-            raise
+                except RuntimeError:
+                    pass
+            return handle.done() or handle._sleep(timeout)
         except BaseException:
-            self._abort()
+            # The caller may reuse its arrays now, and will not know whether the call was made.
+            self.abort()
+            handle._sleep(_TIME_TO_LET_GO)
             raise
 
     def drain(self, timeout: float | None = None) -> bool:
@@ -175,6 +196,7 @@ class Queue:
         return self.wait_for(self.submit(lambda: None), timeout)
 
 
+_TIME_TO_LET_GO = 10  # Seconds. Only a function of the user's can take so long after an abort.
 _QUEUES: "weakref.WeakSet[Queue]" = weakref.WeakSet()
 
 

@@ -1,15 +1,18 @@
 """The threads that run calls in the background."""
 
+import contextlib
 import os
 import queue
 import threading
 from collections.abc import Callable
 
+_IDLE_SECONDS = 10
+
 
 class Pool:
     """Never lets a task wait for another, since that one may be waiting for a peer.
 
-    It has as many threads as it has ever had tasks at once. They do not keep a process alive.
+    Its threads do not keep a process alive.
     """
 
     def __init__(self) -> None:
@@ -29,8 +32,16 @@ class Pool:
 
     def _serve(self, inbox: "queue.SimpleQueue[Callable[[], None]]") -> None:
         while True:
-            inbox.get()()
-            self._idle.append(inbox)
+            try:
+                task = inbox.get(timeout=_IDLE_SECONDS)
+            except queue.Empty:
+                with contextlib.suppress(ValueError):  # If it was taken, a task is on its way.
+                    self._idle.remove(inbox)
+                    return
+            else:
+                task()
+                del task
+                self._idle.append(inbox)
 
 
 POOL = Pool()

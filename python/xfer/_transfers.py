@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import threading
 from collections.abc import Iterable
 
 from xfer._calls import Member, Route
@@ -26,10 +27,14 @@ class Transfers(Member):
         return self._queues.of(route).run(self._transfer, operand, route)
 
     @checked
-    def send_async(self, a: Array, peer: int, tag: int = 0) -> Handle[int]:
-        """Starts `send`. The Handle's result is the peer."""
+    def send_async(self, a: Array, peer: int, tag: int = 0) -> Handle[None]:
+        """Starts `send`."""
         operand, route = self._prepare(False, a, peer, tag)
-        return self._queues.submit(route, functools.partial(self._transfer, operand, route))
+
+        def send() -> None:
+            self._transfer(operand, route)
+
+        return self._queues.submit(route, send)
 
     @checked
     def recv_async(self, a: Array, peer: int | None = None, tag: int = 0) -> Handle[int]:
@@ -44,19 +49,25 @@ class Transfers(Member):
         """Runs transfers side by side. Each is (array, peer), or (array, peer, tag)."""
         batch = [self._prepare(False, *each) for each in sends]
         batch += [self._prepare(True, *each) for each in recvs]
-        described = []
-        for operand, (receives, peer, tag) in batch:
-            if peer is None:
-                raise ValueError("a receive in a batch needs a peer")
-            self._queues.of((receives, peer, tag)).drain()
-            operand.stage(reads=not receives)
-            described.append(
-                (receives, operand.address, operand.count, operand.element.code, peer, tag)
-            )
-        self._native.transfer(described)
-        for operand, (receives, _, _) in batch:
-            if receives:
-                operand.finish()
+        if any(peer is None for _, (_, peer, _) in batch):
+            raise ValueError("a receive in a batch needs a peer")
+        if all(self._queues.of(route).is_idle() for _, route in batch):
+            # In a queue of this thread's own, so that closing and shrinking know of it.
+            self._queues.of((False, None, threading.get_ident())).run(self._transfer_all, batch)
+            return
+        # Each follows the earlier ones of its route, without holding up the rest.
+        handles = [
+            self._queues.submit(route, functools.partial(self._transfer, operand, route))
+            for operand, route in batch
+        ]
+        try:
+            for handle in handles:
+                handle.wait()
+        except BaseException:
+            self._queues.abort()
+            for _, route in batch:
+                self._queues.of(route).drain()
+            raise
 
     def _prepare(
         self, receives: bool, a: Array, peer: int | None, tag: int = 0
@@ -70,13 +81,24 @@ class Transfers(Member):
         return Operand("a", a, writes=receives), (receives, peer, operator.index(tag))
 
     def _transfer(self, operand: Operand, route: Route) -> int:
-        receives, peer, tag = route
-        operand.stage(reads=not receives)
-        message = (operand.address, operand.count, operand.element.code)
+        _, peer, tag = route
         if peer is None:
-            peer = self._native.recv_any(*message, tag)
-        else:
-            self._native.transfer([(receives, *message, peer, tag)])
-        if receives:
+            operand.stage(reads=False)
+            peer = self._native.recv_any(operand.address, operand.count, operand.element.code, tag)
             operand.finish()
+        else:
+            self._transfer_all([(operand, route)])
         return peer
+
+    def _transfer_all(self, batch: list[tuple[Operand, Route]]) -> None:
+        described = []
+        for operand, (receives, peer, tag) in batch:
+            assert peer is not None
+            operand.stage(reads=not receives)
+            described.append(
+                (receives, operand.address, operand.count, operand.element.code, peer, tag)
+            )
+        self._native.transfer(described)
+        for operand, (receives, _, _) in batch:
+            if receives:
+                operand.finish()

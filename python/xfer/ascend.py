@@ -1,7 +1,7 @@
 """QuantAllReduce for code that was written for Ascend's operator."""
 
 from xfer._collectives import QuantOp
-from xfer._communicator import find
+from xfer._communicator import find_communicator
 from xfer._formats import Format
 from xfer._operands import A, Array, Operand
 from xfer._quantized import element_type_of
@@ -20,12 +20,12 @@ def quant_all_reduce(
     world_size: int = 1,
     is_mxfp: bool = False,
 ) -> A:
-    """`Communicator.quant_all_reduce` on the communicator that `xfer.find(group)` gives.
+    """`quant_all_reduce` on the communicator that `xfer.find_communicator(group)` gives.
 
     It must have `world_size` ranks. `output_dtype` is 0 for float32, 1 for float16 or 27 for
     bfloat16. The scales are float32 for groups of 128, or with `is_mxfp` E8M0 for groups of 32.
     """
-    comm = find(group)
+    comm = find_communicator(group)
 
     def call() -> A:
         if world_size != comm.size:

@@ -53,6 +53,7 @@ xfer_status xfer_recv(void* buffer, uint64_t count, xfer_dtype type, int peer, i
   return transfer("recv", &one, 1, comm, stream);
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the receive writes `*peer`.
 xfer_status xfer_recv_any(void* buffer, uint64_t count, xfer_dtype type, int* peer, int tag,
                           xfer_comm* comm, xfer_stream* stream) {
   const xfer_transfer one{XFER_RECV, buffer, count, type, 0, tag};

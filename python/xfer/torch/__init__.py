@@ -1,6 +1,6 @@
 """The torch.distributed backend "xfer", for CPU tensors. Importing this registers it."""
 
-from xfer.torch._backend import communicator, init_process_group, register
+from xfer.torch._backend import communicator, register, set_default_group
 from xfer.torch._ddp import compress_gradients
 from xfer.torch._fsdp import compress_fsdp
 from xfer.torch._state import CompressionState
@@ -10,8 +10,8 @@ __all__ = [
     "communicator",
     "compress_fsdp",
     "compress_gradients",
-    "init_process_group",
     "register",
+    "set_default_group",
 ]
 
 register()

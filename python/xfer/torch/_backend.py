@@ -17,6 +17,7 @@ from xfer._communicator import Communicator
 from xfer._errors import ArgumentError
 from xfer._settings import Setting
 from xfer._start import init_all_gather
+from xfer.torch._collectives import seconds_of
 from xfer.torch._operations import Operations
 from xfer.torch._store import StoreExchange
 
@@ -30,7 +31,7 @@ class Backend(Operations, c10d.Backend):
 
     def __init__(self, comm: Communicator) -> None:
         c10d.Backend.__init__(self, comm.rank, comm.size)
-        self.comm = comm
+        self._adopt(comm)
 
 
 class ProcessGroup(Operations, dist.ProcessGroup):  # type: ignore[misc]
@@ -41,8 +42,8 @@ class ProcessGroup(Operations, dist.ProcessGroup):  # type: ignore[misc]
 
     def __init__(self, comm: Communicator, store: c10d.Store, *, shares_store: bool = True) -> None:
         dist.ProcessGroup.__init__(self, comm.rank, comm.size)
-        self.comm = comm
-        self.shares_store = shares_store
+        self._adopt(comm)
+        self._shares_store = shares_store
         self._store = store
         self._name = self._description = ""
         if _HAS_PYTHON_BACKENDS:
@@ -89,9 +90,9 @@ class ProcessGroup(Operations, dist.ProcessGroup):  # type: ignore[misc]
         group_desc: str | None = None,
         **_: object,
     ) -> "ProcessGroup | None":
-        if self.comm.rank not in ranks:
+        if self._comm.rank not in ranks:
             return None
-        comm = self.comm.create_group(ranks, **_timeout_setting(timeout))
+        comm = self._comm.create_group(ranks, **_timeout_setting(timeout))
         group = ProcessGroup(comm, c10d.PrefixStore(f"{group_name}/", self._store))
         group._name, group._description = group_name, group_desc or f"{self._description}:split"
         return group
@@ -99,18 +100,16 @@ class ProcessGroup(Operations, dist.ProcessGroup):  # type: ignore[misc]
 
 def _timeout_setting(timeout: timedelta | None) -> dict[str, Setting]:
     # torch passes its default as if the user had.
-    return (
-        {}
-        if timeout == default_pg_timeout and os.environ.get("XFER_TIMEOUT")
-        else {"timeout": timeout}
-    )
+    if timeout is None or (timeout == default_pg_timeout and os.environ.get("XFER_TIMEOUT")):
+        return {}
+    return {"timeout": seconds_of(timeout)}
 
 
 def _connect(request: Any, settings: Mapping[str, Any]) -> Communicator:
     settings = {**_timeout_setting(request.timeout), **settings}
     world = dist.group.WORLD
-    if isinstance(world, ProcessGroup) and not world.shares_store:
-        return world.comm.create_group(request.global_ranks_in_group, **settings)
+    if isinstance(world, ProcessGroup) and not world._shares_store:
+        return world._comm.create_group(request.global_ranks_in_group, **settings)
     rank, size = request.group_rank, request.group_size
     return init_all_gather(rank, size, StoreExchange(request.store, rank, size), **settings)
 
@@ -134,7 +133,7 @@ def register() -> None:
     dist.Backend.default_device_backend_map["cpu"] = default
 
 
-def init_process_group(comm: Communicator) -> None:
+def set_default_group(comm: Communicator) -> None:
     """Makes `comm` torch's default group, which then owns it. It needs no store, so it serves after
     a shrink, a grow or a join. Further groups of the xfer backend are made through `comm`.
     """
@@ -155,4 +154,4 @@ def communicator(group: dist.ProcessGroup | None = None) -> Communicator:
         raise ArgumentError(
             f'the process group\'s backend is {dist.get_backend(group)}; make it with "xfer"'
         )
-    return backend.comm
+    return backend._comm

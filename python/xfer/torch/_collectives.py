@@ -2,7 +2,9 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -11,7 +13,7 @@ from torch.distributed import ReduceOp
 
 from xfer._collectives import Op
 from xfer._communicator import Communicator
-from xfer._formats import How
+from xfer._formats import CompressionLike
 from xfer._memory import copy
 
 T = TypeVar("T")
@@ -27,6 +29,11 @@ OPS: dict[Any, Op] = {
     ReduceOp.BOR: "bor",
     ReduceOp.BXOR: "bxor",
 }
+
+
+def seconds_of(timeout: timedelta) -> float:
+    """Users write "never" as a century, which is more than the library takes."""
+    return min(timeout.total_seconds(), 1e9)
 
 
 def only(items: Sequence[T]) -> T:
@@ -72,7 +79,9 @@ class _Packed:
 def _pack(tensors: Tensors) -> tuple[Tensor, list[int]]:
     _require_one_type(tensors)
     counts = [tensor.numel() for tensor in tensors]
-    return torch.cat([_flat(tensor) for tensor in tensors]), counts
+    # With `out`, autocast leaves it alone.
+    whole = tensors[0].new_empty(sum(counts))
+    return torch.cat([_flat(tensor) for tensor in tensors], out=whole), counts
 
 
 def _require_one_type(tensors: Tensors) -> None:
@@ -96,7 +105,7 @@ def _if_uneven(counts: list[int]) -> list[int] | None:
 
 
 def barrier(comm: Communicator, options: Any) -> Tensors:
-    timeout, usual = options.timeout.total_seconds(), comm.timeout
+    timeout, usual = seconds_of(options.timeout), comm.timeout
     if timeout > 0:
         comm.timeout = timeout
     try:
@@ -149,7 +158,7 @@ def all_reduce_coalesced(comm: Communicator, tensors: Tensors, options: Any) -> 
 
 def reduce(comm: Communicator, tensors: Tensors, options: Any) -> Tensors:
     operand, op = operand_for(options.reduceOp, only(tensors))
-    comm.reduce(operand, op, root=options.rootRank, out=tensors[0])
+    comm.reduce(operand, options.rootRank, op, out=tensors[0])
     return tensors
 
 
@@ -169,7 +178,11 @@ def all_gather_lists(
 
 
 def all_gather_single(
-    comm: Communicator, output: Tensor, input: Tensor, _: Any, compress: How | None = None
+    comm: Communicator,
+    output: Tensor,
+    input: Tensor,
+    _: Any,
+    compress: CompressionLike | None = None,
 ) -> Tensors:
     packed = _Packed([output])
     comm.all_gather(_flat(input), compress=compress, out=packed.flat)
@@ -220,7 +233,11 @@ def reduce_scatter(
 
 
 def reduce_scatter_single(
-    comm: Communicator, output: Tensor, input: Tensor, options: Any, compress: How | None = None
+    comm: Communicator,
+    output: Tensor,
+    input: Tensor,
+    options: Any,
+    compress: CompressionLike | None = None,
 ) -> Tensors:
     packed = _Packed([output])
     comm.reduce_scatter(*operand_for(options.reduceOp, _flat(input)), compress, out=packed.flat)
@@ -250,7 +267,8 @@ def all_to_all_single(
     input_rows: list[int],
     _: Any,
 ) -> Tensors:
-    def counts(tensor: Tensor, rows: list[int]) -> list[int]:
+    def counts(tensor: Tensor, given: Sequence[int]) -> list[int]:
+        rows = [operator.index(each) for each in given]
         if tensor.dim() == 0 or not (rows or len(tensor) % comm.size == 0):
             raise ValueError(
                 f"the shape {tuple(tensor.shape)} does not divide among {comm.size} ranks"

@@ -8,7 +8,7 @@ from torch.futures import Future
 from torch.nn.parallel import DistributedDataParallel
 
 from xfer._errors import checked
-from xfer._formats import Compression, How
+from xfer._formats import Compression, CompressionLike
 from xfer.torch._backend import communicator
 from xfer.torch._collectives import sparse_sum
 from xfer.torch._state import FLOATS, CompressionState, checked_compression
@@ -59,12 +59,14 @@ class _Hook:
             handle = comm.all_reduce_async(gradients, "avg", how)
         else:
             handle = comm.all_reduce_async(gradients, "avg")
-        return future_of(handle, handle.wait)
+        return future_of(handle, handle.wait, in_order=True)
 
 
 @checked
 def compress_gradients(
-    ddp_model: DistributedDataParallel, format: How = "int8", error_feedback: bool = True
+    ddp_model: DistributedDataParallel,
+    format: CompressionLike = "int8",
+    error_feedback: bool = True,
 ) -> CompressionState:
     """Has the model average its gradients in `format`. Call it once, before the first step.
 

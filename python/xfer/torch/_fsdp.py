@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from xfer._errors import checked
-from xfer._formats import Compression, How
+from xfer._formats import Compression, CompressionLike
 from xfer.torch._backend import communicator
 from xfer.torch._collectives import all_gather_single, reduce_scatter_single
 from xfer.torch._operations import start
@@ -85,8 +85,9 @@ def _sharded_modules(model: nn.Module) -> Iterator[tuple[str, Any, Any]]:
 @checked
 def compress_fsdp(
     model: nn.Module,
-    gradients: How | None = "int8",
-    parameters: How | None = None,
+    gradients: CompressionLike | None = "int8",
+    parameters: CompressionLike | None = None,
+    *,
     error_feedback: bool = False,
 ) -> CompressionState:
     """Compresses the collectives of all modules that have been through fully_shard.

@@ -1,11 +1,14 @@
 """The methods by which torch calls a group or a backend, under the names of all its releases."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable
 from datetime import timedelta
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -14,17 +17,28 @@ from torch._C import _distributed_c10d as c10d
 from xfer._communicator import Communicator
 from xfer._dtypes import element_of
 from xfer.torch import _collectives as collectives
-from xfer.torch._collectives import OPS, Tensors, only
+from xfer.torch._collectives import OPS, Tensors, only, seconds_of
 from xfer.torch._work import DONE, Work
 
 Method = Callable[..., dist.Work]
+
+
+def _kept(argument: Any) -> Any:
+    """The caller may change its lists and its options as soon as the call has returned."""
+    if isinstance(argument, (list, np.ndarray)):
+        return [_kept(each) for each in argument]
+    if not hasattr(argument, "asyncOp"):
+        return argument
+    fields = (name for name in ("reduceOp", "rootRank", "timeout") if hasattr(argument, name))
+    return SimpleNamespace(**{name: copy.copy(getattr(argument, name)) for name in fields})
 
 
 def start(
     comm: Communicator, call: Callable[..., Tensors], *arguments: Any, async_op: bool
 ) -> dist.Work:
     if async_op:
-        return Work(comm.submit(comm._collective, call.__name__, call, comm, *arguments))
+        kept = [_kept(each) for each in arguments]
+        return Work(comm.submit(comm._collective, call.__name__, call, comm, *kept))
     comm._collective(call.__name__, call, comm, *arguments)
     return DONE
 
@@ -44,7 +58,7 @@ def _method(name: str, call: Callable[..., Tensors], options: Any) -> Method:
             # One of torch's short forms, such as allreduce(tensor, op). It calls back in full.
             work: dist.Work = getattr(super(Operations, self), name)(*arguments, **keywords)
             return work
-        return start(self.comm, call, *arguments, async_op=arguments[-1].asyncOp)
+        return start(self._comm, call, *arguments, async_op=arguments[-1].asyncOp)
 
     return run
 
@@ -63,7 +77,12 @@ def _codes(dtype: torch.dtype, op_hash: int) -> tuple[int, int] | None:
 
 
 class Operations:
-    comm: Communicator
+    _comm: Communicator
+
+    def _adopt(self, comm: Communicator) -> None:
+        self._comm = comm
+        # As with Gloo, so that a handler of SIGTERM can save a checkpoint.
+        comm._native.defer_signals()
 
     def allreduce(self, tensors: Any, *rest: Any, **keywords: Any) -> dist.Work:
         # A small all-reduce takes a microsecond, so the commonest one skips the general way.
@@ -78,7 +97,7 @@ class Operations:
                 and not tensor.is_neg()
                 and (codes := _codes(tensor.dtype, hash(options.reduceOp)))
             ):
-                comm, address = self.comm, tensor.data_ptr()
+                comm, address = self._comm, tensor.data_ptr()
                 comm._queues.collectives.run(
                     comm._native.all_reduce, address, address, tensor.numel(), *codes, None
                 )
@@ -124,13 +143,13 @@ class Operations:
     )
 
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> dist.Work:
-        return Work(self.comm.send_async(only(tensors), dstRank, tag), tensors)
+        return Work(self._comm.send_async(only(tensors), dstRank, tag), tensors)
 
     def recv(self, tensors: Tensors, srcRank: int, tag: int) -> dist.Work:
-        return Work(self.comm.recv_async(only(tensors), srcRank, tag), tensors)
+        return Work(self._comm.recv_async(only(tensors), srcRank, tag), tensors)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> dist.Work:
-        return Work(self.comm.recv_async(only(tensors), None, tag), tensors)
+        return Work(self._comm.recv_async(only(tensors), None, tag), tensors)
 
     recvAnysource = recv_anysource
 
@@ -143,14 +162,17 @@ class Operations:
         self.barrier(options)
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self.comm.timeout = timeout.total_seconds()
+        self._comm.timeout = seconds_of(timeout)
+
+    def _get_sequence_number_for_group(self) -> int:
+        return self._comm.last_call
 
     def abort(self) -> None:
-        self.comm._queues.abort()
+        self._comm._queues.abort()
         self.shutdown()
 
     def shutdown(self) -> None:
-        self.comm.close()
+        self._comm.close()
 
     def getBackendName(self) -> str:
         return "xfer"

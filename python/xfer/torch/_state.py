@@ -9,14 +9,14 @@ import torch.distributed as dist
 from torch import Tensor
 
 from xfer._errors import ArgumentError
-from xfer._formats import Compression, How, compression_of, for_library
+from xfer._formats import Compression, CompressionLike, compression_of, for_library
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 _VERSION = 1
 
 
-def checked_compression(how: How) -> Compression:
+def checked_compression(how: CompressionLike) -> Compression:
     compression = compression_of(how)
     for_library(compression)
     if compression.residual is not None:
@@ -67,4 +67,4 @@ class CompressionState:
 
     def _next(self, how: Compression, residual: Tensor | None) -> Compression:
         self._calls += 1
-        return dataclasses.replace(how, seed=(how.seed << 40) + self._calls, residual=residual)
+        return dataclasses.replace(how, seed=(int(how.seed) << 40) + self._calls, residual=residual)

@@ -57,7 +57,7 @@ def test_reductions_take_every_type_and_op(comm):
             given = everyones(comm, (6, 5), dtype)
             expected, own = functools.reduce(function, given), given[comm.rank]
             assert_same(comm.reduce_scatter(own, op), np.split(expected, 3)[comm.rank])
-            result = comm.reduce(own, op, root=1, out=np.empty_like(own))
+            result = comm.reduce(own, 1, op, out=np.empty_like(own))
             assert_same(result, expected) if comm.rank == 1 else assert_array_equal(result, None)
             assert comm.all_reduce(own, op) is own
             assert_same(own, expected)
@@ -125,6 +125,28 @@ def test_scalars_and_empty_arrays_are_arrays_too(comm):
     assert comm.all_gather(np.empty((4, 0))[::2]).shape == (4, 0)
 
 
+@on_ranks(2)
+def test_an_input_may_lie_anywhere_in_the_output(comm):
+    for start in (0, 1, 3000, 3000 * comm.rank):
+        whole, part = numbers(comm.rank, 6000), slice(start, start + 3000)
+        expected = comm.all_gather(whole[part])
+        assert_same(comm.all_gather(whole[part], out=whole), expected)
+        assert_same(
+            comm.reduce_scatter(whole, out=whole[part]), 2 * expected.reshape(2, -1)[comm.rank]
+        )
+        expected = comm.all_reduce(whole[part].copy())
+        assert_same(comm.all_reduce(whole[part], out=whole[2:3002]), expected)
+
+
+@on_ranks(2)
+def test_a_batch_follows_the_transfers_that_are_under_way(comm):
+    peer, found = 1 - comm.rank, np.empty((2, 100_000), "f")
+    first = comm.send_async(numbers(0, 100_000), peer)
+    comm.send_recv_batch([(numbers(1, 100_000), peer)], [(found[0], peer), (found[1], peer)])
+    first.wait()
+    assert_same(found, np.stack(everyones(comm, 100_000)))
+
+
 WRONG = [
     (lambda c: c.all_reduce(np.broadcast_to(1.0, 4)), "all_reduce: a is read-only"),
     (lambda c: c.all_reduce([1.0]), "a is a list"),
@@ -190,7 +212,7 @@ def test_transfers_pass_each_other(comm):
     assert comm.recv(found[:, 2], before, 2) == before
     handles += [comm.recv_async(found[:, 0], before, 1)]
     assert comm.recv(found[:, 1], before, 1) == before
-    assert [handle.wait() for handle in handles] == [after, after, after, before]
+    assert [handle.wait() for handle in handles] == [None, None, None, before]
     assert_same(found.T, np.stack([numbers(before + 10 * i, (300_000,)) for i in range(3)]))
 
     comm.send_recv_batch(sends=[(large[0], before)], recvs=[(found[:, 1], after, 0)])

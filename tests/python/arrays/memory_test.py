@@ -52,6 +52,15 @@ def test_memory_goes_back_with_the_last_view_and_running_out_is_an_error():
 
 
 @on_ranks(2)
+def test_a_rank_without_room_for_its_result_tells_the_other(comm):
+    a = xfer.empty(1 << 20, device=0)
+    if comm.rank == 0:
+        xfer.init(memory_limit="6M", rank=0, world_size=1).close()
+    with pytest.raises(xfer.Error if comm.rank else MemoryError, match="XFER_MEMORY_LIMIT"):
+        comm.all_gather(a)
+
+
+@on_ranks(2)
 def test_device_arrays_go_with_host_arrays_in_every_schema(comm):
     host = np.arange(512, dtype="f").reshape(4, 128) * (comm.rank + 1)
     total = host / (comm.rank + 1) * 3

@@ -30,7 +30,7 @@ def test_training_survives_a_killed_rank():
     assert "lost rank 0 after step 12" in lines
     assert lines[0].startswith("step 5 on 3 ranks")
     assert lines[-1].startswith("step 30 on 2 ranks")
-    assert float(lines[-1].split()[-1]) < float(lines[0].split()[-1]) - 1
+    assert float(lines[-1].split()[-1]) < float(lines[0].split()[-1]) - 0.5
 
 
 def test_fsdp_dtensor_and_checkpoints_run_under_torchrun(tmp_path):

@@ -72,15 +72,35 @@ def test_a_dropped_handle_keeps_its_array_until_it_is_done_and_no_longer(comm):
 
 
 @on_ranks(2)
-def test_a_callbacks_collectives_come_right_after_its_call(comm):
+def test_the_collectives_of_a_submitted_function_keep_its_place(comm):
+    def chain():
+        return comm.all_reduce(comm.all_gather_async(np.array(1)).wait())
+
     for _ in range(100):
-        found = []
-        first = comm.barrier_async()
-        first.add_done_callback(
-            lambda _, found=found: found.append(comm.all_gather_async(np.array(1)).wait())
-        )
+        first = comm.submit(chain)
         assert comm.all_reduce_async(np.ones(3)).wait().sum() == 6
-        assert_array_equal(found, [[1, 1]])
+        assert_array_equal(first.wait(), [2, 2])
+
+
+@on_ranks(2)
+def test_a_callback_may_wait_for_later_calls_and_post_the_next_receive(comm):
+    if comm.rank == 1:
+        comm.recv(np.empty(1), 0)
+        comm.barrier()
+        comm.barrier()
+        for number in range(3):
+            comm.send(np.array(number), 0)
+        comm.barrier()
+        return
+    found, finished = [np.array(-1) for _ in range(3)], threading.Semaphore(0)
+    first, second = comm.barrier_async(), comm.barrier_async()
+    first.add_done_callback(lambda _: (second.wait(), finished.release()))
+    handles = [comm.recv_async(each, 1) for each in found[:2]]
+    handles[0].add_done_callback(lambda _: (comm.recv(found[2], 1), finished.release()))
+    comm.send(np.empty(1), 1)
+    assert all(finished.acquire(timeout=50) for _ in range(2))
+    assert found == [0, 1, 2]
+    comm.barrier()
 
 
 @on_ranks(2)
@@ -116,12 +136,15 @@ WAITS = {
 }
 
 
+@pytest.mark.parametrize("raised", [KeyboardInterrupt, ZeroDivisionError])
 @pytest.mark.parametrize("wait", WAITS)
 @on_ranks(2)
-def test_ctrl_c_ends_a_wait_and_the_ranks_can_go_on(comm, wait):
+def test_a_handler_that_raises_ends_a_wait_and_the_ranks_can_go_on(comm, wait, raised):
     if comm.rank == 0:
+        if raised is ZeroDivisionError:
+            signal.signal(signal.SIGINT, lambda *_: 1 / 0)
         interrupt_soon()
-        with pytest.raises(KeyboardInterrupt):
+        with pytest.raises(raised):
             WAITS[wait](comm)
     wait_until(lambda: comm.error)
     assert comm.error.ranks == [0]

@@ -4,11 +4,12 @@ import pickle
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
-from ranks import FORK, die, on_ranks, place_to_meet, run_processes, run_ranks, wait_until
+from ranks import FORK, die, on_ranks, place_to_meet, run_processes
 
 import xfer
 
@@ -22,13 +23,13 @@ def test_a_process_alone_is_a_communicator_of_one():
         comm = xfer.init(device_id=5, timeout=7)
         assert (comm.rank, comm.size, comm.device, comm.timeout) == (0, 1, 5, 7)
         assert (comm.error, comm.origin, comm.last_call) == (None, None, 0)
-        assert xfer.find() is comm
+        assert xfer.find_communicator() is comm
         comm.close()
         comm.close()
         with pytest.raises(xfer.Error, match="closed"):
             comm.barrier()
         with pytest.raises(xfer.ArgumentError, match="has no communicator"):
-            xfer.find()
+            xfer.find_communicator()
         with pytest.raises(xfer.ArgumentError, match="timeuot"):
             xfer.init(timeuot=1)
 
@@ -103,7 +104,7 @@ def test_survivors_shrink_and_grow_again():
         assert unanswered.done()
         assert (members(comm, rank), comm.origin.former_ranks) == ([0, 2], [0, 2])
         with comm.grow(1, wait=50) as comm:
-            assert xfer.find("world") is xfer.find() is comm
+            assert xfer.find_communicator("world") is xfer.find_communicator() is comm
             return members(comm, rank), comm.origin.former_ranks
 
     place_to_meet()
@@ -117,28 +118,38 @@ def test_a_grow_that_nobody_joins_changes_nothing(comm):
     comm.barrier()
 
 
-def test_closing_waits_for_calls_but_not_for_a_receive_that_nobody_answers():
-    def body(comm):
-        a = np.ones(1 << 20)
-        handle = comm.all_reduce_async(a)
-        if comm.rank == 1:
-            handle.wait()
-            wait_until(lambda: comm.error)
-            return
-        unanswered = comm.recv_async(np.empty(1), 1)
+@on_ranks(3)
+def test_closing_waits_for_calls_and_leaves_a_receive_that_nobody_answers(comm):
+    handle = comm.all_reduce_async(np.ones(1 << 20))
+    if comm.rank == 0:
+        left = comm.recv_async(np.empty(1), 1, tag=1)
+        comm.send_async(np.empty(1 << 20), 1)
+        with pytest.raises(xfer.WaitTimeout):
+            left.wait(0.05)
         comm.close()
-        assert handle.wait()[-1] == 2
-        with pytest.raises(xfer.Error, match="aborted"):
-            unanswered.wait()
+        assert handle.done()
+        with pytest.raises(xfer.Error):
+            left.wait()
+    elif comm.rank == 1:
+        comm.recv(np.empty(1 << 20), 0)
+        time.sleep(1.5)
+        comm.send(np.empty(1 << 20), 2)
+    else:
+        comm.recv(np.empty(1 << 20), 1)
+    assert handle.wait()[-1] == 3
 
-    run_ranks(2, body)
 
-
-def test_the_package_needs_no_torch_and_a_waiting_call_does_not_hold_up_the_exit():
+def test_the_package_needs_no_torch_and_exits_cleanly_with_calls_under_way():
     script = """
-import sys, numpy, xfer
+import atexit, sys, threading, numpy, xfer
+atexit.register(lambda: comm.barrier())
 comm = xfer.init(timeout=600)
 comm.recv_async(numpy.empty(1), 0)
+comm.send_async(numpy.empty(1 << 20), 0, tag=1)
+def quantize():
+    while True:
+        xfer.quantize(numpy.ones(100_000, "f"))
+threading.Thread(target=quantize, daemon=True).start()
 assert not {"torch", "mpi4py"} & set(sys.modules)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, check=False)

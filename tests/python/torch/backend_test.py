@@ -1,8 +1,13 @@
 """What the backend does beyond Gloo's results: groups, futures, failures, and torch's own users."""
 
 import gc
+import os
+import signal
+import threading
+import time
 from datetime import timedelta
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
@@ -159,6 +164,69 @@ def test_a_future_completes_while_the_caller_does_something_else():
     run_group(2, body)
 
 
+@in_group(2)
+def test_a_callbacks_collective_follows_those_made_before_it_was_added(rank):
+    for round in range(20):
+        b, c = torch.tensor(10), torch.tensor(100)
+        first, second = (dist.all_reduce(each, async_op=True) for each in (torch.ones(1), b))
+        futures = [first.get_future(), second.get_future()]
+        if rank == round % 2:
+            first.wait()
+            assert futures[0].done()
+        futures[0].then(lambda _, c=c, later=futures[1]: (dist.all_reduce(c), later.wait())).wait()
+        assert (b, c) == (20, 200)
+
+
+@in_group(2)
+def test_lists_and_options_may_change_once_a_call_has_returned(rank):
+    if rank == 1:
+        dist.recv(torch.empty(1), 0)
+    works = [dist.barrier(async_op=True)]
+    options, tensors = dist.BroadcastOptions(), [torch.tensor(rank), torch.tensor(rank)]
+    for root, tensor in enumerate(tensors):
+        options.rootRank = root
+        works.append(dist.group.WORLD.broadcast([tensor], options))
+    splits, output = np.array([1, 1]), torch.empty(2)
+    works.append(
+        dist.all_to_all_single(output, torch.full([2], rank + 0.0), splits, splits, async_op=True)
+    )
+    splits[:] = 7
+    if rank == 0:
+        dist.send(torch.empty(1), 1)
+    assert all(work.wait() for work in works)
+    assert tensors == output.tolist() == [0, 1]
+
+
+@in_group(2, timeout=timedelta(days=36500))
+def test_autocast_changes_nothing(rank):
+    with torch.autocast("cpu"):
+        dist.reduce_scatter(own := torch.empty(1).half(), [torch.tensor([rank + 1.0]).half()] * 2)
+    assert own == 3
+
+
+def test_ctrl_c_ends_a_wait_and_other_handlers_run_after_it():
+    signalled = FORK.Event()
+
+    def body(rank):
+        if rank == 1:
+            signalled.wait()
+            time.sleep(0.5)
+            assert [total(), total()] == [3, 3]
+            wait_until(lambda: xfer.torch.communicator().error)
+            return
+        found = []
+        signal.signal(signal.SIGTERM, lambda *_: found.append(total()))
+        threading.Timer(
+            0.1, lambda: (os.kill(os.getpid(), signal.SIGTERM), signalled.set())
+        ).start()
+        assert [total(), *found] == [3, 3]
+        threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt):
+            total()
+
+    run_group(2, body)
+
+
 @in_group(3, killed=[2])
 def test_a_death_reaches_works_and_futures_and_the_survivors_go_on(rank):
     dist.barrier()
@@ -171,7 +239,7 @@ def test_a_death_reaches_works_and_futures_and_the_survivors_go_on(rank):
 
     survivors = xfer.torch.communicator().shrink()
     dist.destroy_process_group()
-    xfer.torch.init_process_group(survivors)
+    xfer.torch.set_default_group(survivors)
     assert (dist.get_world_size(), total(), total(dist.new_group([0, 1]))) == (2, 3, 3)
 
 

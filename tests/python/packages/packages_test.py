@@ -1,5 +1,6 @@
 """The wheel, pip's own build and the .deb, each used away from the checkout."""
 
+import os
 import re
 import shutil
 import sys
@@ -33,7 +34,9 @@ def install_and_use(folder, requirement):
     output_of(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
     python = folder / "venv/bin/python"
     pip = [sys.executable, "-m", "pip", "--python", python, "install", "--no-compile"]
-    output_of(*pip, requirement, cwd=folder, PYTHONPATH="", limit=1400)
+    output_of(
+        *pip, requirement, cwd=folder, PYTHONPATH="", CXX=os.environ.get("CXX", "c++"), limit=1400
+    )
     value, path = output_of(
         *mpirun(2), python, "-c", QUANT_ALL_REDUCE, cwd=folder, PYTHONPATH=""
     ).split()

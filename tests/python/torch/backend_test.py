@@ -27,8 +27,9 @@ def total(group=None):
 
 @in_group(3)
 def test_calls_that_gloo_lacks(rank):
-    dist.all_reduce(tensor := torch.tensor([float(rank)]), ReduceOp.AVG)
-    assert tensor == 1
+    dist.all_reduce(integer := torch.tensor([rank], dtype=torch.int16), ReduceOp.AVG)
+    assert integer == 1
+    tensor = torch.empty(1)
     reduce_scatter_single(tensor, torch.arange(3.0) + rank, dist._make_nccl_premul_sum(0.5))
     assert tensor == 1.5 * (rank + 1)
 

@@ -18,8 +18,8 @@ BITWISE = [ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR]
 
 def ops_for(dtype):
     if dtype.is_complex:
-        return [ReduceOp.SUM]
-    return ARITHMETIC if dtype.is_floating_point else ARITHMETIC + BITWISE
+        return [ReduceOp.SUM, ReduceOp.AVG]
+    return ARITHMETIC + ([ReduceOp.AVG] if dtype.is_floating_point else BITWISE)
 
 
 class Maker:
@@ -95,6 +95,10 @@ def all_to_all_single(new, **options):
     return dist.all_to_all_single(output := new(6), new(6), **options), [output]
 
 
+def all_to_all(new, **options):
+    return dist.all_to_all(outputs := new.many(), new.many(), **options), outputs
+
+
 def all_to_all_uneven(new, **options):
     rows = [dist.get_rank() + peer for peer in range(SIZE)]
     output = new(sum(rows))
@@ -115,6 +119,7 @@ def send_and_recv(new, group, async_op):
 REDUCING = [all_reduce, all_reduce_coalesced, reduce, reduce_scatter, reduce_scatter_tensor]
 MOVING = [broadcast, all_gather, all_gather_tensor, all_gather_coalesced, gather, scatter]
 MOVING += [all_to_all_single, all_to_all_uneven, send_and_recv]
+MOVING += [all_to_all] * (torch.__version__ >= (2, 16))
 
 
 def outcome(call, new, **options):
@@ -130,11 +135,13 @@ def outcome(call, new, **options):
 def test_it_agrees_with_gloo_for_each_type_and_op(_, call):
     gloo = dist.new_group(backend="gloo")
     for dtype in TYPES:
-        if dtype.is_complex and call in (reduce, reduce_scatter, reduce_scatter_tensor, gather):
-            continue  # Not every release of Gloo has these.
+        if dtype.is_complex and call is gather:
+            continue  # Gloo lacks it.
         for options in [{"op": op} for op in ops_for(dtype)] if call in REDUCING else [{}]:
             # Gloo gets the plainest form, since it is wrong on some strided tensors.
             expected = outcome(call, Maker(dtype, False), group=gloo, async_op=False, **options)
+            # There Gloo divides by a complex number, which rounds otherwise.
+            is_complex_average = dtype.is_complex and options.get("op") == ReduceOp.AVG
             for strided, async_op in itertools.product([False, True], repeat=2):
                 found = outcome(
                     call, Maker(dtype, strided), group=None, async_op=async_op, **options
@@ -142,7 +149,7 @@ def test_it_agrees_with_gloo_for_each_type_and_op(_, call):
                 torch.testing.assert_close(
                     found,
                     expected,
-                    rtol=0,
+                    rtol=2e-7 if is_complex_average else 0,
                     atol=0,
                     msg=lambda text: f"{dtype} {options}: {text}",  # noqa: B023
                 )

@@ -28,14 +28,8 @@ def make_sharded(shape=None, **keywords):
 @pytest.mark.parametrize("shape", [(3,), (2, 2)])
 def test_fifty_steps_give_gloos_losses(shape):
     def losses(backend):
-        def body(_):
-            model = make_sharded(shape)
-            if backend == "gloo" and torch.__version__ < (2, 10):
-                for module in (model[0], model[2], model):
-                    module.set_force_sum_reduction_for_comms(True)  # It has no average.
-            return train(model).tolist()
-
-        return torch.tensor(run_group(torch.Size(shape).numel(), body, backend))
+        size = torch.Size(shape).numel()
+        return torch.tensor(run_group(size, lambda _: train(make_sharded(shape)).tolist(), backend))
 
     expected = losses("gloo")
     assert expected[0, -1] < expected[0, 0] / 3

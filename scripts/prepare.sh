@@ -63,9 +63,11 @@ python_for_tests() {
 # build_for_tests PRESET: the sanitizers' builds leave out Python, which does not run under them.
 build_for_tests() {
   local options=(-DBUILD_TESTING=ON -DXFER_WERROR="${WERROR:-OFF}") python
-  if [[ $1 == release ]]; then
+  if [[ $1 == release && ${TORCH:-} != none ]]; then
     python=$(TORCH='' python_for_tests)
     options+=(-DXFER_BUILD_PYTHON=ON -DPython_EXECUTABLE="$python")
+  else
+    options+=(-DXFER_BUILD_PYTHON=OFF)
   fi
   build "$1" "${options[@]}"
 }

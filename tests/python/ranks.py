@@ -7,8 +7,10 @@ import multiprocessing.connection
 import os
 import signal
 import socket
+import threading
 import time
 import traceback
+from pathlib import Path
 
 import xfer
 
@@ -95,6 +97,19 @@ def on_ranks(size, **keywords):
 
 def die():
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def signal_once_waiting(number=signal.SIGINT, then=lambda: None):
+    """Signals this process when its main thread has been found asleep ten times."""
+
+    def watch():
+        for _ in range(10):
+            time.sleep(0.01)
+            wait_until(lambda: Path("/proc/self/stat").read_text().rpartition(") ")[2][0] == "S")
+        os.kill(os.getpid(), number)
+        then()
+
+    threading.Thread(target=watch).start()
 
 
 def wait_until(condition):

@@ -169,6 +169,7 @@ class Operations:
 
     def abort(self) -> None:
         self._comm._queues.abort()
+        self._comm._queues.end_all()  # So that receives which have yet to begin tell of the abort.
         self.shutdown()
 
     def shutdown(self) -> None:

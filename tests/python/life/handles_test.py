@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import os
 import signal
 import threading
 import weakref
@@ -10,7 +9,15 @@ import weakref
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from ranks import FORK, on_ranks, place_to_meet, run_processes, run_ranks, wait_until
+from ranks import (
+    FORK,
+    on_ranks,
+    place_to_meet,
+    run_processes,
+    run_ranks,
+    signal_once_waiting,
+    wait_until,
+)
 
 import xfer
 
@@ -122,10 +129,6 @@ def test_other_threads_run_while_one_waits(comm):
     comm.barrier()
 
 
-def interrupt_soon():
-    threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
-
-
 WAITS = {
     "collective": lambda comm: comm.barrier(),
     "recv": lambda comm: comm.recv(np.empty(1), 1),
@@ -143,7 +146,7 @@ def test_a_handler_that_raises_ends_a_wait_and_the_ranks_can_go_on(comm, wait, r
     if comm.rank == 0:
         if raised is ZeroDivisionError:
             signal.signal(signal.SIGINT, lambda *_: 1 / 0)
-        interrupt_soon()
+        signal_once_waiting()
         with pytest.raises(raised):
             WAITS[wait](comm)
     wait_until(lambda: comm.error)
@@ -158,7 +161,7 @@ def test_a_handler_that_raises_ends_a_wait_and_the_ranks_can_go_on(comm, wait, r
 )
 def test_ctrl_c_ends_the_wait_for_other_processes(start):
     def body(_):
-        interrupt_soon()
+        signal_once_waiting()
         with pytest.raises(KeyboardInterrupt) as raised:
             start()
         assert raised.value.__context__ is None  # It did not come after a timeout.
@@ -178,7 +181,7 @@ def test_a_handler_that_does_not_raise_leaves_the_call_alone():
 
         if comm.rank == 0:
             signal.signal(signal.SIGINT, handler)
-            interrupt_soon()
+            signal_once_waiting()
         else:
             handled.wait()
         assert comm.all_reduce(np.ones(1)) == 2

@@ -4,12 +4,11 @@ import pickle
 import re
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
-from ranks import FORK, die, on_ranks, place_to_meet, run_processes
+from ranks import FORK, die, on_ranks, place_to_meet, run_processes, run_ranks
 
 import xfer
 
@@ -75,8 +74,10 @@ def test_a_communicator_splits_and_makes_groups(comm):
 
 @on_ranks(2)
 def test_a_mismatch_and_a_timeout_say_what_they_are(comm):
-    other = comm.split(0, timeout=0.1 if comm.rank == 0 else 60)
+    other = comm.split(0, timeout=50)
+    assert other.timeout == 50
     if comm.rank == 0:
+        other.timeout = 0.1
         with pytest.raises(xfer.Error, match="rank 1 did not arrive") as late:
             other.barrier()
         copy = pickle.loads(pickle.dumps(late.value))
@@ -118,25 +119,31 @@ def test_a_grow_that_nobody_joins_changes_nothing(comm):
     comm.barrier()
 
 
-@on_ranks(3)
-def test_closing_waits_for_calls_and_leaves_a_receive_that_nobody_answers(comm):
-    handle = comm.all_reduce_async(np.ones(1 << 20))
-    if comm.rank == 0:
-        left = comm.recv_async(np.empty(1), 1, tag=1)
-        comm.send_async(np.empty(1 << 20), 1)
-        with pytest.raises(xfer.WaitTimeout):
-            left.wait(0.05)
-        comm.close()
-        assert handle.done()
-        with pytest.raises(xfer.Error):
-            left.wait()
-    elif comm.rank == 1:
-        comm.recv(np.empty(1 << 20), 0)
-        time.sleep(1.5)
-        comm.send(np.empty(1 << 20), 2)
-    else:
-        comm.recv(np.empty(1 << 20), 1)
-    assert handle.wait()[-1] == 3
+def test_closing_waits_for_calls_and_leaves_a_receive_that_nobody_answers():
+    closed, exchanged = FORK.Event(), FORK.Barrier(2)
+
+    def body(comm):
+        handle, a = comm.all_reduce_async(np.ones(1 << 20)), np.empty(1 << 20)
+        if comm.rank == 0:
+            left, sent = comm.recv_async(np.empty(1), 1), comm.send_async(a, 1)
+            with pytest.raises(xfer.WaitTimeout):
+                left.wait(0.05)
+            comm.close()
+            assert handle.done()
+            assert sent.done()
+            closed.set()
+            with pytest.raises(xfer.Error):
+                left.wait()
+        else:
+            if comm.rank == 1:
+                comm.recv(a, 0)
+            closed.wait()
+            comm.send(a, 2) if comm.rank == 1 else comm.recv(a, 1)
+            handle.wait()
+            exchanged.wait()
+        assert handle.wait()[-1] == 3
+
+    run_ranks(3, body)
 
 
 def test_the_package_needs_no_torch_and_exits_cleanly_with_calls_under_way():

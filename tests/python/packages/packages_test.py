@@ -63,7 +63,7 @@ import torch, torch.distributed as dist
 {"" if torch.__version__ >= (2, 14) else "import xfer.torch"}
 dist.init_process_group("xfer")
 dist.all_reduce(total := torch.ones(1))
-print(total.item(), end=" ")
+print(str(total.item()) + " ", end="")
 """)
     assert torchrun(script, python=programs / "python", PYTHONPATH="") == "2.0 2.0 "
 

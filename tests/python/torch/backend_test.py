@@ -1,9 +1,7 @@
 """What the backend does beyond Gloo's results: groups, futures, failures, and torch's own users."""
 
 import gc
-import os
 import signal
-import threading
 import time
 from datetime import timedelta
 
@@ -13,7 +11,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 from groups import all_gather_single, in_group, reduce_scatter_single, run_group
-from ranks import FORK, die, free_port, run_processes, wait_until
+from ranks import FORK, die, free_port, run_processes, signal_once_waiting, wait_until
 from torch.distributed import ReduceOp
 
 import xfer
@@ -32,6 +30,8 @@ def test_calls_that_gloo_lacks(rank):
     tensor = torch.empty(1)
     reduce_scatter_single(tensor, torch.arange(3.0) + rank, dist._make_nccl_premul_sum(0.5))
     assert tensor == 1.5 * (rank + 1)
+    dist.all_reduce(tensor, dist._make_nccl_premul_sum(2.0))
+    assert tensor == 18
 
     parts = [torch.empty(peer) for peer in range(3)]
     dist.all_gather(parts, torch.full([rank], float(rank)))
@@ -217,11 +217,9 @@ def test_ctrl_c_ends_a_wait_and_other_handlers_run_after_it():
             return
         found = []
         signal.signal(signal.SIGTERM, lambda *_: found.append(total()))
-        threading.Timer(
-            0.1, lambda: (os.kill(os.getpid(), signal.SIGTERM), signalled.set())
-        ).start()
+        signal_once_waiting(signal.SIGTERM, signalled.set)
         assert [total(), *found] == [3, 3]
-        threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+        signal_once_waiting()
         with pytest.raises(KeyboardInterrupt):
             total()
 
@@ -258,14 +256,18 @@ def test_a_timeout_names_the_rank_that_is_late(rank, way):
         group.monitored_barrier(short) if way == "monitored_barrier" else total(group)
 
 
-@in_group(2)
-def test_an_abort_ends_the_calls_of_all_ranks(rank):
-    work = dist.irecv(torch.empty(1), 1 - rank)
-    dist.barrier()
-    if rank == 0:
-        dist.distributed_c10d._abort_process_group()
-    with pytest.raises(xfer.Error, match="rank 0 aborted"):
-        work.wait()
+def test_an_abort_ends_the_calls_of_all_ranks():
+    posted = FORK.Barrier(2)
+
+    def body(rank):
+        work = dist.irecv(torch.empty(1), 1 - rank)
+        posted.wait()
+        if rank == 0:
+            dist.distributed_c10d._abort_process_group()
+        with pytest.raises(xfer.Error, match="rank 0 aborted"):
+            work.wait()
+
+    run_group(2, body)
 
 
 @in_group(2)

@@ -58,7 +58,8 @@ Error Faults::raise(const Error& error) {
   const bool is_first = failure() == nullptr;
   record(error.ranks().empty() ? Error(error.status(), error.what(), {rank}) : error, 0);
 
-  if (!announced_.exchange(true)) {
+  // Threads that fail at once each announce it, so that none goes on before a notice is out.
+  if (!announced_) {
     // A failure that was only heard of is passed on too: it may have spared a peer's present
     // call, which this rank now leaves.
     const Error told =
@@ -67,6 +68,7 @@ Error Faults::raise(const Error& error) {
             : *failure();
     announce(told, roster_.state_of(rank).completed,
              is_first ? Transport::Audience::kAll : Transport::Audience::kContacts);
+    announced_ = true;
   }
   // After the notice, so that a reader who sees this finds the cause waiting.
   transport_->state(rank).generation.fetch_add(1);

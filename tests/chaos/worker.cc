@@ -46,6 +46,14 @@ std::string holdings() {
                      shared, entries("/proc/self/task"));
 }
 
+std::vector<std::string> open_files() {
+  std::vector<std::string> files;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
+    files.push_back(std::filesystem::read_symlink(entry, ignored));
+  return files;
+}
+
 class Worker {
  public:
   explicit Worker(int ranks) : ranks_(ranks) {}
@@ -137,8 +145,10 @@ void run(const std::vector<std::string>& words) {
   for (bool joins = words.at(3) == "join"; !is_dismissed(); joins = true) {
     worker.take_part(joins ? xfer::join(config) : xfer::init(config));
     const std::string now = holdings();
-    if (now != at_first)
-      throw std::logic_error(fmt::format("it holds {}, and at first {}", now, at_first));
+    if (now != at_first) {
+      throw std::logic_error(fmt::format("it holds {}, and at first {}; open are {}", now, at_first,
+                                         fmt::join(open_files(), ", ")));
+    }
     say("clean");
   }
 }

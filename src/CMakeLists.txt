@@ -47,6 +47,7 @@ add_library(xfer_internal STATIC
   device/emulated.cc
   device/host.cc
   device/stream.cc
+  device/strided.cc
   memory/heap.cc
   memory/range_allocator.cc
   memory/segment.cc
@@ -145,6 +146,8 @@ add_library(xfer SHARED
   api/streams.cc
   api/transfers.cc)
 add_library(xfer::xfer ALIAS xfer)
+add_subdirectory(tensor)
+add_subdirectory(store)
 target_link_libraries(xfer PRIVATE xfer_internal)
 target_include_directories(xfer INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -81,6 +81,8 @@ add_gtest(simulator_tests
   simulator/simulated_job.cc)
 target_compile_options(simulator_tests PRIVATE -O1)
 
+include(device/tests.cmake)
+
 # The suites on failures, transfers, groups and streams again, with no memory shared.
 set(on_any_transport
   In/Mismatch Abort BadPeer Counters CppCollectives Deadline Death Displacements Group Grow Guest

@@ -48,7 +48,20 @@ typedef XFER_ENUM(xfer_status) {
   XFER_SYSTEM_ERROR = 8,     /* the operating system or a callback refused */
   XFER_INTERNAL_ERROR = 9,   /* a bug in xfer */
   XFER_EXCLUDED = 10,        /* the other ranks have gone on without this one */
-  XFER_NO_QUORUM = 11        /* too few ranks are in reach to go on; the others may */
+  XFER_NO_QUORUM = 11,       /* too few ranks are in reach to go on; the others may */
+  /* Of one-sided access: see <xfer/endpoint.h>. */
+  XFER_CANCELLED = 12,
+  XFER_IN_DOUBT = 13,        /* a peer has neither answered nor died, and may still write */
+  XFER_BAD_HANDLE = 14,      /* damaged, or no handle at all */
+  XFER_REVOKED = 15,
+  XFER_READ_ONLY = 16,
+  XFER_OUT_OF_RANGE = 17,    /* an offset or an index lies outside what was exposed */
+  /* Of the store: see <xfer/store.h>. */
+  XFER_NOT_FOUND = 18,
+  XFER_EXISTS = 19,          /* a put has kept the key's old value */
+  XFER_STORE_FULL = 20,
+  XFER_BUFFER_TOO_SMALL = 21,
+  XFER_KEY_TOO_LONG = 22
 } xfer_status;
 /* clang-format on */
 

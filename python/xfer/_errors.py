@@ -27,6 +27,17 @@ class Status(enum.IntEnum):
     INTERNAL_ERROR = 9
     EXCLUDED = 10
     NO_QUORUM = 11
+    CANCELLED = 12
+    IN_DOUBT = 13
+    BAD_HANDLE = 14
+    REVOKED = 15
+    READ_ONLY = 16
+    OUT_OF_RANGE = 17
+    NOT_FOUND = 18
+    EXISTS = 19
+    STORE_FULL = 20
+    BUFFER_TOO_SMALL = 21
+    KEY_TOO_LONG = 22
 
 
 class Error(RuntimeError):

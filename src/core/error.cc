@@ -51,6 +51,17 @@ const char* status_name(xfer_status status) {
     case XFER_INTERNAL_ERROR: return "internal error";
     case XFER_EXCLUDED: return "excluded";
     case XFER_NO_QUORUM: return "no quorum";
+    case XFER_CANCELLED: return "cancelled";
+    case XFER_IN_DOUBT: return "in doubt";
+    case XFER_BAD_HANDLE: return "bad handle";
+    case XFER_REVOKED: return "revoked";
+    case XFER_READ_ONLY: return "read only";
+    case XFER_OUT_OF_RANGE: return "out of range";
+    case XFER_NOT_FOUND: return "not found";
+    case XFER_EXISTS: return "exists";
+    case XFER_STORE_FULL: return "store full";
+    case XFER_BUFFER_TOO_SMALL: return "buffer too small";
+    case XFER_KEY_TOO_LONG: return "key too long";
   }
   return "unknown status";
 }

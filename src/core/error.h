@@ -44,7 +44,7 @@ template <class... Args>
 /// Throws for the system call that has just set errno.
 [[noreturn]] void fail_errno(std::string_view what);
 
-inline constexpr xfer_status kLastStatus = XFER_NO_QUORUM;
+inline constexpr xfer_status kLastStatus = XFER_KEY_TOO_LONG;
 
 const char* status_name(xfer_status status);
 

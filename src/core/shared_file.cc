@@ -50,7 +50,7 @@ SharedFile::SharedFile(size_t bytes)
   ::madvise(base(), size(), MADV_DONTDUMP);
 }
 
-SharedFile::SharedFile(int fd, size_t bytes) {
+SharedFile::SharedFile(int fd, size_t bytes, Access access) {
   // Reading past the end of a file is SIGBUS, so the file must be long enough and stay so.
   struct stat status{};
   const int seals = ::fcntl(fd, F_GET_SEALS);
@@ -59,7 +59,7 @@ SharedFile::SharedFile(int fd, size_t bytes) {
     fail(XFER_PEER_FAILED, "a peer's segment is not sealed shared memory of {}",
          format_size(bytes));
   }
-  mapping_ = Mapping(fd, bytes, Access::kRead);
+  mapping_ = Mapping(fd, bytes, access);
   ::madvise(base(), size(), MADV_DONTDUMP);
 }
 

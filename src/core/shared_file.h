@@ -13,8 +13,8 @@ class SharedFile {
  public:
   /// Reserves `bytes`, of which none may be touched before commit().
   explicit SharedFile(size_t bytes);
-  /// Maps another process's file for reading. Throws unless it is sure to keep `bytes`.
-  SharedFile(int fd, size_t bytes);
+  /// Maps another process's file. Throws unless it is sure to keep `bytes`.
+  SharedFile(int fd, size_t bytes, Access access = Access::kRead);
 
   std::byte* base() const { return mapping_.base(); }
   size_t size() const { return mapping_.size(); }

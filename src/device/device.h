@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 
+#include "core/mapping.h"
 #include "device/executor.h"
 
 namespace xfer::impl {
@@ -25,7 +26,7 @@ class Memory {
   /// Backs a range that starts on a 2 MiB boundary, or throws.
   virtual void commit(size_t offset, size_t bytes) = 0;
   virtual void decommit(size_t offset, size_t bytes) = 0;
-  /// The descriptor with which another process opens it.
+  /// The descriptor with which another process opens it, or -1 if none can.
   virtual int handle() const = 0;
 
  protected:
@@ -49,8 +50,8 @@ class Device {
   virtual uint64_t free_bytes() const = 0;
   /// Addresses with nothing committed.
   virtual std::unique_ptr<Memory> reserve(size_t bytes) const = 0;
-  /// Another process's memory, for reading.
-  virtual std::unique_ptr<Memory> open(int handle, size_t bytes) const = 0;
+  /// Another process's memory.
+  virtual std::unique_ptr<Memory> open(int handle, size_t bytes, Access access) const = 0;
   /// `kernels` serve whatever work falls to the processor.
   virtual std::unique_ptr<Executor> make_executor(const Kernels& kernels) const = 0;
 };

@@ -1,5 +1,6 @@
 #include "device/emulated.h"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 #include <vector>
@@ -107,6 +108,27 @@ class EmulatedExecutor final : public Executor {
     ++queued_;
   }
 
+  void copy_strided(const StridedJob& job) override {
+    if (job.run == 0 || job.rows.empty()) return;
+    Work& work = append();
+    work.kind = Work::kStrided;
+    work.strided = job;
+    work.strided.to = operand(job.to);
+    work.strided.from = operand(job.from);
+    work.axes.assign(job.axes.begin(), job.axes.end());
+    work.rows.assign(job.rows.begin(), job.rows.end());
+    ++queued_;
+  }
+
+  void zero(std::byte* to, size_t bytes) override {
+    if (bytes == 0) return;
+    Work& work = append();
+    work.kind = Work::kZero;
+    work.job.output = operand(to);
+    work.job.count = bytes;
+    ++queued_;
+  }
+
   Event record() override { return finished_ + (queued_ - next_); }
 
   bool reached(Event event) override {
@@ -120,12 +142,15 @@ class EmulatedExecutor final : public Executor {
 
  private:
   struct Work {
-    enum Kind : uint8_t { kCopy, kReduce, kEncode };
+    enum Kind : uint8_t { kCopy, kReduce, kEncode, kStrided, kZero };
 
     Kind kind = kCopy;
     ReduceJob job;  ///< A copy is of job.count bytes from the one source.
     EncodeJob encoding;
+    StridedJob strided;
     std::vector<Source> sources;
+    std::vector<StridedJob::Axis> axes;
+    std::vector<StridedJob::Row> rows;
   };
 
   std::byte* operand(const std::byte* address) {
@@ -148,12 +173,16 @@ class EmulatedExecutor final : public Executor {
     Work& work = queue_[next_++];
     ++finished_;
     work.job.sources = work.sources;
-    if (work.kind == Work::kCopy) {
-      kernels_.copy(work.job.output, work.sources[0].elements, work.job.count, work.job.stores);
-    } else if (work.kind == Work::kReduce) {
-      kernels_.reduce(work.job);
-    } else {
-      kernels_.encode(work.encoding);
+    work.strided.axes = work.axes;
+    work.strided.rows = work.rows;
+    switch (work.kind) {
+      case Work::kCopy:
+        kernels_.copy(work.job.output, work.sources[0].elements, work.job.count, work.job.stores);
+        break;
+      case Work::kReduce: kernels_.reduce(work.job); break;
+      case Work::kEncode: kernels_.encode(work.encoding); break;
+      case Work::kStrided: run_strided(kernels_, work.strided); break;
+      case Work::kZero: std::fill_n(work.job.output, work.job.count, std::byte{0}); break;
     }
   }
 
@@ -173,8 +202,8 @@ std::unique_ptr<Memory> EmulatedDevice::reserve(size_t bytes) const {
   return EmulatedMemory::make(SharedFile(bytes), id_);
 }
 
-std::unique_ptr<Memory> EmulatedDevice::open(int handle, size_t bytes) const {
-  return EmulatedMemory::make(SharedFile(handle, bytes), id_);
+std::unique_ptr<Memory> EmulatedDevice::open(int handle, size_t bytes, Access access) const {
+  return EmulatedMemory::make(SharedFile(handle, bytes, access), id_);
 }
 
 std::unique_ptr<Executor> EmulatedDevice::make_executor(const Kernels& kernels) const {

@@ -16,7 +16,7 @@ class EmulatedDevice final : public Device {
   const std::string& name() const override { return name_; }
   uint64_t free_bytes() const override;
   std::unique_ptr<Memory> reserve(size_t bytes) const override;
-  std::unique_ptr<Memory> open(int handle, size_t bytes) const override;
+  std::unique_ptr<Memory> open(int handle, size_t bytes, Access access) const override;
   std::unique_ptr<Executor> make_executor(const Kernels& kernels) const override;
 
  private:

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "device/strided.h"
 #include "quant/kernels.h"
 
 namespace xfer::impl {
@@ -24,6 +25,8 @@ class Executor {
   /// All operands are in the executor's own kind of memory. The job itself is not kept.
   virtual void reduce(const ReduceJob& job) = 0;
   virtual void encode(const EncodeJob& job) = 0;
+  virtual void copy_strided(const StridedJob& job) = 0;
+  virtual void zero(std::byte* to, size_t bytes) = 0;
 
   /// Marks the end of the work given so far.
   virtual Event record() = 0;

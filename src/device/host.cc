@@ -19,8 +19,8 @@ std::unique_ptr<Memory> HostDevice::reserve(size_t bytes) const {
   return as_host_memory(SharedFile(bytes));
 }
 
-std::unique_ptr<Memory> HostDevice::open(int handle, size_t bytes) const {
-  return as_host_memory(SharedFile(handle, bytes));
+std::unique_ptr<Memory> HostDevice::open(int handle, size_t bytes, Access access) const {
+  return as_host_memory(SharedFile(handle, bytes, access));
 }
 
 std::unique_ptr<Executor> HostDevice::make_executor(const Kernels& kernels) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "device/device.h"
 
 namespace xfer::impl {
@@ -16,6 +18,8 @@ class HostExecutor final : public Executor {
   }
   void reduce(const ReduceJob& job) override { kernels_.reduce(job); }
   void encode(const EncodeJob& job) override { kernels_.encode(job); }
+  void copy_strided(const StridedJob& job) override { run_strided(kernels_, job); }
+  void zero(std::byte* to, size_t bytes) override { std::fill_n(to, bytes, std::byte{0}); }
   Event record() override { return 0; }
   bool reached(Event /*event*/) override { return true; }
   void synchronize() override {}
@@ -29,7 +33,7 @@ class HostDevice final : public Device {
   const std::string& name() const override { return name_; }
   uint64_t free_bytes() const override;
   std::unique_ptr<Memory> reserve(size_t bytes) const override;
-  std::unique_ptr<Memory> open(int handle, size_t bytes) const override;
+  std::unique_ptr<Memory> open(int handle, size_t bytes, Access access) const override;
   std::unique_ptr<Executor> make_executor(const Kernels& kernels) const override;
 
  private:

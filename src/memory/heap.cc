@@ -86,12 +86,43 @@ class Heap {
     }
     const size_t bytes = end - place.offset;
     place.segment->unmark_buffer(place.offset, bytes);
+    if (const auto held = holds_.find({place.segment, end}); held != holds_.end()) {
+      held->second.freed_at = place.offset;
+      return;
+    }
     lock.unlock();
+    give_back(place, bytes);
+  }
+
+  std::shared_ptr<const void> hold(Place place) {
+    std::unique_lock lock(mutex_);
+    const BufferEnd buffer{place.segment, place.segment->buffer_end(place.offset)};
+    ++holds_[buffer].count;
+    lock.unlock();
+    return {place.segment, [this, buffer](const void* /*segment*/) { let_go(buffer); }};
+  }
+
+ private:
+  using BufferEnd = std::pair<Segment*, size_t>;
+
+  struct Holds {
+    size_t count = 0;
+    std::optional<size_t> freed_at;  ///< The buffer's offset, once its user has freed it.
+  };
+
+  void let_go(BufferEnd buffer) {
+    std::unique_lock lock(mutex_);
+    if (--holds_[buffer].count > 0) return;
+    const std::optional<size_t> offset = holds_.extract(buffer).mapped().freed_at;
+    lock.unlock();
+    if (offset) give_back({buffer.first, *offset}, buffer.second - *offset);
+  }
+
+  void give_back(Place place, size_t bytes) {
     if (!place.segment->inherited()) place.segment->memory().decommit(place.offset, bytes);
     release(place, bytes);
   }
 
- private:
   Place reserve(size_t bytes, int device) {
     const Settings settings = process_settings();
     const Device& owner = find_device(device);
@@ -134,6 +165,7 @@ class Heap {
 
   std::mutex& mutex_ = make_fork_safe_mutex();
   std::map<int, uint64_t> held_;  ///< Bytes, by device.
+  std::map<BufferEnd, Holds> holds_;
 };
 
 }  // namespace
@@ -176,6 +208,11 @@ Buffer locate(std::string_view name, const void* address, size_t bytes) {
     fail(XFER_INVALID_ARGUMENT, "{} ({}) is device memory of the parent process", name, address);
   }
   return {data, bytes, nullptr};
+}
+
+std::shared_ptr<const void> hold(const Buffer& buffer) {
+  const Place place = find(buffer.data);
+  return place.segment == nullptr ? nullptr : Heap::get().hold(place);
 }
 
 }  // namespace xfer::impl

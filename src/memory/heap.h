@@ -6,6 +6,7 @@
 // peers keep their mappings of it, and locate() needs no lock.
 
 #include <cstddef>
+#include <memory>
 #include <string_view>
 
 #include "memory/buffer.h"
@@ -18,5 +19,9 @@ void deallocate(const void* address);
 /// Finds out what kind of memory a caller passed as the argument `name`. Throws if it is null, or
 /// if it is in a segment and not within one buffer.
 Buffer locate(std::string_view name, const void* address, size_t bytes);
+
+/// While the result lives, freeing the xfer_alloc buffer that `buffer` lies in neither returns its
+/// pages nor lets its addresses be handed out again. Null for any other memory.
+std::shared_ptr<const void> hold(const Buffer& buffer);
 
 }  // namespace xfer::impl

@@ -69,7 +69,8 @@ TEST_P(Executor, TakesThousandsOfOperationsBeforeItIsWaitedFor) {
 TEST_P(Executor, ReadsMemoryOpenedByHandleAtAnAlignedAddress) {
   const Bytes sent = random_bytes(4096, 3);
   const auto memory = megabyte_on(GetParam());
-  const auto opened = impl::find_device(GetParam()).open(memory->handle(), memory->size());
+  const auto opened =
+      impl::find_device(GetParam()).open(memory->handle(), memory->size(), impl::Access::kRead);
   const auto executor = executor_of(GetParam());
   Bytes found(sent.size());
   executor->copy(memory->base(), sent.data(), sent.size(), Stores::kCached);
@@ -82,9 +83,10 @@ TEST_P(Executor, ReadsMemoryOpenedByHandleAtAnAlignedAddress) {
 
 TEST_P(Executor, RefusesAHandleToLessMemoryThanClaimed) {
   const auto memory = megabyte_on(GetParam());
-  EXPECT_THAT(
-      inner_error_of([&] { impl::find_device(GetParam()).open(memory->handle(), 4 * kMiB); }),
-      is_error(XFER_PEER_FAILED, {"4 MiB"}));
+  EXPECT_THAT(inner_error_of([&] {
+                impl::find_device(GetParam()).open(memory->handle(), 4 * kMiB, impl::Access::kRead);
+              }),
+              is_error(XFER_PEER_FAILED, {"4 MiB"}));
 }
 
 TEST(EmulatedDevice, HasDoneNothingUntilItIsAsked) {

@@ -128,7 +128,7 @@ std::vector<ShmLink> ShmHandshake::exchange(std::span<const int> members, const 
       const Received received = receive_local(link.socket, token);
       if (!is_done(peer, received.delivery)) return false;
       const int file = received.require_descriptor();
-      link.control = find_device(XFER_HOST).open(file, control.size());
+      link.control = find_device(XFER_HOST).open(file, control.size(), Access::kRead);
       link.doorbells = Mapping(file, sizeof(Doorbells), Access::kReadWrite);
     }
     return sent[peer];

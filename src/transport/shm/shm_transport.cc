@@ -181,8 +181,8 @@ void ShmTransport::handle(int peer, std::span<const std::byte> packet, const Rec
   Peer& from = peers_[peer];
   if (from.attach_failure || from.attached.size() == kMaxShared) return;
   try {
-    from.attached.push_back(
-        find_device(header.device).open(received.require_descriptor(), header.bytes));
+    from.attached.push_back(find_device(header.device)
+                                .open(received.require_descriptor(), header.bytes, Access::kRead));
   } catch (...) {
     // This may be the library's thread. The call that needs the memory reports it.
     from.attach_failure = Error::current();

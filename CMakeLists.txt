@@ -15,6 +15,7 @@ set(XFER_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize= takes them")
 
 include(GNUInstallDirs)
 include(cmake/compiler.cmake)
+include(cmake/messages.cmake)
 
 add_subdirectory(src)
 add_subdirectory(bench)

@@ -32,12 +32,15 @@ add_executable(xfer-bench
   mpi_call.cc
   mpi_job.cc
   mpi_peer.cc
+  one_sided.cc
   program.cc
   random_data.cc
   result.cc
   storage.cc
+  store_loads.cc
   sweep.cc
   table.cc
+  transfers.cc
   workload.cc)
 # xfer_internal gives the names of things, and the kernels with which MPI's side dequantizes.
 target_link_libraries(xfer-bench PRIVATE

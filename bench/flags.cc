@@ -41,6 +41,10 @@ std::optional<Flags> read_flags(std::vector<std::string> arguments) {
   add("--rounds", flags.rounds, "N", "Timed rounds, whose median is reported");
   add("--json", flags.json, "FILE", "Also write the results there");
   app.add_flag("--pairs", flags.pairs, "For sendrecv: time each pair, and name the slowest link");
+  add("--pieces", flags.pieces, "N",
+      "For put and get: scatter each transfer in so many pieces [1]");
+  add("--keys", flags.keys, "N",
+      "For store: also time look-ups among 1,000 keys and among so many");
 
   app.option_defaults()->group("The job");
   add("--config", flags.config, "FILE",
@@ -56,7 +60,8 @@ std::optional<Flags> read_flags(std::vector<std::string> arguments) {
   add("-e,--maxbytes", flags.max_bytes, "SIZE", "The last size [64M; 4M with --pairs]");
   add("-i,--stepbytes", flags.step_bytes, "SIZE", "Add this between sizes; 0 for the first alone");
   add("-f,--stepfactor", flags.step_factor, "X", "Multiply by this between sizes; beats -i [2]");
-  add("-n,--iters", flags.iterations, "N", "Calls in a round [as many as take 5 ms]");
+  add("-n,--iters", flags.iterations, "N",
+      "Calls in a round [as many as take 5 ms]; the store's rounds and objects [32]");
   add("-w,--warmup_iters", flags.warmup, "N", "Calls before the first round");
   add("-o,--op", flags.op, "LIST", "sum, prod, max, min, avg, band, bor, bxor or all");
   add("-d,--datatype", flags.datatype, "LIST",

@@ -36,6 +36,8 @@ struct Flags {
   std::string rank;
   std::string world_size;
   std::string config;
+  std::string pieces;
+  std::string keys;
   bool distributed = false;
   bool pairs = false;
 };

@@ -59,8 +59,21 @@ Json to_json(const Options& options, const Series& series) {
   return json;
 }
 
+Json to_json(const TransferResult& transfer) {
+  return {{"schema", transfer.schema},
+          {"load", transfer.load},
+          {"path", transfer.path},
+          {"bytes", transfer.bytes},
+          {"pieces", transfer.pieces},
+          {"time_us", transfer.time * kMicroseconds},
+          {"memcpy_time_us", transfer.memcpy_time * kMicroseconds},
+          {"ratio", transfer.ratio},
+          {"post_time_us", transfer.post_time ? Json(*transfer.post_time * kMicroseconds) : Json()},
+          {"wrong", transfer.wrong ? Json(*transfer.wrong) : Json()}};
+}
+
 Json to_json(const Report& report) {
-  const auto& [options, circumstances, series, pairs] = report;
+  const auto& [options, circumstances, series, pairs, transfers, look_ups] = report;
   Json json = {{"name", options.name.empty() ? Json() : Json(options.name)},
                {"operation", options.operation.name},
                {"ranks", circumstances.ranks.size()},
@@ -77,6 +90,13 @@ Json to_json(const Report& report) {
                              {"latency_us", pair.latency * kMicroseconds},
                              {"bandwidth", pair.bandwidth},
                              {"wrong", pair.wrong}});
+  }
+  for (const TransferResult& transfer : transfers) json["transfers"].push_back(to_json(transfer));
+  for (const LookUpResult& look_up : look_ups) {
+    json["look_ups"].push_back({{"keys", look_up.keys},
+                                {"alone_us", look_up.alone * kMicroseconds},
+                                {"in_batch_us", look_up.in_batch * kMicroseconds},
+                                {"wrong", look_up.wrong}});
   }
   return json;
 }

@@ -67,7 +67,7 @@ Layout::Layout(const Operation& operation, uint64_t elements, int rank, int rank
       }
       return;
     case Pattern::kRing: append(total, (rank + ranks - 1) % ranks, 0); break;
-    case Pattern::kBarrier: break;
+    default: break;
   }
   if (divides && is_root) own_first = start_of(parts, rank);
 }

@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "json_report.h"
 #include "mpi_job.h"
+#include "one_sided.h"
 #include "program.h"
 #include "sweep.h"
 #include "table.h"
@@ -66,11 +67,16 @@ void allow_for_order(Options& options, const impl::Settings& settings, const Com
   }
 }
 
-Report run(Options options, const impl::Settings& settings, Job& job, Communicator& comm) {
+Report run(Options options, const Program& program, Job& job, Communicator& comm) {
+  const impl::Settings settings = program.settings(job.rank(), job.size());
   allow_for_order(options, settings, comm);
   Report report{options, circumstances_of(options, settings, job, comm)};
   if (job.rank() == 0) print_preamble(options, report.circumstances);
-  if (options.pairs) {
+  if (options.operation.is_one_sided()) {
+    const Stage stage{options, job, comm.device(), settings, program.file()};
+    (options.operation.pattern == Pattern::kStore ? run_store : run_transfers)(stage, report);
+    if (job.rank() == 0) print_verdict(options, report.wrong());
+  } else if (options.pairs) {
     report.pairs = sweep_pairs(options, job, comm);
   } else {
     report.series = sweep(options, job, comm);
@@ -118,7 +124,7 @@ ExitCode run_all(const Program& program, Job& job) {
       return kCannotStart;
     }
     try {
-      reports.push_back(run(options, program.settings(job.rank(), job.size()), job, comm));
+      reports.push_back(run(options, program, job, comm));
       if (job.rank() == 0 && !json.empty()) write_json(json, reports, cases.size() > 1);
     } catch (const std::exception& error) {
       std::fflush(stdout);

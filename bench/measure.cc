@@ -4,49 +4,11 @@
 #include <cmath>
 #include <optional>
 
-#include "core/clock.h"
 #include "mpi_peer.h"
+#include "stopwatch.h"
 
 namespace xfer::bench {
 namespace {
-
-constexpr double kRoundSeconds = 5e-3;
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
-
-/// Times one side, which is a Workload or an MpiPeer.
-template <class Side>
-class Stopwatch {
- public:
-  Stopwatch(Side& side, bool in_place, const Timing& timing, Job& job)
-      : side_(side), in_place_(in_place), job_(job), calls_(timing.iterations.value_or(1)) {
-    for (int64_t i = 0; i < timing.warmup; ++i) side.run(in_place);
-    while (!timing.iterations) {
-      const double each = round();
-      if (each * static_cast<double>(calls_) > kRoundSeconds / 2) break;
-      calls_ = std::min(100 * calls_, static_cast<int64_t>(std::ceil(kRoundSeconds / each)));
-    }
-  }
-
-  double round() {
-    // A call that is not timed takes the caches back from the other side.
-    side_.run(in_place_);
-    job_.barrier();
-    const impl::Time start = impl::Clock::now();
-    for (int64_t i = 0; i < calls_; ++i) side_.run(in_place_);
-    const auto elapsed = std::max(impl::Clock::now() - start, impl::Duration(1));
-    return job_.max(impl::to_seconds(elapsed)) / static_cast<double>(calls_);
-  }
-
- private:
-  Side& side_;
-  bool in_place_;
-  Job& job_;
-  int64_t calls_;
-};
 
 std::optional<uint64_t> check_results(Workload& workload, bool in_place, int64_t checks, Job& job) {
   if (checks == 0) {
@@ -95,9 +57,10 @@ Measurement measure_one_way(Workload& workload, std::optional<MpiPeer>& peer, bo
   }
   if (workload.variant().compression.is_on() && in_place) workload.zero_input(in_place);
 
-  Stopwatch own(workload, in_place, options.timing, job);
-  std::optional<Stopwatch<MpiPeer>> other;
-  if (peer) other.emplace(*peer, in_place, options.timing, job);
+  Stopwatch own([&] { workload.run(in_place); }, options.timing, job);
+  const auto run_peer = [side = peer ? &*peer : nullptr, in_place] { side->run(in_place); };
+  std::optional<Stopwatch<decltype(run_peer)>> other;
+  if (peer) other.emplace(run_peer, options.timing, job);
 
   std::vector<double> times;
   std::vector<double> peer_times;

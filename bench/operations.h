@@ -18,6 +18,10 @@ enum class Pattern : uint8_t {
   kAllToAll,
   kRing,
   kBarrier,
+  // These need no communicator.
+  kPut,
+  kGet,
+  kStore,
 };
 
 struct Operation {
@@ -29,6 +33,7 @@ struct Operation {
   std::string_view with_mpi;
 
   bool is_quantized() const { return form == kQuantized; }
+  bool is_one_sided() const { return pattern >= Pattern::kPut; }
   bool reduces() const { return pattern <= Pattern::kReduceScatter; }
   bool has_root() const {
     return pattern == Pattern::kReduce ||
@@ -43,7 +48,7 @@ struct Operation {
   bool has_in_place_form() const { return !is_quantized() && pattern < Pattern::kRing; }
 };
 
-inline constexpr std::array<Operation, 15> kOperations = {{
+inline constexpr std::array<Operation, 18> kOperations = {{
     {"quant_all_reduce", Pattern::kAllReduce, Operation::kQuantized,
      "xfer's dequantize, then MPI_Allreduce in place"},
     {"quant_reduce_scatter", Pattern::kReduceScatter, Operation::kQuantized,
@@ -61,6 +66,9 @@ inline constexpr std::array<Operation, 15> kOperations = {{
     {"all_to_allv", Pattern::kAllToAll, Operation::kVarying, "MPI_Alltoallv"},
     {"sendrecv", Pattern::kRing, Operation::kPlain, "MPI_Sendrecv"},
     {"barrier", Pattern::kBarrier, Operation::kPlain, "MPI_Barrier"},
+    {"put", Pattern::kPut, Operation::kPlain, ""},
+    {"get", Pattern::kGet, Operation::kPlain, ""},
+    {"store", Pattern::kStore, Operation::kPlain, ""},
 }};
 
 }  // namespace xfer::bench

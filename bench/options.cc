@@ -257,6 +257,23 @@ void require_one_link(const Options& options, int ranks) {
   }
 }
 
+void check_one_sided(const Flags& flags, Options& options) {
+  const Pattern pattern = options.operation.pattern;
+  if (options.operation.is_one_sided() && options.versus_mpi) {
+    fail(XFER_INVALID_ARGUMENT, "{} is timed beside memcpy, and takes no --vs", flags.operation);
+  }
+  if (!flags.pieces.empty()) {
+    if (pattern != Pattern::kPut && pattern != Pattern::kGet) {
+      fail(XFER_INVALID_ARGUMENT, "--pieces is for put and get");
+    }
+    options.pieces = integer("--pieces", flags.pieces, 1, 100'000'000);
+  }
+  if (!flags.keys.empty()) {
+    if (pattern != Pattern::kStore) fail(XFER_INVALID_ARGUMENT, "--keys is for store");
+    options.keys = integer("--keys", flags.keys, 1000, 100'000'000);
+  }
+}
+
 }  // namespace
 
 Options check_flags(const Flags& flags, int ranks, int local_ranks) {
@@ -288,6 +305,7 @@ Options check_flags(const Flags& flags, int ranks, int local_ranks) {
   options.checks = integer("-c", flags.checks, 0, INT_MAX);
   options.pairs = flags.pairs;
   if (options.pairs) require_one_link(options, ranks);
+  check_one_sided(flags, options);
   return options;
 }
 

@@ -47,6 +47,8 @@ struct Options {
   Timing timing;
   int64_t checks = 0;
   bool pairs = false;
+  uint64_t pieces = 1;
+  uint64_t keys = 0;
 };
 
 /// Throws an error that names the flag, the value and the choices.

@@ -26,6 +26,8 @@ class Program {
   /// The command line's operation, or else the file's cases.
   std::vector<Options> cases(int ranks, int local_ranks) const;
 
+  /// Null if there is none.
+  const impl::JobFile* file() const { return job_.file.get(); }
   /// With the file, as the library will read it.
   Config config() const;
   impl::Settings settings(int rank, int size) const { return job_.for_rank(rank, size).resolve(); }

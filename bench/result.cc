@@ -5,6 +5,11 @@
 
 namespace xfer::bench {
 
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
 std::optional<RatioSummary> summarize_ratios(const Series& series, bool in_place) {
   double log_sum = 0;
   double lowest = INFINITY;
@@ -20,6 +25,8 @@ std::optional<RatioSummary> summarize_ratios(const Series& series, bool in_place
 uint64_t Report::wrong() const {
   uint64_t total = 0;
   for (const PairResult& pair : pairs) total += pair.wrong;
+  for (const TransferResult& transfer : transfers) total += transfer.wrong.value_or(0);
+  for (const LookUpResult& look_up : look_ups) total += look_up.wrong;
   for (const Series& each : series) {
     for (const Row& row : each.rows) total += row.wrong();
   }

@@ -54,6 +54,8 @@ struct RatioSummary {
   double lowest = 0;
 };
 
+double median(std::vector<double> values);
+
 /// Nothing if no peer was timed that way.
 std::optional<RatioSummary> summarize_ratios(const Series& series, bool in_place);
 
@@ -75,12 +77,36 @@ struct PairResult {
   uint64_t wrong = 0;
 };
 
+/// Of put, get or a load of the store. Times are medians in seconds, on the slowest rank.
+struct TransferResult {
+  std::string_view schema;
+  std::string load;  ///< Such as "put" or "blocks get".
+  std::string path;
+  uint64_t bytes = 0;
+  uint64_t pieces = 0;
+  double time = 0;
+  double memcpy_time = 0;
+  double ratio = 0;                 ///< The median of each round's memcpy time over its own time.
+  std::optional<double> post_time;  ///< Until a call in the background has returned.
+  std::optional<uint64_t> wrong;    ///< Bytes, over all ranks.
+};
+
+/// Seconds for each key that is looked up among `keys`.
+struct LookUpResult {
+  uint64_t keys = 0;
+  double alone = 0;
+  double in_batch = 0;
+  uint64_t wrong = 0;
+};
+
 /// All of one case.
 struct Report {
   Options options;
   Circumstances circumstances;
   std::vector<Series> series;
   std::vector<PairResult> pairs;
+  std::vector<TransferResult> transfers;
+  std::vector<LookUpResult> look_ups;
 
   uint64_t wrong() const;
 };

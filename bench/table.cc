@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <xfer/resources.hpp>
 
 #include "core/text.h"
 
@@ -33,9 +34,10 @@ void print_titles(const Options& options, const std::string& lead, const std::st
              options.variants.front().compression.is_on() ? lossy : "");
 }
 
-void print_verdict(const Options& options, uint64_t wrong) {
-  const std::string verdict = fmt::format("{} {}", wrong, wrong == 0 ? "OK" : "FAILED");
-  fmt::print("#\n# Out of bounds values : {}\n", options.checks == 0 ? "not checked" : verdict);
+std::string device_note(const Schema& schema) {
+  if (!schema.input_on_device && !schema.output_on_device) return "";
+  return device_name(0).starts_with("emulated") ? ", on emulated devices"
+                                                : ", on " + device_name(0);
 }
 
 }  // namespace
@@ -64,7 +66,7 @@ void print_heading(const Options& options, const Series& series) {
   }
   const impl::Compression& compression = series.variant.compression;
   if (compression.is_on()) title += ", compressed to " + describe(compression);
-  if (schema.input_on_device || schema.output_on_device) title += ", on emulated devices";
+  title += device_note(schema);
   fmt::print("#\n# {}\n#{:51}{:^36}{:^36}", title, "", "out-of-place", "in-place");
   if (options.versus_mpi) fmt::print("{:>19}", "MPI");
   if (options.versus_mpi && options.operation.has_in_place_form())
@@ -164,6 +166,41 @@ void print_slowest(const Options& options, std::span<const PairResult> pairs) {
              slowest.ranks[0], slowest.ranks[1], slowest.hosts[0], slowest.hosts[1],
              slowest.bandwidth, slowest.transport);
   std::fflush(stdout);
+}
+
+void print_verdict(const Options& options, uint64_t wrong) {
+  const std::string verdict = fmt::format("{} {}", wrong, wrong == 0 ? "OK" : "FAILED");
+  fmt::print("#\n# Out of bounds values : {}\n", options.checks == 0 ? "not checked" : verdict);
+}
+
+void print_transfers_heading(const Report& report, const Schema& schema) {
+  const Options& options = report.options;
+  fmt::print("#\n# {} {}, {} buffers{}\n", options.operation.name, schema.name,
+             options.user_buffers ? "user" : "xfer", device_note(schema));
+  constexpr std::string_view kTitles =
+      "#{:>11}  {:>7}  {:>10}  {:>6}  {:>10}  {:>7}  {:>7}  {:>6}  {:>8}  {:>6}\n";
+  fmt::print(kTitles, "size", "pieces", "load", "path", "time", "algbw", "memcpy", "ratio", "post",
+             "#wrong");
+  fmt::print(kTitles, "(B)", "", "", "", "(us)", "(GB/s)", "(GB/s)", "", "(us)", "(B)");
+}
+
+void print_transfer(const TransferResult& result) {
+  const double gigabytes = static_cast<double>(result.bytes) / 1e9;
+  fmt::print("{:12}  {:7}  {:>10}  {:>6}  {:10.2f}  {:7.2f}  {:7.2f}  {:6.2f}  {:>8}  {:>6}\n",
+             result.bytes, result.pieces, result.load, result.path, result.time * kMicroseconds,
+             gigabytes / result.time, gigabytes / result.memcpy_time, result.ratio,
+             result.post_time ? fmt::format("{:.1f}", *result.post_time * kMicroseconds) : "N/A",
+             result.wrong ? std::to_string(*result.wrong) : "N/A");
+  std::fflush(stdout);
+}
+
+void print_look_ups(std::span<const LookUpResult> results) {
+  fmt::print("#\n# look-ups, in us for each key\n#{:>11}  {:>10}  {:>10}  {:>6}\n", "keys", "alone",
+             "in a batch", "#wrong");
+  for (const LookUpResult& result : results) {
+    fmt::print("{:12}  {:10.2f}  {:10.3f}  {:6}\n", result.keys, result.alone * kMicroseconds,
+               result.in_batch * kMicroseconds, result.wrong);
+  }
 }
 
 }  // namespace xfer::bench

@@ -132,7 +132,7 @@ xfer_status Workload::call(const Arrays& arrays) const {
            {XFER_RECV, recv, count, type, (rank_ + ranks_ - 1) % ranks_, 0}}};
       return xfer_send_recv_batch(ring.data(), ring.size(), comm_, nullptr);
     }
-    case Pattern::kBarrier: break;
+    default: break;
   }
   return xfer_barrier(comm_, nullptr);
 }

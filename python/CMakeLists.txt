@@ -8,7 +8,9 @@ nanobind_add_module(_native NB_SUPPRESS_WARNINGS NB_DOMAIN xfer
   native/collectives.cc
   native/local_calls.cc
   native/membership.cc
-  native/module.cc)
+  native/module.cc
+  native/store.cc
+  native/tensors.cc)
 target_link_libraries(_native PRIVATE xfer)
 get_target_property(runtime _native LINK_LIBRARIES)
 list(FILTER runtime INCLUDE REGEX ^nanobind)

@@ -70,6 +70,19 @@ add_gtest(api_tests
 target_compile_definitions(api_tests PRIVATE XFER_COMMAND="$<TARGET_FILE:xfer_command>")
 add_dependencies(api_tests xfer_command)
 
+# One-sided access and the store.
+add_gtest(access_tests
+  store/catalog_test.cc
+  store/failures_test.cc
+  store/store_test.cc
+  tensor/failures_test.cc
+  tensor/operations_test.cc
+  tensor/peers.cc
+  tensor/plan_test.cc
+  tensor/transfers_test.cc)
+target_compile_definitions(access_tests PRIVATE XFER_COMMAND="$<TARGET_FILE:xfer_command>")
+add_dependencies(access_tests xfer_command)
+
 # The real engine and the real agreement, on a virtual clock.
 add_gtest(simulator_tests
   simulator/agreement_test.cc
@@ -146,7 +159,7 @@ endforeach()
 
 if(XFER_BUILD_PYTHON)
   # TEST_PYTHON names an interpreter of the same version with another PyTorch.
-  foreach(part arrays life torch training examples packages)
+  foreach(part arrays access life torch training examples packages)
     add_test(NAME pytest.${part}
              COMMAND sh -c [[exec "${TEST_PYTHON:-$0}" -B -m pytest -q "$1"]]
                      ${Python_EXECUTABLE} tests/python/${part}

@@ -51,7 +51,7 @@ void print_mooncake_sections(const JobFile& file) {
                file.distributed->master ? file.distributed->master->text() : "no given place");
   }
   if (const auto& store = file.mooncake) {
-    fmt::print("\nmooncake (no effect on communicators)\n");
+    fmt::print("\nmooncake (for xfer-bench store)\n");
     fmt::print("  store_ip = {}\n  port_start = {}\n  metadata_url = {}\n  grpc_url = {}\n",
                store->store_ip, store->port_start ? std::to_string(*store->port_start) : "",
                store->metadata_url, store->grpc_url);

@@ -1,4 +1,5 @@
 #include "calling.h"
+#include "owned.h"
 
 using namespace xfer::python;
 
@@ -10,4 +11,6 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   nb::class_<Communicator> communicator(module, "Communicator");
   bind_membership(module, communicator);
   bind_collectives(communicator);
+  bind_tensors(module);
+  bind_store(module);
 }

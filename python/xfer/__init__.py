@@ -1,27 +1,36 @@
-"""Collectives on NumPy arrays and torch tensors. `xfer.torch` has the torch.distributed backend."""
+"""Collectives, one-sided access and an object store, for NumPy arrays and torch tensors.
+
+`xfer.torch` has the torch.distributed backend.
+"""
 
 from xfer import _native, ascend
 from xfer._collectives import Op, QuantOp
 from xfer._communicator import Communicator, Origin, Peer, find_communicator
 from xfer._device_array import DeviceArray
+from xfer._endpoint import Endpoint
 from xfer._errors import ArgumentError, Error, Status, WaitTimeout
 from xfer._formats import Compression, CompressionLike, Format
 from xfer._memory import copy, device_count, device_name, empty
 from xfer._operands import Array
 from xfer._quantized import dequantize, quantize
 from xfer._queue import Handle
+from xfer._requests import Batch, Request
 from xfer._settings import Setting
 from xfer._start import create_root_info, init, init_all_gather, init_root_info, join
+from xfer._store import Result, Store, StoreStats
+from xfer._tensor import Tensor
 
 __version__ = _native.version()
 
 __all__ = [
     "ArgumentError",
     "Array",
+    "Batch",
     "Communicator",
     "Compression",
     "CompressionLike",
     "DeviceArray",
+    "Endpoint",
     "Error",
     "Format",
     "Handle",
@@ -29,8 +38,13 @@ __all__ = [
     "Origin",
     "Peer",
     "QuantOp",
+    "Request",
+    "Result",
     "Setting",
     "Status",
+    "Store",
+    "StoreStats",
+    "Tensor",
     "WaitTimeout",
     "ascend",
     "copy",
@@ -50,14 +64,21 @@ __all__ = [
 # So that tracebacks and pickles have the public names.
 for _public in (
     ArgumentError,
+    Batch,
     Communicator,
     Compression,
+    Endpoint,
     Error,
     Format,
     Handle,
     Origin,
     Peer,
+    Request,
+    Result,
     Status,
+    Store,
+    StoreStats,
+    Tensor,
     WaitTimeout,
 ):
     _public.__module__ = __name__

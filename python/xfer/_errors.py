@@ -14,8 +14,9 @@ R = TypeVar("R")
 
 
 class Status(enum.IntEnum):
-    """The kinds of failure, as xfer_status in xfer.h."""
+    """The kinds of failure, as xfer_status in xfer.h. OK is for the results of a batch."""
 
+    OK = 0
     INVALID_ARGUMENT = 1
     OUT_OF_MEMORY = 2
     UNSUPPORTED = 3

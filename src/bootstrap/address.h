@@ -33,6 +33,9 @@ class Address {
   bool is_local() const { return family() == AF_UNIX; }
   bool is_loopback() const;
   bool is_link_local() const;
+  bool is_wildcard() const {
+    return !ip().empty() && ip().find_first_not_of('\0') == std::string_view::npos;
+  }
 
   /// The 4 or 16 bytes of an IP address.
   std::string_view ip() const;
@@ -52,5 +55,8 @@ class Address {
 
 /// Asks the system's resolver, which may take long. Throws if it has no answer.
 std::vector<Address> resolve(const HostPort& place);
+
+/// As parse_host_port(), but the port may be 0, for any, and is `default_port` if none is given.
+HostPort parse_listening_place(std::string_view text, uint16_t default_port);
 
 }  // namespace xfer::impl

@@ -58,6 +58,11 @@ int Interface::megabits_per_second() const {
   return std::max(speed, 0);
 }
 
+int Interface::tcp_connections() const {
+  constexpr int kMegabitsForEach = 25'000;
+  return std::clamp(megabits_per_second() / kMegabitsForEach, 1, 4);
+}
+
 std::vector<Interface> list_interfaces() {
   ifaddrs* list = nullptr;
   if (::getifaddrs(&list) != 0) fail_errno("listing the network interfaces");

@@ -18,6 +18,8 @@ struct Interface {
   bool is_on_link(const Address& other) const;
   /// 0 if the system does not say.
   int megabits_per_second() const;
+  /// One connection seldom fills a fast link: clouds cap each, and one core serves it.
+  int tcp_connections() const;
 };
 
 std::vector<Interface> list_interfaces();

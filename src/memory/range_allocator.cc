@@ -13,6 +13,17 @@ std::optional<uint64_t> RangeAllocator::allocate(uint64_t length) {
   return start;
 }
 
+bool RangeAllocator::claim(uint64_t start, uint64_t length) {
+  const auto next = length_by_start_.upper_bound(start);
+  if (next == length_by_start_.begin()) return false;
+  const auto [first, available] = *std::prev(next);
+  if (length > available || start - first > available - length) return false;
+  remove(first, available);
+  if (start > first) add(first, start - first);
+  if (const uint64_t rest = first + available - start - length; rest > 0) add(start + length, rest);
+  return true;
+}
+
 void RangeAllocator::free(uint64_t start, uint64_t length) {
   if (const auto after = length_by_start_.find(start + length); after != length_by_start_.end()) {
     length += after->second;

@@ -14,7 +14,10 @@ class RangeAllocator {
   explicit RangeAllocator(uint64_t size) { add(0, size); }
 
   std::optional<uint64_t> allocate(uint64_t length);
-  /// Takes back exactly what allocate() gave.
+  /// Takes a given range, unless some of it is taken.
+  bool claim(uint64_t start, uint64_t length);
+  uint64_t largest() const { return by_length_.empty() ? 0 : by_length_.rbegin()->first; }
+  /// Takes back exactly what one of those gave.
   void free(uint64_t start, uint64_t length);
 
  private:

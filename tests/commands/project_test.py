@@ -5,7 +5,8 @@ import unittest
 
 from running import BUILD, SOURCE, output_of
 
-LAYERS = ["core", "quant", "device", "memory", "bootstrap", "transport", "collectives", "api"]
+LAYERS = ["core", "quant", "device", "memory", "bootstrap", "transport", "collectives"]
+LAYERS += ["tensor", "store", "api"]
 LIBRARY = BUILD / "lib/libxfer.so"
 
 
@@ -13,12 +14,12 @@ class Project(unittest.TestCase):
     def test_a_folder_includes_only_from_those_before_it(self):
         self.assertCountEqual([p.name for p in (SOURCE / "src").iterdir() if p.is_dir()], LAYERS)
         for depth, layer in enumerate(LAYERS):
-            for path in (SOURCE / "src" / layer).rglob("*.*"):
+            for path in (SOURCE / "src" / layer).rglob("*.[ch]*"):
                 for folder in re.findall(r'#include "([^/"]*)', path.read_text()):
                     self.assertIn(folder, LAYERS[: depth + 1], path)
 
     def test_the_library_exports_what_the_header_declares_and_nothing_else(self):
-        header = (SOURCE / "include/xfer/xfer.h").read_text()
+        header = "".join(path.read_text() for path in (SOURCE / "include/xfer").glob("*.h"))
         declared = re.findall(r"^XFER_API [^(]*\b(xfer_\w+)\(", header, re.MULTILINE)
         symbols = output_of("nm", "-D", "--defined-only", "--format=just-symbols", LIBRARY).split()
         self.assertCountEqual(symbols, ["XFER_0"] + [f"{name}@@XFER_0" for name in declared])

@@ -55,6 +55,13 @@ bool has_rdma_device() {
   return !std::filesystem::is_empty("/sys/class/infiniband", missing) && !missing;
 }
 
+std::string why_not_try_fabric(const Settings& settings) {
+  if (settings.transport == TransportKind::kTcp) return "XFER_TRANSPORT is tcp";
+  const bool is_asked_for =
+      settings.transport == TransportKind::kFabric || !settings.fabric_provider.empty();
+  return is_asked_for || has_rdma_device() ? "" : "its host has no RDMA device";
+}
+
 fi_info* find_provider(const FabricLibrary& library, const std::string& name,
                        std::span<const Interface> interfaces) {
   fi_info* first = nullptr;

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "bootstrap/interfaces.h"
+#include "core/settings.h"
 
 struct fi_info;  // NOLINT(readability-identifier-naming)
 
@@ -13,6 +14,9 @@ struct FabricLibrary;
 
 /// Whether this host has a device that verbs or EFA could use. It does not load libfabric.
 bool has_rdma_device();
+
+/// Empty if it is worth loading libfabric to find out more.
+std::string why_not_try_fabric(const Settings& settings);
 
 /// What FabricEndpoint's constructor opens. The caller frees it.
 fi_info* find_provider(const FabricLibrary& library, const std::string& name,

@@ -1,7 +1,5 @@
 #include "transport/network/site.h"
 
-#include <algorithm>
-
 #include "bootstrap/sockets.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -9,23 +7,6 @@
 #include "transport/fabric/providers.h"
 
 namespace xfer::impl {
-namespace {
-
-/// One connection seldom fills a faster link: clouds cap each, and one core serves it.
-int connections_for(const Interface& interface) {
-  constexpr int kMegabitsForEach = 25'000;
-  return std::clamp(interface.megabits_per_second() / kMegabitsForEach, 1, 4);
-}
-
-/// Empty if it is worth loading libfabric to find out more.
-std::string why_not_try_fabric(const Settings& settings) {
-  if (settings.transport == TransportKind::kTcp) return "XFER_TRANSPORT is tcp";
-  const bool is_asked_for =
-      settings.transport == TransportKind::kFabric || !settings.fabric_provider.empty();
-  return is_asked_for || has_rdma_device() ? "" : "its host has no RDMA device";
-}
-
-}  // namespace
 
 Site::Site(const Settings& settings, int ranks, bool loopback_suffices,
            const std::optional<Address>& reached_from) {
@@ -35,7 +16,7 @@ Site::Site(const Settings& settings, int ranks, bool loopback_suffices,
   for (const Descriptor& socket : listeners) {
     card.add_addresses(Address::of_socket(socket.get()).text());
   }
-  card.set_tcp_connections(settings.tcp_connections.value_or(connections_for(interfaces.front())));
+  card.set_tcp_connections(settings.tcp_connections.value_or(interfaces.front().tcp_connections()));
 
   card.set_why_no_fabric(why_not_try_fabric(settings));
   if (!card.why_no_fabric().empty()) return;

@@ -33,6 +33,11 @@ def test_training_survives_a_killed_rank():
     assert float(lines[-1].split()[-1]) < float(lines[0].split()[-1]) - 0.5
 
 
+def test_the_kv_cache_reaches_the_decode_process():
+    printed = output_of(sys.executable, EXAMPLES / "kv_handoff.py")
+    assert printed == "decode has 640 tokens in 8 layers\n"
+
+
 def test_fsdp_dtensor_and_checkpoints_run_under_torchrun(tmp_path):
     script = Path(__file__).parent / "sharded_job.py"
     models = SOURCE / "tests/python/training"

@@ -166,6 +166,6 @@ assert not {"torch", "mpi4py"} & set(sys.modules)
 def test_the_stub_has_what_the_extension_module_has():
     stub = (Path(xfer.__file__).parent / "_native.pyi").read_text()
     native = xfer._native
-    owners = [native, native.Communicator, native.Memory]
+    owners = [native, *(value for value in vars(native).values() if isinstance(value, type))]
     found = {name for owner in owners for name in vars(owner) if not name.startswith("_")}
     assert set(re.findall(r"(?:def|class) ([A-Za-z]\w+)", stub)) == found

@@ -1,0 +1,147 @@
+// The C++20 interface to the object store. <xfer/store.h> documents what each call does.
+#ifndef XFER_STORE_HPP
+#define XFER_STORE_HPP
+
+#include <xfer/store.h>
+
+#include <optional>
+#include <xfer/resources.hpp>
+
+namespace xfer {
+
+struct StoreOptions {
+  uint64_t segment_size = uint64_t{1} << 30;
+  uint64_t local_buffer = uint64_t{20} << 20;
+  bool serve = false;
+  std::string listen =
+      {};  // NOLINT(readability-redundant-member-init): so that it may be left out.
+};
+
+struct PutOptions {
+  uint32_t replicas = 1;
+  bool pinned = false;
+};
+
+template <Array R>
+xfer_span span_of(const R& array) {
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): a put only reads it.
+  return {const_cast<void*>(static_cast<const void*>(std::ranges::data(array))),
+          detail::bytes_in(array)};
+}
+
+/// One of a batch, which fills in the last two.
+struct Object {
+  std::string key;
+  std::vector<xfer_span> spans = {};  // NOLINT(readability-redundant-member-init): as above.
+  xfer_status status = XFER_OK;
+  uint64_t bytes = 0;
+};
+
+/// That a key exists, or does not, is a result. All other failures of single objects throw.
+class Store {
+ public:
+  explicit Store(const std::string& address, const StoreOptions& given = {},
+                 const Config& config = {}) {
+    const xfer_store_options options{sizeof options, given.segment_size, given.local_buffer,
+                                     given.serve ? 1 : 0,
+                                     given.listen.empty() ? nullptr : given.listen.c_str()};
+    handle_.reset(detail::made_by(xfer_store_open, address.c_str(), &options, config.get()));
+  }
+
+  std::string address() const {
+    const char* text = nullptr;
+    check(xfer_store_address(get(), &text));
+    return text;
+  }
+
+  /// False if the key exists, and has kept its value.
+  template <Array R>
+  bool put(const std::string& key, const R& data, const PutOptions& given = {}) {
+    const xfer_put_options options = convert(given);
+    return unless(XFER_EXISTS, xfer_store_put(get(), text_of(key), std::ranges::data(data),
+                                              detail::bytes_in(data), &options));
+  }
+  template <Array R>
+  void upsert(const std::string& key, const R& data, const PutOptions& given = {}) {
+    const xfer_put_options options = convert(given);
+    check(xfer_store_upsert(get(), text_of(key), std::ranges::data(data), detail::bytes_in(data),
+                            &options));
+  }
+  /// The object's size, or nothing if there is none.
+  template <Array R>
+  std::optional<uint64_t> get_into(const std::string& key, R&& into) {
+    uint64_t bytes = 0;
+    const xfer_status status = xfer_store_get(get(), text_of(key), std::ranges::data(into),
+                                              detail::bytes_in(into), &bytes);
+    return unless(XFER_NOT_FOUND, status) ? std::optional(bytes) : std::nullopt;
+  }
+  std::optional<uint64_t> size(const std::string& key) {
+    uint64_t bytes = 0;
+    const xfer_status status = xfer_store_size(get(), text_of(key), &bytes);
+    return unless(XFER_NOT_FOUND, status) ? std::optional(bytes) : std::nullopt;
+  }
+  bool exists(const std::string& key) { return size(key).has_value(); }
+  /// These two are false if there is no such object.
+  bool remove(const std::string& key) {
+    return unless(XFER_NOT_FOUND, xfer_store_remove(get(), text_of(key)));
+  }
+  bool set_pinned(const std::string& key, bool pinned) {
+    return unless(XFER_NOT_FOUND, xfer_store_set_pinned(get(), text_of(key), pinned ? 1 : 0));
+  }
+
+  void batch_put_from(std::span<Object> objects, const PutOptions& given = {}) {
+    const xfer_put_options options = convert(given);
+    run(xfer_store_batch_put_from, objects, &options);
+  }
+  void batch_upsert_from(std::span<Object> objects, const PutOptions& given = {}) {
+    const xfer_put_options options = convert(given);
+    run(xfer_store_batch_upsert_from, objects, &options);
+  }
+  void batch_get_into(std::span<Object> objects) { run(xfer_store_batch_get_into, objects); }
+  void batch_size(std::span<Object> objects) { run(xfer_store_batch_size, objects); }
+  void batch_remove(std::span<Object> objects) { run(xfer_store_batch_remove, objects); }
+
+  xfer_store_stats stats() {
+    xfer_store_stats found = XFER_STORE_STATS_INIT;
+    check(xfer_store_get_stats(get(), &found));
+    return found;
+  }
+
+  xfer_store* get() const { return handle_.get(); }
+
+ private:
+  static xfer_put_options convert(const PutOptions& given) {
+    return {sizeof(xfer_put_options), given.replicas, given.pinned ? 1 : 0};
+  }
+
+  static const char* text_of(const std::string& key) {
+    if (key.find('\0') == std::string::npos) return key.c_str();
+    throw Error(XFER_INVALID_ARGUMENT, "a key has a zero byte; write a hash in hexadecimal");
+  }
+
+  static bool unless(xfer_status expected, xfer_status status) {
+    if (status != expected) check(status);
+    return status == XFER_OK;
+  }
+
+  template <class Function, class... Args>
+  void run(Function function, std::span<Object> objects, Args... args) {
+    std::vector<xfer_object> listed;
+    listed.reserve(objects.size());
+    for (const Object& object : objects) {
+      listed.push_back({text_of(object.key), object.spans.data(), object.spans.size(), XFER_OK, 0});
+    }
+    const xfer_status status = function(get(), listed.data(), listed.size(), args...);
+    for (size_t at = 0; at < objects.size(); ++at) {
+      objects[at].status = listed[at].status;
+      objects[at].bytes = listed[at].bytes;
+    }
+    check(status);
+  }
+
+  detail::Owner<xfer_store, xfer_store_close> handle_;
+};
+
+}  // namespace xfer
+
+#endif

@@ -1,0 +1,173 @@
+/* Tensors, local or remote, and the requests that move their data. <xfer/endpoint.h> makes the
+ * remote ones. The rules at the top of <xfer/xfer.h> hold here too.
+ *
+ * Requests. A call that moves data ends in `options` and `request`, and both may be null. With a
+ *           null `request` it returns when it is done. Otherwise it checks its arguments, and its
+ *           buffers are in use until the request has ended. The requests of one endpoint to one
+ *           owner take effect in the order in which they were made. On a local tensor a request has
+ *           ended when the call returns.
+ * Devices.  A call does not wait for work on a device's streams: synchronize that first.
+ */
+#ifndef XFER_TENSOR_H
+#define XFER_TENSOR_H
+
+/* NOLINTBEGIN(modernize-*, readability-identifier-naming): this is C. */
+#include <xfer/xfer.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Requests -------------------------------------------------------------------------------- */
+
+typedef struct xfer_request xfer_request;
+
+#define XFER_MAX_NOTIFICATION 4096
+
+typedef struct xfer_request_options {
+  size_t size; /* sizeof(xfer_request_options), set by the caller */
+  /* Seconds after which the request is cancelled, and fails with XFER_TIMED_OUT. 0 for no limit. It
+   * also fails so once the owner has been silent for XFER_HEARTBEAT_TIMEOUT. */
+  double timeout;
+  /* Null, or up to XFER_MAX_NOTIFICATION bytes for the owner, who gets them once all the data has
+   * been written or read. They are not needed after the call returns. */
+  const void* notification;
+  size_t notification_bytes;
+} xfer_request_options;
+
+#define XFER_REQUEST_OPTIONS_INIT {sizeof(xfer_request_options), 0, NULL, 0}
+
+/* These two return the request's failure, as often as they are called. Part of a failed write may
+ * have been done, but nothing more will be, unless the failure is XFER_IN_DOUBT. */
+XFER_API xfer_status xfer_request_wait(xfer_request* request);
+XFER_API xfer_status xfer_request_wait_for(xfer_request* request, double seconds, int* done);
+
+/* Ends the request with XFER_CANCELLED, unless it has ended. Its local buffer is then free,
+ * whatever this returns. XFER_OK means that it writes nothing any more. XFER_IN_DOUBT means that
+ * the owner has neither confirmed that within `seconds` nor died: the remote range must not be
+ * reused until a later call of this succeeds, or its owner has revoked the handle. */
+XFER_API xfer_status xfer_request_cancel(xfer_request* request, double seconds);
+
+/* Cancels it, without waiting for the owner. Null is ignored. */
+XFER_API void xfer_request_destroy(xfer_request* request);
+
+/* ---- Tensors and views ----------------------------------------------------------------------- */
+
+/* A type, a shape and strides over memory that it does not own. It never changes, and does not need
+ * the tensor of which it is a view. Nor does a request or a batch. */
+typedef struct xfer_tensor xfer_tensor;
+
+#define XFER_MAX_AXES 8
+
+/* Describes host or device memory. `type` has 8 bits or more. `strides` count elements, and may be
+ * negative or 0; null means row-major order. */
+XFER_API xfer_status xfer_tensor_wrap(xfer_tensor** tensor, void* data, xfer_dtype type,
+                                      size_t axes, const uint64_t* shape, const int64_t* strides);
+
+/* Null is ignored. */
+XFER_API void xfer_tensor_destroy(xfer_tensor* tensor);
+
+typedef struct xfer_tensor_info {
+  size_t size; /* sizeof(xfer_tensor_info), set by the caller */
+  xfer_dtype type;
+  size_t axes;
+  uint64_t shape[XFER_MAX_AXES];
+  uint64_t valid_shape[XFER_MAX_AXES]; /* after a reshape, the same as `shape` */
+  int writable;
+  /* "local"; "mapped" if this process copies from and to the owner's memory itself; or else the
+   * transport to the owner's thread that does: "shm", "tcp" or "fabric". It is never freed. */
+  const char* path;
+} xfer_tensor_info;
+
+#define XFER_TENSOR_INFO_INIT {sizeof(xfer_tensor_info), XFER_UINT8, 0, {0}, {0}, 0, NULL}
+
+XFER_API xfer_status xfer_tensor_describe(const xfer_tensor* tensor, xfer_tensor_info* info);
+
+/* The tile of `shape` that starts at `offsets`; `axes` is the tensor's. It may overhang the edge.
+ * Its valid part is `valid_shape`, or with null all that lies within the tensor's own valid part.
+ * Only that is ever read or written, and the rest reads as zeros. Offsets past the edge, or a
+ * `valid_shape` that reaches past it, are XFER_OUT_OF_RANGE. */
+XFER_API xfer_status xfer_tensor_view(xfer_tensor** view, const xfer_tensor* tensor, size_t axes,
+                                      const uint64_t* shape, const uint64_t* offsets,
+                                      const uint64_t* valid_shape);
+
+/* The same elements in row-major order, in another shape. Nothing is copied. If no strides give
+ * that shape, or the tensor overhangs, the result can be cloned and passed as a tile or as values,
+ * and nothing else. */
+XFER_API xfer_status xfer_tensor_reshape(xfer_tensor** reshaped, const xfer_tensor* tensor,
+                                         size_t axes, const uint64_t* shape);
+
+/* ---- Moving tiles and rows ------------------------------------------------------------------- */
+
+/* Fetches all elements, in row-major order, into `dst`, which has exactly their size. */
+XFER_API xfer_status xfer_tensor_clone(const xfer_tensor* tensor, void* dst, size_t bytes,
+                                       const xfer_request_options* options, xfer_request** request);
+
+/* Writes `tile` at `offsets`, as far as both are valid, and leaves the rest alone. Both have the
+ * same type and number of axes. A remote `tile` is fetched before the call returns. */
+XFER_API xfer_status xfer_tensor_assemble(const xfer_tensor* tensor, const xfer_tensor* tile,
+                                          const uint64_t* offsets,
+                                          const xfer_request_options* options,
+                                          xfer_request** request);
+
+/* tensor[indices[0], ..., indices[count - 1]] = values, as PyTorch's index_put_. The indices are of
+ * XFER_INT32 or _INT64, are broadcast together, and are read before the call returns. Negative ones
+ * wrap. If one is XFER_OUT_OF_RANGE, nothing is written. `values` has the tensor's type, and is
+ * broadcast to the indices' shape followed by that of the other axes.
+ *
+ * Of repeated indices the last wins. With `accumulate` they all add, in order and rounding each
+ * time, and no addition through this call is lost to another process or thread. That takes the
+ * types of xfer_all_reduce(). */
+XFER_API xfer_status xfer_tensor_index_put(const xfer_tensor* tensor,
+                                           const xfer_tensor* const* indices, size_t count,
+                                           const xfer_tensor* values, int accumulate,
+                                           const xfer_request_options* options,
+                                           xfer_request** request);
+
+/* The inverse: dst = tensor[indices[0], ...], in row-major order. `dst` has exactly its size. */
+XFER_API xfer_status xfer_tensor_index_select(const xfer_tensor* tensor,
+                                              const xfer_tensor* const* indices, size_t count,
+                                              void* dst, size_t bytes,
+                                              const xfer_request_options* options,
+                                              xfer_request** request);
+
+/* ---- Moving bytes ---------------------------------------------------------------------------- */
+
+/* Some bytes of a local buffer, and as many of a contiguous tensor. */
+typedef struct xfer_piece {
+  uint64_t local_offset;
+  uint64_t remote_offset;
+  uint64_t bytes;
+} xfer_piece;
+
+/* If one piece is XFER_OUT_OF_RANGE, nothing is moved. Where pieces that are written overlap,
+ * either may win. The array of pieces is not needed after the call returns. */
+XFER_API xfer_status xfer_tensor_read(const xfer_tensor* tensor, void* local, size_t local_bytes,
+                                      const xfer_piece* pieces, size_t count,
+                                      const xfer_request_options* options, xfer_request** request);
+XFER_API xfer_status xfer_tensor_write(const xfer_tensor* tensor, const void* local,
+                                       size_t local_bytes, const xfer_piece* pieces, size_t count,
+                                       const xfer_request_options* options, xfer_request** request);
+
+/* One of those two, checked once, to be posted any number of times. */
+typedef struct xfer_batch xfer_batch;
+
+XFER_API xfer_status xfer_batch_prepare_read(xfer_batch** batch, const xfer_tensor* tensor,
+                                             void* local, size_t local_bytes,
+                                             const xfer_piece* pieces, size_t count);
+XFER_API xfer_status xfer_batch_prepare_write(xfer_batch** batch, const xfer_tensor* tensor,
+                                              const void* local, size_t local_bytes,
+                                              const xfer_piece* pieces, size_t count);
+
+XFER_API xfer_status xfer_batch_post(const xfer_batch* batch, const xfer_request_options* options,
+                                     xfer_request** request);
+
+/* Its requests go on. Null is ignored. */
+XFER_API void xfer_batch_destroy(xfer_batch* batch);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*, readability-identifier-naming) */
+
+#endif

@@ -1,0 +1,224 @@
+"""The object store."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from xfer import _native
+from xfer._errors import Error, Status, checked, from_library
+from xfer._operands import Operand
+from xfer._settings import Path, Setting, make_config
+from xfer._tensor import as_array, nbytes_of
+
+Key = str | bytes
+_Results = tuple[list[tuple[int, int]], bytes]
+_STATUSES = {status.value: status for status in Status}
+
+
+class Result(NamedTuple):
+    """What became of one key of a batch. It is true if the status is OK."""
+
+    status: Status
+    nbytes: int
+
+    def __bool__(self) -> bool:
+        return self.status == Status.OK
+
+
+@dataclass(frozen=True)
+class StoreStats:
+    """Of the whole store. The last five count from the directory's start."""
+
+    members: int
+    objects: int
+    capacity_bytes: int
+    used_bytes: int
+    pinned_bytes: int
+    hits: int
+    misses: int
+    puts: int
+    evictions: int
+    losses: int
+
+
+def _encode(keys: Sequence[Key]) -> list[bytes]:
+    if isinstance(keys, (str, bytes)):
+        raise TypeError("keys is one key; pass a list")
+    encoded = [key.encode() if isinstance(key, str) else key for key in keys]
+    for key in encoded:
+        if not isinstance(key, bytes):
+            raise TypeError(f"a key is a {type(key).__name__}; pass a string or bytes")
+        if 0 in key:
+            raise ValueError("a key has a zero byte; write a hash in hexadecimal")
+    return encoded
+
+
+def _pieces(keys: Sequence[bytes], values: Sequence[Any], writes: bool) -> list[list[Operand]]:
+    if len(keys) != len(values):
+        raise ValueError(f"there are {len(keys)} keys and {len(values)} values")
+    return [
+        [
+            Operand("the value", as_array(piece), writes=writes).stage()
+            for piece in (value if isinstance(value, (list, tuple)) else (value,))
+        ]
+        for value in values
+    ]
+
+
+def _spans(pieces: list[list[Operand]]) -> list[list[tuple[int, int]]]:
+    return [[(piece.address, nbytes_of(piece)) for piece in value] for value in pieces]
+
+
+def _listed(results: _Results) -> list[Result]:
+    return [Result(_STATUSES[status], nbytes) for status, nbytes in results[0]]
+
+
+def _only(results: _Results, *allowed: Status) -> Result:
+    (result,) = _listed(results)
+    if result or result.status in allowed:
+        return result
+    raise from_library(results[1], result.status, [])
+
+
+def _size(name: str, value: int) -> int:
+    if not 0 <= operator.index(value) < 1 << 63:
+        raise ValueError(f"{name} is {value}, which is negative or too large")
+    return operator.index(value)
+
+
+class Store:
+    """A member of the store whose directory is at `address`, which with `serve` it runs itself.
+
+    The store is a cache in its members' memory. A value is an array, bytes, or a list of those,
+    which stands for their bytes one after another. Keywords are settings.
+    """
+
+    @checked
+    def __init__(
+        self,
+        address: str,
+        segment_size: int = 1 << 30,
+        local_buffer: int = 20 << 20,
+        *,
+        serve: bool = False,
+        listen: str | None = None,
+        config: Path | None = None,
+        **settings: Setting,
+    ) -> None:
+        sizes = _size("segment_size", segment_size), _size("local_buffer", local_buffer)
+        self._native = _native.open_store(
+            address, *sizes, bool(serve), listen, make_config(config, settings)
+        )
+
+    @property
+    def address(self) -> str:
+        return self._native.address()
+
+    @checked
+    def put(self, key: Key, value: Any, *, replicas: int = 1, pinned: bool = False) -> bool:
+        """False if the key exists, and has kept its value."""
+        return bool(_only(self._put([key], [value], replicas, pinned, False), Status.EXISTS))
+
+    @checked
+    def upsert(self, key: Key, value: Any, *, replicas: int = 1, pinned: bool = False) -> None:
+        _only(self._put([key], [value], replicas, pinned, True))
+
+    @checked
+    def get(self, key: Key) -> bytes | None:
+        """None if there is no such object."""
+        nbytes = self.size(key) or 0
+        while True:
+            room = np.empty(nbytes, np.uint8)
+            result = _only(self._get([key], [room]), Status.NOT_FOUND, Status.BUFFER_TOO_SMALL)
+            if result.status != Status.BUFFER_TOO_SMALL:
+                return room[: result.nbytes].tobytes() if result else None
+            nbytes = result.nbytes
+
+    @checked
+    def get_into(self, key: Key, value: Any) -> int | None:
+        """Fills `value` from its start. Returns the object's size, or None if there is none."""
+        result = _only(self._get([key], [value]), Status.NOT_FOUND)
+        return result.nbytes if result else None
+
+    @checked
+    def size(self, key: Key) -> int | None:
+        result = _only(self._native.size(_encode([key])), Status.NOT_FOUND)
+        return result.nbytes if result else None
+
+    def exists(self, key: Key) -> bool:
+        return self.size(key) is not None
+
+    __contains__ = exists
+
+    @checked
+    def remove(self, key: Key) -> bool:
+        """False if there was no such object."""
+        return bool(_only(self._native.remove(_encode([key])), Status.NOT_FOUND))
+
+    @checked
+    def set_pinned(self, key: Key, pinned: bool) -> bool:
+        """False if there is no such object. A pinned one is never evicted."""
+        try:
+            self._native.set_pinned(_encode([key])[0], bool(pinned))
+        except Error as error:
+            if error.status != Status.NOT_FOUND:
+                raise
+            return False
+        return True
+
+    @checked
+    def batch_put_from(
+        self, keys: Sequence[Key], arrays: Sequence[Any], *, replicas: int = 1, pinned: bool = False
+    ) -> list[Result]:
+        return _listed(self._put(keys, arrays, replicas, pinned, False))
+
+    @checked
+    def batch_upsert_from(
+        self, keys: Sequence[Key], arrays: Sequence[Any], *, replicas: int = 1, pinned: bool = False
+    ) -> list[Result]:
+        return _listed(self._put(keys, arrays, replicas, pinned, True))
+
+    @checked
+    def batch_get_into(self, keys: Sequence[Key], arrays: Sequence[Any]) -> list[Result]:
+        return _listed(self._get(keys, arrays))
+
+    @checked
+    def batch_size(self, keys: Sequence[Key]) -> list[Result]:
+        return _listed(self._native.size(_encode(keys)))
+
+    @checked
+    def batch_remove(self, keys: Sequence[Key]) -> list[Result]:
+        return _listed(self._native.remove(_encode(keys)))
+
+    def stats(self) -> StoreStats:
+        return StoreStats(*self._native.stats())
+
+    def close(self) -> None:
+        """Leaves the store, with the objects in its segment."""
+        self._native.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _put(
+        self, keys: Sequence[Key], values: Sequence[Any], replicas: int, pinned: bool, upserts: bool
+    ) -> _Results:
+        encoded = _encode(keys)
+        pieces = _pieces(encoded, values, writes=False)
+        replicas = min(_size("replicas", replicas), 1 << 31)
+        return self._native.put(encoded, _spans(pieces), replicas, bool(pinned), upserts)
+
+    def _get(self, keys: Sequence[Key], values: Sequence[Any]) -> _Results:
+        encoded = _encode(keys)
+        pieces = _pieces(encoded, values, writes=True)
+        results = self._native.get(encoded, _spans(pieces))
+        for value in pieces:
+            for piece in value:
+                piece.finish()
+        return results

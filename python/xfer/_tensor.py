@@ -1,0 +1,290 @@
+"""Views of local and remote memory, and the operations on them."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, SupportsIndex, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from xfer import _native
+from xfer._dtypes import CODES, element_of, numpy_dtype
+from xfer._errors import checked
+from xfer._operands import A, Array, Operand, Shape
+from xfer._requests import Batch, Notification, Request, options_for
+
+_NAMES = {code: name for name, code in CODES.items()}
+
+
+def as_array(value: Any) -> Any:
+    """Bytes and their like as an array over the same memory, and anything else as it is."""
+    if isinstance(value, (bytes, bytearray, memoryview)):
+        return np.asarray(memoryview(value))
+    return value
+
+
+def nbytes_of(operand: Operand) -> int:
+    return math.prod(operand.shape) * operand.element.itemsize
+
+
+def _is_array(value: object) -> bool:
+    return hasattr(value, "shape") and not isinstance(value, np.generic)
+
+
+def _lengths(name: str, values: Sequence[SupportsIndex], axes: int | None = None) -> Shape:
+    lengths = tuple(map(operator.index, values))
+    if axes is not None and len(lengths) != axes:
+        raise ValueError(f"{name} is {lengths}, and the tensor has {axes} axes")
+    if not all(0 <= length < 1 << 64 for length in lengths):
+        raise ValueError(f"{name} is {lengths}, which is negative or too large")
+    return lengths
+
+
+def _list_pieces(**columns: ArrayLike) -> NDArray[np.int64]:
+    arrays = [np.asarray(column) for column in columns.values()]
+    for name, array in zip(columns, arrays, strict=True):
+        if array.size > 0 and (array.dtype.kind not in "iu" or array.ndim > 1 or array.min() < 0):
+            raise ValueError(f"{name} must be a number of bytes, or a list of them")
+    counts = {array.size for array in arrays if array.ndim > 0}
+    if len(counts) > 1:
+        raise ValueError(f"{', '.join(columns)} have {[array.size for array in arrays]} entries")
+    pieces = np.empty((counts.pop() if counts else 1, len(arrays)), np.int64)
+    for column, array in enumerate(arrays):
+        pieces[:, column] = array
+    return pieces
+
+
+class Tensor:
+    """A view of an array of this process, or of one that `Endpoint.attach` has reached.
+
+    The calls that move data take `notify`, which the owner gets after the data, and `timeout`.
+    """
+
+    @checked
+    def __init__(self, array: Array | bytes | bytearray | memoryview) -> None:
+        operand = Operand("array", as_array(array))
+        element = operand.element
+        if element != element_of(_NAMES[element.code]):
+            raise TypeError(f"a tensor cannot be of {element.name}; view the array as another type")
+        if any(step % element.itemsize for step in operand.strides or ()):
+            raise ValueError("the array's strides are not whole elements; pass a copy")
+        strides = operand.strides and [step // element.itemsize for step in operand.strides]
+        self._adopt(_native.wrap(operand.address, element.code, operand.shape, strides), operand)
+
+    def _adopt(self, native: _native.Tensor, local: Operand | None) -> None:
+        self._native = native
+        self._local = local
+        self._code, shape, valid, self._writable, self._path = native.describe()
+        self._shape, self._valid = tuple(shape), tuple(valid)
+        if local is not None and isinstance(local.array, np.ndarray):
+            self._writable = local.array.flags.writeable
+
+    @classmethod
+    def _of(cls, native: _native.Tensor, local: Operand | None = None) -> "Tensor":
+        tensor = cls.__new__(cls)
+        tensor._adopt(native, local)
+        return tensor
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @property
+    def valid_shape(self) -> Shape:
+        """The part that is read and written. The rest, the overhang, reads as zeros."""
+        return self._valid
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return numpy_dtype(_NAMES[self._code])
+
+    @property
+    def writable(self) -> bool:
+        return self._writable
+
+    @property
+    def path(self) -> str:
+        """ "local", "mapped" if this process copies by itself, or else "shm", "tcp" or "fabric"."""
+        return self._path
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.shape}, {_NAMES[self._code]}, {self.path})"
+
+    @checked
+    def view(
+        self,
+        shape: Sequence[SupportsIndex],
+        offsets: Sequence[SupportsIndex],
+        valid_shape: Sequence[SupportsIndex] | None = None,
+    ) -> "Tensor":
+        """The tile at `offsets`, which may overhang the edge."""
+        axes = len(self.shape)
+        valid = None if valid_shape is None else _lengths("valid_shape", valid_shape, axes)
+        tile = _lengths("shape", shape, axes), _lengths("offsets", offsets, axes)
+        return self._of(self._native.view(*tile, valid), self._local)
+
+    @checked
+    def reshape(self, *shape: Any) -> "Tensor":
+        """As NumPy's, with at most one -1, but it never copies: see `clone`."""
+        given = list(shape[0] if len(shape) == 1 and np.ndim(shape[0]) == 1 else shape)
+        if given.count(-1) == 1 and (rest := -math.prod(given)) > 0:
+            given[given.index(-1)] = math.prod(self.shape) // rest
+        return self._of(self._native.reshape(_lengths("shape", given)), self._local)
+
+    @overload
+    def clone(self, out: A, *, notify: Notification = ..., timeout: float | None = ...) -> A: ...
+    @overload
+    def clone(
+        self, out: None = ..., *, notify: Notification = ..., timeout: float | None = ...
+    ) -> Any: ...
+    @checked
+    def clone(
+        self, out: Any = None, *, notify: Notification = None, timeout: float | None = None
+    ) -> Any:
+        """A contiguous copy: in `out`, or like the local array, or else of NumPy."""
+        result = self._output(out, self.shape)
+        self._native.clone(result.address, nbytes_of(result), options_for(notify, timeout))
+        result.finish()
+        return result.array
+
+    @checked
+    def assemble(
+        self,
+        tile: "Array | ArrayLike",
+        offsets: Sequence[SupportsIndex],
+        *,
+        notify: Notification = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Writes `tile` at `offsets`, as far as both are valid, and leaves the rest alone."""
+        self._require_writable()
+        source, at = self._source(tile), _lengths("offsets", offsets, len(self.shape))
+        self._native.assemble(source._native, at, options_for(notify, timeout))
+
+    @checked
+    def index_put_(
+        self,
+        indices: Any,
+        values: "Array | ArrayLike",
+        accumulate: bool = False,
+        *,
+        notify: Notification = None,
+        timeout: float | None = None,
+    ) -> "Tensor":
+        """As PyTorch's, for a tuple of integer indices on the leading axes."""
+        self._require_writable()
+        picks, source = _indices(indices), self._source(values)
+        options = options_for(notify, timeout)
+        natives = [pick._native for pick in picks]
+        self._native.index_put(natives, source._native, bool(accumulate), options)
+        return self
+
+    @checked
+    def index_select(
+        self,
+        indices: Any,
+        out: Any = None,
+        *,
+        notify: Notification = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """`tensor[indices]`, the inverse of `index_put_`. The result is made as by `clone`."""
+        picks = _indices(indices)
+        shape = np.broadcast_shapes(*(pick.shape for pick in picks)) + self.shape[len(picks) :]
+        result = self._output(out, shape)
+        natives, options = [pick._native for pick in picks], options_for(notify, timeout)
+        self._native.index_select(natives, result.address, nbytes_of(result), options)
+        result.finish()
+        return result.array
+
+    @checked
+    def read(
+        self,
+        local: Any,
+        local_offsets: ArrayLike,
+        remote_offsets: ArrayLike,
+        lengths: ArrayLike,
+        notify: Notification = None,
+        *,
+        timeout: float | None = None,
+    ) -> Request:
+        """Starts to copy pieces into `local`. All three count bytes; a number serves all pieces."""
+        batch = self._prepare(False, local, local_offsets, remote_offsets, lengths)
+        return batch.post(notify, timeout=timeout)
+
+    @checked
+    def write(
+        self,
+        local: Any,
+        local_offsets: ArrayLike,
+        remote_offsets: ArrayLike,
+        lengths: ArrayLike,
+        notify: Notification = None,
+        *,
+        timeout: float | None = None,
+    ) -> Request:
+        """The same, out of `local`."""
+        batch = self._prepare(True, local, local_offsets, remote_offsets, lengths)
+        return batch.post(notify, timeout=timeout)
+
+    @checked
+    def prepare_read(
+        self, local: Any, local_offsets: ArrayLike, remote_offsets: ArrayLike, lengths: ArrayLike
+    ) -> Batch:
+        return self._prepare(False, local, local_offsets, remote_offsets, lengths)
+
+    @checked
+    def prepare_write(
+        self, local: Any, local_offsets: ArrayLike, remote_offsets: ArrayLike, lengths: ArrayLike
+    ) -> Batch:
+        return self._prepare(True, local, local_offsets, remote_offsets, lengths)
+
+    def _prepare(
+        self, writes: bool, local: Any, near: ArrayLike, far: ArrayLike, lengths: ArrayLike
+    ) -> Batch:
+        if writes:
+            self._require_writable()
+        operand = Operand("local", as_array(local), writes=not writes)
+        if operand.strides is not None:
+            raise ValueError("offsets in bytes need a contiguous local array")
+        pieces = _list_pieces(local_offsets=near, remote_offsets=far, lengths=lengths)
+        native = self._native.prepare(
+            writes, operand.address, nbytes_of(operand), _native.address_of(pieces), len(pieces)
+        )
+        return Batch(native, (operand, self._local))
+
+    def _require_writable(self) -> None:
+        if self._local is not None and not self._writable:
+            raise ValueError("the array is read-only")
+
+    def _source(self, value: Any) -> "Tensor":
+        if isinstance(value, Tensor):
+            return value
+        return Tensor(value if _is_array(value) else np.asarray(value, self.dtype))
+
+    def _output(self, out: Any, shape: Shape) -> Operand:
+        element = element_of(_NAMES[self._code])
+        if out is None:
+            local = self._local
+            out = local.make_like(shape, element) if local else np.empty(shape, self.dtype)
+        result = Operand("out", out, writes=True)
+        if (result.shape, result.element) != (shape, element):
+            raise ValueError(
+                f"out is {result.shape} of {result.element.name}, "
+                f"and the result {shape} of {element.name}"
+            )
+        return result.stage(reads=False)
+
+
+def _indices(indices: Any) -> list[Tensor]:
+    picks = []
+    for index in indices if isinstance(indices, tuple) else (indices,):
+        if isinstance(index, Tensor):
+            picks.append(index)
+        elif _is_array(index):
+            picks.append(Tensor(index))
+        else:
+            listed = np.asarray(index)
+            picks.append(Tensor(listed if listed.size else listed.astype(np.int64)))
+    return picks

@@ -1,0 +1,38 @@
+#pragma once
+
+// What members and the directory agree on.
+
+#include <cstdint>
+
+#include "core/clock.h"
+#include "core/sizes.h"
+#include "quant/compression.h"
+
+namespace xfer::impl::store {
+
+inline constexpr uint16_t kDefaultStorePort = 50051;
+inline constexpr uint32_t kMaxReplicas = 16;
+inline constexpr size_t kMaxKeysInMessage = 1024;
+inline constexpr size_t kMaxMessage = 4 * kMiB;
+
+/// A segment's handles are numbered in rounds, and the first comes unasked.
+inline constexpr uint64_t kFirstRound = 1;
+
+/// A copy of an object is a line that starts with its stamp, and then its bytes.
+///
+/// Its holder clears the stamp when it drops the copy, and the range is used again only after that.
+/// So a reader that finds the stamp after it has read the bytes has read the right ones.
+inline constexpr uint64_t kLead = 64;
+
+constexpr uint64_t footprint(uint64_t bytes) { return kLead + round_up(bytes, kLead); }
+
+/// Never 0, and unlike any number that users' data is likely to hold.
+inline uint64_t stamp_of(uint64_t version) { return random_key(version, 0) | 1; }
+
+/// A member brings its objects to a new directory only if it has never been out of touch for this
+/// long, where finding that nothing listens counts as being in touch. A new directory takes objects
+/// for this long, and meanwhile completes no removal or replacement. So no member can have missed
+/// one.
+inline constexpr Duration kHandover = std::chrono::seconds(2);
+
+}  // namespace xfer::impl::store

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <xfer/store.h>
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "store/directory.h"
+#include "store/membership.h"
+
+namespace xfer::impl::store {
+
+/// One object of a batch, and what became of it.
+struct Item {
+  std::string_view key;
+  std::vector<Buffer> spans;
+  uint64_t bytes = 0;
+  std::optional<Error> failure;
+};
+
+struct PutOptions {
+  uint32_t replicas = 1;
+  bool is_pinned = false;
+  bool replaces = false;
+};
+
+/// A member's operations. Thread-safe. They throw only what concerns a whole batch.
+class Store {
+ public:
+  Store(const Settings& settings, std::string_view address, const xfer_store_options& options);
+
+  const std::string& address() const { return address_; }
+
+  void put(std::span<Item> items, const PutOptions& options);
+  void get(std::span<Item> items);
+  void look_up(std::span<Item> items);
+  void remove(std::span<Item> items);
+  void set_pinned(std::span<Item> items, bool is_pinned);
+  proto::Stats stats();
+
+ private:
+  void ask_of_each(std::span<Item> items, const proto::Question& question);
+
+  std::unique_ptr<Directory> directory_;
+  std::unique_ptr<Membership> membership_;
+  std::string address_;
+};
+
+/// Of a directory, without joining it.
+proto::Stats fetch_stats(std::string_view address, const Settings& settings);
+
+}  // namespace xfer::impl::store

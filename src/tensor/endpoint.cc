@@ -1,0 +1,191 @@
+#include "tensor/endpoint.h"
+
+#include <thread>
+
+#include "bootstrap/admission.h"
+#include "bootstrap/sockets.h"
+#include "bootstrap/wire.h"
+#include "core/log.h"
+#include "tensor/remote/handle.h"
+#include "tensor/remote/owner.h"
+#include "transport/fabric/providers.h"
+
+namespace xfer::impl::tensor {
+namespace {
+
+std::string digest(const std::string& text) { return authenticate("place", text).substr(0, 16); }
+
+Address local_address(const std::string& name) { return Address::local("xfer-endpoint-" + name); }
+
+std::vector<Descriptor> bind_for_network(const Settings& settings, std::string_view listen) {
+  if (listen.empty()) {
+    if (settings.transport == TransportKind::kShm) return {};
+    try {
+      return bind_sockets(choose_interfaces("", true, std::nullopt), settings.port_range);
+    } catch (const Error& error) {
+      if (settings.transport != TransportKind::kAuto) throw;
+      log(LogLevel::kInfo, "not listening on loopback: {}", error.what());
+      return {};
+    }
+  }
+  const HostPort place = parse_listening_place(listen, 0);
+  std::vector<Interface> interfaces;
+  const std::optional<Address> address = Address::numeric(place);
+  if (address && address->is_wildcard()) {
+    interfaces = choose_interfaces(settings.interface, false, std::nullopt);
+  } else {
+    interfaces = {{place.host, address ? *address : resolve(place).front(), {}}};
+  }
+  for (Interface& each : interfaces) each.address = each.address.with_port(place.port);
+  return bind_sockets(interfaces, settings.port_range);
+}
+
+/// Asks `is_done` on the loop's thread until it says so, or `deadline` has passed.
+bool poll_loop(EventLoop& loop, Time deadline, const Interrupt& interrupt,
+               const std::function<bool()>& is_done) {
+  for (Duration pause = std::chrono::microseconds(50);; pause += pause / 4) {
+    bool done = false;
+    loop.call([&] { done = is_done(); });
+    if (done || Clock::now() >= deadline) return done;
+    interrupt.check();
+    pause = std::min<Duration>(pause, std::chrono::milliseconds(10));
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+}  // namespace
+
+Endpoint::Endpoint(const Settings& settings, std::string_view listen)
+    : hub_(std::make_shared<Hub>(settings)) {
+  card_.set_version(kProtocolVersion);
+  card_.set_name(random_name());
+  card_.set_secret(random_bytes(kSecretBytes));
+  card_.set_network_stack(digest(network_stack_id()));
+  if (settings.transport == TransportKind::kAuto || settings.transport == TransportKind::kShm) {
+    card_.set_island(digest(network_stack_id() + settings.host_id));
+  }
+  std::vector<Descriptor> sockets = bind_for_network(settings, listen);
+  for (const Descriptor& socket : sockets) {
+    card_.add_addresses(Address::of_socket(socket.get()).text());
+  }
+  sockets.push_back(bind_socket(local_address(card_.name())));
+  hub_->loop.call([&] {
+    auto owner = std::make_unique<Owner>(hub_->loop, hub_->settings, card_.secret(), hub_->waker,
+                                         hub_->pool, inbox_);
+    for (Descriptor& socket : sockets) owner->listen(std::move(socket));
+    owner_ = std::move(owner);
+  });
+}
+
+Endpoint::~Endpoint() {
+  try {
+    close();
+  } catch (...) {
+    log(LogLevel::kWarn, "closing an endpoint: {}", Error::current().what());
+  }
+}
+
+bool Endpoint::close() {
+  if (!owner_) return true;
+  hub_->loop.call([this] { owner_->close(); });
+  poll_loop(hub_->loop, Clock::now() + Link::kGrace, {}, [this] { return owner_->finish(); });
+  bool is_clear = false;
+  hub_->loop.call([&] {
+    is_clear = !owner_->has_doubts();
+    owner_.reset();
+  });
+  return is_clear;
+}
+
+std::string Endpoint::expose(const Tensor& tensor, bool is_writable) {
+  if (tensor.attachment()) fail(XFER_INVALID_ARGUMENT, "only a local tensor can be exposed");
+  proto::Handle handle = card_;
+  write_layout(tensor.strided_layout(), handle);
+  handle.set_writable(is_writable);
+  const Buffer buffer = tensor.local_extent();
+  hub_->loop.call([&] { handle.set_key(owner_->expose(buffer, is_writable)); });
+  return seal(handle);
+}
+
+bool Endpoint::revoke(std::string_view handle, Time deadline) {
+  const proto::Handle opened = unseal(handle);
+  if (opened.name() != card_.name()) {
+    fail(XFER_INVALID_ARGUMENT, "the handle is another endpoint's, which alone can revoke it");
+  }
+  hub_->loop.call([&] { owner_->revoke(opened.key()); });
+  return poll_loop(hub_->loop, deadline, Interrupt::of_caller(),
+                   [&] { return !owner_->is_in_doubt(opened.key()); });
+}
+
+Tensor Endpoint::attach(std::string_view handle) {
+  const proto::Handle opened = unseal(handle);
+  Layout layout = read_layout(opened);
+  auto attachment = std::make_shared<Attachment>(link_to(opened), opened, layout.extent().bytes);
+  return {std::move(layout), std::move(attachment)};
+}
+
+std::shared_ptr<Link> Endpoint::link_to(const proto::Handle& handle) {
+  std::unique_lock lock(mutex_);
+  std::erase_if(links_, [](const auto& entry) { return !entry.second->is_usable(); });
+  if (const auto found = links_.find(handle.name()); found != links_.end()) return found->second;
+  // Not under the lock, so that a silent owner holds up no other.
+  lock.unlock();
+  const std::shared_ptr<Link> link = open_link(handle);
+  lock.lock();
+  return links_.try_emplace(handle.name(), link).first->second;
+}
+
+std::vector<Address> Endpoint::addresses_of(const proto::Handle& handle) const {
+  if (handle.name() == card_.name()) return {local_address(handle.name())};
+  std::vector<Address> addresses;
+  if (hub_->settings.transport != TransportKind::kShm) {
+    addresses = addresses_from_wire(handle.addresses());
+  }
+  if (handle.network_stack() != card_.network_stack()) {
+    addresses = order_for_dialing(addresses, list_interfaces());
+    std::erase_if(addresses, [](const Address& address) { return address.is_loopback(); });
+  }
+  if (!card_.island().empty() && handle.island() == card_.island()) {
+    addresses.insert(addresses.begin(), local_address(handle.name()));
+  }
+  if (addresses.empty()) {
+    fail(XFER_UNSUPPORTED,
+         "the owner is out of reach with XFER_TRANSPORT {}; for other hosts its endpoint needs an "
+         "address to listen at",
+         name_of(hub_->settings.transport));
+  }
+  return addresses;
+}
+
+std::shared_ptr<Link> Endpoint::open_link(const proto::Handle& handle) {
+  const Settings& settings = hub_->settings;
+  const std::vector<Address> addresses = addresses_of(handle);
+  const auto open = [&](bool tries_fabric) {
+    try {
+      return std::make_shared<Link>(hub_, addresses, handle.secret(), tries_fabric);
+    } catch (const Error& error) {
+      throw error.within(error.status() == XFER_PEER_FAILED ? "the owner has gone or is cut off"
+                                                            : "reaching the owner");
+    }
+  };
+  std::shared_ptr<Link> link = open(why_not_try_fabric(settings).empty());
+  if (link->line().pipe().kind() != TransportKind::kFabric) return link;
+
+  // Two ends that have a fabric may yet be on different ones.
+  Work probe{.plan = std::make_shared<Plan>(), .notification = ""};
+  const auto task = std::make_shared<Task>(std::move(probe), std::make_shared<Grant>());
+  link->post(task, Start::kOnWait);
+  try {
+    link->wait(*task, Time::max());
+    return link;
+  } catch (const Error& error) {
+    link->stop(*task);
+    if (settings.transport == TransportKind::kFabric || error.status() == XFER_ABORTED) {
+      throw error.within("probing the fabric");
+    }
+    log(LogLevel::kInfo, "using TCP, since a probe of the fabric failed: {}", error.what());
+  }
+  return open(false);
+}
+
+}  // namespace xfer::impl::tensor

@@ -1,0 +1,181 @@
+#include "tensor/operations.h"
+
+#include <algorithm>
+
+#include "memory/heap.h"
+#include "tensor/selection.h"
+
+namespace xfer::impl::tensor {
+namespace {
+
+/// The grid of the last axes of two layouts, from `counts.size()` before their ends.
+std::vector<Axis> trailing_axes(std::span<const uint64_t> counts, const Layout& to,
+                                const Layout& from) {
+  std::vector<Axis> axes;
+  for (size_t back = counts.size(); back > 0; --back) {
+    axes.push_back({counts[counts.size() - back], to.strides[to.axes() - back],
+                    from.strides[from.axes() - back]});
+  }
+  return axes;
+}
+
+std::shared_ptr<const Plan> plan_of(std::span<const uint64_t> counts, const Layout& to,
+                                    const Layout& from, std::vector<Row> rows) {
+  return std::make_shared<Plan>(to.element_bytes(), trailing_axes(counts, to, from),
+                                std::move(rows));
+}
+
+void require_writable(const Tensor& tensor) {
+  if (tensor.attachment() && !tensor.attachment()->is_writable()) {
+    fail(XFER_READ_ONLY, "the handle is read-only; its owner must expose the memory as writable");
+  }
+  if (tensor.layout().may_overlap_itself()) {
+    fail(XFER_INVALID_ARGUMENT, "the tensor's elements share memory, so it cannot be written");
+  }
+}
+
+void require_same_type(std::string_view name, const Tensor& given, const Tensor& tensor) {
+  if (given.type() == tensor.type()) return;
+  fail(XFER_INVALID_ARGUMENT, "the tensor is of {}, and {} of {}", name_of(tensor.type()), name,
+       name_of(given.type()));
+}
+
+void require_output(const Tensor& tensor, const Shape& shape, const Buffer& to) {
+  if (const uint64_t bytes = bytes_of(tensor.type(), count_elements(shape)); bytes != to.bytes) {
+    fail(bytes > to.bytes ? XFER_BUFFER_TOO_SMALL : XFER_INVALID_ARGUMENT,
+         "the result has the shape {} and {} bytes, and its buffer has {}", describe(shape), bytes,
+         to.bytes);
+  }
+  if (!tensor.attachment() && tensor.local_extent().overlaps(to)) {
+    fail(XFER_INVALID_ARGUMENT, "the result's buffer overlaps the tensor");
+  }
+}
+
+/// `source` itself if it can be read in place while `target` is written, and otherwise a copy.
+Tensor as_source(const Tensor& source, const Tensor& target) {
+  const bool is_apart = target.attachment() || source.attachment() ||
+                        !target.local_extent().overlaps(source.local_extent());
+  if (!source.attachment() && source.is_strided() && is_apart) return source;
+  const Tensor copy = copy_of(source, source.memory().device());
+  const Shape origin(copy.shape().size());
+  return source.is_strided() ? copy.view(copy.shape(), origin, source.layout().valid) : copy;
+}
+
+Work writing(const Tensor& source, std::shared_ptr<const Plan> plan) {
+  return {.plan = std::move(plan),
+          .local = source.memory(),
+          .is_write = true,
+          .kept = source.storage()};
+}
+
+}  // namespace
+
+Batch::Batch(Tensor target, Work work) : target_(std::move(target)), work_(std::move(work)) {}
+
+Batch::Batch(const Tensor& target, bool is_write, const Buffer& local,
+             std::span<const xfer_piece> pieces)
+    : target_(target), work_{.local = local, .is_write = is_write} {
+  const Layout& layout = target.layout();
+  if (!layout.is_contiguous()) {
+    fail(XFER_INVALID_ARGUMENT,
+         "offsets in bytes need a contiguous tensor; use clone or assemble on this one");
+  }
+  if (is_write) require_writable(target);
+  if (!target.attachment() && target.local_extent().overlaps(local)) {
+    fail(XFER_INVALID_ARGUMENT, "the local buffer overlaps the tensor");
+  }
+  const uint64_t size = layout.extent().bytes;
+  auto plan = std::make_shared<Plan>();
+  plan->reserve(pieces.size());
+  for (const xfer_piece& piece : pieces) {
+    const auto require_within = [&](const char* side, uint64_t offset, uint64_t bytes) {
+      if (offset <= bytes && piece.bytes <= bytes - offset) return;
+      fail(XFER_OUT_OF_RANGE, "piece {} has {} bytes at {} offset {}, where there are {} in all",
+           &piece - pieces.data(), piece.bytes, side, offset, bytes);
+    };
+    require_within("local", piece.local_offset, local.bytes);
+    require_within("remote", piece.remote_offset, size);
+    const auto near = static_cast<int64_t>(piece.local_offset);
+    const int64_t far = layout.offset + static_cast<int64_t>(piece.remote_offset);
+    plan->add(is_write ? Row{far, near} : Row{near, far}, piece.bytes);
+  }
+  work_.plan = std::move(plan);
+}
+
+Request Batch::post(const Posting& posting) const {
+  if (target_.attachment()) {
+    Work work = work_;
+    work.notification = posting.notification;
+    work.timeout = posting.timeout;
+    if (!work.kept && posting.start == Start::kAtOnce) work.kept = hold(work.local);
+    return {target_.attachment(), std::move(work), posting.start};
+  }
+  if (posting.notification) {
+    fail(XFER_INVALID_ARGUMENT, "a local tensor has no owner to notify");
+  }
+  const Buffer& to = work_.is_write ? target_.memory() : work_.local;
+  const Buffer& from = work_.is_write ? work_.local : target_.memory();
+  for (Cursor cursor(*work_.plan); !cursor.is_at_end();) {
+    Mover::of_this_thread().advance(*work_.plan, cursor, to, from, work_.added_as);
+  }
+  return {};
+}
+
+Request clone(const Tensor& tensor, const Buffer& to, const Posting& posting) {
+  require_output(tensor, tensor.shape(), to);
+  const Layout& from = tensor.layout();
+  if (from.overhangs()) Mover::of_this_thread().zero(to);
+  auto plan = plan_of(from.valid, Layout::of(from.type, from.shape), from, {{0, from.offset}});
+  return Batch(tensor, {.plan = std::move(plan), .local = to}).post(posting);
+}
+
+Tensor copy_of(const Tensor& tensor, int device) {
+  Tensor copy = Tensor::make(tensor.type(), tensor.shape(), device);
+  clone(tensor, copy.memory(), {}).wait();
+  return copy;
+}
+
+Request assemble(const Tensor& tensor, const Tensor& tile, std::span<const uint64_t> offsets,
+                 const Posting& posting) {
+  require_same_type("the tile", tile, tensor);
+  const Tensor place = tensor.view(tile.shape(), offsets, std::nullopt);
+  require_writable(place);
+  const Tensor source = as_source(tile, place);
+  const Layout& to = place.layout();
+  const Layout& from = source.layout();
+  Shape counts = to.valid;
+  for (size_t axis = 0; axis < counts.size(); ++axis) {
+    counts[axis] = std::min(counts[axis], from.valid[axis]);
+  }
+  return Batch(tensor, writing(source, plan_of(counts, to, from, {{to.offset, from.offset}})))
+      .post(posting);
+}
+
+Request index_select(const Tensor& tensor, std::span<const Tensor> indices, const Buffer& to,
+                     const Posting& posting) {
+  const Layout& from = tensor.strided_layout();
+  const Selection selection(from, indices);
+  require_output(tensor, selection.shape(), to);
+  if (from.overhangs()) Mover::of_this_thread().zero(to);
+  const Layout packed = Layout::of(from.type, selection.shape());
+  auto plan = plan_of(selection.row_counts(), packed, from, selection.rows(packed, Side::kTo));
+  return Batch(tensor, {.plan = std::move(plan), .local = to}).post(posting);
+}
+
+Request index_put(const Tensor& tensor, std::span<const Tensor> indices, const Tensor& values,
+                  bool accumulates, const Posting& posting) {
+  require_same_type("the values", values, tensor);
+  if (accumulates) require_one_of("type to accumulate in", tensor.type(), kPlainTypes);
+  require_writable(tensor);
+  const Layout& to = tensor.strided_layout();
+  const Selection selection(to, indices);
+  // The overhang of the values counts as zeros.
+  const Tensor source = values.layout().overhangs() ? copy_of(values) : as_source(values, tensor);
+  const Layout from = source.layout().stretched(selection.shape());
+  Work work =
+      writing(source, plan_of(selection.row_counts(), to, from, selection.rows(from, Side::kFrom)));
+  if (accumulates) work.added_as = tensor.type();
+  return Batch(tensor, std::move(work)).post(posting);
+}
+
+}  // namespace xfer::impl::tensor

@@ -1,0 +1,53 @@
+#pragma once
+
+// What can be done with a tensor, local or remote. <xfer/tensor.h> says what each call means.
+
+#include <xfer/tensor.h>
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "tensor/tensor.h"
+
+namespace xfer::impl::tensor {
+
+struct Posting {
+  Start start = Start::kOnWait;
+  std::optional<Duration> timeout;
+  std::optional<std::string> notification;
+};
+
+/// A transfer between a tensor and local memory that has been checked, and can be posted any number
+/// of times. The plan's offsets count from the start of each one's memory.
+class Batch {
+ public:
+  Batch(Tensor target, Work work);
+
+  /// Of pieces, whose remote offsets count from the tensor's first element.
+  Batch(const Tensor& target, bool is_write, const Buffer& local,
+        std::span<const xfer_piece> pieces);
+
+  /// With a local tensor, the work is done when this returns.
+  Request post(const Posting& posting) const;
+
+ private:
+  Tensor target_;
+  Work work_;
+};
+
+/// `to` is exactly as large as the result, in these two.
+Request clone(const Tensor& tensor, const Buffer& to, const Posting& posting);
+Request index_select(const Tensor& tensor, std::span<const Tensor> indices, const Buffer& to,
+                     const Posting& posting);
+
+Request assemble(const Tensor& tensor, const Tensor& tile, std::span<const uint64_t> offsets,
+                 const Posting& posting);
+Request index_put(const Tensor& tensor, std::span<const Tensor> indices, const Tensor& values,
+                  bool accumulates, const Posting& posting);
+
+/// A contiguous copy, once it is complete.
+Tensor copy_of(const Tensor& tensor, int device = XFER_HOST);
+
+}  // namespace xfer::impl::tensor

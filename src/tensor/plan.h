@@ -1,0 +1,87 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "device/strided.h"
+
+namespace xfer::impl::tensor {
+
+using Axis = StridedJob::Axis;
+using Row = StridedJob::Row;
+
+/// Which bytes of one range go where in another, in order.
+class Plan {
+ public:
+  /// A list of runs, to be filled by add().
+  Plan() = default;
+  /// A grid of elements for each row. Axes that are contiguous on both sides are merged.
+  Plan(uint64_t element_bytes, std::vector<Axis> axes, std::vector<Row> rows);
+
+  void reserve(size_t runs) { rows_.reserve(runs); }
+  /// Joins the run to the one before if it continues that on both sides.
+  void add(Row start, uint64_t bytes);
+
+  uint64_t bytes() const { return bytes_; }
+  uint64_t runs() const { return runs_; }
+
+ private:
+  friend class Cursor;
+
+  /// Rows with one length of run. A plan with axes has one group.
+  struct Group {
+    uint64_t run = 0;
+    size_t end = 0;  ///< Of its rows.
+  };
+
+  std::vector<Axis> axes_;
+  std::vector<Row> rows_;
+  std::vector<Group> groups_;
+  uint64_t bytes_ = 0;
+  uint64_t runs_ = 0;
+};
+
+/// Some of a plan: a grid of runs at each of `rows`, moved by `shift`.
+struct Part {
+  uint64_t run = 0;
+  std::span<const Axis> axes;
+  std::span<const Row> rows;
+  Row shift;
+};
+
+/// Cuts a plan, which must outlive it, into steps of bounded size.
+class Cursor {
+ public:
+  static constexpr size_t kMaxRows = 16384;
+
+  explicit Cursor(const Plan& plan) : plan_(&plan) {}
+
+  bool is_at_end() const { return group_ == plan_->groups_.size(); }
+
+  /// Visits the next parts, up to `limit` bytes and kMaxRows rows in all. If 8 divides `limit`, no
+  /// element is cut.
+  template <class Visit>
+  void take(uint64_t limit, Visit visit) {
+    for (size_t rows = kMaxRows; !is_at_end() && limit > 0 && rows > 0;) {
+      const Part part = next(limit, rows);
+      rows -= part.rows.size();
+      visit(part);
+    }
+  }
+
+ private:
+  /// Deducts its bytes from `limit`.
+  Part next(uint64_t& limit, size_t max_rows);
+  /// The largest box from where it stands in a row.
+  uint64_t cut_row(Part& part, uint64_t limit);
+
+  const Plan* plan_;
+  size_t group_ = 0;
+  size_t row_ = 0;
+  uint64_t taken_ = 0;  ///< Bytes of that row.
+  std::array<Axis, StridedJob::kMaxAxes> box_;
+};
+
+}  // namespace xfer::impl::tensor

@@ -1,0 +1,28 @@
+#include "tensor/remote/attachment.h"
+
+namespace xfer::impl::tensor {
+
+Request::Request(std::shared_ptr<const Attachment> attachment, Work work, Start start)
+    : attachment_(std::move(attachment)),
+      task_(std::make_shared<Task>(std::move(work), attachment_->grant())) {
+  link().post(task_, start);
+}
+
+Request::~Request() {
+  if (task_) attachment_->link().stop(*task_);
+}
+
+Link& Request::link() const {
+  attachment_->link().birthplace().require_own("endpoint");
+  return attachment_->link();
+}
+
+bool Request::wait(Time deadline) const { return !task_ || link().wait(*task_, deadline); }
+
+void Request::cancel(Time deadline) const {
+  if (!task_) return;
+  link().stop(*task_);
+  link().settle(*task_, deadline);
+}
+
+}  // namespace xfer::impl::tensor

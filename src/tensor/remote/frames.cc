@@ -1,0 +1,164 @@
+#include "tensor/remote/frames.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+namespace xfer::impl::tensor {
+
+StagingPool::Block StagingPool::take() {
+  const std::scoped_lock lock(mutex_);
+  if (spare_.empty()) return std::make_unique_for_overwrite<Block::element_type>();
+  Block block = std::move(spare_.back());
+  spare_.pop_back();
+  return block;
+}
+
+void StagingPool::give_back(Block block) {
+  if (!block) return;
+  const std::scoped_lock lock(mutex_);
+  if (spare_.size() < most_) spare_.push_back(std::move(block));
+}
+
+size_t Remainder::bytes() const {
+  size_t total = 0;
+  for (const iovec& piece : pieces()) total += piece.iov_len;
+  return total;
+}
+
+void Remainder::clear() {
+  pieces_.clear();
+  next_ = 0;
+}
+
+void Remainder::append(const void* data, size_t bytes) {
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): iovec serves both directions.
+  if (bytes > 0) pieces_.push_back({const_cast<void*>(data), bytes});
+}
+
+bool Remainder::append_in_place(const Buffer& buffer, const Pattern& pattern) {
+  // Below this, a system call for every few dozen runs costs more than a copy.
+  constexpr size_t kShortestRun = 2 * kKiB;
+  if (buffer.on_device()) return false;
+  const std::vector<Pattern::Run> runs = pattern.runs(8 + (pattern.bytes() / kShortestRun));
+  for (const Pattern::Run& run : runs) append(buffer.data + run.start, run.bytes);
+  return !runs.empty();
+}
+
+ByteStream::Result Remainder::move(ByteStream& stream, bool writing) {
+  const auto some = pieces().first(std::min(pieces().size(), ByteStream::kMaxPieces));
+  const ByteStream::Result result = writing ? stream.write(some) : stream.read(some);
+  for (size_t left = result.bytes; left > 0;) {
+    iovec& piece = pieces_[next_];
+    const size_t bytes = std::min(left, piece.iov_len);
+    piece = {static_cast<std::byte*>(piece.iov_base) + bytes, piece.iov_len - bytes};
+    left -= bytes;
+    if (piece.iov_len == 0) ++next_;
+  }
+  return result;
+}
+
+void FrameWriter::lead_with(Header header, std::string_view description) {
+  header.description_bytes = static_cast<uint32_t>(description.size());
+  lead_.assign(reinterpret_cast<const char*>(&header), sizeof header).append(description);
+  rest_.clear();
+  rest_.append(lead_.data(), lead_.size());
+}
+
+void FrameWriter::start(Header header, std::string_view description) {
+  header.payload_bytes = 0;
+  lead_with(header, description);
+}
+
+void FrameWriter::start(Header header, std::string_view description, const Buffer& from,
+                        const Pattern& pattern) {
+  header.payload_bytes = static_cast<uint32_t>(pattern.bytes());
+  lead_with(header, description);
+  try {
+    if (rest_.append_in_place(from, pattern)) return;
+    if (!block_) block_ = pool_.take();
+    Mover::of_this_thread().pack(block_->data(), from, pattern);
+    rest_.append(block_->data(), pattern.bytes());
+  } catch (...) {
+    rest_.clear();
+    throw;
+  }
+}
+
+ByteStream::Result FrameWriter::advance(ByteStream& stream) {
+  const ByteStream::Result result = rest_.move(stream, true);
+  if (is_idle()) pool_.give_back(std::move(block_));
+  return result;
+}
+
+void FrameWriter::let_go() {
+  if (is_idle()) return;
+  std::string copy;
+  for (const iovec& piece : rest_.pieces()) {
+    copy.append(static_cast<const char*>(piece.iov_base), piece.iov_len);
+  }
+  lead_ = std::move(copy);
+  rest_.clear();
+  rest_.append(lead_.data(), lead_.size());
+}
+
+FrameReader::Event FrameReader::advance(ByteStream& stream) {
+  if (stage_ == Stage::kBetween) {
+    pool_.give_back(std::move(block_));
+    staged_.reset();
+    rest_.clear();
+    rest_.append(&header_, sizeof header_);
+    stage_ = Stage::kHeader;
+  }
+  if (stage_ == Stage::kUnplaced) stage_rest(header_.payload_bytes);
+  if (!rest_.is_empty()) {
+    const ByteStream::Result result = rest_.move(stream, false);
+    if (result.ended) return Event::kEnded;
+    if (!rest_.is_empty()) return result.bytes > 0 ? Event::kMoved : Event::kNothing;
+  }
+  rest_.clear();
+  if (stage_ == Stage::kPayload) {
+    stage_ = Stage::kBetween;
+    return Event::kComplete;
+  }
+  if (stage_ == Stage::kHeader) {
+    if (header_.description_bytes > Header::kMaxDescription ||
+        header_.payload_bytes > Pattern::kMaxBytes) {
+      fail(XFER_PEER_FAILED, "the peer sent a malformed frame");
+    }
+    description_.resize(header_.description_bytes);
+    rest_.append(description_.data(), description_.size());
+  }
+  stage_ = rest_.is_empty() ? Stage::kUnplaced : Stage::kDescription;
+  return rest_.is_empty() ? Event::kDescribed : Event::kMoved;
+}
+
+void FrameReader::stage_rest(size_t bytes) {
+  if (bytes > 0 && !block_) block_ = pool_.take();
+  rest_.clear();
+  if (bytes > 0) rest_.append(block_->data(), bytes);
+  stage_ = Stage::kPayload;
+}
+
+void FrameReader::place(const Buffer& to, Pattern pattern, AddedAs added_as) {
+  if (!added_as && rest_.append_in_place(to, pattern)) {
+    stage_ = Stage::kPayload;
+    return;
+  }
+  stage_rest(pattern.bytes());
+  staged_ = {to, std::move(pattern), added_as};
+}
+
+void FrameReader::deliver() {
+  if (const std::optional<Staged> staged = std::exchange(staged_, std::nullopt)) {
+    Mover::of_this_thread().unpack(staged->to, staged->pattern, block_->data(), staged->added_as);
+  }
+  pool_.give_back(std::move(block_));
+}
+
+void FrameReader::let_go() {
+  staged_.reset();
+  if (stage_ == Stage::kPayload) stage_rest(rest_.bytes());
+}
+
+}  // namespace xfer::impl::tensor

@@ -1,0 +1,144 @@
+#pragma once
+
+// What goes through a pipe: a header, a description, and a payload. The owner answers each frame
+// with one of its own, in order.
+
+#include <sys/uio.h>
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tensor/mover.h"
+#include "transport/byte_stream.h"
+
+namespace xfer::impl::tensor {
+
+struct Header {
+  static constexpr uint32_t kMaxDescription = kMiB;
+
+  enum Kind : uint32_t {  // NOLINT(performance-enum-size): the wire's.
+    kRead = 1,            ///< Described by a pattern, as are the next two.
+    kWrite,
+    kAdd,
+    kNotify,  ///< Described by its text.
+    kProbe,
+    kReply,  ///< Described by the failure's text, if there is one.
+  };
+
+  uint32_t kind = kProbe;
+  int32_t code = 0;  ///< An addition's type, or a reply's status.
+  uint64_t request = 0;
+  uint64_t attachment = 0;
+  uint32_t description_bytes = 0;
+  uint32_t payload_bytes = 0;
+};
+
+/// Lends room for a payload that cannot move in place, for as long as its frame is under way.
+class StagingPool {
+ public:
+  using Block = std::unique_ptr<std::array<std::byte, Pattern::kMaxBytes>>;
+
+  /// It keeps no more than `bytes` between loans.
+  explicit StagingPool(uint64_t bytes) : most_(bytes / Pattern::kMaxBytes) {}
+
+  Block take();
+  void give_back(Block block);
+
+ private:
+  size_t most_;
+  std::mutex mutex_;
+  std::vector<Block> spare_;
+};
+
+/// What is left to move of one frame.
+class Remainder {
+ public:
+  bool is_empty() const { return next_ == pieces_.size(); }
+  size_t bytes() const;
+  std::span<const iovec> pieces() const { return std::span(pieces_).subspan(next_); }
+
+  void clear();
+  void append(const void* data, size_t bytes);
+  /// False, and appends nothing, if the pattern is on a device or too finely cut.
+  bool append_in_place(const Buffer& buffer, const Pattern& pattern);
+  ByteStream::Result move(ByteStream& stream, bool writing);
+
+ private:
+  std::vector<iovec> pieces_;
+  size_t next_ = 0;
+};
+
+class FrameWriter {
+ public:
+  explicit FrameWriter(StagingPool& pool) : pool_(pool) {}
+
+  bool is_idle() const { return rest_.is_empty(); }
+
+  /// While it is idle. They fill in the header's sizes.
+  void start(Header header, std::string_view description);
+  void start(Header header, std::string_view description, const Buffer& from,
+             const Pattern& pattern);
+
+  ByteStream::Result advance(ByteStream& stream);
+  /// Goes on from a copy of what it has yet to read.
+  void let_go();
+
+ private:
+  void lead_with(Header header, std::string_view description);
+
+  StagingPool& pool_;
+  std::string lead_;
+  StagingPool::Block block_;
+  Remainder rest_;
+};
+
+class FrameReader {
+ public:
+  enum class Event : uint8_t {
+    kNothing,
+    kMoved,
+    kDescribed,  ///< The header and the description have come. Unless placed, a payload is dropped.
+    kComplete,
+    kEnded,
+  };
+
+  explicit FrameReader(StagingPool& pool) : pool_(pool) {}
+
+  /// Throws if a header is malformed.
+  Event advance(ByteStream& stream);
+
+  const Header& header() const { return header_; }
+  const std::string& description() const { return description_; }
+
+  /// After kDescribed. The pattern has the payload's size.
+  void place(const Buffer& to, Pattern pattern, AddedAs added_as);
+  /// After kComplete: moves a payload that was staged to its place.
+  void deliver();
+  /// Drops the rest of the payload.
+  void let_go();
+
+ private:
+  enum class Stage : uint8_t { kBetween, kHeader, kDescription, kUnplaced, kPayload };
+
+  struct Staged {
+    Buffer to;
+    Pattern pattern;
+    AddedAs added_as;
+  };
+
+  void stage_rest(size_t bytes);
+
+  StagingPool& pool_;
+  Stage stage_ = Stage::kBetween;
+  Header header_;
+  std::string description_;
+  StagingPool::Block block_;
+  std::optional<Staged> staged_;
+  Remainder rest_;
+};
+
+}  // namespace xfer::impl::tensor

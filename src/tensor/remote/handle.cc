@@ -1,0 +1,69 @@
+#include "tensor/remote/handle.h"
+
+#include <algorithm>
+
+#include "bootstrap/admission.h"
+#include "core/error.h"
+
+namespace xfer::impl::tensor {
+namespace {
+
+constexpr std::string_view kMark = "xfer";
+constexpr size_t kLead = kMark.size() + 2;
+
+std::string enclose(std::string_view message) {
+  constexpr size_t kChecksum = 8;
+  std::string bytes(kMark);
+  bytes += {static_cast<char>(message.size()), static_cast<char>(message.size() >> 8)};
+  bytes += message;
+  return bytes + authenticate("handle", bytes).substr(0, kChecksum) + '.';
+}
+
+}  // namespace
+
+std::string seal(const proto::Handle& handle) { return enclose(handle.SerializeAsString()); }
+
+proto::Handle unseal(std::string_view bytes) {
+  bytes = bytes.substr(0, bytes.find_last_not_of('\0') + 1);
+  if (bytes.size() < kLead || !bytes.starts_with(kMark)) {
+    fail(XFER_BAD_HANDLE, "these bytes are no handle; pass what expose gave, unchanged");
+  }
+  const size_t length = static_cast<uint8_t>(bytes[kLead - 2]) +
+                        (size_t{static_cast<uint8_t>(bytes[kLead - 1])} << 8);
+  const std::string message(bytes.substr(kLead, length));
+  proto::Handle handle;
+  if (enclose(message) != bytes || !handle.ParseFromString(message)) {
+    fail(XFER_BAD_HANDLE, "the handle is damaged or cut short: its checksum does not match");
+  }
+  if (handle.version() != kProtocolVersion) {
+    fail(XFER_BAD_HANDLE, "the handle is of protocol version {}, and this process speaks {}",
+         handle.version(), kProtocolVersion);
+  }
+  return handle;
+}
+
+void write_layout(const Layout& layout, proto::Handle& handle) {
+  handle.set_type(layout.type);
+  for (size_t axis = 0; axis < layout.axes(); ++axis) {
+    handle.add_shape(layout.shape[axis]);
+    handle.add_valid(layout.valid[axis]);
+    handle.add_strides(layout.strides[axis] / layout.element_bytes());
+  }
+}
+
+Layout read_layout(const proto::Handle& handle) {
+  const Shape shape(handle.shape().begin(), handle.shape().end());
+  const Shape valid(handle.valid().begin(), handle.valid().end());
+  const std::vector<int64_t> strides(handle.strides().begin(), handle.strides().end());
+  try {
+    if (strides.size() != valid.size()) fail(XFER_BAD_HANDLE, "an axis has no stride");
+    Layout layout = Layout::of(xfer_dtype{handle.type()}, valid, strides)
+                        .view(shape, Shape(shape.size()), valid);
+    layout.offset = -layout.extent().first;
+    return layout;
+  } catch (const Error& error) {
+    fail(XFER_BAD_HANDLE, "the handle describes no tensor: {}", error.what());
+  }
+}
+
+}  // namespace xfer::impl::tensor

@@ -1,0 +1,22 @@
+#pragma once
+
+// A handle as bytes: a mark, a length, the message, a checksum, and a last byte that is not zero.
+// Zeros may follow.
+
+#include <string>
+#include <string_view>
+
+#include "tensor/layout.h"
+#include "tensor/remote/access.pb.h"
+
+namespace xfer::impl::tensor {
+
+std::string seal(const proto::Handle& handle);
+/// Throws XFER_BAD_HANDLE unless every byte is as seal() gave it.
+proto::Handle unseal(std::string_view bytes);
+
+void write_layout(const Layout& layout, proto::Handle& handle);
+/// Its lowest byte is at offset 0.
+Layout read_layout(const proto::Handle& handle);
+
+}  // namespace xfer::impl::tensor

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "bootstrap/answers.h"
+#include "bootstrap/connection.h"
+#include "tensor/remote/courier.h"
+
+namespace xfer::impl::tensor {
+
+/// What an endpoint shares with its links, which may outlive it.
+struct Hub {
+  explicit Hub(Settings given) : settings(std::move(given)), pool(settings.staging_size) {
+    loop.start("xfer-endpoint");
+  }
+  ~Hub() { loop.stop(); }
+
+  Birthplace birthplace;
+  Settings settings;
+  EventLoop loop;
+  Waker waker{loop};
+  StagingPool pool;
+};
+
+/// A guest's connections to one owner: the pipe, and a control connection whose messages overtake
+/// the data. It is thread-safe, and is made and destroyed on another thread than the loop's.
+class Line {
+ public:
+  /// They come on the loop's thread.
+  struct Events {
+    std::function<void(uint64_t request)> on_cancelled;
+    /// The owner has died or stopped serving, so no write of this guest's lands any more.
+    std::function<void()> on_dead;
+  };
+
+  /// `addresses` are tried in order; a local one leads to shared memory.
+  Line(Hub& hub, const std::vector<Address>& addresses, const std::string& secret,
+       bool tries_fabric, Events events);
+  Line(const Line&) = delete;
+  Line& operator=(const Line&) = delete;
+  ~Line() { close(); }
+
+  Pipe& pipe() const { return *pipe_; }
+  Commons* commons() const { return shared_ != nullptr ? &shared_->commons() : nullptr; }
+  const std::atomic<bool>& is_down() const { return is_down_; }
+
+  /// Throws unless the exposure has `bytes`.
+  std::shared_ptr<const Grant> attach(const proto::Handle& handle, uint64_t bytes);
+  void detach(uint64_t attachment);
+  void cancel(uint64_t request);
+
+ private:
+  void open(const std::vector<Address>& addresses, const std::string& secret, bool tries_fabric);
+  std::vector<Descriptor> join(const proto::Welcome& welcome, const Address& address,
+                               const std::string& secret, Time deadline);
+  void close();
+  void send(const proto::Question& question);
+  void on_message(const std::string& message);
+  void on_closed(const Closing& closing);
+  void map(Grant& grant, const proto::Answer& answer, Access access);
+
+  Hub& hub_;
+  Events events_;
+  std::unique_ptr<Connection> control_;  ///< The loop's.
+  std::unique_ptr<Pipe> pipe_;           ///< Set on the loop's thread.
+  ShmPipe* shared_ = nullptr;
+  std::atomic<bool> is_down_{false};
+  Answers<proto::Answer> answers_;
+  std::mutex attaching_;  ///< So that descriptors are taken in order.
+};
+
+}  // namespace xfer::impl::tensor

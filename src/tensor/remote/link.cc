@@ -1,0 +1,187 @@
+#include "tensor/remote/link.h"
+
+#include <algorithm>
+
+#include "core/thread.h"
+
+namespace xfer::impl::tensor {
+namespace {
+
+/// Between looks at the caller's interrupt.
+constexpr Duration kTurn = std::chrono::milliseconds(100);
+/// A mapped copy of up to this takes less time than waking a thread.
+constexpr uint64_t kSmallCopy = 128 * kKiB;
+
+[[noreturn]] void fail_in_doubt(const Task& task) {
+  fail(XFER_IN_DOUBT,
+       "{}, and the owner has neither confirmed that nor died: the remote range is in doubt, and "
+       "may still be written",
+       task.failure ? task.failure->what() : "");
+}
+
+}  // namespace
+
+Link::Link(std::shared_ptr<Hub> hub, const std::vector<Address>& addresses,
+           const std::string& secret, bool tries_fabric)
+    : hub_(std::move(hub)),
+      line_(*hub_, addresses, secret, tries_fabric,
+            {std::bind_front(&Link::on_cancelled, this), [this] { on_dead(); }}),
+      courier_(line_.pipe(), line_.commons(), line_.is_down(), hub_->pool,
+               std::bind_front(&Link::on_ended, this)) {}
+
+Link::~Link() {
+  Lock lock(mutex_);
+  is_closing_ = true;
+  work_arrived_.notify_one();
+  lock.unlock();
+  if (thread_.joinable()) thread_.join();
+}
+
+void Link::post(const std::shared_ptr<Task>& task, Start start) {
+  const Work& work = task->work;
+  Lock lock(mutex_);
+  const bool is_quick = open_tasks_ == 0 && !is_driven_ && task->grant->segment && !work.added_as &&
+                        work.plan->bytes() <= kSmallCopy;
+  if (!thread_.joinable()) thread_ = start_thread("xfer-link", [this] { serve(); });
+  posted_.push_back(task);
+  task->number = ++tasks_made_;
+  ++open_tasks_;
+  has_news_ = true;
+  if (is_driven_) {
+    line_.pipe().doorbell().ring();
+  } else if (start == Start::kAtOnce) {
+    is_quick ? drive(lock, task.get(), {}) : work_arrived_.notify_one();
+  }
+}
+
+bool Link::wait(Task& task, Time deadline) {
+  Lock lock(mutex_);
+  while (!task.ended_at) {
+    const Time now = Clock::now();
+    if (now >= deadline) return false;
+    attend(lock, task, std::min(deadline, now + kTurn));
+    if (task.ended_at) break;
+    lock.unlock();
+    caller::check_interrupt();
+    lock.lock();
+  }
+  if (!task.failure) return true;
+  const Time patience = task.ended_at.value_or(Time()) + kGrace;
+  if (changed_.wait_until(lock, std::min(deadline, patience), [&] { return !task.is_in_doubt; })) {
+    throw Error(*task.failure);
+  }
+  if (deadline < patience) return false;
+  fail_in_doubt(task);
+}
+
+void Link::stop(Task& task) {
+  Lock lock(mutex_);
+  if (task.ended_at) return;
+  task.is_cancelled = true;
+  has_cancellations_ = true;
+  has_news_ = true;
+  line_.pipe().doorbell().ring();
+  while (!task.ended_at) attend(lock, task, Clock::now() + kTurn);
+}
+
+void Link::settle(Task& task, Time deadline) {
+  Lock lock(mutex_);
+  if (!Interrupt::of_caller().wait(changed_, lock, deadline, [&] { return !task.is_in_doubt; })) {
+    fail_in_doubt(task);
+  }
+}
+
+void Link::attend(Lock& lock, const Task& task, Time deadline) {
+  if (is_driven_) {
+    changed_.wait_until(lock, deadline);
+  } else {
+    drive(lock, &task, deadline);
+  }
+}
+
+void Link::drive(Lock& lock, const Task* task, Time deadline) {
+  is_driven_ = true;
+  lock.unlock();
+  const Duration patience = hub_->settings.heartbeat_timeout;
+  const auto is_done = [&] { return task != nullptr ? task->has_ended : courier_.is_idle(); };
+  try {
+    Time now = Clock::now();
+    do {
+      if (has_news_) take_news();
+      if (now >= courier_.next_deadline()) courier_.review();
+      if (is_done()) break;
+      const Time silence = stalled_since_.value_or(now) + patience;
+      const Time limit = std::min({deadline, courier_.next_deadline(), silence});
+      const bool has_moved = line_.pipe().await(limit - now, [&] {
+        const Attempt attempt = courier_.advance();
+        if (attempt.has_moved) stalled_since_.reset();
+        if (!attempt.has_moved && !stalled_since_) stalled_since_ = Clock::now();
+        return has_news_ ? Attempt{true} : attempt;
+      });
+      now = Clock::now();
+      // One more attempt, in case it was this process that was stopped.
+      if (!has_moved && now >= silence && !courier_.advance().has_moved) {
+        courier_.end_all({XFER_TIMED_OUT, fmt::format("the owner has been silent for {:g} s",
+                                                      to_seconds(patience))});
+      }
+    } while (!is_done() && now < deadline);
+  } catch (...) {
+    courier_.end_all(Error::current());
+  }
+  if (courier_.is_idle()) stalled_since_.reset();
+  if (courier_.is_broken()) is_broken_ = true;
+  lock.lock();
+  is_driven_ = false;
+  changed_.notify_all();
+  if (open_tasks_ > 0) work_arrived_.notify_one();
+}
+
+void Link::take_news() {
+  Lock lock(mutex_);
+  has_news_ = false;
+  for (std::shared_ptr<Task>& task : posted_) courier_.add(std::move(task));
+  posted_.clear();
+  const bool must_review = std::exchange(has_cancellations_, false);
+  lock.unlock();
+  if (must_review) courier_.review();
+}
+
+void Link::serve() {
+  Lock lock(mutex_);
+  for (;;) {
+    work_arrived_.wait(lock, [this] { return is_closing_ || (open_tasks_ > 0 && !is_driven_); });
+    if (is_closing_) return;
+    drive(lock, nullptr, Time::max());
+  }
+}
+
+void Link::on_ended(const std::shared_ptr<Task>& task, const std::optional<Error>& failure,
+                    bool is_in_doubt) {
+  task->work.kept.reset();
+  const std::scoped_lock lock(mutex_);
+  task->ended_at = failure ? Clock::now() : Time();
+  task->failure = failure;
+  task->is_in_doubt = is_in_doubt && !is_owner_dead_;
+  if (task->is_in_doubt) {
+    doubts_[task->number] = task;
+    line_.cancel(task->number);
+  }
+  --open_tasks_;
+  changed_.notify_all();
+}
+
+void Link::on_cancelled(uint64_t request) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto node = doubts_.extract(request)) node.mapped()->is_in_doubt = false;
+  changed_.notify_all();
+}
+
+void Link::on_dead() {
+  const std::scoped_lock lock(mutex_);
+  is_owner_dead_ = true;
+  for (const auto& [number, task] : doubts_) task->is_in_doubt = false;
+  doubts_.clear();
+  changed_.notify_all();
+}
+
+}  // namespace xfer::impl::tensor

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "tensor/remote/line.h"
+
+namespace xfer::impl::tensor {
+
+/// When a task starts to move.
+enum class Start : uint8_t {
+  kAtOnce,  ///< In the background.
+  kOnWait,  ///< For a caller that waits next, and is spared a change of threads.
+};
+
+/// A guest's tasks with one owner, from any thread.
+///
+/// One thread at a time drives the courier: a caller that waits, or else the link's own.
+class Link {
+ public:
+  /// How long a task that has failed waits for the owner to confirm that it writes no more.
+  static constexpr Duration kGrace = std::chrono::seconds(1);
+
+  Link(std::shared_ptr<Hub> hub, const std::vector<Address>& addresses, const std::string& secret,
+       bool tries_fabric);
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+  /// All its tasks have ended.
+  ~Link();
+
+  const Birthplace& birthplace() const { return hub_->birthplace; }
+  Line& line() { return line_; }
+  bool is_usable() const { return !line_.is_down() && !is_broken_; }
+
+  void post(const std::shared_ptr<Task>& task, Start start);
+  /// Whether the task has ended by `deadline`. Throws its failure, or if the caller interrupts.
+  bool wait(Task& task, Time deadline);
+  /// Returns once the task has let go of local memory.
+  void stop(Task& task);
+  /// After that: throws XFER_IN_DOUBT if the owner may still write at `deadline`.
+  void settle(Task& task, Time deadline);
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  /// Drives, or waits for the driver, until the task has ended or for a while.
+  void attend(Lock& lock, const Task& task, Time deadline);
+  /// Until `task`, or without one every task, has ended.
+  void drive(Lock& lock, const Task* task, Time deadline);
+  void take_news();
+  void serve();
+  void on_ended(const std::shared_ptr<Task>& task, const std::optional<Error>& failure,
+                bool is_in_doubt);
+  void on_cancelled(uint64_t request);
+  void on_dead();
+
+  std::shared_ptr<Hub> hub_;
+  std::atomic<bool> has_news_{false};
+  std::atomic<bool> is_broken_{false};
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::condition_variable work_arrived_;
+  std::vector<std::shared_ptr<Task>> posted_;
+  std::map<uint64_t, std::shared_ptr<Task>> doubts_;
+  uint64_t tasks_made_ = 0;
+  size_t open_tasks_ = 0;
+  bool has_cancellations_ = false;
+  bool is_driven_ = false;
+  bool is_owner_dead_ = false;
+  bool is_closing_ = false;
+  std::thread thread_;
+
+  Line line_;
+  // The driver's.
+  Courier courier_;
+  std::optional<Time> stalled_since_;
+};
+
+}  // namespace xfer::impl::tensor

@@ -1,0 +1,131 @@
+#include "tensor/remote/pipe.h"
+
+#include <thread>
+
+#include "core/interrupt.h"
+#include "transport/fabric/fabric_stream.h"
+#include "transport/shm/local_socket.h"
+#include "transport/tcp/tcp_stream.h"
+
+namespace xfer::impl::tensor {
+namespace {
+
+/// Attachments are numbered from 1.
+constexpr uint64_t kCommonsLabel = 0;
+
+Descriptor take_labelled(const Descriptor& socket, uint64_t wanted) {
+  for (;;) {
+    uint64_t label = 0;
+    Received received = receive_local(socket, std::as_writable_bytes(std::span(&label, 1)));
+    if (received.delivery == Delivery::kClosed) {
+      fail(XFER_PEER_FAILED, "the owner has closed the connection");
+    }
+    if (received.delivery == Delivery::kLater) return {};
+    if (label != wanted) continue;
+    received.require_descriptor();
+    return std::move(received.attached);
+  }
+}
+
+class TcpPipe final : public Pipe {
+ public:
+  TcpPipe(std::vector<Descriptor> sockets, Waker& waker)
+      : stream_(std::move(sockets), waker, doorbell_) {}
+
+  TransportKind kind() const override { return TransportKind::kTcp; }
+  ByteStream& stream() override { return stream_; }
+  Doorbell& doorbell() override { return doorbell_; }
+
+ private:
+  Doorbell doorbell_;
+  TcpStream stream_;
+};
+
+class OwnFabricPipe final : public FabricPipe {
+ public:
+  OwnFabricPipe(const std::string& provider, const std::vector<Interface>& interfaces)
+      : endpoint_(provider, interfaces, 1), stream_(endpoint_, doorbell_) {
+    endpoint_.serve_on(loop_, waker_);
+    loop_.start("xfer-fabric");
+  }
+
+  ~OwnFabricPipe() override {
+    loop_.stop();
+    endpoint_.close();
+  }
+
+  TransportKind kind() const override { return TransportKind::kFabric; }
+  ByteStream& stream() override { return stream_; }
+  Doorbell& doorbell() override { return doorbell_; }
+
+  proto::FabricCard card() const override {
+    proto::FabricCard card;
+    card.set_provider(endpoint_.provider());
+    card.set_address(address_);
+    *card.mutable_ring() = stream_.ring();
+    return card;
+  }
+
+  void connect(const proto::FabricCard& peer) override {
+    if (peer.provider() != endpoint_.provider()) {
+      fail(XFER_UNSUPPORTED, "the fabric providers are {} and {}", endpoint_.provider(),
+           peer.provider());
+    }
+    stream_.connect(peer.address(), peer.ring());
+  }
+
+ private:
+  EventLoop loop_;
+  Waker waker_{loop_};
+  Doorbell doorbell_;
+  FabricEndpoint endpoint_;
+  std::string address_ = endpoint_.address();
+  FabricStream stream_;
+};
+
+}  // namespace
+
+std::unique_ptr<ShmPipe> ShmPipe::for_owner(Descriptor socket) {
+  SharedFile file(sizeof(Commons));
+  file.commit(0, sizeof(Commons));
+  auto pipe = std::make_unique<ShmPipe>(std::move(socket), std::move(file), true);
+  if (!pipe->send_descriptor(kCommonsLabel, pipe->file_.descriptor())) {
+    fail(XFER_SYSTEM_ERROR, "a descriptor could not be sent to a guest");
+  }
+  return pipe;
+}
+
+std::unique_ptr<ShmPipe> ShmPipe::for_guest(Descriptor socket, Time deadline) {
+  for (;; std::this_thread::sleep_for(std::chrono::microseconds(100))) {
+    if (const Descriptor file = take_labelled(socket, kCommonsLabel)) {
+      return std::make_unique<ShmPipe>(
+          std::move(socket), SharedFile(file.get(), sizeof(Commons), Access::kReadWrite), false);
+    }
+    if (Clock::now() >= deadline) fail(XFER_TIMED_OUT, "the owner has not sent its shared memory");
+    caller::check_interrupt();
+  }
+}
+
+ShmPipe::ShmPipe(Descriptor socket, SharedFile file, bool is_owners)
+    : socket_(std::move(socket)),
+      file_(std::move(file)),
+      own_(is_owners ? commons().to_owner : commons().to_guest),
+      stream_(own_, is_owners ? commons().to_guest : commons().to_owner) {}
+
+bool ShmPipe::send_descriptor(uint64_t label, int descriptor) {
+  return send_local(socket_, std::as_bytes(std::span(&label, 1)), descriptor) == Delivery::kDone;
+}
+
+Descriptor ShmPipe::take_descriptor(uint64_t label) { return take_labelled(socket_, label); }
+
+std::unique_ptr<Pipe> make_tcp_pipe(std::vector<Descriptor> sockets, Waker& waker) {
+  return std::make_unique<TcpPipe>(std::move(sockets), waker);
+}
+
+std::unique_ptr<FabricPipe> FabricPipe::open(const Settings& settings, const Address& near) {
+  return std::make_unique<OwnFabricPipe>(
+      settings.fabric_provider,
+      choose_interfaces(near.is_loopback() ? "" : settings.interface, near.is_loopback(), near));
+}
+
+}  // namespace xfer::impl::tensor

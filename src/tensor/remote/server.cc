@@ -1,0 +1,150 @@
+#include "tensor/remote/server.h"
+
+#include <xfer/endpoint.h>
+
+#include "core/log.h"
+#include "core/thread.h"
+
+namespace xfer::impl::tensor {
+namespace {
+
+Error revoked() { return {XFER_REVOKED, "the owner has revoked the handle"}; }
+Error cancelled() { return {XFER_CANCELLED, "the request was cancelled"}; }
+
+}  // namespace
+
+Server::Server(Pipe& pipe, StagingPool& pool, Inbox& inbox)
+    : pipe_(pipe),
+      inbox_(inbox),
+      reader_(pool),
+      writer_(pool),
+      thread_(start_thread("xfer-serve", [this] { serve(); })) {}
+
+Server::~Server() {
+  is_closing_ = true;
+  pipe_.doorbell().ring();
+  thread_.join();
+}
+
+std::unique_lock<std::mutex> Server::interrupt() {
+  // A mutex is not fair, and a busy server would take it again at once.
+  ++interrupters_;
+  std::unique_lock lock(mutex_);
+  --interrupters_;
+  return lock;
+}
+
+void Server::add(uint64_t attachment, std::shared_ptr<const Exposure> exposure) {
+  const auto lock = interrupt();
+  attachments_.emplace(attachment, std::move(exposure));
+}
+
+void Server::remove(uint64_t attachment) {
+  const auto lock = interrupt();
+  if (current_.attachment == attachment) {
+    writer_.let_go();
+    refuse(revoked());
+  }
+  attachments_.erase(attachment);
+}
+
+void Server::cancel(uint64_t request) {
+  const auto lock = interrupt();
+  if (request == current_.request) refuse(cancelled());
+  if (request > current_.request) cancelled_.insert(request);
+}
+
+void Server::refuse(const Error& error) {
+  reader_.let_go();
+  if (!failure_) failure_ = error;
+}
+
+void Server::serve() {
+  try {
+    while (!is_closing_) {
+      pipe_.await(std::chrono::hours(1), [this] {
+        while (interrupters_ > 0) std::this_thread::yield();
+        const std::scoped_lock lock(mutex_);
+        return is_closing_ ? Attempt{true} : advance();
+      });
+    }
+  } catch (...) {
+    const Error error = Error::current();
+    log(error.status() == XFER_PEER_FAILED ? LogLevel::kDebug : LogLevel::kWarn,
+        "no longer serving a guest: {}", error.what());
+  }
+}
+
+Attempt Server::advance() {
+  if (!writer_.is_idle()) {
+    const ByteStream::Result result = writer_.advance(pipe_.stream());
+    if (result.ended) fail(XFER_PEER_FAILED, "it has gone");
+    return {.has_moved = result.bytes > 0, .wants_to_write = true};
+  }
+  const FrameReader::Event event = reader_.advance(pipe_.stream());
+  if (event == FrameReader::Event::kEnded) fail(XFER_PEER_FAILED, "it has gone");
+  if (event == FrameReader::Event::kDescribed) begin_frame();
+  if (event == FrameReader::Event::kComplete) end_frame();
+  return {.has_moved = event != FrameReader::Event::kNothing, .wants_to_read = true};
+}
+
+const Exposure& Server::exposure() const {
+  const auto found = attachments_.find(current_.attachment);
+  if (found == attachments_.end()) throw revoked();
+  return *found->second;
+}
+
+void Server::begin_frame() {
+  if (reader_.header().request != current_.request) failure_.reset();
+  current_ = reader_.header();
+  if (cancelled_.contains(current_.request)) refuse(cancelled());
+  cancelled_.erase(cancelled_.begin(), cancelled_.upper_bound(current_.request));
+  if (failure_ || (current_.kind != Header::kWrite && current_.kind != Header::kAdd)) return;
+  try {
+    const Exposure& target = exposure();
+    if (!target.is_writable) fail(XFER_READ_ONLY, "the handle is read-only");
+    AddedAs added_as;
+    if (current_.kind == Header::kAdd) {
+      require_one_of("type", xfer_dtype{current_.code}, kPlainTypes);
+      added_as = xfer_dtype{current_.code};
+    }
+    Pattern pattern = Pattern::decode(reader_.description(), target.buffer.bytes,
+                                      added_as ? bytes_of(*added_as, 1) : 1);
+    if (pattern.bytes() != current_.payload_bytes) fail(XFER_PEER_FAILED, "a malformed write");
+    reader_.place(target.buffer, std::move(pattern), added_as);
+  } catch (...) {
+    refuse(Error::current());
+  }
+}
+
+void Server::end_frame() {
+  Header reply{.kind = Header::kReply, .request = current_.request};
+  try {
+    if (failure_) throw Error(*failure_);
+    reader_.deliver();
+    if (current_.kind == Header::kRead) {
+      const Buffer& source = exposure().buffer;
+      writer_.start(reply, {}, source, Pattern::decode(reader_.description(), source.bytes, 1));
+      return;
+    }
+    if (current_.kind == Header::kNotify) {
+      exposure();
+      if (current_.description_bytes > XFER_MAX_NOTIFICATION) {
+        fail(XFER_PEER_FAILED, "a malformed notification");
+      }
+      inbox_.require_room();
+    }
+  } catch (...) {
+    failure_ = Error::current();
+    reply.code = failure_->status();
+    writer_.start(reply, failure_->what());
+    return;
+  }
+  writer_.start(reply, {});
+  if (current_.kind != Header::kNotify) return;
+  // The reply goes first, since this process may exit as soon as it has the notification.
+  writer_.advance(pipe_.stream());
+  inbox_.add(reader_.description());
+}
+
+}  // namespace xfer::impl::tensor

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bootstrap/connection.h"
+#include "tensor/remote/server.h"
+
+namespace xfer::impl::tensor {
+
+/// An owner's dealings with one guest: the control connection, the pipe, and what the guest has
+/// attached. It belongs to the endpoint's loop.
+///
+/// It lasts until the guest closes the control connection, which on one host proves that the guest
+/// has died or has stopped writing.
+class Session {
+ public:
+  using Exposures = std::map<std::string, std::shared_ptr<const Exposure>>;
+
+  struct Context {
+    const Settings& settings;
+    Waker& waker;
+    StagingPool& pool;
+    Inbox& inbox;
+    const Exposures& exposures;  ///< By key.
+  };
+
+  /// Sends the welcome. `on_closed` may destroy the session.
+  Session(const Context& context, uint64_t number, std::unique_ptr<Connection> control,
+          const proto::Greeting::Open& open, std::function<void()> on_closed);
+
+  void join(uint32_t index, std::unique_ptr<Connection> connection);
+
+  /// Takes an exposure away from the guest. Returns the attachment that it may still be writing.
+  std::optional<uint64_t> withdraw(const Exposure& exposure);
+  bool may_be_writing(uint64_t attachment) const;
+
+  /// For closing: stops serving, and says whether the last replies have arrived.
+  bool finish();
+
+ private:
+  struct Attachment {
+    const Exposure* exposure = nullptr;
+    std::optional<uint32_t> slot;
+  };
+
+  proto::Welcome open_fabric(const proto::FabricCard& guests);
+  void serve(std::unique_ptr<Pipe> pipe);
+  void answer(const std::string& message);
+  void attach(const proto::Question& question, proto::Answer& answer);
+  std::optional<uint32_t> lend(uint64_t attachment, const Buffer& buffer, proto::Answer& answer);
+  void detach(uint64_t attachment);
+
+  Context context_;
+  // In the order of ending, reversed: a closed control connection says that serving has stopped.
+  std::unique_ptr<Connection> control_;
+  std::vector<Descriptor> sockets_;  ///< Until all have joined.
+  std::unique_ptr<Pipe> pipe_;
+  ShmPipe* shared_ = nullptr;  ///< The same, if it is one.
+  std::optional<Server> server_;
+  std::map<uint64_t, Attachment> attachments_;
+};
+
+}  // namespace xfer::impl::tensor

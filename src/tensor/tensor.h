@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "memory/buffer.h"
+#include "tensor/layout.h"
+#include "tensor/remote/attachment.h"
+
+namespace xfer::impl::tensor {
+
+/// A view of local or remote memory. It is cheap to copy, and never changes.
+class Tensor {
+ public:
+  /// `data` is the element whose indices are all 0. Throws if that memory cannot hold the layout.
+  static Tensor wrap(std::string_view name, const void* data, Layout layout);
+  /// Contiguous, uninitialized, and freed with the last view of it.
+  static Tensor make(xfer_dtype type, const Shape& shape, int device);
+  /// The same in memory that peers can map.
+  static Tensor allocate(xfer_dtype type, const Shape& shape, int device);
+
+  Tensor(Layout layout, std::shared_ptr<const Attachment> attachment)
+      : layout_(std::move(layout)), attachment_(std::move(attachment)) {}
+
+  xfer_dtype type() const { return layout_.type; }
+  const Shape& shape() const { return reshaped_ ? *reshaped_ : layout_.shape; }
+  /// Its elements in row-major order, though perhaps in another shape.
+  const Layout& layout() const { return layout_; }
+  bool is_strided() const { return !reshaped_; }
+  /// Throws unless it is.
+  const Layout& strided_layout() const;
+
+  /// Null if it is local.
+  const std::shared_ptr<const Attachment>& attachment() const { return attachment_; }
+  /// What a local tensor's offsets count from.
+  const Buffer& memory() const { return memory_; }
+  /// The part of that which its elements span.
+  Buffer local_extent() const;
+  /// Not null if make() or allocate() made it.
+  const std::shared_ptr<const void>& storage() const { return storage_; }
+
+  Tensor view(std::span<const uint64_t> shape, std::span<const uint64_t> offsets,
+              std::optional<std::span<const uint64_t>> valid) const;
+  Tensor reshape(const Shape& shape) const;
+
+ private:
+  static Tensor owning(std::shared_ptr<const void> storage, Layout layout);
+  Tensor(Layout layout, Buffer memory) : layout_(std::move(layout)), memory_(memory) {}
+
+  Layout layout_;
+  std::optional<Shape> reshaped_;  ///< A shape that no strides give.
+  Buffer memory_;
+  std::shared_ptr<const void> storage_;
+  std::shared_ptr<const Attachment> attachment_;
+};
+
+}  // namespace xfer::impl::tensor

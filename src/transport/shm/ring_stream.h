@@ -1,0 +1,45 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "core/doorbell.h"
+#include "core/sizes.h"
+#include "quant/kernels.h"
+#include "transport/byte_stream.h"
+
+namespace xfer::impl {
+
+/// A stream through two rings in memory that both ends may write.
+class RingStream final : public ByteStream {
+ public:
+  /// Both rings together stay in the second cache of most processors.
+  static constexpr size_t kRing = 384 * kKiB;
+
+  /// What goes to one end. Zeroed memory is an empty one.
+  struct Inbox {
+    alignas(kCacheLine) std::atomic<uint64_t> written;
+    alignas(kCacheLine) std::atomic<uint64_t> read;
+    alignas(kCacheLine) Doorbell doorbell;
+    alignas(kCacheLine) std::array<std::byte, kRing> ring;
+  };
+
+  RingStream(Inbox& own, Inbox& peers) : own_(own), peers_(peers) {}
+
+  Result write(std::span<const iovec> pieces) override;
+  Result read(std::span<const iovec> pieces) override;
+  void wake_for(bool /*reading*/, bool /*writing*/) override {}
+  bool finish() override { return true; }
+  void on_peer_gone() override { gone_ = true; }
+
+ private:
+  size_t move(bool writing, uint64_t available, std::span<const iovec> pieces);
+
+  Inbox& own_;
+  Inbox& peers_;
+  Kernels kernels_;
+  std::atomic<bool> gone_{false};
+};
+
+}  // namespace xfer::impl

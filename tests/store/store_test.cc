@@ -1,0 +1,208 @@
+#include "store/members.h"
+#include "support/sockets.h"
+
+namespace xfer::test {
+namespace {
+
+using Objects = OnTransport;
+INSTANTIATE_TEST_SUITE_P(On, Objects, kTransports, kNameOfTransport);
+
+std::vector<xfer_status> statuses(const std::vector<Object>& objects) {
+  std::vector<xfer_status> all;
+  all.reserve(objects.size());
+  for (const Object& object : objects) all.push_back(object.status);
+  return all;
+}
+
+TEST_P(Objects, AreGatheredAndScatteredInAllKindsOfMemory) {
+  run_ranks(3, [](Rank& rank) {
+    Store store = join_store(rank, rank.rank() == 2 ? 0 : 32 * kMiB, config());
+    const auto key = [](int owner, Where where) {
+      return std::to_string(owner) + char('a' + int(where));
+    };
+    const auto value = [](int owner, Where where) {
+      return random_bytes(kMiB + 77, (10 * owner) + int(where));
+    };
+    for (const Where where : kEverywhere) {
+      const Bytes bytes = value(rank.rank(), where);
+      const Placed most(Bytes(bytes.begin() + 100, bytes.end()), where);
+      std::vector<Object> batch = {{key(rank.rank(), where),
+                                    {span_of(std::span(bytes).first(100)),
+                                     span_of(most.span().first(5)),
+                                     {nullptr, 0},
+                                     span_of(most.span().subspan(5))}}};
+      store.batch_put_from(batch);
+      EXPECT_EQ(batch[0].status, XFER_OK);
+    }
+    rank.meet();
+    for (const Where where : kEverywhere) {
+      const int owner = (rank.rank() + 1) % 3;
+      std::vector<Object> batch;
+      std::vector<Placed> buffers;
+      for (const Where origin : kEverywhere) {
+        const auto span = buffers.emplace_back(Bytes(kMiB + 100), where).span();
+        batch.push_back({key(owner, origin),
+                         {span_of(span.subspan(1000, kMiB - 900)), span_of(span.first(1000))}});
+      }
+      store.batch_get_into(batch);
+      for (size_t at = 0; at < batch.size(); ++at) {
+        EXPECT_EQ(batch[at].bytes, kMiB + 77);
+        Bytes expected = value(owner, kEverywhere[at]);
+        expected.resize(kMiB + 100);
+        std::ranges::rotate(expected, expected.end() - 1000);
+        EXPECT_TRUE(buffers[at].read() == expected) << int(where) << " from " << at;
+      }
+    }
+    rank.meet();
+  });
+}
+
+TEST_P(Objects, WithAReplicaOutliveTheirHolder) {
+  run_ranks(3,
+            [](Rank& rank) {
+              Store store = join_store(rank, 4 * kMiB, config());
+              const Bytes value = random_bytes(kMiB, 1);
+              if (rank.rank() == 2) {
+                store.put("single", value);
+                store.put("double", value, {.replicas = 2});
+                EXPECT_THAT(error_of([&] { store.put("too many", value, {.replicas = 4}); }),
+                            is_error(XFER_STORE_FULL, {"fewer than 4 members"}));
+              }
+              rank.meet();
+              EXPECT_EQ(get(store, "single"), value);
+              rank.meet();
+              if (rank.rank() == 2) sleep_for_ms(100'000);
+              if (rank.rank() == 0) kill_process(rank.pid_of(2));
+              wait_until([&] {
+                EXPECT_TRUE(get(store, "double") == value);
+                return !get(store, "single");
+              });
+              wait_until([&] { return store.stats().losses == 1; });
+              if (rank.rank() == 0) wait_until([&] { return store.stats().members == 1; });
+            },
+            {2});
+}
+
+TEST(Store, KeepsReplacesAndRemovesValues) {
+  run_ranks(1, [](Rank& rank) {
+    Store store = join_store(rank, kMiB);
+    const Bytes first = random_bytes(1000, 1);
+    const Bytes second = random_bytes(10, 2);
+    EXPECT_EQ(get(store, "key"), std::nullopt);
+    EXPECT_TRUE(store.put("key", first));
+    EXPECT_FALSE(store.put("key", second));
+    EXPECT_EQ(get(store, "key"), first);
+    store.upsert("key", second);
+    EXPECT_EQ(store.size("key"), 10);
+    EXPECT_EQ(get(store, "key"), second);
+    store.upsert("empty", Bytes());
+    EXPECT_EQ(get(store, "empty", 0), Bytes());
+    EXPECT_TRUE(store.remove("key"));
+    EXPECT_FALSE(store.remove("key"));
+    int exists = 1;
+    check(xfer_store_exists(store.get(), "key", &exists));
+    EXPECT_EQ(exists, 0);
+    const xfer_store_stats stats = store.stats();
+    EXPECT_THAT((std::array{stats.objects, stats.used_bytes, stats.hits, stats.misses, stats.puts}),
+                testing::ElementsAre(1, 64, 3, 1, 3));
+  });
+}
+
+TEST(Store, GivesEachFailureItsOwnError) {
+  run_ranks(1, [](Rank& rank) {
+    Store store = join_store(rank, kMiB);
+    const std::string longest(XFER_MAX_KEY, 'k');
+    Bytes bytes(100);
+    Bytes huge(kMiB);
+    std::vector<Object> batch = {{longest, {span_of(bytes)}},
+                                 {longest + 'k', {span_of(bytes)}},
+                                 {"", {span_of(bytes)}},
+                                 {"huge", {span_of(huge)}},
+                                 {longest, {span_of(bytes)}}};
+    store.batch_put_from(batch);
+    EXPECT_THAT(xfer_last_error(), testing::HasSubstr("longer than 1024 bytes"));
+    EXPECT_EQ(statuses(batch), (std::vector{XFER_OK, XFER_KEY_TOO_LONG, XFER_INVALID_ARGUMENT,
+                                            XFER_STORE_FULL, XFER_EXISTS}));
+    batch[4].spans[0].bytes = 99;
+    store.batch_get_into(batch);
+    EXPECT_EQ(statuses(batch), (std::vector{XFER_OK, XFER_KEY_TOO_LONG, XFER_INVALID_ARGUMENT,
+                                            XFER_NOT_FOUND, XFER_BUFFER_TOO_SMALL}));
+    EXPECT_EQ(batch[4].bytes, 100);
+    EXPECT_THAT(error_of([&] { store.put("huge", huge); }),
+                is_error(XFER_STORE_FULL, {"'huge'", "1 MiB"}));
+    EXPECT_THAT(error_of([&] { store.put("a", bytes, {.replicas = 0}); }),
+                is_error(XFER_INVALID_ARGUMENT, {"1 to 16"}));
+    EXPECT_THAT(error_of([&] { store.put(std::string("a\0b", 3), bytes); }),
+                is_error(XFER_INVALID_ARGUMENT));
+    EXPECT_EQ(store.stats().used_bytes, 192);
+  });
+}
+
+TEST(Store, EvictsTheLeastRecentlyUsedThatIsNotPinned) {
+  run_ranks(1, [](Rank& rank) {
+    Store store = join_store(rank, kMiB);
+    const Bytes value(share_of(kMiB, 4));
+    const auto present = [&] {
+      std::string keys;
+      for (const char key : std::string("abcdefg"))
+        keys += store.exists({key}) ? std::string{key} : "";
+      return keys;
+    };
+    store.put("a", value, {.pinned = true});
+    for (const char* const key : {"b", "c", "d"}) store.put(key, value);
+    get(store, "b");
+    store.put("e", value);
+    EXPECT_EQ(present(), "abde");
+    EXPECT_TRUE(store.set_pinned("d", true));
+    // The room between the two pinned ones is too small, so nothing is evicted in vain.
+    EXPECT_THAT(error_of([&] { store.put("f", Bytes(kMiB / 2)); }), is_error(XFER_STORE_FULL));
+    EXPECT_EQ(present(), "abde");
+    store.put("f", Bytes(share_of(kMiB, 2)), {.pinned = true});
+    EXPECT_THAT(error_of([&] { store.put("g", value); }), is_error(XFER_STORE_FULL));
+    store.set_pinned("a", false);
+    store.put("g", value);
+    EXPECT_EQ(present(), "dfg");
+    EXPECT_EQ(store.stats().evictions, 4);
+    EXPECT_EQ(store.stats().pinned_bytes, 3 * kMiB / 4);
+  });
+}
+
+TEST(Store, TakesBatchesOfAnyLength) {
+  run_ranks(1, [](Rank& rank) {
+    Store store = join_store(rank, kMiB);
+    std::vector<int> values(3000);
+    std::vector<Object> batch;
+    for (int index = 0; int& value : values) {
+      value = index++;
+      batch.push_back({std::to_string(value), {{&value, sizeof value}}});
+    }
+    store.batch_put_from(batch);
+    const std::vector<int> expected = values;
+    std::ranges::fill(values, -1);
+    store.batch_get_into(batch);
+    EXPECT_EQ(values, expected);
+    store.batch_remove(batch);
+    EXPECT_THAT(statuses(batch), testing::Each(XFER_OK));
+    EXPECT_EQ(store.stats().used_bytes, 0);
+  });
+}
+
+TEST(Store, AdmitsByItsTokenAlone) {
+  run_ranks(1, [](Rank& rank) {
+    const Store store = join_store(rank, kMiB, {{"token", "right"}});
+    EXPECT_THAT(listening_addresses(), testing::Each(testing::StartsWith("127.0.0.1:")));
+    const auto join = [](const std::string& address, const Config& config, bool serve = false) {
+      return error_of([&] { Store(address, {.segment_size = 0, .serve = serve}, config); });
+    };
+    EXPECT_THAT(join(store.address(), {{"token", "right"}}), is_error(XFER_OK));
+    EXPECT_THAT(join(store.address(), {{"token", "wrong"}}),
+                is_error(XFER_MISMATCH, {"XFER_TOKEN"}));
+    EXPECT_THAT(join(store.address(), {}), is_error(XFER_MISMATCH, {"XFER_TOKEN"}));
+    EXPECT_THAT(join("0.0.0.0:0", {}, true), is_error(XFER_INVALID_ARGUMENT, {"Set XFER_TOKEN"}));
+    EXPECT_THAT(join("127.0.0.1:" + std::to_string(free_port()), {{"timeout", "0.1"}}),
+                is_error(XFER_TIMED_OUT, {"out of reach"}));
+  });
+}
+
+}  // namespace
+}  // namespace xfer::test

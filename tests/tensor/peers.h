@@ -1,0 +1,84 @@
+#pragma once
+
+// What the tests of one-sided access and of the store share.
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <functional>
+#include <span>
+#include <thread>
+#include <xfer/tensor.hpp>
+
+#include "support/arrays.h"
+#include "support/ranks.h"
+
+namespace xfer::test {
+
+/// Rank `root`'s value, on all ranks.
+template <class T>
+T broadcast(Rank& rank, const T& value, int root = 0) {
+  std::vector<T> all(rank.size());
+  check(Rank::all_gather(&value, all.data(), sizeof value, 120, &rank));
+  return all[root];
+}
+
+class OnTransport : public testing::TestWithParam<const char*> {
+ protected:
+  static Config config() {
+    return {{"transport", GetParam()},
+            {"fabric_provider", GetParam() == std::string("fabric") ? "tcp;ofi_rxm" : ""},
+            {"tcp_connections", "2"}};
+  }
+};
+
+inline const auto kTransports = testing::Values("shm", "tcp", "fabric");
+inline const auto kNameOfTransport = [](const auto& each) { return std::string(each.param); };
+
+/// Fails the test unless `condition` comes true within a minute.
+void wait_until(const std::function<bool()>& condition);
+
+/// Return once the process is in that state.
+void wait_until_stopped(pid_t pid);
+void stop_process(pid_t pid);
+void kill_process(pid_t pid);
+
+/// Memory that calls a function when its middle is first touched, and so holds up a copy midway. A
+/// process has one at a time.
+class Tripwire {
+ public:
+  Tripwire(size_t bytes, std::byte filling, std::function<void()> on_touch);
+  Tripwire(const Tripwire&) = delete;
+  Tripwire& operator=(const Tripwire&) = delete;
+  ~Tripwire();
+
+  std::span<std::byte> span() const { return memory_; }
+
+ private:
+  std::span<std::byte> memory_;
+};
+
+/// Forwards TCP connections to an owner on loopback, and can delay what is sent to it.
+class Relay {
+ public:
+  explicit Relay(const xfer_handle& handle);
+  Relay(const Relay&) = delete;
+  Relay& operator=(const Relay&) = delete;
+  ~Relay();
+
+  /// The handle, by way of the relay.
+  const xfer_handle& handle() const { return handle_; }
+  /// Holds up all connections from the `first` on. A guest's first is its control connection.
+  void hold_from(size_t first) { held_from_ = first; }
+  void release() { held_from_ = SIZE_MAX; }
+
+ private:
+  void serve(int listener, uint16_t target);
+
+  xfer_handle handle_{};
+  std::atomic<size_t> held_from_{SIZE_MAX};
+  std::atomic<bool> is_closing_{false};
+  std::thread thread_;
+};
+
+}  // namespace xfer::test

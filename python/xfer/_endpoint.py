@@ -29,7 +29,9 @@ class Endpoint:
         self._native = _native.create_endpoint(listen, make_config(config, settings), self._exposed)
 
     @checked
-    def expose(self, array: Array | bytes | bytearray | memoryview, writable: bool = False) -> bytes:
+    def expose(
+        self, array: Array | bytes | bytearray | memoryview, writable: bool = False
+    ) -> bytes:
         """Returns a handle, which is a secret. The array is kept until that is revoked."""
         tensor = array if isinstance(array, Tensor) else Tensor(array)
         if writable and not tensor.writable:

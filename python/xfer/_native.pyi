@@ -108,7 +108,9 @@ class Tensor:
     def index_select(
         self, indices: Sequence[Tensor], to: int, nbytes: int, options: _Options, /
     ) -> None: ...
-    def prepare(self, writes: bool, local: int, nbytes: int, pieces: int, count: int, /) -> Batch: ...
+    def prepare(
+        self, writes: bool, local: int, nbytes: int, pieces: int, count: int, /
+    ) -> Batch: ...
 
 @final
 class Endpoint:

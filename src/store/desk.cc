@@ -136,6 +136,7 @@ void Desk::look_up(const Question& question, Reply& reply) {
     const Catalog::Object* const object =
         question.kind() == Question::GET ? catalog_.use(key) : catalog_.find(key);
     add_result(reply, object != nullptr ? XFER_OK : XFER_NOT_FOUND, object);
+    if (object != nullptr && question.kind() != Question::LOOK_UP) add_places(reply, *object);
     if (question.kind() != Question::GET) continue;
     object != nullptr ? counts_.set_hits(counts_.hits() + 1)
                       : counts_.set_misses(counts_.misses() + 1);
@@ -160,6 +161,7 @@ void Desk::reserve(const Question& question, Reply& reply) {
     }
     object->is_pinned = question.pinned();
     add_result(reply, XFER_OK, &*object);
+    add_places(reply, *object);
     // What lay there before must have lost its stamp.
     for (const auto& copy : object->copies) reply.awaited[copy.holder] = copy.holder->last_drop;
     const uint64_t version = object->version;
@@ -216,9 +218,13 @@ void Desk::add_result(Reply& reply, xfer_status status, const Catalog::Object* o
   answer.add_statuses(status);
   answer.add_sizes(object != nullptr ? object->bytes : 0);
   answer.add_versions(object != nullptr ? object->version : 0);
-  answer.add_copies(object != nullptr ? static_cast<uint32_t>(object->copies.size()) : 0);
-  if (object == nullptr) return;
-  for (const Catalog::Copy& copy : object->copies) {
+  answer.add_copies(0);
+}
+
+void Desk::add_places(Reply& reply, const Catalog::Object& object) {
+  proto::Answer& answer = *reply.message.mutable_answer();
+  answer.set_copies(answer.copies_size() - 1, static_cast<uint32_t>(object.copies.size()));
+  for (const Catalog::Copy& copy : object.copies) {
     const Client& lender = *lenders_.at(copy.holder);
     answer.add_segments(lender.segment);
     answer.add_offsets(copy.offset);

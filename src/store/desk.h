@@ -82,7 +82,9 @@ class Desk {
   void reserve(const proto::Question& question, Reply& reply);
   void commit(const proto::Question& question, Reply& reply);
   void await_drops(const std::string& key, Reply& reply);
-  void add_result(Reply& reply, xfer_status status, const Catalog::Object* object = nullptr);
+  static void add_result(Reply& reply, xfer_status status, const Catalog::Object* object = nullptr);
+  /// To the last result.
+  void add_places(Reply& reply, const Catalog::Object& object);
   void abandon(const Catalog::Object& object, bool may_be_written);
   void retire_segment(Client& client);
   void send_orders(Client& client);

@@ -185,7 +185,7 @@ class PutAttempt {
 /// Returns those to be tried again, which then take another of their copies.
 Items attempt_get(Membership& membership, const Items& items, int number) {
   Question question = with_keys({}, items);
-  question.set_kind(number == 0 ? Question::GET : Question::LOOK_UP);
+  question.set_kind(number == 0 ? Question::GET : Question::GET_AGAIN);
   const Membership::Heard heard = membership.ask(question);
   Haul haul(membership, heard.term, false);
   Items reading;

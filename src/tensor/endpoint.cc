@@ -70,8 +70,8 @@ Endpoint::Endpoint(const Settings& settings, std::string_view listen)
   }
   sockets.push_back(bind_socket(local_address(card_.name())));
   hub_->loop.call([&] {
-    auto owner = std::make_unique<Owner>(hub_->loop, hub_->settings, card_.secret(), hub_->waker,
-                                         hub_->pool, inbox_);
+    auto owner =
+        std::make_unique<Owner>(hub_->loop, hub_->settings, card_.secret(), hub_->pool, inbox_);
     for (Descriptor& socket : sockets) owner->listen(std::move(socket));
     owner_ = std::move(owner);
   });

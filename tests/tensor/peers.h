@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <functional>
 #include <span>
 #include <thread>
@@ -26,6 +27,8 @@ T broadcast(Rank& rank, const T& value, int root = 0) {
 class OnTransport : public testing::TestWithParam<const char*> {
  protected:
   static Config config() {
+    // rxm's pool of 4,096 buffers is slow to make, and becomes resident only as it is used.
+    ::setenv("FI_OFI_RXM_MSG_RX_SIZE", "128", 1);
     return {{"transport", GetParam()},
             {"fabric_provider", GetParam() == std::string("fabric") ? "tcp;ofi_rxm" : ""},
             {"tcp_connections", "2"}};

@@ -82,7 +82,7 @@ void Line::open(const std::vector<Address>& addresses, const std::string& secret
     fail(XFER_UNSUPPORTED, "XFER_TRANSPORT is fabric, and the owner has none: {}",
          welcome.why_no_fabric());
   } else {
-    pipe = make_tcp_pipe(join(welcome, address, secret, deadline + for_fabric), hub_.waker);
+    pipe = make_tcp_pipe(join(welcome, address, secret, deadline + for_fabric));
   }
   hub_.loop.call([&] {
     pipe_ = std::move(pipe);
@@ -109,10 +109,7 @@ std::vector<Descriptor> Line::join(const proto::Welcome& welcome, const Address&
 }
 
 void Line::close() {
-  hub_.loop.call([this] {
-    control_.reset();
-    pipe_.reset();
-  });
+  hub_.loop.call([this] { control_.reset(); });
 }
 
 void Line::send(const proto::Question& question) {
@@ -141,7 +138,7 @@ void Line::on_closed(const Closing& closing) {
   if (closing.kind != Closing::kBroken) events_.on_dead();
   if (!pipe_) return;
   pipe_->stream().on_peer_gone();
-  pipe_->doorbell().ring();
+  pipe_->wake();
 }
 
 std::shared_ptr<const Grant> Line::attach(const proto::Handle& handle, uint64_t bytes) {

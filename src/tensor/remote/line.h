@@ -7,6 +7,7 @@
 
 #include "bootstrap/answers.h"
 #include "bootstrap/connection.h"
+#include "core/fork.h"
 #include "tensor/remote/courier.h"
 
 namespace xfer::impl::tensor {
@@ -21,7 +22,6 @@ struct Hub {
   Birthplace birthplace;
   Settings settings;
   EventLoop loop;
-  Waker waker{loop};
   StagingPool pool;
 };
 

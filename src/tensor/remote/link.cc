@@ -1,5 +1,7 @@
 #include "tensor/remote/link.h"
 
+#include <sched.h>
+
 #include <algorithm>
 
 #include "core/thread.h"
@@ -18,6 +20,25 @@ constexpr uint64_t kSmallCopy = 128 * kKiB;
        "may still be written",
        task.failure ? task.failure->what() : "");
 }
+
+/// While one lives, its thread takes no core from another when it is woken.
+class Unhurried {
+ public:
+  Unhurried() : is_changed_(::sched_getscheduler(0) == SCHED_OTHER && set_policy(SCHED_BATCH)) {}
+  Unhurried(const Unhurried&) = delete;
+  Unhurried& operator=(const Unhurried&) = delete;
+  ~Unhurried() {
+    if (is_changed_) set_policy(SCHED_OTHER);
+  }
+
+ private:
+  static bool set_policy(int policy) {
+    const sched_param none{};
+    return ::sched_setscheduler(0, policy, &none) == 0;
+  }
+
+  bool is_changed_;
+};
 
 }  // namespace
 
@@ -48,7 +69,7 @@ void Link::post(const std::shared_ptr<Task>& task, Start start) {
   ++open_tasks_;
   has_news_ = true;
   if (is_driven_) {
-    line_.pipe().doorbell().ring();
+    line_.pipe().wake();
   } else if (start == Start::kAtOnce) {
     is_quick ? drive(lock, task.get(), {}) : work_arrived_.notify_one();
   }
@@ -80,7 +101,7 @@ void Link::stop(Task& task) {
   task.is_cancelled = true;
   has_cancellations_ = true;
   has_news_ = true;
-  line_.pipe().doorbell().ring();
+  line_.pipe().wake();
   while (!task.ended_at) attend(lock, task, Clock::now() + kTurn);
 }
 
@@ -112,7 +133,7 @@ void Link::drive(Lock& lock, const Task* task, Time deadline) {
       if (is_done()) break;
       const Time silence = stalled_since_.value_or(now) + patience;
       const Time limit = std::min({deadline, courier_.next_deadline(), silence});
-      const bool has_moved = line_.pipe().await(limit - now, [&] {
+      const bool has_moved = line_.pipe().await(limit, [&] {
         const Attempt attempt = courier_.advance();
         if (attempt.has_moved) stalled_since_.reset();
         if (!attempt.has_moved && !stalled_since_) stalled_since_ = Clock::now();
@@ -149,7 +170,11 @@ void Link::take_news() {
 void Link::serve() {
   Lock lock(mutex_);
   for (;;) {
-    work_arrived_.wait(lock, [this] { return is_closing_ || (open_tasks_ > 0 && !is_driven_); });
+    {
+      // Or a post would often return only after this thread's time slice.
+      const Unhurried unhurried;
+      work_arrived_.wait(lock, [this] { return is_closing_ || (open_tasks_ > 0 && !is_driven_); });
+    }
     if (is_closing_) return;
     drive(lock, nullptr, Time::max());
   }

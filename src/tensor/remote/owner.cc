@@ -7,9 +7,9 @@
 
 namespace xfer::impl::tensor {
 
-Owner::Owner(EventLoop& loop, const Settings& settings, const std::string& secret, Waker& waker,
+Owner::Owner(EventLoop& loop, const Settings& settings, const std::string& secret,
              StagingPool& pool, Inbox& inbox)
-    : context_{settings, waker, pool, inbox, exposures_},
+    : context_{settings, pool, inbox, exposures_},
       timer_(loop),
       acceptor_(loop, {secret}, std::bind_front(&Owner::arrive, this)) {}
 

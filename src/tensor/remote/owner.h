@@ -13,8 +13,8 @@ namespace xfer::impl::tensor {
 /// The side of an endpoint that exposes memory and admits guests. It belongs to the loop.
 class Owner {
  public:
-  Owner(EventLoop& loop, const Settings& settings, const std::string& secret, Waker& waker,
-        StagingPool& pool, Inbox& inbox);
+  Owner(EventLoop& loop, const Settings& settings, const std::string& secret, StagingPool& pool,
+        Inbox& inbox);
   Owner(const Owner&) = delete;
   Owner& operator=(const Owner&) = delete;
   /// Memory that is still in doubt is never used again.

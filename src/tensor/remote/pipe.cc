@@ -1,5 +1,8 @@
 #include "tensor/remote/pipe.h"
 
+#include <poll.h>
+#include <sys/eventfd.h>
+
 #include <thread>
 
 #include "core/interrupt.h"
@@ -27,18 +30,29 @@ Descriptor take_labelled(const Descriptor& socket, uint64_t wanted) {
   }
 }
 
-class TcpPipe final : public Pipe {
+/// Its user sleeps on the sockets themselves.
+class TcpPipe final : public Pipe, private StripedStream {
  public:
-  TcpPipe(std::vector<Descriptor> sockets, Waker& waker)
-      : stream_(std::move(sockets), waker, doorbell_) {}
+  explicit TcpPipe(std::vector<Descriptor> sockets) : StripedStream(std::move(sockets)) {}
 
   TransportKind kind() const override { return TransportKind::kTcp; }
-  ByteStream& stream() override { return stream_; }
-  Doorbell& doorbell() override { return doorbell_; }
+  ByteStream& stream() override { return *this; }
+  void wake() override { ::eventfd_write(bell_.get(), 1); }
 
  private:
-  Doorbell doorbell_;
-  TcpStream stream_;
+  void wake_for(bool /*reading*/, bool /*writing*/) override {}
+  uint32_t arm() override { return 0; }
+
+  void sleep(uint32_t /*ticket*/, const Attempt& wants, Duration limit) override {
+    std::array<pollfd, 3> watched = {{{bell_.get(), POLLIN, 0},
+                                      {wants.wants_to_read ? socket_to_read() : -1, POLLIN, 0},
+                                      {wants.wants_to_write ? socket_to_write() : -1, POLLOUT, 0}}};
+    ::poll(watched.data(), watched.size(),
+           static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(limit).count()));
+    if (eventfd_t rings = 0; watched[0].revents != 0) ::eventfd_read(bell_.get(), &rings);
+  }
+
+  Descriptor bell_{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"};
 };
 
 class OwnFabricPipe final : public FabricPipe {
@@ -56,7 +70,6 @@ class OwnFabricPipe final : public FabricPipe {
 
   TransportKind kind() const override { return TransportKind::kFabric; }
   ByteStream& stream() override { return stream_; }
-  Doorbell& doorbell() override { return doorbell_; }
 
   proto::FabricCard card() const override {
     proto::FabricCard card;
@@ -75,6 +88,8 @@ class OwnFabricPipe final : public FabricPipe {
   }
 
  private:
+  Doorbell& doorbell() override { return doorbell_; }
+
   EventLoop loop_;
   Waker waker_{loop_};
   Doorbell doorbell_;
@@ -118,8 +133,8 @@ bool ShmPipe::send_descriptor(uint64_t label, int descriptor) {
 
 Descriptor ShmPipe::take_descriptor(uint64_t label) { return take_labelled(socket_, label); }
 
-std::unique_ptr<Pipe> make_tcp_pipe(std::vector<Descriptor> sockets, Waker& waker) {
-  return std::make_unique<TcpPipe>(std::move(sockets), waker);
+std::unique_ptr<Pipe> make_tcp_pipe(std::vector<Descriptor> sockets) {
+  return std::make_unique<TcpPipe>(std::move(sockets));
 }
 
 std::unique_ptr<FabricPipe> FabricPipe::open(const Settings& settings, const Address& near) {

@@ -1,20 +1,18 @@
 #pragma once
 
-// What carries the data between a guest and an owner, on each transport. Pipes are destroyed on the
-// thread of the endpoint's loop.
+// What carries the data between a guest and an owner, on each transport.
 
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "bootstrap/address.h"
-#include "collectives/waiter.h"
 #include "core/settings.h"
 #include "core/shared_file.h"
 #include "tensor/remote/access.pb.h"
 #include "tensor/remote/commons.h"
 #include "transport/byte_stream.h"
-#include "transport/network/waker.h"
 
 namespace xfer::impl::tensor {
 
@@ -34,23 +32,47 @@ class Pipe {
 
   virtual TransportKind kind() const = 0;
   virtual ByteStream& stream() = 0;
-  /// Ends a sleep in await().
-  virtual Doorbell& doorbell() = 0;
+  /// From any thread: has await() make another attempt.
+  virtual void wake() = 0;
 
-  /// Repeats `attempt` until it has moved or `limit` has passed, and says which.
+  /// Repeats `attempt` until it has moved or `deadline` has passed, and says which.
+  ///
+  /// It neither spins nor yields. The other end is a library thread, which beside an application's
+  /// busy ones may need this core, and a sleeper gets it back sooner than one that has yielded.
   template <class Try>
-  bool await(Duration limit, Try attempt) {
-    Waiter waiter(Timekeeper::of_system(), doorbell(), limit, /*crowded=*/true);
-    for (; !waiter.timed_out(); waiter.pause(Progress::kStalled)) {
+  bool await(Time deadline, Try attempt) {
+    if (attempt().has_moved) return true;
+    for (;;) {
+      const uint32_t ticket = arm();
       const Attempt result = attempt();
-      if (result.has_moved) return true;
-      if (waiter.is_armed()) stream().wake_for(result.wants_to_read, result.wants_to_write);
+      const Time now = Clock::now();
+      if (result.has_moved || now >= deadline) return result.has_moved;
+      sleep(ticket, result, std::min<Duration>(deadline - now, std::chrono::hours(1)));
+      if (attempt().has_moved) return true;
     }
-    return false;
+  }
+
+ private:
+  /// As those of a Doorbell.
+  virtual uint32_t arm() = 0;
+  virtual void sleep(uint32_t ticket, const Attempt& wants, Duration limit) = 0;
+};
+
+/// One whose stream rings a doorbell.
+class RingingPipe : public Pipe {
+ public:
+  void wake() final { doorbell().ring(); }
+
+ private:
+  virtual Doorbell& doorbell() = 0;
+  uint32_t arm() final { return doorbell().arm(); }
+  void sleep(uint32_t ticket, const Attempt& wants, Duration limit) final {
+    stream().wake_for(wants.wants_to_read, wants.wants_to_write);
+    doorbell().sleep(ticket, limit);
   }
 };
 
-class ShmPipe final : public Pipe {
+class ShmPipe final : public RingingPipe {
  public:
   /// Both take a local socket that has been admitted. The owner's end sends the commons over it.
   static std::unique_ptr<ShmPipe> for_owner(Descriptor socket);
@@ -60,7 +82,6 @@ class ShmPipe final : public Pipe {
 
   TransportKind kind() const override { return TransportKind::kShm; }
   ByteStream& stream() override { return stream_; }
-  Doorbell& doorbell() override { return own_.doorbell; }
 
   Commons& commons() const { return *reinterpret_cast<Commons*>(file_.base()); }
 
@@ -70,17 +91,19 @@ class ShmPipe final : public Pipe {
   Descriptor take_descriptor(uint64_t label);
 
  private:
+  Doorbell& doorbell() override { return own_.doorbell; }
+
   Descriptor socket_;
   SharedFile file_;
   RingStream::Inbox& own_;
   RingStream stream_;
 };
 
-std::unique_ptr<Pipe> make_tcp_pipe(std::vector<Descriptor> sockets, Waker& waker);
+std::unique_ptr<Pipe> make_tcp_pipe(std::vector<Descriptor> sockets);
 
 /// It has a libfabric endpoint and a thread to itself, so that a peer which comes and goes leaves
 /// nothing behind.
-class FabricPipe : public Pipe {
+class FabricPipe : public RingingPipe {
  public:
   /// `near` is this end's address on the control connection.
   static std::unique_ptr<FabricPipe> open(const Settings& settings, const Address& near);

@@ -22,7 +22,7 @@ Server::Server(Pipe& pipe, StagingPool& pool, Inbox& inbox)
 
 Server::~Server() {
   is_closing_ = true;
-  pipe_.doorbell().ring();
+  pipe_.wake();
   thread_.join();
 }
 
@@ -62,7 +62,7 @@ void Server::refuse(const Error& error) {
 void Server::serve() {
   try {
     while (!is_closing_) {
-      pipe_.await(std::chrono::hours(1), [this] {
+      pipe_.await(Time::max(), [this] {
         while (interrupters_ > 0) std::this_thread::yield();
         const std::scoped_lock lock(mutex_);
         return is_closing_ ? Attempt{true} : advance();

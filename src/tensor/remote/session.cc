@@ -50,7 +50,7 @@ void Session::join(uint32_t index, std::unique_ptr<Connection> connection) {
   if (!std::ranges::all_of(sockets_, &Descriptor::operator bool)) return;
   std::vector<Descriptor> sockets = std::exchange(sockets_, {});
   if (!control_->peer().is_local()) {
-    serve(make_tcp_pipe(std::move(sockets), context_.waker));
+    serve(make_tcp_pipe(std::move(sockets)));
     return;
   }
   auto pipe = ShmPipe::for_owner(std::move(sockets[0]));

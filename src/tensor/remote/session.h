@@ -23,7 +23,6 @@ class Session {
 
   struct Context {
     const Settings& settings;
-    Waker& waker;
     StagingPool& pool;
     Inbox& inbox;
     const Exposures& exposures;  ///< By key.

@@ -29,18 +29,18 @@ bool has_delivered(const Descriptor& socket) {
 }  // namespace
 
 TcpStream::TcpStream(std::vector<Descriptor> sockets, Waker& waker, Doorbell& doorbell)
-    : sockets_(std::move(sockets)), waker_(waker), ring_([&doorbell] { doorbell.ring(); }) {}
+    : StripedStream(std::move(sockets)), waker_(waker), ring_([&doorbell] { doorbell.ring(); }) {}
 
-ByteStream::Result TcpStream::write(std::span<const iovec> pieces) {
+ByteStream::Result StripedStream::write(std::span<const iovec> pieces) {
   return move(true, written_, pieces);
 }
 
-ByteStream::Result TcpStream::read(std::span<const iovec> pieces) {
+ByteStream::Result StripedStream::read(std::span<const iovec> pieces) {
   return move(false, read_, pieces);
 }
 
-ByteStream::Result TcpStream::move(bool writing, uint64_t& position,
-                                   std::span<const iovec> pieces) {
+ByteStream::Result StripedStream::move(bool writing, uint64_t& position,
+                                       std::span<const iovec> pieces) {
   std::array<iovec, kMaxPieces> within_stripe;
   msghdr message{.msg_iov = within_stripe.data()};
   size_t room = sockets_.size() == 1 ? SIZE_MAX : kStripe - (position % kStripe);
@@ -58,21 +58,20 @@ ByteStream::Result TcpStream::move(bool writing, uint64_t& position,
   }
   if (moved <= 0) return {0, moved == 0 || !must_wait()};
   position += moved;
-  // Another thread may be asleep on the socket that this one has just finished with.
-  if (sockets_.size() > 1 && position % kStripe == 0) ring_();
+  if (sockets_.size() > 1 && position % kStripe == 0) on_next_stripe();
   return {static_cast<size_t>(moved), false};
 }
 
 void TcpStream::wake_for(bool reading, bool writing) {
-  if (reading && writing && socket_at(read_) == socket_at(written_)) {
-    waker_.ask(socket_at(read_), EPOLLIN | EPOLLOUT, ring_);
+  if (reading && writing && socket_to_read() == socket_to_write()) {
+    waker_.ask(socket_to_read(), EPOLLIN | EPOLLOUT, ring_);
     return;
   }
-  if (reading) waker_.ask(socket_at(read_), EPOLLIN, ring_);
-  if (writing) waker_.ask(socket_at(written_), EPOLLOUT, ring_);
+  if (reading) waker_.ask(socket_to_read(), EPOLLIN, ring_);
+  if (writing) waker_.ask(socket_to_write(), EPOLLOUT, ring_);
 }
 
-bool TcpStream::finish() {
+bool StripedStream::finish() {
   return std::ranges::count_if(sockets_, has_delivered) == std::ssize(sockets_);
 }
 

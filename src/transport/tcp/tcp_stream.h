@@ -13,15 +13,20 @@ namespace xfer::impl {
 
 /// A stream over connections that have been admitted. With several, it deals out its bytes among
 /// them a stripe at a time, since networks limit each connection, or route each by one path.
-class TcpStream final : public ByteStream {
+class StripedStream : public ByteStream {
  public:
   /// Both ends list the sockets in the same order.
-  TcpStream(std::vector<Descriptor> sockets, Waker& waker, Doorbell& doorbell);
+  explicit StripedStream(std::vector<Descriptor> sockets) : sockets_(std::move(sockets)) {}
 
-  Result write(std::span<const iovec> pieces) override;
-  Result read(std::span<const iovec> pieces) override;
-  void wake_for(bool reading, bool writing) override;
-  bool finish() override;
+  Result write(std::span<const iovec> pieces) final;
+  Result read(std::span<const iovec> pieces) final;
+  bool finish() final;
+
+ protected:
+  int socket_to_read() const { return socket_at(read_); }
+  int socket_to_write() const { return socket_at(written_); }
+  /// One of those two has changed.
+  virtual void on_next_stripe() {}
 
  private:
   static constexpr size_t kStripe = 256 * kKiB;
@@ -32,10 +37,23 @@ class TcpStream final : public ByteStream {
   Result move(bool writing, uint64_t& position, std::span<const iovec> pieces);
 
   std::vector<Descriptor> sockets_;
-  Waker& waker_;
-  Waker::Task ring_;
   uint64_t written_ = 0;
   uint64_t read_ = 0;
+};
+
+/// One whose user waits for other things too, at a doorbell.
+class TcpStream final : public StripedStream {
+ public:
+  TcpStream(std::vector<Descriptor> sockets, Waker& waker, Doorbell& doorbell);
+
+  void wake_for(bool reading, bool writing) override;
+
+ private:
+  // Another thread may be asleep on the socket that this one has just finished with.
+  void on_next_stripe() override { ring_(); }
+
+  Waker& waker_;
+  Waker::Task ring_;
 };
 
 }  // namespace xfer::impl

@@ -32,7 +32,11 @@ def test_values_are_arrays_bytes_or_lists_of_them(address):
         assert client.put("naïve/key", [b"ab", matrix[:, 1], torch.tensor([7], dtype=torch.uint8)])
         assert not holder.put("naïve/key".encode(), b"other")
         assert holder.get("naïve/key") == b"ab" + matrix[:, 1].tobytes() + b"\7"
-        head, device, tail = bytearray(2), xfer.empty(2, np.int16, device=0), np.full((4, 2), 9, "u1")
+        head, device, tail = (
+            bytearray(2),
+            xfer.empty(2, np.int16, device=0),
+            np.full((4, 2), 9, "u1"),
+        )
         assert client.get_into("naïve/key", (head, device, tail[:, 0])) == 9
         assert (head, device.numpy().tolist()) == (b"ab", [1, 5])
         assert tail.T.tolist() == [[9, 0, 7, 9], [9, 9, 9, 9]]
@@ -40,7 +44,10 @@ def test_values_are_arrays_bytes_or_lists_of_them(address):
         client.upsert("naïve/key", b"")
         assert (client.get("naïve/key"), client.size("naïve/key")) == (b"", 0)
         assert "naïve/key" in client
-        assert (client.set_pinned("naïve/key", True), client.set_pinned("no", True)) == (True, False)
+        assert (client.set_pinned("naïve/key", True), client.set_pinned("no", True)) == (
+            True,
+            False,
+        )
         assert (client.remove("naïve/key"), client.remove("naïve/key")) == (True, False)
         assert (client.get("no"), client.size("no"), client.get_into("no", head)) == (None,) * 3
 

@@ -98,7 +98,9 @@ class Case:
     def assemble_from_itself(self):
         (shape, start, source), (_, offsets, _) = self.tile(), self.tile()
         self.tensor.assemble(self.tensor.view(shape, start), offsets)
-        part = self.model[tuple(slice(o, o + s) for o, s in zip(offsets, source.shape, strict=True))]
+        part = self.model[
+            tuple(slice(o, o + s) for o, s in zip(offsets, source.shape, strict=True))
+        ]
         part[...] = source.copy()[tuple(map(slice, part.shape))]
 
     def index_put(self):
@@ -231,7 +233,10 @@ def test_wrong_arguments_are_named(_):
     for call, status in [
         (lambda: endpoint.attach(handle[:-9]), xfer.Status.BAD_HANDLE),
         (lambda: endpoint.attach(os.urandom(5000)), xfer.Status.BAD_HANDLE),
-        (lambda: remote.read(local, 0, np.array([1 << 63], np.uint64), 4), xfer.Status.OUT_OF_RANGE),
+        (
+            lambda: remote.read(local, 0, np.array([1 << 63], np.uint64), 4),
+            xfer.Status.OUT_OF_RANGE,
+        ),
         (lambda: remote.index_put_([-3], 1), xfer.Status.OUT_OF_RANGE),
     ]:
         with pytest.raises(xfer.Error) as raised:

@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import mooncake
+import mooncake  # type: ignore[import-not-found]
 import numpy as np
 from numpy.typing import NDArray
 
@@ -35,6 +35,7 @@ MOONCAKE_SETTINGS = {
     "MC_STORE_MEMCPY": "1",
     "MC_TCP_ENABLE_CONNECTION_POOL": "1",
     "MC_TCP_MAX_QUEUED_TRANSFERS_PER_PEER": "8192",
+    "MC_TCP_SLICE_SIZE": str(4 << 20),
     "MC_LOG_LEVEL": "ERROR",
 }
 

@@ -56,20 +56,29 @@ def _encode(keys: Sequence[Key]) -> list[bytes]:
     return encoded
 
 
-def _pieces(keys: Sequence[bytes], values: Sequence[Any], writes: bool) -> list[list[Operand]]:
-    if len(keys) != len(values):
-        raise ValueError(f"there are {len(keys)} keys and {len(values)} values")
-    return [
-        [
-            Operand("the value", as_array(piece), writes=writes).stage()
-            for piece in (value if isinstance(value, (list, tuple)) else (value,))
+class _Pieces:
+    """The addresses and sizes of each value's pieces."""
+
+    def __init__(self, keys: Sequence[bytes], values: Sequence[Any], writes: bool) -> None:
+        if len(keys) != len(values):
+            raise ValueError(f"there are {len(keys)} keys and {len(values)} values")
+        self._writes = writes
+        self._values = list(values)  # Indexing an array of values makes new objects.
+        self.operands: list[Operand] = []
+        self.spans = [
+            list(map(self._span, value if isinstance(value, (list, tuple)) else (value,)))
+            for value in self._values
         ]
-        for value in values
-    ]
 
-
-def _spans(pieces: list[list[Operand]]) -> list[list[tuple[int, int]]]:
-    return [[(piece.address, nbytes_of(piece)) for piece in value] for value in pieces]
+    def _span(self, piece: Any) -> tuple[int, int]:
+        # A batch has thousands, so the usual kind takes a shortcut.
+        if type(piece) is np.ndarray and not piece.dtype.hasobject:
+            flags = piece.flags
+            if flags.c_contiguous and (flags.writeable or not self._writes):
+                return _native.address_of(piece), piece.nbytes
+        operand = Operand("the value", as_array(piece), writes=self._writes).stage()
+        self.operands.append(operand)
+        return operand.address, nbytes_of(operand)
 
 
 def _listed(results: _Results) -> list[Result]:
@@ -210,15 +219,14 @@ class Store:
         self, keys: Sequence[Key], values: Sequence[Any], replicas: int, pinned: bool, upserts: bool
     ) -> _Results:
         encoded = _encode(keys)
-        pieces = _pieces(encoded, values, writes=False)
+        pieces = _Pieces(encoded, values, writes=False)
         replicas = min(_size("replicas", replicas), 1 << 31)
-        return self._native.put(encoded, _spans(pieces), replicas, bool(pinned), upserts)
+        return self._native.put(encoded, pieces.spans, replicas, bool(pinned), upserts)
 
     def _get(self, keys: Sequence[Key], values: Sequence[Any]) -> _Results:
         encoded = _encode(keys)
-        pieces = _pieces(encoded, values, writes=True)
-        results = self._native.get(encoded, _spans(pieces))
-        for value in pieces:
-            for piece in value:
-                piece.finish()
+        pieces = _Pieces(encoded, values, writes=True)
+        results = self._native.get(encoded, pieces.spans)
+        for operand in pieces.operands:
+            operand.finish()
         return results

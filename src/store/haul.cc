@@ -32,11 +32,15 @@ void Haul::post(uint64_t segment, Load& load, tensor::Start start) {
     Buffer range{lowest.local, 0, memory};
     std::vector<xfer_piece> listed;
     listed.reserve(pieces.size());
+    uint64_t bytes = 0;
     for (const Piece& piece : pieces) {
       listed.push_back({address(piece) - address(lowest), piece.remote, piece.bytes});
       range.bytes = std::max(range.bytes, listed.back().local_offset + piece.bytes);
+      bytes += piece.bytes;
     }
-    load.requests.push_back(tensor::Batch(remote, is_write_, range, listed).post(posting));
+    // A put goes to a range that was free, and a large get would push itself out of the cache.
+    const bool is_cold = bytes >= (is_write_ ? 256 * kKiB : 4 * kMiB);
+    load.requests.push_back(tensor::Batch(remote, is_write_, range, listed, is_cold).post(posting));
   }
   // Requests take effect in order, so a reader sees the stamps as they are after the bytes.
   const auto stamps = std::as_writable_bytes(std::span(load.stamps));

@@ -100,7 +100,8 @@ void Mover::advance(const Plan& plan, Cursor& cursor, const Buffer& to, const Bu
   job.to = to.data;
   job.from = from.data;
   job.added_as = added_as;
-  job.stores = plan.bytes() >= streaming_size_ ? Stores::kStreaming : Stores::kCached;
+  job.stores =
+      plan.is_cold() || plan.bytes() >= streaming_size_ ? Stores::kStreaming : Stores::kCached;
   const auto excluding = exclude_other_additions(added_as);
   run_to_end(on, [&] {
     cursor.take(device == XFER_HOST ? kHostStep : kDeviceStep, [&](const Part& part) {

@@ -73,7 +73,7 @@ Work writing(const Tensor& source, std::shared_ptr<const Plan> plan) {
 Batch::Batch(Tensor target, Work work) : target_(std::move(target)), work_(std::move(work)) {}
 
 Batch::Batch(const Tensor& target, bool is_write, const Buffer& local,
-             std::span<const xfer_piece> pieces)
+             std::span<const xfer_piece> pieces, bool is_cold)
     : target_(target), work_{.local = local, .is_write = is_write} {
   const Layout& layout = target.layout();
   if (!layout.is_contiguous()) {
@@ -87,6 +87,7 @@ Batch::Batch(const Tensor& target, bool is_write, const Buffer& local,
   const uint64_t size = layout.extent().bytes;
   auto plan = std::make_shared<Plan>();
   plan->reserve(pieces.size());
+  if (is_cold) plan->set_cold();
   for (const xfer_piece& piece : pieces) {
     const auto require_within = [&](const char* side, uint64_t offset, uint64_t bytes) {
       if (offset <= bytes && piece.bytes <= bytes - offset) return;

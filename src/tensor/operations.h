@@ -25,9 +25,9 @@ class Batch {
  public:
   Batch(Tensor target, Work work);
 
-  /// Of pieces, whose remote offsets count from the tensor's first element.
+  /// Of pieces, whose remote offsets count from the tensor's first element. See Plan::set_cold().
   Batch(const Tensor& target, bool is_write, const Buffer& local,
-        std::span<const xfer_piece> pieces);
+        std::span<const xfer_piece> pieces, bool is_cold = false);
 
   /// With a local tensor, the work is done when this returns.
   Request post(const Posting& posting) const;

@@ -24,6 +24,10 @@ class Plan {
   /// Joins the run to the one before if it continues that on both sides.
   void add(Row start, uint64_t bytes);
 
+  /// Says that the destination is in no cache, and is not read soon.
+  void set_cold() { is_cold_ = true; }
+
+  bool is_cold() const { return is_cold_; }
   uint64_t bytes() const { return bytes_; }
   uint64_t runs() const { return runs_; }
 
@@ -41,6 +45,7 @@ class Plan {
   std::vector<Group> groups_;
   uint64_t bytes_ = 0;
   uint64_t runs_ = 0;
+  bool is_cold_ = false;
 };
 
 /// Some of a plan: a grid of runs at each of `rows`, moved by `shift`.

@@ -130,6 +130,44 @@ class Reports(unittest.TestCase):
         self.assertNotIn("OK", report)
 
 
+class OneSided(unittest.TestCase):
+    def test_put_and_get_run_on_every_schema_and_path(self):
+        for operation, buffers, transport, path in [
+            ("put", "xfer", "auto", "mapped"),
+            ("get", "user", "auto", "shm"),
+            ("get", "xfer", "tcp", "tcp"),
+        ]:
+            words = f"{operation} --schema all --buffers {buffers} -b 0 -e 2M -i 2M --pieces 3"
+            command = [*mpirun(3), BENCH, *words.split(), *QUICK.split()]
+            found = rows(output_of(*command, XFER_TRANSPORT=transport))
+            self.assertEqual([row[0] for row in found], ["0", "2097150"] * 4)
+            self.assertEqual(
+                {(*row[1:4], row[-1]) for row in found[1::2]}, {("3", operation, path, "0")}
+            )
+
+    def test_the_store_runs_both_loads_and_look_ups(self):
+        path = Path(self.enterContext(tempfile.TemporaryDirectory())) / "store.json"
+        bench(2, f"store --schema h2d,d2h --keys 3000 --json {path} {QUICK}")
+        report = json.loads(path.read_text())
+        found = [(row["load"], row["bytes"], row["wrong"]) for row in report["transfers"]]
+        block = 61 * 144 * 1024
+        layers = [("layers put", block, None), ("layers get", block, 0)]
+        blocks = [("blocks put", 2 * block, None), ("blocks get", 2 * block, 0)]
+        self.assertEqual(found, (layers + blocks) * 2)
+        look_ups = [(row["keys"], row["wrong"]) for row in report["look_ups"]]
+        self.assertEqual(look_ups, [(1000, 0), (3000, 0)])
+
+    def test_wrong_bytes_fail_the_run(self):
+        preload = ["-x", f"LD_PRELOAD={BUILD / 'lib/libwrong_result.so'}"]
+        for arguments in ["put -b 1K -e 1K --pieces 64", "store"]:
+            result = run(*mpirun(1), *preload, BENCH, *f"{arguments} --schema h2h {QUICK}".split())
+            self.assertEqual((result.returncode, "FAILED" in result.stdout), (1, True))
+
+    def test_flags_of_other_operations_are_refused(self):
+        for arguments, text in [("store --pieces 2", "put and get"), ("put --keys 5000", "store")]:
+            self.assertIn(f"is for {text}", run(BENCH, *arguments.split()).stderr)
+
+
 class WithoutMpirun(unittest.TestCase):
     def together(self, *commands):
         with ThreadPoolExecutor(len(commands)) as pool:
@@ -161,6 +199,21 @@ class WithoutMpirun(unittest.TestCase):
                 first, r"(?s)Rank  0 [^\n]* device  1.*Rank  1 [^\n]* device  2.*: 0 OK"
             )
         self.assertIn("on 1 rank,", output_of(BENCH, "barrier", "--config", path))
+
+    def test_a_mooncake_sample_places_the_store(self):
+        sample = (SOURCE / "configs/mooncake.yaml").read_text()
+        for given in ["29500", "50051", "12345"]:
+            with socket.create_server(("127.0.0.1", 0)) as server:
+                port = server.getsockname()[1]
+            sample = sample.replace(given, str(port))
+        path = self.write(sample.replace('store_ip: "127.0.0.1"', 'store_ip: "127.0.0.3"'))
+        command = [BENCH, "store", "--config", path, *QUICK.split(), "--rank"]
+        with ThreadPoolExecutor(2) as pool:
+            first, _ = pool.map(
+                lambda rank: run(*command, rank, XFER_TRANSPORT="tcp", XFER_LOG="info"), [0, 1]
+            )
+        self.assertIn(": 0 OK", first.stdout)
+        self.assertIn(f"the endpoint at 127.0.0.3:{port + 1} by tcp", first.stderr)
 
     def test_flags_beat_a_files_cases_which_share_one_json(self):
         path = self.write(

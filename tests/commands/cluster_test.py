@@ -91,9 +91,9 @@ class RealNetworks(Hosts, unittest.TestCase):
         self.cluster = self.start("one_link.yaml")
         self.left, self.right = self.cluster.hosts
 
-    def run_pair(self, *prefix, **variables):
+    def run_pair(self, *prefix, operation=SMALL[0], **variables):
         given = {"RANK": "{rank}", "WORLD_SIZE": "2", "XFER_RENDEZVOUS": "10.77.0.1", **variables}
-        return self.cluster.run_ranks([*prefix, BENCH, *SMALL], given, timeout=100)
+        return self.cluster.run_ranks([*prefix, BENCH, operation, *SMALL[1:]], given, timeout=100)
 
     def test_ranks_in_other_namespaces_fall_back_and_say_why(self):
         results = self.run_pair()
@@ -101,6 +101,12 @@ class RealNetworks(Hosts, unittest.TestCase):
         self.assertRegex(
             results[0].stderr, r"by tcp .* network namespaces: 1 connection with 10.77.0.2"
         )
+
+    def test_one_sided_access_and_the_store_cross_hosts(self):
+        for operation in ["put", "store"]:
+            results = self.run_pair(operation=operation)
+            self.assert_right(results, 1)
+            self.assertRegex(results[0].stderr, r"the endpoint at 10.77.0.2:\d+ by tcp")
 
     def test_a_token_is_needed_unless_that_is_waived(self):
         for result in self.run_pair(XFER_TOKEN=""):

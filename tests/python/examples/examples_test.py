@@ -4,6 +4,7 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
 from launching import python_path, torchrun
 from running import SOURCE, output_of
 
@@ -50,6 +51,12 @@ def test_the_readmes_python_is_that_of_the_examples():
     assert blocks
     for line in "".join(blocks).splitlines():
         assert line.split("#")[0].strip() in examples
+
+
+@pytest.mark.parametrize("page", ["one_sided.md", "store.md"])
+def test_the_manuals_python_runs(page):
+    (block,) = re.findall(r"```python\n(.*?)```", (SOURCE / "docs" / page).read_text(), re.DOTALL)
+    assert output_of(sys.executable, "-c", block + "print('done')") == "done\n"
 
 
 def test_the_all_reduce_benchmark_prints_each_size():

@@ -15,7 +15,8 @@ extern "C" {
 /* One member's access to a store. */
 typedef struct xfer_store xfer_store;
 
-/* A key is a string of 1 to this many bytes. A longer one is XFER_KEY_TOO_LONG. */
+/* A key has 1 to this many bytes, which in a batch may be any. A longer one is XFER_KEY_TOO_LONG.
+ */
 #define XFER_MAX_KEY 1024
 
 typedef struct xfer_store_options {
@@ -56,8 +57,9 @@ typedef struct xfer_put_options {
 XFER_API xfer_status xfer_store_put(xfer_store* store, const char* key, const void* data,
                                     size_t bytes, const xfer_put_options* options);
 
-/* The same, in place of any value that the key has. That stays until the new one is whole, and is
- * never seen again once this has returned. So it waits as xfer_store_remove() does. */
+/* The same, in place of any value that the key has. Unless that is evicted to make room, it stays
+ * until the new one is whole. It is never seen again once this has returned. So it waits as
+ * xfer_store_remove() does. */
 XFER_API xfer_status xfer_store_upsert(xfer_store* store, const char* key, const void* data,
                                        size_t bytes, const xfer_put_options* options);
 
@@ -91,6 +93,7 @@ typedef struct xfer_span {
 /* An object's bytes are those of its spans, one after another, in any kinds of memory. */
 typedef struct xfer_object {
   const char* key;
+  size_t key_bytes;
   const xfer_span* spans;
   size_t span_count;
   xfer_status status;
@@ -104,9 +107,11 @@ XFER_API xfer_status xfer_store_batch_upsert_from(xfer_store* store, xfer_object
 XFER_API xfer_status xfer_store_batch_get_into(xfer_store* store, xfer_object* objects,
                                                size_t count);
 
-/* These two take no spans. */
+/* These three take no spans. */
 XFER_API xfer_status xfer_store_batch_size(xfer_store* store, xfer_object* objects, size_t count);
 XFER_API xfer_status xfer_store_batch_remove(xfer_store* store, xfer_object* objects, size_t count);
+XFER_API xfer_status xfer_store_batch_set_pinned(xfer_store* store, xfer_object* objects,
+                                                 size_t count, int pinned);
 
 /* ---- Statistics ------------------------------------------------------------------------------ */
 

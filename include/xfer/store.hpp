@@ -58,35 +58,31 @@ class Store {
   template <Array R>
   bool put(const std::string& key, const R& data, const PutOptions& given = {}) {
     const xfer_put_options options = convert(given);
-    return unless(XFER_EXISTS, xfer_store_put(get(), text_of(key), std::ranges::data(data),
-                                              detail::bytes_in(data), &options));
+    return run_one(xfer_store_batch_put_from, key, span_of(data), XFER_EXISTS, &options)
+        .has_value();
   }
   template <Array R>
   void upsert(const std::string& key, const R& data, const PutOptions& given = {}) {
     const xfer_put_options options = convert(given);
-    check(xfer_store_upsert(get(), text_of(key), std::ranges::data(data), detail::bytes_in(data),
-                            &options));
+    run_one(xfer_store_batch_upsert_from, key, span_of(data), XFER_OK, &options);
   }
-  /// The object's size, or nothing if there is none.
+  /// These two give the object's size, or nothing if there is none.
   template <Array R>
   std::optional<uint64_t> get_into(const std::string& key, R&& into) {
-    uint64_t bytes = 0;
-    const xfer_status status = xfer_store_get(get(), text_of(key), std::ranges::data(into),
-                                              detail::bytes_in(into), &bytes);
-    return unless(XFER_NOT_FOUND, status) ? std::optional(bytes) : std::nullopt;
+    return run_one(xfer_store_batch_get_into, key,
+                   {std::ranges::data(into), detail::bytes_in(into)}, XFER_NOT_FOUND);
   }
   std::optional<uint64_t> size(const std::string& key) {
-    uint64_t bytes = 0;
-    const xfer_status status = xfer_store_size(get(), text_of(key), &bytes);
-    return unless(XFER_NOT_FOUND, status) ? std::optional(bytes) : std::nullopt;
+    return run_one(xfer_store_batch_size, key, {}, XFER_NOT_FOUND);
   }
   bool exists(const std::string& key) { return size(key).has_value(); }
   /// These two are false if there is no such object.
   bool remove(const std::string& key) {
-    return unless(XFER_NOT_FOUND, xfer_store_remove(get(), text_of(key)));
+    return run_one(xfer_store_batch_remove, key, {}, XFER_NOT_FOUND).has_value();
   }
   bool set_pinned(const std::string& key, bool pinned) {
-    return unless(XFER_NOT_FOUND, xfer_store_set_pinned(get(), text_of(key), pinned ? 1 : 0));
+    return run_one(xfer_store_batch_set_pinned, key, {}, XFER_NOT_FOUND, pinned ? 1 : 0)
+        .has_value();
   }
 
   void batch_put_from(std::span<Object> objects, const PutOptions& given = {}) {
@@ -100,6 +96,9 @@ class Store {
   void batch_get_into(std::span<Object> objects) { run(xfer_store_batch_get_into, objects); }
   void batch_size(std::span<Object> objects) { run(xfer_store_batch_size, objects); }
   void batch_remove(std::span<Object> objects) { run(xfer_store_batch_remove, objects); }
+  void batch_set_pinned(std::span<Object> objects, bool pinned) {
+    run(xfer_store_batch_set_pinned, objects, pinned ? 1 : 0);
+  }
 
   xfer_store_stats stats() {
     xfer_store_stats found = XFER_STORE_STATS_INIT;
@@ -114,14 +113,14 @@ class Store {
     return {sizeof(xfer_put_options), given.replicas, given.pinned ? 1 : 0};
   }
 
-  static const char* text_of(const std::string& key) {
-    if (key.find('\0') == std::string::npos) return key.c_str();
-    throw Error(XFER_INVALID_ARGUMENT, "a key has a zero byte; write a hash in hexadecimal");
-  }
-
-  static bool unless(xfer_status expected, xfer_status status) {
-    if (status != expected) check(status);
-    return status == XFER_OK;
+  /// Nothing if it has failed with `allowed`.
+  template <class Function, class... Args>
+  std::optional<uint64_t> run_one(Function function, const std::string& key, xfer_span span,
+                                  xfer_status allowed, Args... args) {
+    xfer_object object{key.data(), key.size(), &span, 1, XFER_OK, 0};
+    check(function(get(), &object, 1, args...));
+    if (object.status != allowed) check(object.status);
+    return object.status == XFER_OK ? std::optional(object.bytes) : std::nullopt;
   }
 
   template <class Function, class... Args>
@@ -129,7 +128,8 @@ class Store {
     std::vector<xfer_object> listed;
     listed.reserve(objects.size());
     for (const Object& object : objects) {
-      listed.push_back({text_of(object.key), object.spans.data(), object.spans.size(), XFER_OK, 0});
+      listed.push_back({object.key.data(), object.key.size(), object.spans.data(),
+                        object.spans.size(), XFER_OK, 0});
     }
     const xfer_status status = function(get(), listed.data(), listed.size(), args...);
     for (size_t at = 0; at < objects.size(); ++at) {

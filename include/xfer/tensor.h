@@ -38,7 +38,9 @@ typedef struct xfer_request_options {
 #define XFER_REQUEST_OPTIONS_INIT {sizeof(xfer_request_options), 0, NULL, 0}
 
 /* These two return the request's failure, as often as they are called. Part of a failed write may
- * have been done, but nothing more will be, unless the failure is XFER_IN_DOUBT. */
+ * have been done, but nothing more will be, unless the failure is XFER_IN_DOUBT. That doubt also
+ * ends when a later request to the same owner has moved data. A request that fails after all its
+ * data has moved may still have notified. */
 XFER_API xfer_status xfer_request_wait(xfer_request* request);
 XFER_API xfer_status xfer_request_wait_for(xfer_request* request, double seconds, int* done);
 

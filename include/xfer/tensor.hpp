@@ -165,12 +165,14 @@ class Tensor {
                    detail::bytes_in(local), pieces.data(), pieces.size());
   }
   template <Array R>
+    requires std::ranges::borrowed_range<R>
   Batch prepare_read(R&& local, Pieces pieces) const {
     return Batch(detail::made_by(xfer_batch_prepare_read, get(), std::ranges::data(local),
                                  detail::bytes_in(local), pieces.data(), pieces.size()));
   }
   template <Array R>
-  Batch prepare_write(const R& local, Pieces pieces) const {
+    requires std::ranges::borrowed_range<R>
+  Batch prepare_write(R&& local, Pieces pieces) const {
     return Batch(detail::made_by(xfer_batch_prepare_write, get(), std::ranges::data(local),
                                  detail::bytes_in(local), pieces.data(), pieces.size()));
   }

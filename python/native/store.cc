@@ -26,7 +26,8 @@ nb::tuple run_batch(const Store& store, const Keys& keys, const Spans& given, Fu
       for (const auto& [address, bytes] : given[index])
         spans[index].push_back({at(address), bytes});
     }
-    objects.push_back({keys[index].c_str(), spans[index].data(), spans[index].size(), XFER_OK, 0});
+    objects.push_back({keys[index].c_str(), keys[index].size(), spans[index].data(),
+                       spans[index].size(), XFER_OK, 0});
   }
   std::string text;
   store.run([&](xfer_store* opened) {
@@ -82,10 +83,8 @@ void bind_store(nb::module_& module) {
              return run_batch(self, keys, {}, xfer_store_batch_remove);
            })
       .def("set_pinned",
-           [](const Store& self, const nb::bytes& key, bool pinned) {
-             self.run([&, text = key.c_str()](xfer_store* store) {
-               return xfer_store_set_pinned(store, text, pinned ? 1 : 0);
-             });
+           [](const Store& self, const Keys& keys, bool pinned) {
+             return run_batch(self, keys, {}, xfer_store_batch_set_pinned, pinned ? 1 : 0);
            })
       .def("stats",
            [](const Store& self) {

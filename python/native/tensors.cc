@@ -46,7 +46,18 @@ void finish(xfer_request* request) {
 template <class Function, class... Args>
 void complete(const Tensor& tensor, const Options& given, Function function, Args... args) {
   const xfer_request_options options = convert(given);
-  tensor.run([&](const xfer_tensor* self) { return function(self, args..., &options, nullptr); });
+  xfer_status status = XFER_OK;
+  try {
+    tensor.run([&](const xfer_tensor* self) {
+      return status = function(self, args..., &options, nullptr);
+    });
+  } catch (nb::python_error& raised) {
+    // What a signal's handler has raised must not hide a doubt.
+    if (status == XFER_IN_DOUBT && !raised.matches(nb::module_::import_("xfer").attr("Error"))) {
+      raised.value().attr("__cause__") = make_error(status, xfer_last_error());
+    }
+    throw;
+  }
 }
 
 std::vector<const xfer_tensor*> pointers_to(const std::vector<Tensor>& tensors) {

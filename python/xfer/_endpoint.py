@@ -1,6 +1,8 @@
 """Exposing memory, and attaching that of other processes."""
 
 import contextlib
+import math
+import time
 from typing import Self
 
 from xfer import _native
@@ -9,7 +11,7 @@ from xfer._operands import Array
 from xfer._settings import Path, Setting, make_config
 from xfer._tensor import Tensor
 
-_FOREVER = 1e9
+_TURN = 0.2
 
 
 def _as_handle(handle: bytes) -> bytes:
@@ -57,7 +59,13 @@ class Endpoint:
     @checked
     def notification(self, timeout: float | None = None) -> bytes | None:
         """The oldest that a read or a write has brought, or None if none comes in time."""
-        return self._native.notification(_FOREVER if timeout is None else timeout)
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while True:
+            # In turns, so that closing from another thread ends the wait.
+            left = max(deadline - time.monotonic(), 0)
+            text = self._native.notification(min(left, _TURN))
+            if text is not None or left <= _TURN:
+                return text
 
     def close(self) -> None:
         """Revokes all its handles, and raises if one is in doubt. What it has attached goes on."""

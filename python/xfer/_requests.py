@@ -1,7 +1,9 @@
 """Reads and writes that go on in the background."""
 
+import warnings
+
 from xfer import _native
-from xfer._errors import Status, WaitTimeout, checked
+from xfer._errors import Error, Status, WaitTimeout, checked
 
 Notification = bytes | str | None
 
@@ -19,18 +21,33 @@ class Request:
 
     def __init__(self, native: _native.Request) -> None:
         self._native = native
+        self._is_heeded = False
+
+    def __del__(self) -> None:
+        try:
+            if not self._is_heeded:
+                self._native.wait()
+        except Error as error:
+            text = f"a request that nobody waited for has failed: {error}"
+            warnings.warn(text, RuntimeWarning, stacklevel=2)
+
+    def _wait_for(self, timeout: float) -> bool:
+        self._is_heeded = True  # If it raises.
+        self._is_heeded = self._native.wait_for(timeout)
+        return self._is_heeded
 
     @checked
     def wait(self, timeout: float | None = None) -> None:
         """Raises the request's failure, or WaitTimeout, after which the request goes on."""
         if timeout is None:
+            self._is_heeded = True
             self._native.wait()
-        elif not self._native.wait_for(timeout):
+        elif not self._wait_for(timeout):
             raise WaitTimeout(f"the request is not done after {timeout:g} s", Status.TIMED_OUT)
 
     def done(self) -> bool:
         """Does not wait. Raises the request's failure."""
-        return self._native.wait_for(0)
+        return self._wait_for(0)
 
     @checked
     def cancel(self, timeout: float = 10) -> None:
@@ -39,6 +56,7 @@ class Request:
         With Status.IN_DOUBT, the owner has neither answered nor died, and may still write what it
         was sent. Call this again before the remote range is reused.
         """
+        self._is_heeded = True
         self._native.cancel(timeout)
 
 

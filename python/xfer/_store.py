@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from xfer import _native
-from xfer._errors import Error, Status, checked, from_library
+from xfer._errors import Status, checked, from_library
 from xfer._operands import Operand
 from xfer._settings import Path, Setting, make_config
 from xfer._tensor import as_array, nbytes_of
@@ -51,8 +51,6 @@ def _encode(keys: Sequence[Key]) -> list[bytes]:
     for key in encoded:
         if not isinstance(key, bytes):
             raise TypeError(f"a key is a {type(key).__name__}; pass a string or bytes")
-        if 0 in key:
-            raise ValueError("a key has a zero byte; write a hash in hexadecimal")
     return encoded
 
 
@@ -170,13 +168,7 @@ class Store:
     @checked
     def set_pinned(self, key: Key, pinned: bool) -> bool:
         """False if there is no such object. A pinned one is never evicted."""
-        try:
-            self._native.set_pinned(_encode([key])[0], bool(pinned))
-        except Error as error:
-            if error.status != Status.NOT_FOUND:
-                raise
-            return False
-        return True
+        return bool(_only(self._native.set_pinned(_encode([key]), bool(pinned)), Status.NOT_FOUND))
 
     @checked
     def batch_put_from(
@@ -201,6 +193,10 @@ class Store:
     @checked
     def batch_remove(self, keys: Sequence[Key]) -> list[Result]:
         return _listed(self._native.remove(_encode(keys)))
+
+    @checked
+    def batch_set_pinned(self, keys: Sequence[Key], pinned: bool) -> list[Result]:
+        return _listed(self._native.set_pinned(_encode(keys), bool(pinned)))
 
     def stats(self) -> StoreStats:
         return StoreStats(*self._native.stats())

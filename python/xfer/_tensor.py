@@ -278,6 +278,9 @@ class Tensor:
 
 
 def _indices(indices: Any) -> list[Tensor]:
+    # As in PyTorch, a list of arrays has one for each axis.
+    if isinstance(indices, list) and any(map(_is_array, indices)):
+        indices = tuple(indices)
     picks = []
     for index in indices if isinstance(indices, tuple) else (indices,):
         if isinstance(index, Tensor):

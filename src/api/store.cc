@@ -13,8 +13,10 @@ struct xfer_store : OwnedByProcess<store::Store> {};
 
 namespace {
 
+size_t length_of(const char* key) { return key == nullptr ? 0 : ::strnlen(key, XFER_MAX_KEY + 1); }
+
 Item item_of(const xfer_object& object, bool has_spans) {
-  Item item{.key = {require("key", object.key), ::strnlen(object.key, XFER_MAX_KEY + 1)}};
+  Item item{.key = {require("key", object.key), object.key_bytes}};
   if (!has_spans || object.span_count == 0) return item;
   item.spans.reserve(object.span_count);
   uint64_t total = 0;
@@ -29,8 +31,12 @@ Item item_of(const xfer_object& object, bool has_spans) {
 
 [[noreturn]] void fail_item(const Item& item, const Error& error) {
   constexpr size_t kShown = 64;
-  throw error.within(
-      fmt::format("'{}{}'", item.key.substr(0, kShown), item.key.size() > kShown ? "..." : ""));
+  std::string shown;
+  for (const unsigned char byte : item.key.substr(0, kShown)) {
+    shown += byte >= ' ' && byte <= '~' ? std::string(1, static_cast<char>(byte))
+                                        : fmt::format("\\x{:02x}", byte);
+  }
+  throw error.within(fmt::format("'{}{}'", shown, item.key.size() > kShown ? "..." : ""));
 }
 
 /// Runs `operation` on the objects. The first failure among them becomes the last error.
@@ -63,7 +69,7 @@ xfer_object run_one(std::string_view context, xfer_store* store, const char* key
                     size_t bytes, Operation operation) {
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): a put only reads it.
   const xfer_span span{const_cast<void*>(data), bytes};
-  xfer_object object{key, &span, 1, XFER_OK, 0};
+  xfer_object object{key, length_of(key), &span, 1, XFER_OK, 0};
   run_batch(context, store, &object, 1, true, operation);
   return object;
 }
@@ -75,6 +81,10 @@ auto putting(const xfer_put_options* options, bool replaces) {
     require_sized("options", given, "XFER_PUT_OPTIONS_INIT");
     store.put(items, {given->replicas, given->pinned != 0, replaces});
   };
+}
+
+auto pinning(int pinned) {
+  return [=](store::Store& store, std::span<Item> items) { store.set_pinned(items, pinned != 0); };
 }
 
 constexpr auto kGet = std::mem_fn(&store::Store::get);
@@ -121,7 +131,7 @@ xfer_status xfer_store_get(xfer_store* store, const char* key, void* data, size_
 xfer_status xfer_store_exists(xfer_store* store, const char* key, int* exists) {
   return enter(__func__, [&] {
     *require("exists", exists) = 0;
-    Item item = item_of({.key = key}, false);
+    Item item = item_of({.key = key, .key_bytes = length_of(key)}, false);
     open_own("store", store).look_up({&item, 1});
     if (item.failure && item.failure->status() != XFER_NOT_FOUND) fail_item(item, *item.failure);
     *exists = item.failure ? 0 : 1;
@@ -140,11 +150,7 @@ xfer_status xfer_store_remove(xfer_store* store, const char* key) {
 }
 
 xfer_status xfer_store_set_pinned(xfer_store* store, const char* key, int pinned) {
-  return run_one(__func__, store, key, nullptr, 0,
-                 [&](store::Store& opened, std::span<Item> items) {
-                   opened.set_pinned(items, pinned != 0);
-                 })
-      .status;
+  return run_one(__func__, store, key, nullptr, 0, pinning(pinned)).status;
 }
 
 xfer_status xfer_store_batch_put_from(xfer_store* store, xfer_object* objects, size_t count,
@@ -167,6 +173,11 @@ xfer_status xfer_store_batch_size(xfer_store* store, xfer_object* objects, size_
 
 xfer_status xfer_store_batch_remove(xfer_store* store, xfer_object* objects, size_t count) {
   return run_batch(__func__, store, objects, count, false, kRemove);
+}
+
+xfer_status xfer_store_batch_set_pinned(xfer_store* store, xfer_object* objects, size_t count,
+                                        int pinned) {
+  return run_batch(__func__, store, objects, count, false, pinning(pinned));
 }
 
 xfer_status xfer_store_get_stats(xfer_store* store, xfer_store_stats* stats) {

@@ -51,7 +51,7 @@ template <class Post>
 xfer_status submit(std::string_view context, const xfer_request_options* options,
                    xfer_request** request, Post post) {
   if (request == nullptr) {
-    return enter(context, [&] { post(posting_for(options, Start::kOnWait)).wait(); });
+    return enter(context, [&] { post(posting_for(options, Start::kOnWait)).complete(); });
   }
   return create(context, request, [&] { return post(posting_for(options, Start::kAtOnce)); });
 }

@@ -32,7 +32,8 @@ class Answers {
     } catch (...) {
       if (!lock) lock.lock();
       slots_.erase(number);
-      throw;
+      // An answer that came during an interrupt may hold what only its asker can give back.
+      if (!slot.answer) throw;
     }
     slots_.erase(number);
     if (slot.failure) throw Error(*slot.failure);

@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <fstream>
@@ -117,6 +118,17 @@ Descriptor accept_socket(const Descriptor& listener) {
 }
 
 void disable_delay(const Descriptor& socket) { set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1); }
+
+void expect_answers(int socket, Duration limit) {
+  const int seconds = static_cast<int>(std::clamp(to_seconds(limit), 2.0, 30000.0));
+  const auto set = [&](int level, int name, int value) {
+    ::setsockopt(socket, level, name, &value, sizeof value);
+  };
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, seconds / 2);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, std::max(seconds / 8, 1));
+  set(IPPROTO_TCP, TCP_USER_TIMEOUT, 1000 * seconds);
+}
 
 size_t unacknowledged_bytes(const Descriptor& socket) {
   int bytes = 0;

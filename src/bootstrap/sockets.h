@@ -32,6 +32,9 @@ Descriptor accept_socket(const Descriptor& listener);
 /// Sends small messages at once.
 void disable_delay(const Descriptor& socket);
 
+/// Breaks a TCP connection, even an idle one, whose other host has been silent for about `limit`.
+void expect_answers(int socket, Duration limit);
+
 /// What a TCP socket has taken, and the other host has not.
 size_t unacknowledged_bytes(const Descriptor& socket);
 

@@ -4,33 +4,39 @@
 #include <tuple>
 
 #include "core/dtype.h"
+#include "core/error.h"
 
 namespace xfer::impl::store {
 namespace {
 
 using Holder = Catalog::Holder;
 
-void fix(Holder& holder, uint64_t offset, uint64_t length) {
-  holder.fixed.emplace(offset, length);
-  holder.fixed_bytes += length;
-}
-
-void unfix(Holder& holder, uint64_t offset, uint64_t length) {
-  holder.fixed.erase(offset);
-  holder.fixed_bytes -= length;
-}
-
 /// Whether evicting all that can be would make room.
-bool could_fit(const Holder& holder, uint64_t length) {
+bool could_fit(const Holder& holder, uint64_t length, bool minds_puts) {
+  if (!holder.takes_puts || holder.capacity - holder.pinned_bytes < length) return false;
   if (holder.free.largest() >= length) return true;
-  if (holder.capacity - holder.fixed_bytes < length) return false;
-  // From the end, since ranges are handed out from the start.
-  uint64_t end = holder.capacity;
-  for (auto range = holder.fixed.rbegin(); range != holder.fixed.rend(); ++range) {
-    if (end - range->first - range->second >= length) return true;
-    end = range->first;
+  uint64_t start = 0;
+  for (const auto& [offset, range] : holder.fixed) {
+    if (range.is_passing && !minds_puts) continue;
+    if (offset - start >= length) return true;
+    start = offset + range.length;
   }
-  return end >= length;
+  return holder.capacity - start >= length;
+}
+
+/// The start of a range with nothing fixed in it, around the oldest object that lies in one.
+uint64_t find_window(const Holder& holder, uint64_t length) {
+  for (const Catalog::Entry* const entry : holder.evictable) {
+    const uint64_t offset =
+        std::ranges::find(entry->second.copies, &holder, &Catalog::Copy::holder)->offset;
+    const auto after = holder.fixed.upper_bound(offset);
+    const uint64_t end = after == holder.fixed.end() ? holder.capacity : after->first;
+    const uint64_t start = after == holder.fixed.begin()
+                               ? 0
+                               : std::prev(after)->first + std::prev(after)->second.length;
+    if (end - start >= length) return std::min(offset, end - length);
+  }
+  fail(XFER_INTERNAL_ERROR, "a segment has no room where it was to have some");
 }
 
 }  // namespace
@@ -79,7 +85,7 @@ std::vector<Holder*> Catalog::choose(uint64_t length, uint32_t replicas, Holder*
     return {preferred};
   }
   for (Holder& holder : holders_) {
-    if (holder.takes_puts && could_fit(holder, length)) able.push_back(&holder);
+    if (could_fit(holder, length, true)) able.push_back(&holder);
   }
   if (able.size() < replicas) return {};
   std::ranges::partial_sort(able, able.begin() + replicas, {}, rank);
@@ -93,20 +99,35 @@ std::optional<Catalog::Object> Catalog::reserve(uint64_t bytes, uint32_t replica
   const uint64_t length = footprint(bytes);
   Object object{.version = ++last_version_, .bytes = bytes};
   for (Holder* const holder : choose(length, replicas, preferred)) {
-    std::optional<uint64_t> offset;
-    while (!(offset = holder->free.allocate(length))) {
-      erase(*holder->evictable.front());
-      ++evictions_;
-    }
+    const uint64_t offset = make_room(*holder, length);
     holder->used += length;
-    fix(*holder, *offset, length);
-    object.copies.push_back({holder, *offset, {}});
+    holder->fixed[offset] = {length, true};
+    object.copies.push_back({holder, offset, {}});
   }
   return object.copies.empty() ? std::nullopt : std::optional(std::move(object));
 }
 
+uint64_t Catalog::make_room(Holder& holder, uint64_t length) {
+  for (; holder.capacity - holder.used < length; ++evictions_) erase(*holder.evictable.front());
+  // Going on by age until a gap happens to be long enough would evict nearly everything.
+  if (holder.free.largest() < length) {
+    const uint64_t start = find_window(holder, length);
+    for (; holder.free.largest() < length; ++evictions_) {
+      erase(*std::prev(holder.loose.lower_bound(start + length))->second);
+    }
+  }
+  return holder.free.allocate(length).value_or(0);
+}
+
+bool Catalog::will_fit(uint64_t bytes, uint32_t replicas) const {
+  const auto is_able = [&](const Holder& holder) {
+    return could_fit(holder, footprint(bytes), false);
+  };
+  return bytes <= kMaxCount && std::ranges::count_if(holders_, is_able) >= replicas;
+}
+
 void Catalog::release(const Copy& copy, uint64_t bytes) {
-  unfix(*copy.holder, copy.offset, footprint(bytes));
+  copy.holder->fixed.erase(copy.offset);
   copy.holder->free.free(copy.offset, footprint(bytes));
   copy.holder->used -= footprint(bytes);
 }
@@ -115,15 +136,20 @@ void Catalog::list(Entry& entry, Copy& copy) {
   Holder& holder = *copy.holder;
   std::list<Entry*>& into = entry.second.is_pinned ? holder.pinned : holder.evictable;
   copy.use = into.insert(into.end(), &entry);
-  const uint64_t length = footprint(entry.second.bytes);
-  if (entry.second.is_pinned) holder.pinned_bytes += length;
-  if (!entry.second.is_pinned) unfix(holder, copy.offset, length);
+  if (entry.second.is_pinned) {
+    holder.fixed[copy.offset] = {footprint(entry.second.bytes), false};
+    holder.pinned_bytes += footprint(entry.second.bytes);
+  } else {
+    holder.fixed.erase(copy.offset);
+    holder.loose[copy.offset] = &entry;
+  }
 }
 
 void Catalog::unlist(const Object& object, const Copy& copy) {
-  (object.is_pinned ? copy.holder->pinned : copy.holder->evictable).erase(copy.use);
-  if (object.is_pinned) copy.holder->pinned_bytes -= footprint(object.bytes);
-  if (!object.is_pinned) fix(*copy.holder, copy.offset, footprint(object.bytes));
+  Holder& holder = *copy.holder;
+  (object.is_pinned ? holder.pinned : holder.evictable).erase(copy.use);
+  if (object.is_pinned) holder.pinned_bytes -= footprint(object.bytes);
+  holder.loose.erase(copy.offset);
 }
 
 void Catalog::order_hold(const Entry& entry, const Copy& copy) {
@@ -200,7 +226,6 @@ void Catalog::adopt(Holder& holder, const proto::Record& record) {
                         Object{record.version(), record.bytes(), record.pinned(), ++uses_, {}})
            .first;
   holder.used += footprint(record.bytes());
-  fix(holder, record.offset(), footprint(record.bytes()));
   list(entry, entry.second.copies.emplace_back(Copy{&holder, record.offset(), {}}));
 }
 

@@ -36,6 +36,12 @@ class Catalog {
     std::vector<Copy> copies;
   };
 
+  /// A range that no eviction frees.
+  struct Fixed {
+    uint64_t length = 0;
+    bool is_passing = false;  ///< A put is under way there.
+  };
+
   /// A member's segment.
   struct Holder {
     explicit Holder(uint64_t bytes) : capacity(round_down(bytes, kLead)), free(capacity) {}
@@ -54,8 +60,9 @@ class Catalog {
     uint64_t used = 0;
     std::list<Entry*> evictable;  ///< The least recently used first.
     std::list<Entry*> pinned;
-    std::map<uint64_t, uint64_t> fixed;  ///< Offsets and lengths that no eviction frees.
-    uint64_t fixed_bytes = 0;
+    // By offset, every range that is not free is in one of these.
+    std::map<uint64_t, Entry*> loose;
+    std::map<uint64_t, Fixed> fixed;
     uint64_t pinned_bytes = 0;
   };
 
@@ -70,6 +77,12 @@ class Catalog {
   /// Room for each replica on another holder, `preferred` first, evicting what it must. Nothing,
   /// with nothing evicted, if too few can have it.
   std::optional<Object> reserve(uint64_t bytes, uint32_t replicas, Holder* preferred);
+  /// Whether it could once the puts under way have ended.
+  bool will_fit(uint64_t bytes, uint32_t replicas) const;
+  /// Says that a reservation's copy will stay for a while.
+  static void quarantine(const Copy& copy) {
+    copy.holder->fixed.at(copy.offset).is_passing = false;
+  }
   static void release(const Copy& copy, uint64_t bytes);
   /// Makes a reservation the key's value, in place of any other.
   void commit(const std::string& key, Object object);
@@ -86,9 +99,8 @@ class Catalog {
 
  private:
   std::vector<Holder*> choose(uint64_t length, uint32_t replicas, Holder* preferred);
-  /// Lists a copy whose range is fixed.
+  uint64_t make_room(Holder& holder, uint64_t length);
   static void list(Entry& entry, Copy& copy);
-  /// The inverse.
   static void unlist(const Object& object, const Copy& copy);
   static void order_hold(const Entry& entry, const Copy& copy);
   void erase(Entry& entry);

@@ -73,16 +73,8 @@ void Desk::hear(Client& client, proto::ToDirectory& message) {
   }
 }
 
-bool Desk::must_wait(const Asked& asked) const {
-  if (phase_ != Phase::kNew) return phase_ == Phase::kRebuilding;
-  return asked.question.kind() == Question::REMOVE ||
-         (asked.question.kind() == Question::RESERVE && asked.question.replaces());
-}
-
 void Desk::flush() {
-  for (Asked& asked : std::exchange(asked_, {})) {
-    must_wait(asked) ? asked_.push_back(std::move(asked)) : answer(asked);
-  }
+  for (; is_open_ && !asked_.empty(); asked_.pop_front()) answer(asked_.front());
   for (const auto& [holder, client] : lenders_) send_orders(*client);
   replies_.remove_if([](const Reply& reply) {
     const bool is_due = std::ranges::all_of(reply.awaited, [](const auto& entry) {
@@ -156,7 +148,7 @@ void Desk::reserve(const Question& question, Reply& reply) {
     }
     auto object = catalog_.reserve(question.sizes(at), replicas, client.holder);
     if (!object) {
-      add_result(reply, XFER_STORE_FULL);
+      add_result(reply, catalog_.will_fit(question.sizes(at), replicas) ? kBusy : XFER_STORE_FULL);
       continue;
     }
     object->is_pinned = question.pinned();
@@ -199,6 +191,7 @@ void Desk::abandon(const Catalog::Object& object, bool may_be_written) {
       Catalog::release(copy, object.bytes);
       continue;
     }
+    Catalog::quarantine(copy);
     Client& lender = *lenders_.at(copy.holder);
     lender.suspects.push_back({copy, object.bytes, lender.rounds_asked + 1});
     lender.needs_rekey = true;

@@ -44,14 +44,9 @@ struct Client {
 /// done what it promises. It has no clock and no socket.
 class Desk {
  public:
-  enum class Phase : uint8_t {
-    kNew,         ///< Members of an earlier directory may yet come, so removals wait.
-    kRebuilding,  ///< One has, so all questions do.
-    kOpen,
-  };
-
-  Phase phase() const { return phase_; }
-  void set_phase(Phase phase) { phase_ = phase; }
+  bool is_open() const { return is_open_; }
+  /// Questions wait until then.
+  void open() { is_open_ = true; }
 
   Client& add_client(uint64_t capacity, std::function<void(const proto::ToMember&)> send);
   /// It has died or left, or its lease has lapsed.
@@ -76,7 +71,6 @@ class Desk {
     std::map<const Catalog::Holder*, uint64_t> awaited;  ///< The orders to be obeyed first.
   };
 
-  bool must_wait(const Asked& asked) const;
   void answer(const Asked& asked);
   void look_up(const proto::Question& question, Reply& reply);
   void reserve(const proto::Question& question, Reply& reply);
@@ -89,7 +83,7 @@ class Desk {
   void retire_segment(Client& client);
   void send_orders(Client& client);
 
-  Phase phase_ = Phase::kNew;
+  bool is_open_ = false;
   Catalog catalog_;
   std::list<Client> clients_;
   std::map<const Catalog::Holder*, Client*> lenders_;

@@ -88,7 +88,6 @@ void Directory::join(Seat& seat, const proto::ToDirectory::Join& join) {
     seat.connection->send(message.SerializeAsString());
   });
   seat.brings_objects = join.returns() && Clock::now() < handover_end_;
-  if (seat.brings_objects) desk_.set_phase(Desk::Phase::kRebuilding);
 }
 
 void Directory::dismiss(Seat& seat) {
@@ -115,9 +114,9 @@ void Directory::tick() {
 
 void Directory::flush() {
   const auto is_arriving = [](const Seat& seat) { return seat.brings_objects && !seat.is_ready; };
-  if (desk_.phase() != Desk::Phase::kOpen && Clock::now() >= handover_end_ &&
+  if (!desk_.is_open() && Clock::now() >= handover_end_ &&
       std::ranges::none_of(seats_, is_arriving)) {
-    desk_.set_phase(Desk::Phase::kOpen);
+    desk_.open();
   }
   desk_.flush();
 }

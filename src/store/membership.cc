@@ -136,14 +136,30 @@ void Membership::on_round_failed(const Dialer::Round& round) {
   const Time now = Clock::now();
   if (std::ranges::count(round.closings, Closing::kRefused, &Closing::kind) ==
       std::ssize(round.closings)) {
-    keep_in_touch(asked_at_, kHandover);
+    keep_in_touch(asked_at_);
   }
   asked_at_ = now;
+  follow_name();
   const std::scoped_lock lock(mutex_);
   trouble_ = round.text();
   if (term_ > 0 || !round.has(Closing::kDenied)) return;
   refusal_.emplace(XFER_MISMATCH, "the directory does not admit this member: " + trouble_);
   joined_.notify_all();
+}
+
+void Membership::follow_name() {
+  if (Clock::now() - resolved_at_ < std::chrono::seconds(1)) return;
+  try {
+    const std::vector<Address> found = resolve(setup_.directory);
+    if (!std::ranges::is_permutation(found, addresses_)) {
+      credentials_ = credentials_for(found.front(), setup_.settings);
+      addresses_ = found;
+      dial();
+    }
+  } catch (const Error& error) {
+    log(LogLevel::kDebug, "{}", error.what());
+  }
+  resolved_at_ = Clock::now();
 }
 
 void Membership::on_admitted(std::unique_ptr<Connection> connection) {
@@ -172,6 +188,7 @@ void Membership::hear(const std::string& bytes) {
       take_segment(message.segment());
     } else if (message.has_rekey()) {
       rekey(message.rekey());
+      report_fence();
     } else if (message.has_greeting()) {
       join(message.greeting());
     } else if (message.has_welcome()) {
@@ -200,11 +217,12 @@ void Membership::join(const proto::ToMember::Greeting& greeting) {
     }
     endpoint_ = std::make_unique<tensor::Endpoint>(setup_.settings, listen);
   }
-  lease_ = from_seconds(std::clamp(greeting.lease(), 1e-3, 1e9));
   greeted_by_ = greeting.directory();
   // A directory that has lost this member has forgotten its objects.
   const bool returns = !directory_.empty() && directory_ != greeted_by_;
-  keep_in_touch(in_touch_at_, returns ? kHandover : Duration());
+  if (shelf_ && !returns) shelf_->drop_all();
+  keep_in_touch(in_touch_at_);
+  lease_ = from_seconds(std::clamp(greeting.lease(), 1e-3, 1e9));
   orders_obeyed_ = 0;
 
   proto::ToDirectory message;
@@ -221,6 +239,8 @@ void Membership::join(const proto::ToMember::Greeting& greeting) {
       }
       send(message);
     }
+    // Only now, or a put could take the place of a record that has yet to come.
+    report_fence();
   }
   asked_at_ = Clock::now();
   message.set_ready(true);
@@ -243,7 +263,6 @@ void Membership::rekey(uint64_t round) {
   message.set_rekeyed(shelf_->rekey(*endpoint_));
   send(message);
   unfenced_round_ = round;
-  report_fence();
   const std::scoped_lock lock(mutex_);
   own_handle_ = message.rekeyed();
 }
@@ -272,8 +291,8 @@ void Membership::release_puts(const proto::Answer& answer) {
   send(asking(question, 0));
 }
 
-void Membership::keep_in_touch(Time proof, Duration longest_gap) {
-  if (shelf_ && Clock::now() - in_touch_at_ >= longest_gap) shelf_->drop_all();
+void Membership::keep_in_touch(Time proof) {
+  if (shelf_ && Clock::now() - in_touch_at_ >= std::min(lease_, kHandover)) shelf_->drop_all();
   in_touch_at_ = std::max(in_touch_at_, proof);
 }
 
@@ -281,7 +300,7 @@ void Membership::tick() {
   timer_.set(std::min(lease_ / 8, kHandover / 8), [this] { tick(); });
   const Time now = Clock::now();
   if (!connection_) {
-    keep_in_touch(in_touch_at_, kHandover);
+    keep_in_touch(in_touch_at_);
   } else if (now - (is_joined_ ? in_touch_at_ : asked_at_) >= lease_) {
     if (shelf_) shelf_->drop_all();
     lose("this member's lease has lapsed");

@@ -69,6 +69,8 @@ class Membership {
   void dial();
   void on_admitted(std::unique_ptr<Connection> connection);
   void on_round_failed(const Dialer::Round& round);
+  /// The directory may start again at another address.
+  void follow_name();
   void hear(const std::string& bytes);
   void join(const proto::ToMember::Greeting& greeting);
   void obey(const proto::ToMember::Orders& orders);
@@ -76,7 +78,8 @@ class Membership {
   void report_fence();
   void take_segment(const proto::ToMember::Segment& segment);
   void release_puts(const proto::Answer& answer);
-  void keep_in_touch(Time proof, Duration longest_gap);
+  /// Drops the objects if it has been out of touch for too long.
+  void keep_in_touch(Time proof);
   void tick();
   void lose(const std::string& why);
   void send(const proto::ToDirectory& message);
@@ -104,6 +107,7 @@ class Membership {
   std::string directory_;  ///< The one whose objects it holds.
   std::string greeted_by_;
   Duration lease_;
+  Time resolved_at_ = Clock::now();
   Time in_touch_at_;
   Time asked_at_;  ///< When it last dialed, or sent its records.
   uint64_t orders_obeyed_ = 0;

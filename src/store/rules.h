@@ -15,6 +15,9 @@ inline constexpr uint32_t kMaxReplicas = 16;
 inline constexpr size_t kMaxKeysInMessage = 1024;
 inline constexpr size_t kMaxMessage = 4 * kMiB;
 
+/// In place of XFER_STORE_FULL, if there will be room once the puts under way have ended.
+inline constexpr xfer_status kBusy{-1};
+
 /// A segment's handles are numbered in rounds, and the first comes unasked.
 inline constexpr uint64_t kFirstRound = 1;
 
@@ -30,9 +33,9 @@ constexpr uint64_t footprint(uint64_t bytes) { return kLead + round_up(bytes, kL
 inline uint64_t stamp_of(uint64_t version) { return random_key(version, 0) | 1; }
 
 /// A member brings its objects to a new directory only if it has never been out of touch for this
-/// long, where finding that nothing listens counts as being in touch. A new directory takes objects
-/// for this long, and meanwhile completes no removal or replacement. So no member can have missed
-/// one.
+/// long, or for its lease, where finding that nothing listens counts as being in touch. A new
+/// directory takes objects for this long, and meanwhile answers nobody. So no member can have
+/// missed a removal.
 inline constexpr Duration kHandover = std::chrono::seconds(2);
 
 }  // namespace xfer::impl::store

@@ -51,7 +51,8 @@ std::optional<Error> failure_for(xfer_status status) {
 Error store_full(uint64_t bytes, uint32_t replicas) {
   return {XFER_STORE_FULL,
           fmt::format(
-              "the store is full: {} room for {}, even by evicting all that is not pinned",
+              "the store is full: {} room for {}, even by evicting all that is neither pinned nor "
+              "being put",
               replicas == 1 ? "no member has" : fmt::format("fewer than {} members have", replicas),
               format_size(bytes))};
 }
@@ -97,8 +98,15 @@ void try_all(std::span<Item> items, Duration patience, Attempt attempt) {
   for (auto first = valid.begin(); first != valid.end();) {
     const auto last = first + std::min<ptrdiff_t>(valid.end() - first, kMaxKeysInMessage);
     Items left(std::exchange(first, last), last);
-    const Time deadline = Clock::now() + patience;
-    for (int number = 0; !(left = attempt(left, number)).empty(); ++number) {
+    Time deadline = Clock::now() + patience;
+    for (int number = 0;; ++number) {
+      const size_t tried = left.size();
+      left = attempt(left, number);
+      if (left.empty()) break;
+      if (left.size() < tried) {
+        deadline = Clock::now() + patience;
+        continue;
+      }
       if (number > 0 && Clock::now() >= deadline) break;
       caller::check_interrupt();
       std::this_thread::sleep_for(std::chrono::microseconds(50 << std::min(number, 10)));
@@ -120,9 +128,10 @@ class PutAttempt {
     term_ = heard.term;
     auto item = items.begin();
     for (Result& result : results_of(heard.answer, items.size())) {
-      (*item)->failure = result.status == XFER_STORE_FULL
+      (*item)->failure = result.status == XFER_STORE_FULL || result.status == kBusy
                              ? store_full((*item)->bytes, options.replicas)
                              : failure_for(result.status);
+      if (result.status == kBusy) again_.push_back(*item);
       if (result.status == XFER_OK) reserved_.emplace_back(*item, std::move(result));
       ++item;
     }
@@ -130,7 +139,7 @@ class PutAttempt {
 
   /// Returns those to be tried again.
   Items finish() {
-    if (reserved_.empty()) return {};
+    if (reserved_.empty()) return again_;
     Question commit;
     commit.set_kind(Question::COMMIT);
     for (const auto& [item, result] : reserved_) commit.add_versions(result.version);
@@ -144,14 +153,13 @@ class PutAttempt {
     }
     const std::optional<proto::Answer> answer = membership_.ask_within(term_, commit);
     const auto results = answer ? results_of(*answer, reserved_.size()) : std::vector<Result>();
-    Items again;
     for (size_t at = 0; at < reserved_.size(); ++at) {
       Item& item = *reserved_[at].first;
       const xfer_status status = answer ? results[at].status : XFER_PEER_FAILED;
       if (!item.failure) item.failure = failure_for(status);
-      if (may_pass(item)) again.push_back(&item);
+      if (may_pass(item)) again_.push_back(&item);
     }
-    return again;
+    return again_;
   }
 
  private:
@@ -180,6 +188,7 @@ class PutAttempt {
   Membership& membership_;
   Membership::Term term_ = 0;
   std::vector<std::pair<Item*, Result>> reserved_;
+  Items again_;
 };
 
 /// Returns those to be tried again, which then take another of their copies.

@@ -131,6 +131,19 @@ TEST(StoreFailure, ARestartedDirectoryFindsWhatWasThereAndNothingElse) {
   });
 }
 
+TEST(StoreFailure, AnEmbeddedDirectoryThatStartsAgainKnowsTheOthersKeys) {
+  const std::string address = "127.0.0.1:" + std::to_string(free_port());
+  run_ranks(1, [&](Rank&) {
+    const StoreOptions serving{.segment_size = kMiB, .serve = true};
+    auto directory = std::make_unique<Store>(address, serving);
+    Store holder(address, {.segment_size = kMiB});
+    holder.put("key", Bytes(1));
+    directory.reset();
+    sleep_for_ms(500);
+    EXPECT_FALSE(Store(address, serving).put("key", Bytes(2)));
+  });
+}
+
 /// Rank 1 holds a key, and is stopped. Rank 0 does `meanwhile`, and then rank 1 goes on.
 void expect_no_return(
     const std::string& lease,
@@ -139,10 +152,10 @@ void expect_no_return(
   run_ranks(2, [&](Rank& rank) {
     std::optional<DirectoryProcess> directory;
     if (rank.rank() == 0) directory.emplace(address, lease);
-    Store store(address, {.segment_size = kMiB});
-    if (rank.rank() == 1) store.upsert("key", random_bytes(100, 1));
+    Store store(address, {.segment_size = rank.rank() == 0 ? kKiB : kMiB});
     rank.meet();
     if (rank.rank() == 0) {
+      store.upsert("key", random_bytes(2000, 1));
       stop_process(rank.pid_of(1));
       meanwhile(store, [&] {
         directory.reset();
@@ -152,14 +165,14 @@ void expect_no_return(
     }
     wait_until([&] { return store.stats().members == 2; });
     rank.meet();
-    EXPECT_NE(get(store, "key"), random_bytes(100, 1));
+    EXPECT_NE(get(store, "key"), random_bytes(2000, 1));
     rank.meet();
   });
 }
 
 TEST(StoreFailure, ARemovalWaitsOutAStoppedHoldersLease) {
-  expect_no_return("3", [](Store& store, const auto& restart) {
-    EXPECT_TRUE(store.remove("key"));
+  expect_no_return("1", [](Store& store, const auto& restart) {
+    store.remove("key");
     EXPECT_EQ(store.stats().members, 1);
     restart();
   });

@@ -132,8 +132,8 @@ TEST(Store, GivesEachFailureItsOwnError) {
                 is_error(XFER_STORE_FULL, {"'huge'", "1 MiB"}));
     EXPECT_THAT(error_of([&] { store.put("a", bytes, {.replicas = 0}); }),
                 is_error(XFER_INVALID_ARGUMENT, {"1 to 16"}));
-    EXPECT_THAT(error_of([&] { store.put(std::string("a\0b", 3), bytes); }),
-                is_error(XFER_INVALID_ARGUMENT));
+    EXPECT_THAT(error_of([&] { store.put(std::string("a\0b", 3), huge); }),
+                is_error(XFER_STORE_FULL, {"'a\\x00b'"}));
     EXPECT_EQ(store.stats().used_bytes, 192);
   });
 }
@@ -164,6 +164,51 @@ TEST(Store, EvictsTheLeastRecentlyUsedThatIsNotPinned) {
     EXPECT_EQ(present(), "dfg");
     EXPECT_EQ(store.stats().evictions, 4);
     EXPECT_EQ(store.stats().pinned_bytes, 3 * kMiB / 4);
+  });
+}
+
+TEST(Store, EvictsLittleMoreThanALargeObjectNeeds) {
+  run_ranks(1, [](Rank& rank) {
+    Store store = join_store(rank, kMiB);
+    Bytes small(share_of(kMiB, 256));
+    for (int key = 0; key < 256; ++key) store.put(std::to_string(key), small);
+    for (int turn = 0; turn < 256; ++turn) store.get_into(std::to_string(turn * 101 % 256), small);
+    store.put("large", Bytes(share_of(kMiB, 16)));
+    EXPECT_LE(store.stats().evictions, 32);
+  });
+}
+
+TEST(Store, IsNotFullOfPutsThatAreUnderWay) {
+  run_ranks(1, [](Rank& rank) {
+    Store store = join_store(rank, kMiB);
+    const Bytes value(300 * kKiB);
+    std::vector<Object> batch;
+    for (const char* const key : {"a", "b", "c", "d", "e"})
+      batch.push_back({key, {span_of(value)}});
+    store.batch_put_from(batch);
+    EXPECT_THAT(statuses(batch), testing::Each(XFER_OK));
+    EXPECT_TRUE(store.exists("e"));
+  });
+}
+
+TEST(Store, HasCallsOnOneObjectInC) {
+  run_ranks(1, [](Rank& rank) {
+    const Store owner = join_store(rank, kMiB);
+    xfer_store* const store = owner.get();
+    std::string got = "....";
+    uint64_t bytes = 0;
+    EXPECT_EQ(xfer_store_put(store, "key", "one", 3, nullptr), XFER_OK);
+    EXPECT_EQ(xfer_store_put(store, "key", "two", 3, nullptr), XFER_EXISTS);
+    EXPECT_EQ(xfer_store_get(store, "key", got.data(), 4, &bytes), XFER_OK);
+    EXPECT_EQ(got, "one.");
+    EXPECT_EQ(xfer_store_upsert(store, "key", "three", 5, nullptr), XFER_OK);
+    EXPECT_EQ(xfer_store_set_pinned(store, "key", 1), XFER_OK);
+    EXPECT_EQ(xfer_store_size(store, "key", &bytes), XFER_OK);
+    EXPECT_EQ(bytes, 5);
+    EXPECT_EQ(xfer_store_remove(store, "key"), XFER_OK);
+    EXPECT_EQ(xfer_store_get(store, "key", nullptr, 0, nullptr), XFER_NOT_FOUND);
+    EXPECT_EQ(xfer_store_remove(store, std::string(5000, 'k').c_str()), XFER_KEY_TOO_LONG);
+    EXPECT_EQ(xfer_store_remove(store, nullptr), XFER_INVALID_ARGUMENT);
   });
 }
 

@@ -1,5 +1,12 @@
-#include <csignal>
+#include <net/if.h>
+#include <sys/ioctl.h>
 
+#include <csignal>
+#include <cstring>
+#include <list>
+
+#include "core/descriptor.h"
+#include "core/text.h"
 #include "support/sockets.h"
 #include "tensor/peers.h"
 
@@ -14,7 +21,11 @@ constexpr std::byte kLate{2};
 constexpr std::byte kReused{3};
 
 bool is_all(std::span<const std::byte> bytes, std::byte value) {
-  return std::ranges::equal(bytes, Bytes(bytes.size(), value));
+  return bytes[0] == value && std::memcmp(bytes.data(), &bytes[1], bytes.size() - 1) == 0;
+}
+
+void fill(std::span<std::byte> bytes, std::byte value) {
+  std::memset(bytes.data(), static_cast<int>(value), bytes.size());
 }
 
 std::array<xfer_piece, 1> whole(std::span<const std::byte> bytes) {
@@ -79,8 +90,8 @@ TEST_P(Departure, IsInDoubtWhileTheOwnerIsStopped) {
     const xfer_handle handle = broadcast(rank, endpoint.expose(Tensor(memory), true));
     if (rank.rank() == 0) {
       EXPECT_EQ(endpoint.notification(100), "cancelled");
-      EXPECT_EQ(std::ranges::count(memory, kReused), 0);
-      std::ranges::fill(memory, kOld);
+      EXPECT_EQ(std::memchr(memory.data(), static_cast<int>(kReused), memory.size()), nullptr);
+      fill(memory, kOld);
       rank.meet();
       rank.meet();
       EXPECT_TRUE(is_all(memory, kOld));
@@ -90,7 +101,7 @@ TEST_P(Departure, IsInDoubtWhileTheOwnerIsStopped) {
     const Tensor remote = endpoint.attach(handle);
     stop_process(rank.pid_of(0));
     Bytes got(memory.size(), kReused);
-    EXPECT_THAT(error_of([&] { remote.clone(got, {.timeout = 0.05}); }),
+    EXPECT_THAT(error_of([&] { remote.clone(got, {.timeout = 0.05, .notification = "read"}); }),
                 is_error(XFER_TIMED_OUT, {"0.05 s"}));
     EXPECT_THAT(error_of([&] { remote.clone(got); }), is_error(XFER_TIMED_OUT, {"silent for 3 s"}));
 
@@ -98,7 +109,7 @@ TEST_P(Departure, IsInDoubtWhileTheOwnerIsStopped) {
     remote.write(memory, whole(memory), {.request = &write, .notification = "written"});
     EXPECT_FALSE(write.wait_for(0.1));
     EXPECT_THAT(error_of([&] { write.cancel(0.05); }), is_error(XFER_IN_DOUBT));
-    std::ranges::fill(memory, kReused);
+    fill(memory, kReused);
     ::kill(rank.pid_of(0), SIGCONT);
     write.cancel(60);
     EXPECT_THAT(error_of([&] { write.wait(); }), is_error(XFER_CANCELLED));
@@ -146,7 +157,7 @@ struct DelayedWrite {
 
   /// Says whether the target is intact once the delayed bytes have come.
   bool reuse_and_release() {
-    std::ranges::fill(target, kReused);
+    fill(target, kReused);
     relay.release();
     // Whatever its fate, a later request follows them.
     error_of([&] { remote.read(source, {}, {.notification = ""}); });
@@ -187,6 +198,60 @@ TEST(LateWrite, InDoubtIsDroppedAfterARevocation) {
   });
 }
 
+TEST(LateWrite, OfAnInterruptedCallIsDroppedOrInDoubt) {
+  run_ranks(1, [](Rank&) {
+    for (const size_t first : {1, 0}) {
+      DelayedWrite scene(first);
+      scene.request = {};
+      xfer_set_interrupt([](void*) { return 1; }, nullptr);
+      EXPECT_THAT(error_of([&] { scene.remote.write(scene.source, whole(scene.source)); }),
+                  is_error(first == 0 ? XFER_IN_DOUBT : XFER_ABORTED));
+      xfer_set_interrupt(nullptr, nullptr);
+      EXPECT_TRUE(first == 0 || scene.reuse_and_release());
+    }
+  });
+}
+
+TEST(FabricEndpoints, ThatCloseWhileAPeerConnectsLeaveNoSocket) {
+  run_ranks(1, [](Rank&) {
+    const Config config = {{"transport", "fabric"}, {"fabric_provider", "tcp;ofi_rxm"}};
+    Bytes memory(1);
+    const auto open_and_close = [&](bool has_caller) {
+      Endpoint owner("", config);
+      Endpoint guest("", config);
+      const Tensor remote = guest.attach(owner.expose(Tensor(memory)));
+      std::list<Stranger> callers;
+      for (const std::string& address : listening_addresses()) {
+        if (has_caller) callers.emplace_back(impl::parse_host_port(address).port, "");
+      }
+      for (int turn = 0; turn < 20; ++turn, sleep_for_ms(5)) {
+        remote.write(memory, whole(memory));
+      }
+    };
+    open_and_close(false);
+    const size_t descriptors = count_descriptors();
+    open_and_close(true);
+    EXPECT_EQ(count_descriptors(), descriptors);
+  });
+}
+
+TEST(Guests, WhoseHostHasVanishedAreLetGo) {
+  if (::geteuid() != 0) GTEST_SKIP() << "network namespaces need root";
+  run_ranks(1, [](Rank&) {
+    ASSERT_TRUE(enter_own_network());
+    Endpoint owner("", {{"heartbeat_timeout", "1"}});
+    Endpoint guest("", {{"transport", "tcp"}});
+    Bytes memory(1);
+    const Tensor remote = guest.attach(owner.expose(Tensor(memory)));
+    const size_t descriptors = count_descriptors();
+    const impl::Descriptor socket(::socket(AF_INET, SOCK_DGRAM, 0), "socket");
+    ifreq down{};
+    std::memcpy(std::data(down.ifr_name), "lo", 2);
+    ASSERT_EQ(::ioctl(socket.get(), SIOCSIFFLAGS, &down), 0);
+    wait_until([&] { return count_descriptors() < descriptors; });
+  });
+}
+
 void revoke_from_stopped_writer(int signal) {
   run_ranks(
       2,
@@ -207,7 +272,7 @@ void revoke_from_stopped_writer(int signal) {
         const std::byte* const address = memory.data();
         memory = {};
         Buffer<std::byte> next(kBytes);
-        std::ranges::fill(next, kReused);
+        fill(next, kReused);
         EXPECT_NE(next.data(), address);
         ::kill(rank.pid_of(1), signal);
         endpoint.revoke(handle, 60);

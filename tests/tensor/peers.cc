@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 
@@ -74,7 +75,7 @@ Tripwire::Tripwire(size_t bytes, std::byte filling, std::function<void()> on_tou
     : memory_(static_cast<std::byte*>(::mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                                              MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)),
               bytes) {
-  std::ranges::fill(memory_, filling);
+  std::memset(memory_.data(), static_cast<int>(filling), bytes);
   const size_t page = ::getpagesize();
   trap() = {memory_.subspan(bytes / 2 / page * page, page), std::move(on_touch)};
   struct sigaction action{};

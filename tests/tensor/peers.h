@@ -27,7 +27,8 @@ T broadcast(Rank& rank, const T& value, int root = 0) {
 class OnTransport : public testing::TestWithParam<const char*> {
  protected:
   static Config config() {
-    // rxm's pool of 4,096 buffers is slow to make, and becomes resident only as it is used.
+    // rxm's pool and its ring of completions are large, and become resident only as they are used.
+    ::setenv("FI_UNIVERSE_SIZE", "16", 1);
     ::setenv("FI_OFI_RXM_MSG_RX_SIZE", "128", 1);
     return {{"transport", GetParam()},
             {"fabric_provider", GetParam() == std::string("fabric") ? "tcp;ofi_rxm" : ""},

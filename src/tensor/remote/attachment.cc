@@ -19,10 +19,21 @@ Link& Request::link() const {
 
 bool Request::wait(Time deadline) const { return !task_ || link().wait(*task_, deadline); }
 
+void Request::complete() const {
+  try {
+    wait();
+  } catch (const Error& error) {
+    if (error.status() != XFER_ABORTED) throw;
+    link().stop(*task_);
+    link().settle(*task_, Clock::now() + Link::kGrace, {});
+    throw;
+  }
+}
+
 void Request::cancel(Time deadline) const {
   if (!task_) return;
   link().stop(*task_);
-  link().settle(*task_, deadline);
+  link().settle(*task_, deadline, Interrupt::of_caller());
 }
 
 }  // namespace xfer::impl::tensor

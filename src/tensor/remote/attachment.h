@@ -39,6 +39,8 @@ class Request {
 
   /// Whether it has ended. Throws its failure.
   bool wait(Time deadline = Time::max()) const;
+  /// The same for a caller that will not ask again: an interrupt cancels it.
+  void complete() const;
   /// Throws XFER_IN_DOUBT unless nothing is written any more by `deadline`.
   void cancel(Time deadline) const;
 

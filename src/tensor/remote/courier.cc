@@ -71,6 +71,8 @@ bool Courier::start_next() {
   if (unsent_.empty() || awaited_.size() >= kWindow) return false;
   const std::shared_ptr<Task> task = unsent_.front();
   if (is_direct(*task) && !task->cursor.is_at_end() && data_frames_ > 0) return false;
+  // The owner would pass it on even if the data were then dropped here.
+  if (task->cursor.is_at_end() && !task->work.is_write && task->unanswered > 0) return false;
   bool has_notified = false;
   try {
     if (task->cursor.is_at_end()) {

@@ -4,6 +4,7 @@
 
 #include "bootstrap/greeting.h"
 #include "bootstrap/interfaces.h"
+#include "bootstrap/sockets.h"
 #include "bootstrap/wire.h"
 #include "core/log.h"
 
@@ -65,6 +66,7 @@ void Line::open(const std::vector<Address>& addresses, const std::string& secret
           if (!welcome.ParseFromString(answer)) fail(XFER_PEER_FAILED, "a malformed welcome");
           address = connection->peer();
           control_ = std::move(connection);
+          expect_answers(control_->socket(), 3 * settings.heartbeat_timeout);
           control_->set_events({nullptr, std::bind_front(&Line::on_message, this),
                                 std::bind_front(&Line::on_closed, this), kMaxAnswer});
         });

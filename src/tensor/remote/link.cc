@@ -105,9 +105,9 @@ void Link::stop(Task& task) {
   while (!task.ended_at) attend(lock, task, Clock::now() + kTurn);
 }
 
-void Link::settle(Task& task, Time deadline) {
+void Link::settle(Task& task, Time deadline, const Interrupt& interrupt) {
   Lock lock(mutex_);
-  if (!Interrupt::of_caller().wait(changed_, lock, deadline, [&] { return !task.is_in_doubt; })) {
+  if (!interrupt.wait(changed_, lock, deadline, [&] { return !task.is_in_doubt; })) {
     fail_in_doubt(task);
   }
 }

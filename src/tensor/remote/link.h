@@ -43,7 +43,7 @@ class Link {
   /// Returns once the task has let go of local memory.
   void stop(Task& task);
   /// After that: throws XFER_IN_DOUBT if the owner may still write at `deadline`.
-  void settle(Task& task, Time deadline);
+  void settle(Task& task, Time deadline, const Interrupt& interrupt);
 
  private:
   using Lock = std::unique_lock<std::mutex>;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bootstrap/sockets.h"
 #include "bootstrap/wire.h"
 #include "transport/fabric/providers.h"
 
@@ -14,6 +15,7 @@ Session::Session(const Context& context, uint64_t number, std::unique_ptr<Connec
   control_->set_events({nullptr, [this](const std::string& message) { answer(message); },
                         [on_closed = std::move(on_closed)](const Closing&) { on_closed(); },
                         kMaxQuestion});
+  expect_answers(control_->socket(), 3 * context.settings.heartbeat_timeout);
   const bool is_local = control_->peer().is_local();
   proto::Welcome welcome;
   if (!is_local && open.has_fabric()) welcome = open_fabric(open.fabric());

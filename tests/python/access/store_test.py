@@ -1,12 +1,14 @@
 """The store from Python, and its command."""
 
+import contextlib
+import os
 import signal
 import subprocess
 
 import numpy as np
 import pytest
 import torch
-from ranks import run_processes, signal_once_waiting
+from ranks import run_processes, signal_once_waiting, wait_until
 from running import BUILD, output_of, run
 
 import xfer
@@ -14,15 +16,21 @@ import xfer
 XFER = BUILD / "bin/xfer"
 
 
-@pytest.fixture
-def address():
+@contextlib.contextmanager
+def serving():
     command = [XFER, "store", "serve", "--listen", "127.0.0.1:0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as directory:
         try:
-            yield directory.stdout.readline().split()[-1]
+            yield directory, directory.stdout.readline().split()[-1]
         finally:
             directory.send_signal(signal.SIGTERM)
         assert directory.wait(60) == 0
+
+
+@pytest.fixture
+def address():
+    with serving() as (_, found):
+        yield found
 
 
 def test_values_are_arrays_bytes_or_lists_of_them(address):
@@ -72,7 +80,6 @@ def test_a_batch_has_a_result_for_each_key():
             with pytest.raises(xfer.Error, match="'a': it has 3 bytes, and the buffer 1"):
                 store.get_into("a", bytearray(1))
             for call, text in [
-                (lambda: store.put("a\0b", b""), "zero byte"),
                 (lambda: store.put(7, b""), "is a int"),
                 (lambda: store.put("key", "text"), "is a str"),
                 (lambda: store.get_into("a", b"abc"), "read-only"),
@@ -82,7 +89,9 @@ def test_a_batch_has_a_result_for_each_key():
             ]:
                 with pytest.raises(xfer.ArgumentError, match=text):
                     call()
-            assert all(store.batch_remove(["a", "b"]))
+            assert store.put(b"a\0\xff", b"hashed")
+            assert all(store.batch_set_pinned([b"a\0\xff"], True))
+            assert all(store.batch_remove(["a", "b", b"a\0\xff"]))
             assert store.stats().objects == 0
 
     run_processes(1, body)
@@ -96,6 +105,24 @@ def test_ctrl_c_ends_a_wait_for_the_directory_and_for_a_notification():
             signal_once_waiting()
             with pytest.raises(KeyboardInterrupt):
                 wait()
+
+    run_processes(1, body)
+
+
+def test_an_interrupted_put_keeps_no_room():
+    def body(_):
+        def interrupt(*_):
+            os.kill(directory.pid, signal.SIGCONT)
+            wait_until(lambda: "0 B of" not in output_of(XFER, "store", "stats", store.address))
+            raise KeyboardInterrupt
+
+        with serving() as (directory, address), xfer.Store(address, 1 << 20) as store:
+            signal.signal(signal.SIGINT, interrupt)
+            os.kill(directory.pid, signal.SIGSTOP)
+            signal_once_waiting()
+            with pytest.raises(KeyboardInterrupt):
+                store.put("key", bytes(900_000))
+            assert store.put("other", bytes(900_000))
 
     run_processes(1, body)
 

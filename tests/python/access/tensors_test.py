@@ -4,6 +4,7 @@ import contextlib
 import gc
 import os
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -165,7 +166,7 @@ def test_index_put_means_what_it_does_in_torch(_):
     values = torch.arange(12.0).reshape(4, 3).to(torch.bfloat16) / 3
     for accumulate in (False, True):
         ours, theirs = (torch.ones(3, 2, 3, dtype=torch.bfloat16) for _ in range(2))
-        tensor = xfer.Tensor(ours).index_put_((rows, columns), values, accumulate)
+        tensor = xfer.Tensor(ours).index_put_([rows, columns], values, accumulate)
         assert torch.equal(tensor.clone(), theirs.index_put_((rows, columns), values, accumulate))
 
 
@@ -203,6 +204,24 @@ def test_requests_keep_their_arrays_and_handles_theirs(_):
         assert exposed() is None
     with pytest.raises(xfer.ArgumentError, match="closed"):
         endpoint.attach(handle)
+
+
+@in_a_process
+def test_a_failure_that_nobody_waits_for_is_a_warning(_):
+    endpoint = xfer.Endpoint()
+    remote = endpoint.attach(handle := endpoint.expose(bytearray(4), writable=True))
+    endpoint.revoke(handle)
+    with pytest.warns(RuntimeWarning, match="revoked"):
+        remote.write(b"1234", 0, 0, 4)
+
+
+@in_a_process
+def test_closing_ends_another_threads_wait_for_a_notification(_):
+    with ThreadPoolExecutor() as pool:
+        with xfer.Endpoint() as endpoint:
+            waiting = pool.submit(endpoint.notification)
+            assert endpoint.notification(0.05) is None
+        assert "closed" in str(waiting.exception(60))
 
 
 @in_a_process

@@ -38,6 +38,7 @@ add_gtest(unit_tests
   quant/encode_test.cc
   quant/kernels_test.cc
   quant/reference_test.cc
+  transport/fabric_test.cc
   transport/shm_test.cc)
 
 # The shared library through its public interface, on real processes.

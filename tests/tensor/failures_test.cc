@@ -3,10 +3,8 @@
 
 #include <csignal>
 #include <cstring>
-#include <list>
 
 #include "core/descriptor.h"
-#include "core/text.h"
 #include "support/sockets.h"
 #include "tensor/peers.h"
 
@@ -209,29 +207,6 @@ TEST(LateWrite, OfAnInterruptedCallIsDroppedOrInDoubt) {
       xfer_set_interrupt(nullptr, nullptr);
       EXPECT_TRUE(first == 0 || scene.reuse_and_release());
     }
-  });
-}
-
-TEST(FabricEndpoints, ThatCloseWhileAPeerConnectsLeaveNoSocket) {
-  run_ranks(1, [](Rank&) {
-    const Config config = {{"transport", "fabric"}, {"fabric_provider", "tcp;ofi_rxm"}};
-    Bytes memory(1);
-    const auto open_and_close = [&](bool has_caller) {
-      Endpoint owner("", config);
-      Endpoint guest("", config);
-      const Tensor remote = guest.attach(owner.expose(Tensor(memory)));
-      std::list<Stranger> callers;
-      for (const std::string& address : listening_addresses()) {
-        if (has_caller) callers.emplace_back(impl::parse_host_port(address).port, "");
-      }
-      for (int turn = 0; turn < 20; ++turn, sleep_for_ms(5)) {
-        remote.write(memory, whole(memory));
-      }
-    };
-    open_and_close(false);
-    const size_t descriptors = count_descriptors();
-    open_and_close(true);
-    EXPECT_EQ(count_descriptors(), descriptors);
   });
 }
 

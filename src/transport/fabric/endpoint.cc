@@ -34,12 +34,12 @@ FabricEndpoint::FabricEndpoint(const std::string& provider, std::span<const Inte
     : library_(FabricLibrary::get()), info_(nullptr, library_.freeinfo) {
   const SignalKeeper keeper;
   info_.reset(find_provider(library_, provider, interfaces));
-  // rxm reads a null pointer if it is closed within a peer's write that has completion data (seen
-  // in 1.17), as when that peer is cut off. An empty write has no inside, and a stream keeps it in
-  // order.
-  signals_apart_ = this->provider() == "tcp;ofi_rxm" || this->provider() == "net;ofi_rxm";
   try {
     open(ranks);
+    if (this->provider() == "tcp;ofi_rxm" || this->provider() == "net;ofi_rxm") {
+      const std::string name = address();
+      tcp_address_.emplace(reinterpret_cast<const sockaddr*>(name.data()), name.size());
+    }
   } catch (const Error& error) {
     throw error.within("libfabric's provider " + this->provider());
   }
@@ -101,6 +101,7 @@ std::string FabricEndpoint::address() const {
 
 void FabricEndpoint::close() {
   timer_.reset();
+  if (endpoint_ && tcp_address_) orphans_.note(*tcp_address_);
   endpoint_.reset();
 }
 
@@ -156,7 +157,10 @@ bool FabricEndpoint::write(const Region& from, size_t offset, size_t bytes, cons
     if (result != -FI_EAGAIN) library_.check(result, "fi_writemsg");
     return result != -FI_EAGAIN;
   };
-  if (signals_apart_) {
+  // rxm reads a null pointer if it is closed within a peer's write that has completion data (seen
+  // in 1.17), as when that peer is cut off. An empty write has no inside, and a stream keeps it in
+  // order.
+  if (tcp_address_) {
     if (!post(FI_INJECT_COMPLETE | FI_MORE)) return false;
     local.iov_len = remote.len = 0;
   }

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,6 +15,7 @@
 #include "bootstrap/interfaces.h"
 #include "core/mapping.h"
 #include "transport/fabric/library.h"
+#include "transport/fabric/orphans.h"
 #include "transport/network/waker.h"
 
 namespace xfer::impl {
@@ -121,6 +123,7 @@ class FabricEndpoint {
 
   const FabricLibrary& library_;
   std::unique_ptr<fi_info, decltype(&::fi_freeinfo)> info_;
+  OrphanedSockets orphans_;
   // In the order of opening.
   Owner<fid_fabric> fabric_;
   Owner<fid_domain> domain_;
@@ -131,7 +134,8 @@ class FabricEndpoint {
   std::vector<Operation*> unposted_;  ///< Of those.
   Owner<fid_ep> endpoint_;
   int wait_descriptor_ = -1;
-  bool signals_apart_ = false;  ///< Whether a signal follows its data, as a write of its own.
+  /// Set if the provider runs on TCP. A signal then follows its data, as a write of its own.
+  std::optional<Address> tcp_address_;
 
   std::mutex mutex_;
   std::vector<Client*> clients_;

@@ -43,11 +43,17 @@ add_library(xfer_internal STATIC
   quant/format.cc
   quant/kernels.cc
   quant/slabs.cc
+  device/accelerator.cc
   device/device.cc
   device/emulated.cc
   device/host.cc
+  device/launches.cc
+  device/module_loader.cc
+  device/pinned_pages.cc
   device/stream.cc
   device/strided.cc
+  device/workspace.cc
+  memory/blocks.cc
   memory/heap.cc
   memory/range_allocator.cc
   memory/segment.cc
@@ -146,6 +152,10 @@ add_library(xfer SHARED
   api/streams.cc
   api/transfers.cc)
 add_library(xfer::xfer ALIAS xfer)
+add_subdirectory(device/modules)
+if(BUILD_TESTING)
+  add_subdirectory(../bench/device ../bench/device)
+endif()
 add_subdirectory(tensor)
 add_subdirectory(store)
 target_link_libraries(xfer PRIVATE xfer_internal)

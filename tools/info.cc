@@ -33,6 +33,16 @@ bool gets_huge_pages() {
   return false;
 }
 
+void print_devices() {
+  if (device_type() == DeviceType::kEmulated) {
+    fmt::print("devices     {} emulated (no accelerator is used)\n", device_count());
+    return;
+  }
+  for (int id = 0; id < device_count(); ++id) {
+    fmt::print("device      {}\n", find_device(id).name());
+  }
+}
+
 std::string describe_fabric(const Settings& settings) {
   try {
     const std::vector<Interface> interfaces =
@@ -49,7 +59,7 @@ std::string describe_fabric(const Settings& settings) {
 void print_info() {
   const Settings settings = process_settings();
   const Kernels kernels(settings.simd);
-  if (settings.device_id) find_device(*settings.device_id);
+  find_device(settings.device_id.value_or(0));
 
   std::string levels;
   for (const Simd level : Kernels::supported()) levels += fmt::format(" {}", name_of(level));
@@ -57,7 +67,7 @@ void print_info() {
   for (const NamedFormat& format : kNamedFormats) formats += fmt::format(" {}", format.name);
 
   fmt::print("xfer {}\n\n", xfer_version());
-  fmt::print("devices     {} emulated (no accelerator is used)\n", device_count());
+  print_devices();
   fmt::print("transports  shm, tcp, fabric ({})\n", describe_fabric(settings));
   for (const Interface& each : list_interfaces()) {
     fmt::print("interface   {} {}\n", each.name, each.address.host());

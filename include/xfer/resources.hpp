@@ -200,12 +200,27 @@ class Buffer {
   size_t count_ = 0;
 };
 
+/// Keeps a program's own array registered: see xfer_register().
+class Registration {
+ public:
+  template <Array R>
+  explicit Registration(R&& array) {
+    check(xfer_register(std::ranges::data(array), detail::bytes_in(array)));
+    data_.reset(std::ranges::data(array));
+  }
+
+ private:
+  detail::Owner<void, xfer_deregister> data_;
+};
+
 class Event;
 
 /// Its destructor waits, but cannot report a failure: call synchronize() first.
 class Stream {
  public:
   explicit Stream(int device = XFER_HOST) : handle_(detail::made_by(xfer_stream_create, device)) {}
+  /// Around a cudaStream_t or a cl_command_queue: see xfer_stream_wrap().
+  Stream(int device, void* native) : handle_(detail::made_by(xfer_stream_wrap, device, native)) {}
 
   bool query() {
     int done = 0;

@@ -3,9 +3,10 @@
  * Errors.   A call that can fail returns an xfer_status, and xfer_last_error() gives the cause.
  * Pointers. Any buffer may be host or device memory, at any alignment: xfer tells which from the
  *           pointer. Memory from xfer_alloc() is read in place by peers; the rest is staged.
- * Streams.  With a null stream, a call returns when it is done. With a stream, it checks its
- *           arguments and is queued; its buffers are in use until the stream has run it, and a
- *           failure shows when the stream, or an event recorded after the call, is waited for.
+ * Streams.  With a null stream, a call first waits for the default streams of the devices that hold
+ *           its buffers, and returns when it is done. With a stream, it checks its arguments and is
+ *           queued; its buffers are in use until the stream has run it, and a failure shows when
+ *           the stream, or an event recorded after the call, is waited for.
  *           Until then it also fails the communicators of the stream's later calls.
  * Buffers.  Once a call has completed or failed, nothing writes to its buffers any more. After a
  *           failure the output's contents are unspecified.
@@ -196,9 +197,12 @@ XFER_API void xfer_config_destroy(xfer_config* config);
 /* Stands for the host wherever a device id is expected. */
 #define XFER_HOST (-1)
 
+/* A process has devices of one type, which XFER_DEVICE_TYPE chooses at their first use. If that
+ * type is missing, this fails with XFER_UNSUPPORTED and says what was not found. */
 XFER_API xfer_status xfer_device_count(int* count);
 
-/* What a device is, such as "emulated device 3". The text lives as long as the process. */
+/* What a device is, such as "emulated device 3" or "CUDA device 0 (NVIDIA H200)". The text lives as
+ * long as the process. */
 XFER_API xfer_status xfer_device_name(const char** name, int device);
 
 /* Allocates memory that peers read without a copy, aligned to 2 MiB. Its pages are taken now, so
@@ -208,6 +212,15 @@ XFER_API xfer_status xfer_alloc(void** ptr, size_t bytes, int device);
 /* Returns a buffer's pages to the system; no call may still be using it. Null is ignored. A second
  * free, or a pointer that xfer_alloc() did not return, is XFER_INVALID_ARGUMENT. */
 XFER_API xfer_status xfer_free(void* ptr);
+
+/* Speeds up a program's own long-lived memory, which must stay allocated until it is deregistered.
+ * Peers then read CUDA memory in place, if it is from cudaMalloc(); host memory is pinned for the
+ * card's copy engines. Other memory is staged as before. Ranges must not overlap. */
+XFER_API xfer_status xfer_register(void* ptr, size_t bytes);
+
+/* Takes the pointer that was registered, once no call is using the range. Peers have let go of it
+ * on return, unless they do not answer within a second. */
+XFER_API xfer_status xfer_deregister(void* ptr);
 
 /* ---- Streams and events ---------------------------------------------------------------------- */
 
@@ -219,6 +232,12 @@ typedef struct xfer_event xfer_event;
 
 /* A stream of any device, or of XFER_HOST, takes buffers of every kind. */
 XFER_API xfer_status xfer_stream_create(xfer_stream** stream, int device);
+
+/* Stands for a cudaStream_t or a cl_command_queue of `device`, which must outlive it. Null is the
+ * default stream. Each call on it comes after the native stream's earlier work, and has run when it
+ * returns, so that later work finds its result; so has xfer_stream_wait_event(). To compute
+ * meanwhile, record an event on it, which does not wait, for a stream from xfer_stream_create(). */
+XFER_API xfer_status xfer_stream_wrap(xfer_stream** stream, int device, void* native);
 
 /* Sets *done to whether all queued calls have run. Fails if one of them failed. */
 XFER_API xfer_status xfer_stream_query(xfer_stream* stream, int* done);

@@ -20,7 +20,9 @@ void run_on(int device, const Kernels& kernels, Stream* stream, Work work) {
     work(*executor);
     executor->synchronize();
   };
-  stream == nullptr ? task() : stream->enqueue(std::move(task));
+  if (stream != nullptr) return stream->enqueue(std::move(task));
+  find_device(device).wait_for_default_stream();
+  task();
 }
 
 inline Stores stores_for(size_t bytes, const Settings& settings) {

@@ -6,10 +6,7 @@
 using namespace xfer::impl;
 
 xfer_status xfer_device_count(int* count) {
-  return enter(__func__, [&] {
-    process_settings();
-    *require("count", count) = device_count();
-  });
+  return enter(__func__, [&] { *require("count", count) = device_count(); });
 }
 
 xfer_status xfer_device_name(const char** name, int device) {
@@ -27,6 +24,17 @@ xfer_status xfer_free(void* ptr) {
   return enter(__func__, [&] { deallocate(ptr); });
 }
 
+xfer_status xfer_register(void* ptr, size_t bytes) {
+  return enter(__func__, [&] {
+    require_count(bytes);
+    register_range(static_cast<std::byte*>(ptr), bytes);
+  });
+}
+
+xfer_status xfer_deregister(void* ptr) {
+  return enter(__func__, [&] { deregister_range(ptr); });
+}
+
 xfer_status xfer_memcpy(void* dst, const void* src, size_t bytes, xfer_stream* stream) {
   return enter(__func__, [&] {
     require_count(bytes);
@@ -35,6 +43,9 @@ xfer_status xfer_memcpy(void* dst, const void* src, size_t bytes, xfer_stream* s
     require_apart("dst", to, "src", from);
     static const Kernels kernels;
     const Settings settings = process_settings();
+    if (stream == nullptr && to.on_device() && from.device() != to.device()) {
+      find_device(from.device()).wait_for_default_stream();
+    }
     run_on((to.on_device() ? to : from).device(), kernels, stream,
            [=, stores = stores_for(bytes, settings)](Executor& executor) {
              executor.copy(to.data, from.data, bytes, stores);

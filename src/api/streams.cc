@@ -10,6 +10,16 @@ xfer_status xfer_stream_create(xfer_stream** stream, int device) {
   });
 }
 
+xfer_status xfer_stream_wrap(xfer_stream** stream, int device, void* native) {
+  return enter(__func__, [&] {
+    *require("stream", stream) = nullptr;
+    const Device& owner = find_device(device);
+    owner.mark_native_stream(native);  // Refuses what is no stream.
+    *stream = new xfer_stream;
+    (*stream)->follow([&owner, native] { return owner.mark_native_stream(native); });
+  });
+}
+
 xfer_status xfer_stream_query(xfer_stream* stream, int* done) {
   return enter({}, [&] {
     require("done", done);

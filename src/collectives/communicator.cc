@@ -1,6 +1,7 @@
 #include "collectives/communicator.h"
 
 #include <algorithm>
+#include <ranges>
 #include <vector>
 
 #include "collectives/activity.h"
@@ -22,8 +23,7 @@ std::unique_ptr<Transport> connect(Faults& faults, const Communicator::MakeTrans
 }
 
 Lane::Options lane_options(const Communicator::Setup& setup) {
-  return {setup.kernels, setup.device, setup.settings.device_ipc, setup.budget.tick,
-          setup.count_from};
+  return {setup.kernels, setup.settings.device_ipc, setup.budget.tick, setup.count_from};
 }
 
 std::string after_timeout(const Waiter& waiter) {
@@ -91,6 +91,19 @@ void Communicator::enqueue(Stream& stream, std::function<void()> task) {
       });
 }
 
+void Communicator::wait_for_default_streams(const auto& devices) {
+  try {
+    int last = XFER_HOST;
+    for (const int device : devices) {
+      if (device != XFER_HOST && std::exchange(last, device) != device) {
+        find_device(device).wait_for_default_stream();
+      }
+    }
+  } catch (...) {
+    throw faults_.raise(Error::current());
+  }
+}
+
 Communicator::Place Communicator::take_place() {
   const uint64_t ticket = turnstile_.take_ticket();
   return {ticket, ticket + skipped_.load(std::memory_order_relaxed) + 1};
@@ -102,6 +115,8 @@ void Communicator::refuse_collective(const Error& reason) {
 
 void Communicator::collective(const Call& call, Stream* stream) {
   if (stream == nullptr) {
+    wait_for_default_streams(
+        std::array{call.input[0].device(), call.input[1].device(), call.output.device()});
     run(call, take_place());
     return;
   }
@@ -209,6 +224,9 @@ Error Communicator::transfer_timeout(const Transfer& transfer) {
 
 void Communicator::transfer(std::string_view name, std::span<Request> batch, Stream* stream) {
   if (stream == nullptr) {
+    wait_for_default_streams(batch | std::views::transform([](const Request& request) {
+                               return request.transfer.buffer.device();
+                             }));
     run(name, batch);
     return;
   }

@@ -97,6 +97,7 @@ class Communicator {
     uint64_t number;  ///< Counts refused calls too.
   };
 
+  void wait_for_default_streams(const auto& devices);
   Place take_place();
   void run(const Call& call, Place place);
   void require_readers() const;

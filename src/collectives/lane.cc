@@ -75,7 +75,7 @@ Lane::Sent Lane::send(std::span<const int> peers, const Label& label, Parts part
   }
 
   const bool stages = staged[0] + staged[1] > 0;
-  if (stages && !stage(parts, staged, peers.size(), staging)) return Sent::kNo;
+  if (stages && !stage(parts, staged, peers, staging)) return Sent::kNo;
 
   for (const int peer : peers) {
     Channel& to = channel(peer);
@@ -87,20 +87,32 @@ Lane::Sent Lane::send(std::span<const int> peers, const Label& label, Parts part
   return carriage == Carriage::kLent ? Sent::kLent : Sent::kCopied;
 }
 
-bool Lane::stage(Parts& parts, const std::array<size_t, kParts>& bytes, size_t readers,
+bool Lane::stage(Parts& parts, const std::array<size_t, kParts>& bytes, std::span<const int> peers,
                  Staging staging) {
   // The parts lie back to back, which spares a small message a cache line.
-  std::byte* slot = staging.ring.borrow(bytes[0] + bytes[1], readers, staging.window);
+  std::byte* slot = staging.ring.borrow(bytes[0] + bytes[1], peers.size(), staging.window);
   if (slot == nullptr) return false;
   for (size_t i = 0; i < kParts; slot += bytes[i++]) {
     if (bytes[i] == 0) continue;
     Buffer& part = parts[i];
+    Buffer place{slot, part.bytes, staging.ring.memory()};
+    if (part.on_device() && staging.may_stay_on_device)
+      place = nearest(place, part.device(), peers);
     Executor& executor = part.on_device() ? device(part.device()) : host();
-    executor.copy(slot, part.data, part.bytes, Stores::kCached);
-    part.data = slot;
-    part.memory = staging.ring.memory();
+    executor.copy(place.data, part.data, part.bytes, Stores::kCached);
+    part = place;
   }
   return true;
+}
+
+Buffer Lane::nearest(const Buffer& slot, int device, std::span<const int> peers) {
+  const auto is_mapped = [&](int peer) { return channel(peer).carrier() == nullptr; };
+  if (!options_.lend_device_memory || !std::ranges::all_of(peers, is_mapped)) return slot;
+  const Buffer whole = transport_.staging();
+  if (!device_staging_) reserve(device_staging_, device, whole.bytes);
+  const Buffer twin{device_staging_->base() + (slot.data - whole.data), slot.bytes,
+                    device_staging_.get()};
+  return twin.device() == device && can_lend(peers, twin, slot.bytes) ? twin : slot;
 }
 
 bool Lane::signal(Channel& channel, const Label& label) {
@@ -115,8 +127,7 @@ void Lane::copy(const Buffer& to, const Buffer& from, Stores stores) {
   if (to.on_device()) {
     device(to.device()).copy(to.data, from.data, from.bytes, stores);
   } else if (from.on_device()) {
-    device(device_ ? device_id_ : options_.default_device)
-        .copy(to.data, from.data, from.bytes, stores);
+    device(from.device()).copy(to.data, from.data, from.bytes, stores);
     device_writes_host_ = true;
   } else {
     host().copy(to.data, from.data, from.bytes, stores);
@@ -127,7 +138,7 @@ void Lane::reduce(ReduceJob job, std::span<const Parts> operands, const Buffer& 
   if (job.count == 0) return;
   size_t fetched = 0;
   const auto local = [&](const Buffer& part) {
-    if (part.bytes == 0 || part.on_device() == output.on_device()) return part.data;
+    if (part.bytes == 0 || part.device() == output.device()) return part.data;
     const Buffer copied = scratch(output.device()).slice(fetched, part.bytes);
     fetched += round_up(part.bytes, kCacheLine);
     if (fetched > options_.scratch_bytes) fail(XFER_INTERNAL_ERROR, "a chunk outgrew the scratch");

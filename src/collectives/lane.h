@@ -21,7 +21,6 @@ class Lane {
  public:
   struct Options {
     Kernels kernels;
-    int default_device;  ///< Fetches a peer's device memory for a call that is all on the host.
     bool lend_device_memory;
     size_t scratch_bytes;  ///< The most that one reduction fetches.
     uint64_t count_from = 0;
@@ -31,6 +30,7 @@ class Lane {
   struct Staging {
     StagingRing& ring;
     size_t window;
+    bool may_stay_on_device = true;
   };
 
   enum class Sent : uint8_t {
@@ -114,8 +114,10 @@ class Lane {
   bool flush_carriers();
   bool can_lend(std::span<const int> peers, const Buffer& part, size_t message_bytes);
   /// Moves the parts that have `bytes` into one slot.
-  bool stage(Parts& parts, const std::array<size_t, kParts>& bytes, size_t readers,
+  bool stage(Parts& parts, const std::array<size_t, kParts>& bytes, std::span<const int> peers,
              Staging staging);
+  /// The slot's twin on `device`, if the peers can read that. Otherwise the slot.
+  Buffer nearest(const Buffer& slot, int device, std::span<const int> peers);
   HostExecutor& host();
   Executor& device(int id);
   Buffer scratch(int device);
@@ -137,6 +139,9 @@ class Lane {
   HostExecutor host_;
   std::unique_ptr<Memory> host_scratch_;
   std::unique_ptr<Memory> host_partials_;
+  /// A twin of the staging buffer, on the first device whose memory was staged. Peers may be
+  /// reading it at any time, so it stays.
+  std::unique_ptr<Memory> device_staging_;
   // One device at a time, so that a caller who visits many does not multiply the scratch.
   int device_id_ = XFER_HOST;
   std::unique_ptr<Memory> device_scratch_;

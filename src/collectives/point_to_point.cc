@@ -121,7 +121,7 @@ bool PointToPoint::begin_send(Request& request) {
   if (small && receiver.credit >= price) {
     const bool is_carried = lane_.channel(to).carrier() != nullptr;
     if (lane_.send(ranks_.only(to), label(Envelope::kEager, request), {buffer}, is_carried,
-                   {receiver.eager, receiver.eager.capacity()}) == Lane::Sent::kNo) {
+                   {receiver.eager, receiver.eager.capacity(), false}) == Lane::Sent::kNo) {
       return false;
     }
     receiver.credit -= price;

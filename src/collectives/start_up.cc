@@ -95,7 +95,7 @@ class StartUp {
           setup, [&](Transport::Listener& listener) -> std::unique_ptr<Transport> {
             auto local =
                 std::make_unique<ShmTransport>(rank_, members, std::move(control), std::move(links),
-                                               settings_.heartbeat_timeout, listener);
+                                               settings_.heartbeat_timeout, listener, setup.device);
             if (!site) return local;
             return std::make_unique<NetworkTransport>(network_setup(setup), std::move(*site),
                                                       std::move(local), listener);

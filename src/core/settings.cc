@@ -24,7 +24,7 @@ constexpr std::array<std::string_view, 3> kOrders = {"auto", "rank", "any"};
 constexpr std::array<std::string_view, 4> kTransports = {"auto", "shm", "tcp", "fabric"};
 constexpr std::array<std::string_view, 6> kSimdLevels = {"auto", "avx512", "avx2",
                                                          "sse4", "neon",   "portable"};
-constexpr std::array<std::string_view, 2> kDeviceTypes = {"auto", "emulated"};
+constexpr std::array<std::string_view, 4> kDeviceTypes = {"auto", "emulated", "opencl", "cuda"};
 constexpr std::array<std::string_view, 4> kLogLevels = {"debug", "info", "warn", "off"};
 constexpr std::array<std::string_view, 3> kScopes = {"rank", "job", "process"};
 
@@ -201,7 +201,8 @@ std::vector<Setting> make_table() {
           "log", Scope::kProcess, "warn", "The least important messages written to stderr."),
       declare<&Settings::device_type, Choice<kDeviceTypes, DeviceType>>(
           "device_type", Scope::kProcess, "auto",
-          "The kind of device. This version has only the emulated one."),
+          "The kind of device, fixed at the first use of one. auto is a CUDA card, else a GPU of "
+          "OpenCL, else the emulated device."),
       declare<&Settings::segment_size, Size<kHugePage, kTiB>>(
           "segment_size", Scope::kProcess, "1G",
           "The address space that xfer_alloc reserves at a time. Pages are taken as allocated."),
@@ -268,6 +269,7 @@ std::string_view name_of(Algorithm algorithm) {
 }
 std::string_view name_of(TransportKind kind) { return kTransports[static_cast<size_t>(kind)]; }
 std::string_view name_of(Simd simd) { return kSimdLevels[static_cast<size_t>(simd)]; }
+std::string_view name_of(DeviceType type) { return kDeviceTypes[static_cast<size_t>(type)]; }
 std::string_view name_of(Scope scope) { return kScopes[static_cast<size_t>(scope)]; }
 
 std::string Setting::variable() const {

@@ -17,11 +17,12 @@ enum class Algorithm : uint8_t { kAuto, kOneShot, kTwoShot, kTree, kChain, kHier
 enum class ReductionOrder : uint8_t { kAuto, kRank, kAny };
 enum class TransportKind : uint8_t { kAuto, kShm, kTcp, kFabric };
 enum class Simd : uint8_t { kAuto, kAvx512, kAvx2, kSse4, kNeon, kPortable };
-enum class DeviceType : uint8_t { kAuto, kEmulated };
+enum class DeviceType : uint8_t { kAuto, kEmulated, kOpencl, kCuda };
 
 std::string_view name_of(Algorithm algorithm);
 std::string_view name_of(TransportKind kind);
 std::string_view name_of(Simd simd);
+std::string_view name_of(DeviceType type);
 
 inline constexpr int kMaxRanks = 1 << 16;
 inline constexpr int kMaxTcpConnections = 16;

@@ -1,30 +1,136 @@
 #include "device/device.h"
 
-#include <deque>
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <vector>
 
 #include "core/error.h"
+#include "device/accelerator.h"
 #include "device/emulated.h"
 #include "device/host.h"
+#include "device/module_loader.h"
 
 namespace xfer::impl {
+namespace {
 
-int device_count() { return EmulatedDevice::kCount; }
+/// The process's devices. Never destroyed: buffers and streams may be in use while it exits.
+struct Devices {
+  DeviceType type = DeviceType::kEmulated;
+  std::string_view title = "emulated";
+  std::vector<std::unique_ptr<Device>> all;
+  Driver* owner_of_foreign = nullptr;
+  std::vector<const Memory*> foreign;
+  Birthplace birthplace;
+};
+
+constinit std::atomic<const Devices*> chosen{nullptr};
+
+Devices devices_of(const Module& module, Driver& driver) {
+  Devices devices{module.type, module.title};
+  if (module.runtime != nullptr) devices.owner_of_foreign = &driver;
+  for (int id = 0; id < std::ssize(driver.cards()); ++id) {
+    auto card = std::make_unique<Accelerator>(driver, id, module.title);
+    devices.foreign.push_back(&card->foreign());
+    devices.all.push_back(std::move(card));
+  }
+  return devices;
+}
+
+Devices choose(DeviceType type) {
+  for (const Module& module : kModules) {
+    if (type != module.type && (type != DeviceType::kAuto || !module.may_have_gpu())) continue;
+    try {
+      Driver& driver = module.load();
+      if (type == module.type || driver.cards().front().is_gpu) return devices_of(module, driver);
+    } catch (const Error& error) {
+      if (type == module.type)
+        throw error.within(fmt::format("XFER_DEVICE_TYPE is {}", name_of(type)));
+      log(LogLevel::kInfo, "no {} device is used: {}", module.title, error.what());
+    }
+  }
+  Devices devices;
+  for (int id = 0; id < EmulatedDevice::kCount; ++id) {
+    devices.all.push_back(std::make_unique<EmulatedDevice>(id));
+  }
+  return devices;
+}
+
+const Devices& devices() {
+  if (const Devices* const made = chosen.load(std::memory_order_acquire)) return *made;
+  // Not a fork-safe one, since runtimes fork as they start.
+  static std::mutex mutex;
+  const DeviceType type = process_settings().device_type;
+  const std::scoped_lock lock(mutex);
+  if (chosen == nullptr) chosen = new Devices(choose(type));
+  return *chosen;
+}
+
+/// Null if the program cannot have device memory of its own. Using the host starts no runtime.
+const Devices* devices_for_foreign() {
+  if (const Devices* const made = chosen.load(std::memory_order_acquire)) return made;
+  static const std::vector<const Module*>* const present = [] {
+    auto* const modules = new std::vector<const Module*>;
+    for (const Module& module : kModules) {
+      if (module.may_have_gpu()) modules->push_back(&module);
+    }
+    return modules;
+  }();
+  return std::ranges::any_of(*present, &Module::is_runtime_loaded) ? &devices() : nullptr;
+}
+
+}  // namespace
+
+std::unique_ptr<Memory> Device::adopt(std::byte* /*data*/, size_t /*bytes*/) const {
+  fail(XFER_UNSUPPORTED, "{} has no memory but that of xfer_alloc", name());
+}
+
+std::function<void()> Device::mark_native_stream(void* stream) const {
+  if (stream != nullptr) fail(XFER_UNSUPPORTED, "{} has no native streams", name());
+  return [] {};
+}
+
+DeviceType device_type() {
+  const DeviceType type = devices().type;
+  if (const DeviceType wanted = process_settings().device_type;
+      wanted != DeviceType::kAuto && wanted != type) {
+    fail(XFER_INVALID_ARGUMENT,
+         "device_type is {}, and this process already uses {} devices; set it before their first "
+         "use",
+         name_of(wanted), devices().title);
+  }
+  return type;
+}
+
+int device_count() {
+  device_type();
+  return static_cast<int>(devices().all.size());
+}
 
 const Device& find_device(int id) {
-  // Never destroyed: buffers and streams may be in use while the process exits.
   static const auto* const host = new HostDevice;
-  static const auto* const devices = [] {
-    auto* made = new std::deque<EmulatedDevice>;
-    for (int each = 0; each < device_count(); ++each) made->emplace_back(each);
-    return made;
-  }();
   if (id == XFER_HOST) return *host;
-  if (id < 0 || id >= device_count()) {
+  const Devices& known = devices();
+  if (id < 0 || id >= std::ssize(known.all)) {
     fail(XFER_INVALID_ARGUMENT,
-         "there is no device {}; choose 0 to {} (emulated devices), or -1 for the host", id,
-         device_count() - 1);
+         "there is no device {}; choose 0 to {} ({} devices), or -1 for the host", id,
+         known.all.size() - 1, known.title);
   }
-  return (*devices)[id];
+  return *known.all[id];
+}
+
+const Memory* find_foreign(std::string_view name, const void* address, size_t bytes) {
+  const Devices* const known = devices_for_foreign();
+  if (known == nullptr || known->owner_of_foreign == nullptr || known->birthplace.inherited()) {
+    return nullptr;
+  }
+  const Driver::Address found = known->owner_of_foreign->classify(address);
+  if (found.kind != Driver::Address::kDevice) return nullptr;
+  if (bytes > found.extent) {
+    fail(XFER_INVALID_ARGUMENT, "{} ({}) needs {} bytes, and its allocation on {} ends after {}",
+         name, address, bytes, find_device(found.device).name(), found.extent);
+  }
+  return known->foreign[found.device];
 }
 
 }  // namespace xfer::impl

@@ -4,17 +4,29 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "core/mapping.h"
 #include "device/executor.h"
 
 namespace xfer::impl {
 
-/// A block of host or device addresses, aligned to 2 MiB.
+/// A block of host or device addresses, aligned to 2 MiB if the library made it.
 class Memory {
  public:
+  /// Whoever has passed its handle on.
+  class Lender {
+   public:
+    /// The memory is about to go.
+    virtual void recall(const Memory& memory) = 0;
+
+   protected:
+    ~Lender() = default;
+  };
+
   Memory(const Memory&) = delete;
   Memory& operator=(const Memory&) = delete;
   virtual ~Memory() = default;
@@ -28,6 +40,12 @@ class Memory {
   virtual void decommit(size_t offset, size_t bytes) = 0;
   /// The descriptor with which another process opens it, or -1 if none can.
   virtual int handle() const = 0;
+
+  /// For memory that goes with its buffer, as a card's does. A segment stays, and ignores this.
+  virtual void recall_through(const std::weak_ptr<Lender>& /*lender*/) const {}
+  /// For another process's host memory, of which a card may be about to copy a range. `frees` is
+  /// that process's host_frees() from when it lent the range.
+  virtual void note_loan(size_t /*offset*/, size_t /*bytes*/, uint64_t /*frees*/) const {}
 
  protected:
   Memory(std::byte* base, size_t size, int device) : base_(base), size_(size), device_(device) {}
@@ -48,17 +66,33 @@ class Device {
 
   virtual const std::string& name() const = 0;
   virtual uint64_t free_bytes() const = 0;
-  /// Addresses with nothing committed.
+  /// Whether reserve() takes addresses alone. If not, each buffer is a Memory of its own.
+  virtual bool has_segments() const { return true; }
+  /// Addresses, which need a commit.
   virtual std::unique_ptr<Memory> reserve(size_t bytes) const = 0;
-  /// Another process's memory.
+  /// Another process's memory, for this device to reach. The handle stays the caller's.
   virtual std::unique_ptr<Memory> open(int handle, size_t bytes, Access access) const = 0;
   /// `kernels` serve whatever work falls to the processor.
   virtual std::unique_ptr<Executor> make_executor(const Kernels& kernels) const = 0;
+
+  /// A program's own memory on this device, with a handle if it can have one.
+  virtual std::unique_ptr<Memory> adopt(std::byte* data, size_t bytes) const;
+  /// Marks the present end of a stream of the device's own runtime, of which null is the default
+  /// one. The result waits for the mark, for up to XFER_TIMEOUT.
+  virtual std::function<void()> mark_native_stream(void* stream) const;
+  /// What a call without a stream does first.
+  virtual void wait_for_default_stream() const {}
 };
 
+/// The first use chooses the process's devices, and throws if those asked for are missing.
 int device_count();
+DeviceType device_type();
 
 /// `id` may be XFER_HOST. Throws if there is no such device.
 const Device& find_device(int id);
+
+/// Stands for all of a device's memory that the program has allocated for itself, if `address` is
+/// in that. It has a null base and no handle. Throws if `name` is known to be under `bytes` long.
+const Memory* find_foreign(std::string_view name, const void* address, size_t bytes);
 
 }  // namespace xfer::impl

@@ -14,8 +14,8 @@ class FileMemory : public Memory {
   FileMemory(SharedFile file, std::byte* base, int device)
       : Memory(base, file.size(), device), file_(std::move(file)) {}
 
-  void commit(size_t offset, size_t bytes) final { file_.commit(offset, bytes); }
-  void decommit(size_t offset, size_t bytes) final { file_.decommit(offset, bytes); }
+  void commit(size_t offset, size_t bytes) override { file_.commit(offset, bytes); }
+  void decommit(size_t offset, size_t bytes) override { file_.decommit(offset, bytes); }
   int handle() const final { return file_.descriptor(); }
 
   const SharedFile& file() const { return file_; }

@@ -31,17 +31,30 @@ std::unique_lock<std::mutex> Stream::lock() {
   return std::unique_lock(mutex_);
 }
 
-void Stream::enqueue(std::function<void()> task) {
+uint64_t Stream::push(std::function<void()> task) {
   const auto held = lock();
   tasks_.push_back(std::move(task));
-  ++queued_;
   work_arrived_.notify_one();
+  return ++queued_;
+}
+
+void Stream::push_native_mark() {
+  if (mark_native_) push(mark_native_());
+}
+
+void Stream::enqueue(std::function<void()> task) {
+  push_native_mark();
+  const uint64_t number = push(std::move(task));
+  if (!mark_native_) return;
+  auto held = lock();
+  work_finished_.wait(held, [&] { return finished_ >= number; });
 }
 
 StreamMark Stream::mark() {
   const auto promise = std::make_shared<std::promise<std::optional<Error>>>();
   StreamMark mark = promise->get_future().share();
-  enqueue([this, promise] {
+  push_native_mark();
+  push([this, promise] {
     const std::scoped_lock held(mutex_);
     promise->set_value(failure_);
   });

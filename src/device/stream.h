@@ -23,6 +23,9 @@ using StreamMark = std::shared_future<std::optional<Error>>;
 /// it. A task that throws does not stop the later ones, which others may be waiting for.
 class Stream {
  public:
+  /// Marks the end of a native stream, and returns what waits for that.
+  using MarkNative = std::function<std::function<void()>()>;
+
   Stream();
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
@@ -30,6 +33,11 @@ class Stream {
   ~Stream();
 
   bool inherited() const { return birthplace_.inherited(); }
+
+  /// Before any use. Tasks then follow the native stream's work, and have run when they are queued.
+  /// Holding that stream back instead would deadlock whenever its runtime waits for the whole
+  /// device, as CUDA does to load a kernel or to free memory.
+  void follow(MarkNative mark_native) { mark_native_ = std::move(mark_native); }
 
   void enqueue(std::function<void()> task);
   StreamMark mark();
@@ -46,9 +54,13 @@ class Stream {
 
  private:
   std::unique_lock<std::mutex> lock();
+  /// Returns the task's number.
+  uint64_t push(std::function<void()> task);
+  void push_native_mark();
   void serve();
 
   Birthplace birthplace_;
+  MarkNative mark_native_;
   std::mutex mutex_;
   std::condition_variable work_arrived_;
   std::condition_variable work_finished_;

@@ -11,6 +11,8 @@
 #include "core/error.h"
 #include "core/settings.h"
 #include "core/text.h"
+#include "device/pinned_pages.h"
+#include "memory/blocks.h"
 #include "memory/segment.h"
 
 namespace xfer::impl {
@@ -54,6 +56,57 @@ Place find(const void* address) {
   return {};
 }
 
+[[noreturn]] void fail_inside(const void* address) {
+  fail(XFER_INVALID_ARGUMENT, "{} is inside a buffer; pass the pointer that xfer_alloc gave",
+       address);
+}
+
+void require_room(const Device& owner, size_t bytes) {
+  if (const uint64_t room = std::min(owner.free_bytes(), kTiB); bytes > room) {
+    fail(XFER_OUT_OF_MEMORY, "{} were asked for, and {} has room for {}", format_size(bytes),
+         owner.name(), format_size(room));
+  }
+}
+
+void require_limit(const Device& owner, size_t bytes, uint64_t held, uint64_t limit) {
+  if (limit != 0 && held + bytes > limit) {
+    fail(XFER_OUT_OF_MEMORY, "{} were asked for, {} holds {} already, and XFER_MEMORY_LIMIT is {}",
+         format_size(bytes), owner.name(), format_size(held), format_size(limit));
+  }
+}
+
+void require_within(std::string_view name, const void* address, size_t bytes, size_t offset,
+                    size_t end) {
+  if (offset >= end) {
+    fail(XFER_INVALID_ARGUMENT, "{} ({}) is in no xfer_alloc buffer; was it freed?", name, address);
+  }
+  if (bytes > end - offset) {
+    fail(XFER_INVALID_ARGUMENT, "{} ({}) needs {} bytes, and its xfer_alloc buffer ends after {}",
+         name, address, bytes, end - offset);
+  }
+}
+
+std::byte* allocate_block(const Device& owner, size_t bytes, int device) {
+  require_room(owner, bytes);
+  require_limit(owner, bytes, allocated_in_blocks(device), process_settings().memory_limit);
+  std::unique_ptr<Memory> memory = owner.reserve(bytes);
+  std::byte* const data = memory->base();
+  add_block(data, bytes, Block::Origin::kAllocated, std::move(memory));
+  return data;
+}
+
+Buffer locate_outside_segments(std::string_view name, std::byte* data, size_t bytes) {
+  if (const std::optional<Block> block = find_block(data)) {
+    const size_t offset = data - block->data;
+    if (block->origin == Block::Origin::kAllocated) {
+      require_within(name, data, bytes, offset, block->bytes);
+    }
+    // A buffer that is registered only in part is like any other.
+    if (bytes <= block->bytes - offset) return {data, bytes, block->memory.get()};
+  }
+  return {data, bytes, find_foreign(name, data, bytes)};
+}
+
 class Heap {
  public:
   static Heap& get() {
@@ -80,10 +133,7 @@ class Heap {
     if (end == 0) {
       fail(XFER_INVALID_ARGUMENT, "{} is not allocated; was it freed already?", address);
     }
-    if (!place.segment->starts_buffer(place.offset)) {
-      fail(XFER_INVALID_ARGUMENT, "{} is inside a buffer; pass the pointer that xfer_alloc gave",
-           address);
-    }
+    if (!place.segment->starts_buffer(place.offset)) fail_inside(address);
     const size_t bytes = end - place.offset;
     place.segment->unmark_buffer(place.offset, bytes);
     if (const auto held = holds_.find({place.segment, end}); held != holds_.end()) {
@@ -126,18 +176,10 @@ class Heap {
   Place reserve(size_t bytes, int device) {
     const Settings settings = process_settings();
     const Device& owner = find_device(device);
-    if (const uint64_t room = std::min(owner.free_bytes(), kTiB); bytes > room) {
-      fail(XFER_OUT_OF_MEMORY, "{} were asked for, and {} has room for {}", format_size(bytes),
-           owner.name(), format_size(room));
-    }
+    require_room(owner, bytes);
     std::unique_lock lock(mutex_);
     for (;;) {
-      if (settings.memory_limit != 0 && held_[device] + bytes > settings.memory_limit) {
-        fail(XFER_OUT_OF_MEMORY,
-             "{} were asked for, {} holds {} already, and XFER_MEMORY_LIMIT is {}",
-             format_size(bytes), owner.name(), format_size(held_[device]),
-             format_size(settings.memory_limit));
-      }
+      require_limit(owner, bytes, held_[device], settings.memory_limit);
       for (Segment* const segment : segments.all()) {
         if (segment->memory().device() != device || segment->inherited()) continue;
         if (const auto offset = segment->reserve(bytes)) {
@@ -171,17 +213,41 @@ class Heap {
 }  // namespace
 
 std::byte* allocate(size_t bytes, int device) {
-  find_device(device);
-  return bytes == 0 ? nullptr : Heap::get().allocate(bytes, device);
+  const Device& owner = find_device(device);
+  if (bytes == 0) return nullptr;
+  return owner.has_segments() ? Heap::get().allocate(bytes, device)
+                              : allocate_block(owner, bytes, device);
 }
 
 void deallocate(const void* address) {
   if (address == nullptr) return;
   const Place place = find(address);
-  if (place.segment == nullptr) {
-    fail(XFER_INVALID_ARGUMENT, "{} did not come from xfer_alloc", address);
+  if (place.segment != nullptr) return Heap::get().deallocate(place, address);
+  if (take_block(address, Block::Origin::kAllocated)) return;
+  if (const auto block = find_block(address); block && block->origin == Block::Origin::kAllocated) {
+    fail_inside(address);
   }
-  Heap::get().deallocate(place, address);
+  fail(XFER_INVALID_ARGUMENT, "{} did not come from xfer_alloc, or was freed already", address);
+}
+
+void register_range(std::byte* data, size_t bytes) {
+  if (bytes == 0) fail(XFER_INVALID_ARGUMENT, "bytes is 0; register at least one");
+  const Buffer buffer = locate("ptr", data, bytes);
+  if (find(data).segment != nullptr) {
+    fail(XFER_INVALID_ARGUMENT, "{} is from xfer_alloc, and needs no registration",
+         static_cast<const void*>(data));
+  }
+  // Of a range that is a block already, add_block() says so.
+  const bool is_foreign = buffer.on_device() && !find_block(data);
+  add_block(data, bytes, Block::Origin::kRegistered,
+            is_foreign ? find_device(buffer.device()).adopt(data, bytes) : nullptr);
+  if (!buffer.on_device()) PinnedPages::get().offer(data, bytes, Access::kReadWrite);
+}
+
+void deregister_range(const void* address) {
+  const std::optional<Block> block = take_block(address, Block::Origin::kRegistered);
+  if (!block) fail(XFER_INVALID_ARGUMENT, "{} does not start a registered range", address);
+  if (!block->memory) PinnedPages::get().withdraw(block->data, block->bytes);
 }
 
 Buffer locate(std::string_view name, const void* address, size_t bytes) {
@@ -192,16 +258,8 @@ Buffer locate(std::string_view name, const void* address, size_t bytes) {
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): inputs are only ever read.
   auto* const data = static_cast<std::byte*>(const_cast<void*>(address));
   const auto [segment, offset] = find(address);
-  if (segment == nullptr) return {data, bytes, nullptr};
-
-  const size_t end = segment->buffer_end(offset);
-  if (offset >= end) {
-    fail(XFER_INVALID_ARGUMENT, "{} ({}) is in no xfer_alloc buffer; was it freed?", name, address);
-  }
-  if (bytes > end - offset) {
-    fail(XFER_INVALID_ARGUMENT, "{} ({}) needs {} bytes, and its xfer_alloc buffer ends after {}",
-         name, address, bytes, end - offset);
-  }
+  if (segment == nullptr) return locate_outside_segments(name, data, bytes);
+  require_within(name, address, bytes, offset, segment->buffer_end(offset));
   if (!segment->inherited()) return {data, bytes, &segment->memory()};
   // A forked child has the pages but not their descriptor, so it cannot lend them.
   if (segment->memory().device() != XFER_HOST) {
@@ -212,7 +270,9 @@ Buffer locate(std::string_view name, const void* address, size_t bytes) {
 
 std::shared_ptr<const void> hold(const Buffer& buffer) {
   const Place place = find(buffer.data);
-  return place.segment == nullptr ? nullptr : Heap::get().hold(place);
+  if (place.segment != nullptr) return Heap::get().hold(place);
+  const std::optional<Block> block = find_block(buffer.data);
+  return block ? block->memory : nullptr;
 }
 
 }  // namespace xfer::impl

@@ -3,7 +3,7 @@
 // The process's segments, from which xfer_alloc takes its buffers. All of this is thread-safe.
 //
 // A segment stays until the process ends, though its pages go back as its buffers are freed. So
-// peers keep their mappings of it, and locate() needs no lock.
+// peers keep their mappings of it, and locate() needs no lock. A card's buffers are in blocks.h.
 
 #include <cstddef>
 #include <memory>
@@ -20,8 +20,12 @@ void deallocate(const void* address);
 /// if it is in a segment and not within one buffer.
 Buffer locate(std::string_view name, const void* address, size_t bytes);
 
+void register_range(std::byte* data, size_t bytes);
+void deregister_range(const void* address);
+
 /// While the result lives, freeing the xfer_alloc buffer that `buffer` lies in neither returns its
-/// pages nor lets its addresses be handed out again. Null for any other memory.
+/// pages nor lets its addresses be handed out again. The same keeps registered device memory's
+/// Memory, but not its pages. Null for any other memory.
 std::shared_ptr<const void> hold(const Buffer& buffer);
 
 }  // namespace xfer::impl

@@ -4,18 +4,16 @@
 #include "quant/targets.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
-#include <limits>
 
 #include "core/per_thread.h"
 #include "quant/float_mode.h"
+#include "quant/limits.h"
 
 namespace xfer::impl {
 namespace {
 
 constexpr size_t kSlab = 1024;
-constexpr float kNoLimit = std::numeric_limits<float>::infinity();
 constexpr Encoding kFloats = Encoding::plain(XFER_FP32);
 
 struct alignas(kCacheLine) Slab : std::array<std::byte, kSlab * sizeof(float)> {};
@@ -24,17 +22,6 @@ struct Workspace {
   Slab values{}, rotated{}, decoded{}, narrow{}, residual{}, elements{}, scales{};
   std::vector<Source> sources;
 };
-
-float largest_of(xfer_dtype type) {
-  if (type == XFER_FP16) return 65504;
-  return std::bit_cast<float>(type == XFER_BF16 ? 0x7f7f0000 : 0x7f7fffff);
-}
-
-/// The largest fp32 that is finite once rounded to `type`.
-float limit_of(xfer_dtype type) {
-  if (type == XFER_FP32) return largest_of(type);
-  return std::bit_cast<float>(type == XFER_BF16 ? 0x7f7f7fff : 0x477fefff);
-}
 
 GroupJob groups_of(const EncodeJob& job, const std::byte* values) {
   return {job.how,

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/prefetch.h"
+#include "device/pinned_pages.h"
 
 namespace xfer::impl {
 namespace {
@@ -50,6 +51,9 @@ uint64_t Channel::reserve(const Label& label, const Parts& parts, Carriage carri
       const uint64_t index = index_of(*part.memory);
       cell.places[i] = index << Cell::kOffsetBits | (part.data - part.memory->base());
     }
+    if (const uint64_t frees = host_frees(); out_->frees.load(std::memory_order_relaxed) != frees) {
+      out_->frees.store(frees, std::memory_order_relaxed);
+    }
   }
   cell.label = label;
   cell.element_bytes = static_cast<uint32_t>(parts[0].bytes);
@@ -62,8 +66,17 @@ uint64_t Channel::reserve(const Label& label, const Parts& parts, Carriage carri
 
 uint32_t Channel::share(const Memory& memory) {
   const std::optional<uint32_t> index = transport_->share(peer_, memory);
-  if (index) shared_.emplace_back(&memory, *index);
+  if (index && memory.device() == XFER_HOST) shared_.emplace_back(&memory, *index);
   return index.value_or(kUnreachable);
+}
+
+const Memory& Channel::attach(uint32_t index) {
+  for (const auto& [known, memory] : attached_) {
+    if (known == index) return *memory;
+  }
+  const Memory& memory = transport_->attach(peer_, index);
+  if (memory.device() == XFER_HOST) attached_.emplace_back(index, &memory);
+  return memory;
 }
 
 void Channel::read_head(const Cell& cell) {
@@ -91,13 +104,11 @@ Buffer Channel::resolve(uint64_t place, size_t bytes) {
   if (bytes == 0) return {};
   const auto index = static_cast<uint32_t>(place >> Cell::kOffsetBits);
   const uint64_t offset = place & ((uint64_t{1} << Cell::kOffsetBits) - 1);
-  if (index >= attached_.size() || attached_[index] == nullptr) {
-    const Memory& memory = transport_->attach(peer_, index);
-    attached_.resize(std::max<size_t>(attached_.size(), index + 1));
-    attached_[index] = &memory;
-  }
-  const Memory& memory = *attached_[index];
+  const Memory& memory = attach(index);
   if (offset + bytes > memory.size()) fail_malformed(peer_);
+  if (PinnedPages::is_in_use()) {
+    memory.note_loan(offset, bytes, in_->frees.load(std::memory_order_relaxed));
+  }
   return {memory.base() + offset, bytes, &memory};
 }
 

@@ -109,6 +109,7 @@ class Channel {
     return share(memory);
   }
   uint32_t share(const Memory& memory);
+  const Memory& attach(uint32_t index);
   void read_head(const Cell& cell);
   Buffer resolve(uint64_t place, size_t bytes);
 
@@ -129,9 +130,9 @@ class Channel {
   bool has_head_ = false;
   Message head_;
 
-  // What the transport has answered, so that the usual case takes no lock.
+  // What the transport has answered of host memory, so that the usual case takes no lock.
   std::vector<std::pair<const Memory*, uint32_t>> shared_;
-  std::vector<const Memory*> attached_;
+  std::vector<std::pair<uint32_t, const Memory*>> attached_;
 };
 
 }  // namespace xfer::impl

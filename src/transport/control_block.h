@@ -57,6 +57,8 @@ struct Outbox {
 
   /// How many of the peer's messages this rank is done with.
   alignas(kApart) std::atomic<uint64_t> released;
+  /// This rank's host_frees(), as of its last loan.
+  alignas(kApart) std::atomic<uint64_t> frees;
   std::array<Cell, kCells> cells;
 };
 

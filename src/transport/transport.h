@@ -79,10 +79,10 @@ class Transport {
   /// Whether the peer can have sent anything.
   virtual bool is_connected(int peer, Traffic traffic) const = 0;
 
-  /// Lets a mapped peer read `memory`, which must outlive the transport. Returns the index by which
-  /// the peer attaches it, or nothing if it cannot be shared now.
+  /// Lets a mapped peer read `memory`, until that is recalled. Returns the index by which the peer
+  /// attaches it, or nothing if it cannot be shared now.
   virtual std::optional<uint32_t> share(int peer, const Memory& memory) = 0;
-  /// What `peer` shared under `index`, valid as long as the transport. Throws if it shared none.
+  /// What `peer` shared under `index`, valid while it is lent. Throws if it shared none.
   virtual const Memory& attach(int peer, uint32_t index) = 0;
 
   /// This rank's staging buffer, which mapped peers can read.

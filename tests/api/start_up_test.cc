@@ -25,7 +25,7 @@ TEST(StartUp, OneRanksWrongSettingFailsAllAndCanBeCorrected) {
   for (const auto& [variable, value, named] :
        {std::tuple{"XFER_DEVICE_ID", "16", "no device 16; choose 0 to 15"},
         {"XFER_ALGORITHM", "ring", "XFER_ALGORITHM: unknown value 'ring'; choose auto"},
-        {"XFER_DEVICE_TYPE", "cuda", "choose auto or emulated"}}) {
+        {"XFER_DEVICE_TYPE", "npu", "choose auto, emulated, opencl or cuda"}}) {
     run_ranks(3, [&](Rank& rank) {
       const bool guilty = rank.rank() == 1;
       if (guilty) ::setenv(variable, value, 1);

@@ -1,1 +1,27 @@
 # The tests of the device modules.
+target_sources(unit_tests PRIVATE device/kernels_test.cc)
+target_sources(api_tests PRIVATE device/memory_test.cc)
+
+function(rerun_on type program filter)
+  gtest_discover_tests(${program} TEST_PREFIX ${type}. TEST_FILTER ${filter}
+    DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+    PROPERTIES TIMEOUT ${time_limit} ENVIRONMENT XFER_DEVICE_TYPE=${type})
+  add_dependencies(${program} xfer_${type})
+endfunction()
+
+# Called at the end of the folder, when all test programs are known.
+function(rerun_suites)
+  file(STRINGS device/suites.txt lines REGEX "^opencl ")
+  foreach(line IN LISTS lines)
+    separate_arguments(line)
+    rerun_on(${line})
+  endforeach()
+endfunction()
+
+if(TARGET xfer_opencl)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS device/suites.txt)
+  cmake_language(DEFER CALL rerun_suites)
+endif()
+if(TARGET xfer_cuda)
+  rerun_on(cuda unit_tests On/Executor.*/device:SameBits.*)
+endif()

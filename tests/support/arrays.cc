@@ -145,7 +145,8 @@ Placed::Placed(size_t bytes, Where where, int device)
     heap_ = std::move(pattern);
     whole_ = heap_;
   } else {
-    allocated_ = Buffer<std::byte>(pattern.size(), where == Where::kDevice ? device : XFER_HOST);
+    allocated_ = Buffer<std::byte>(pattern.size(),
+                                   where == Where::kDevice ? device % device_count() : XFER_HOST);
     whole_ = allocated_;
     copy(whole_, pattern);
   }

@@ -56,7 +56,7 @@ enum class Where : uint8_t {
 
 inline constexpr std::array kEverywhere = {Where::kHeap, Where::kXfer, Where::kDevice};
 
-/// An array in some kind of memory, between guard bytes.
+/// An array in some kind of memory, between guard bytes. Devices' numbers wrap around.
 class Placed {
  public:
   Placed(const Bytes& contents, Where where, int device = 0);

@@ -1,38 +1,69 @@
 #include "transport/shm/shm_transport.h"
 
+#include <fcntl.h>
 #include <sys/epoll.h>
 
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <thread>
 #include <utility>
 
 namespace xfer::impl {
 namespace {
 
 /// Starts each packet. A notice follows it; memory comes as an attached descriptor, and gets the
-/// next index.
+/// next index. A recall names an index, and is answered once the memory is closed.
 struct Header {
-  enum Kind : uint32_t { kNotice, kMemory };
+  enum Kind : uint32_t { kNotice, kMemory, kRecall, kReturned };
 
   Kind kind;
   int32_t device;
-  uint64_t bytes;
+  uint64_t value;  ///< The memory's size, or its index.
 };
 
 using Packet = std::array<std::byte, sizeof(Header) + Transport::kMaxNotice>;
 
+constexpr uint32_t kIndices = uint32_t{1} << (64 - Cell::kOffsetBits);
+constexpr Duration kRecallPatience = std::chrono::seconds(1);
+
+bool send_header(const Descriptor& socket, const Header& header, int fd = -1) {
+  return socket && send_local(socket, std::as_bytes(std::span(&header, 1)), fd) == Delivery::kDone;
+}
+
 }  // namespace
+
+/// Memory may be freed while the transport is being destroyed.
+class ShmTransport::Recaller final : public Memory::Lender {
+ public:
+  explicit Recaller(ShmTransport& transport) : transport_(&transport) {}
+  virtual ~Recaller() = default;
+
+  void recall(const Memory& memory) override {
+    const std::scoped_lock lock(mutex_);
+    if (transport_ != nullptr) transport_->recall(memory);
+  }
+  void end() {
+    const std::scoped_lock lock(mutex_);
+    transport_ = nullptr;
+  }
+
+ private:
+  std::mutex mutex_;
+  ShmTransport* transport_;
+};
 
 ShmTransport::ShmTransport(int rank, std::span<const int> members, std::unique_ptr<Memory> control,
                            std::vector<ShmLink> links, Duration heartbeat_timeout,
-                           Listener& listener)
+                           Listener& listener, int device)
     : rank_(rank),
       members_(members.begin(), members.end()),
       heartbeat_timeout_(heartbeat_timeout),
       listener_(listener),
+      device_(device),
       epoll_(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1"),
-      peers_(links.size()) {
+      peers_(links.size()),
+      recaller_(std::make_shared<Recaller>(*this)) {
   const Memory* const own = control.get();
   links[rank].control = std::move(control);
   for (int place = 0; place < std::ssize(members); ++place) {
@@ -40,8 +71,8 @@ ShmTransport::ShmTransport(int rank, std::span<const int> members, std::unique_p
     Peer& peer = peers_[i];
     peer.place = place;
     peer.link = std::move(links[i]);
-    peer.shared.push_back(own);
-    peer.attached.push_back(std::move(peer.link.control));
+    peer.shared[own] = kControlBlock;
+    peer.attached[kControlBlock].memory = std::move(peer.link.control);
     epoll_event event{.events = EPOLLIN, .data = {.u64 = i}};
     if (peer.link.socket &&
         ::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, peer.link.socket.get(), &event) != 0) {
@@ -49,6 +80,8 @@ ShmTransport::ShmTransport(int rank, std::span<const int> members, std::unique_p
     }
   }
 }
+
+ShmTransport::~ShmTransport() { recaller_->end(); }
 
 void ShmTransport::start() {
   thread_.emplace(ProgressThread::Duties{epoll_.get(), [this] { progress(); },
@@ -62,32 +95,89 @@ Transport::Ends ShmTransport::open(int peer, Traffic traffic) {
 }
 
 std::optional<uint32_t> ShmTransport::share(int peer, const Memory& memory) {
+  const int handle = memory.handle();
+  if (handle < 0) return std::nullopt;
   const std::scoped_lock lock(mutex_);
-  std::vector<const Memory*>& shared = peers_[peer].shared;
-  const auto index = static_cast<uint32_t>(std::ranges::find(shared, &memory) - shared.begin());
-  if (index < shared.size()) return index;
-  if (index == kMaxShared) return std::nullopt;
-  const Header header{Header::kMemory, memory.device(), memory.size()};
-  if (peer != rank_ && send_local(peers_[peer].link.socket, std::as_bytes(std::span(&header, 1)),
-                                  memory.handle()) != Delivery::kDone) {
+  Peer& to = peers_[peer];
+  if (const auto known = to.shared.find(&memory); known != to.shared.end()) return known->second;
+  if (to.shared.size() == kMaxShared || to.next_shared == kIndices) return std::nullopt;
+  if (peer != rank_ &&
+      !send_header(to.link.socket, {Header::kMemory, memory.device(), memory.size()}, handle)) {
     return std::nullopt;
   }
-  shared.push_back(&memory);
-  return index;
+  memory.recall_through(recaller_);
+  return to.shared[&memory] = to.next_shared++;
 }
 
 const Memory& ShmTransport::attach(int peer, uint32_t index) {
-  const std::scoped_lock lock(mutex_);
-  const Peer& from = peers_[peer];
-  if (peer == rank_) return *from.shared.at(index);
+  std::unique_lock lock(mutex_);
+  if (peer == rank_) {
+    for (const auto& [memory, known] : peers_[peer].shared) {
+      if (known == index) return *memory;
+    }
+  }
+  if (const Attached& found = find_attached(peer, index); found.memory) return *found.memory;
+  // The heartbeat needs the lock meanwhile.
+  lock.unlock();
+  const std::scoped_lock opening(opening_mutex_);
+  lock.lock();
+  Attached& found = find_attached(peer, index);
+  if (found.memory) return *found.memory;
+  const Descriptor handle = std::move(found.handle);
+  const size_t bytes = found.bytes;
+  lock.unlock();
+  std::unique_ptr<Memory> memory;
+  try {
+    memory = find_device(device_).open(handle.get(), bytes, Access::kRead);
+  } catch (const Error& error) {
+    throw error.within(fmt::format("mapping the device memory of rank {}", peer));
+  }
+  lock.lock();
+  return *(find_attached(peer, index).memory = std::move(memory));
+}
+
+ShmTransport::Attached& ShmTransport::find_attached(int peer, uint32_t index) {
+  Peer& from = peers_[peer];
   // The peer sent the descriptor before the message that needs it, so it is in the socket.
-  if (index >= from.attached.size()) drain(peer);
-  if (index < from.attached.size()) return *from.attached[index];
+  if (index >= from.next_attached) drain(peer);
+  if (const auto found = from.attached.find(index); found != from.attached.end()) {
+    return found->second;
+  }
   if (from.attach_failure) {
     throw from.attach_failure->within(fmt::format("mapping the memory of rank {}", peer));
   }
   throw Error(XFER_PEER_FAILED, fmt::format("rank {} named memory that it never shared", peer),
               {peer});
+}
+
+void ShmTransport::recall(const Memory& memory) {
+  std::unique_lock lock(mutex_);
+  for (const int peer : members_) {
+    Peer& to = peers_[peer];
+    const auto lent = to.shared.extract(&memory);
+    if (lent && send_header(to.link.socket, {Header::kRecall, 0, lent.mapped()})) ++to.open_recalls;
+  }
+  const auto is_awaited = [&](int peer) {
+    if (peers_[peer].open_recalls > 0) drain(peer);
+    return peers_[peer].open_recalls > 0 && peers_[peer].link.socket;
+  };
+  const Time deadline = Clock::now() + kRecallPatience;
+  while (std::ranges::any_of(members_, is_awaited) && Clock::now() < deadline) {
+    lock.unlock();
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+    lock.lock();
+  }
+}
+
+void ShmTransport::give_back(int peer, uint32_t index) {
+  auto& attached = peers_[peer].attached;
+  const auto found = attached.find(index);
+  // A failed call does not wait for its readers, so this rank may still be one.
+  if (found != attached.end() && state(peer).generation == 0 &&
+      (!found->second.memory || found->second.memory->device() != XFER_HOST)) {
+    attached.erase(found);
+  }
+  send_header(peers_[peer].link.socket, {Header::kReturned, 0, index});
 }
 
 Doorbells& ShmTransport::doorbells(int peer) {
@@ -179,10 +269,21 @@ void ShmTransport::handle(int peer, std::span<const std::byte> packet, const Rec
     return;
   }
   Peer& from = peers_[peer];
+  if (header.kind == Header::kRecall) return give_back(peer, static_cast<uint32_t>(header.value));
+  if (header.kind == Header::kReturned) {
+    --from.open_recalls;
+    return;
+  }
   if (from.attach_failure || from.attached.size() == kMaxShared) return;
   try {
-    from.attached.push_back(find_device(header.device)
-                                .open(received.require_descriptor(), header.bytes, Access::kRead));
+    const int handle = received.require_descriptor();
+    Attached attached{nullptr, {}, header.value};
+    if (header.device == XFER_HOST) {
+      attached.memory = find_device(XFER_HOST).open(handle, header.value, Access::kRead);
+    } else {
+      attached.handle = {::fcntl(handle, F_DUPFD_CLOEXEC, 0), "keeping a peer's descriptor"};
+    }
+    from.attached.emplace(from.next_attached++, std::move(attached));
   } catch (...) {
     // This may be the library's thread. The call that needs the memory reports it.
     from.attach_failure = Error::current();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -18,10 +19,13 @@ namespace xfer::impl {
 class ShmTransport final : public Transport {
  public:
   /// `links` has an entry for every rank, and `control` an outbox for each of the `members`.
+  /// Peers' device memory is opened for `device`, wherever it lies.
   ShmTransport(int rank, std::span<const int> members, std::unique_ptr<Memory> control,
-               std::vector<ShmLink> links, Duration heartbeat_timeout, Listener& listener);
+               std::vector<ShmLink> links, Duration heartbeat_timeout, Listener& listener,
+               int device = 0);
+  ~ShmTransport() override;
 
-  /// A peer that shares more blocks of memory than this is at fault.
+  /// A peer that shares more blocks of memory than this at a time is at fault.
   static constexpr size_t kMaxShared = 4096;
 
   void start() override;
@@ -45,17 +49,33 @@ class ShmTransport final : public Transport {
   std::vector<int> ask(std::span<const int> peers) override;
 
  private:
+  class Recaller;
+
+  /// Opening device memory can take seconds, so that is left to the call that needs it.
+  struct Attached {
+    std::unique_ptr<Memory> memory;
+    Descriptor handle;
+    size_t bytes = 0;
+  };
+
   struct Peer {
     ShmLink link;
-    int place = 0;                                  ///< Among the members.
-    std::vector<const Memory*> shared;              ///< This rank's memory, by index.
-    std::vector<std::unique_ptr<Memory>> attached;  ///< The peer's, by index.
+    int place = 0;  ///< Among the members.
+    // This rank's memory and the peer's, with their indices, which are never used again.
+    std::map<const Memory*, uint32_t> shared;
+    std::map<uint32_t, Attached> attached;
+    uint32_t next_shared = 1;
+    uint32_t next_attached = 1;
+    int open_recalls = 0;
     std::optional<Error> attach_failure;
     uint64_t beats = 0;  ///< As last seen.
     Pulse pulse;
   };
 
   ControlBlock control_of(int peer) { return ControlBlock(attach(peer, kControlBlock)); }
+  Attached& find_attached(int peer, uint32_t index);
+  void recall(const Memory& memory);
+  void give_back(int peer, uint32_t index);
   void look_for_life(int peer);
   void beat();
   void drain(int peer);
@@ -66,10 +86,13 @@ class ShmTransport final : public Transport {
   std::vector<int> members_;
   Duration heartbeat_timeout_;
   Listener& listener_;
+  int device_;
   Descriptor epoll_;
   std::atomic<bool> is_watching_{false};
   std::recursive_mutex mutex_;  ///< The listener is called under it, and may notify.
+  std::mutex opening_mutex_;    ///< Taken before mutex_.
   std::vector<Peer> peers_;
+  std::shared_ptr<Recaller> recaller_;
   std::optional<ProgressThread> thread_;  ///< Last, so that it stops first.
 };
 

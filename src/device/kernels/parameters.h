@@ -1,0 +1,122 @@
+// What the host and the device kernels agree on. It is C++, CUDA and OpenCL C alike.
+#ifndef XFER_DEVICE_KERNELS_PARAMETERS_H
+#define XFER_DEVICE_KERNELS_PARAMETERS_H
+
+// NOLINTBEGIN(modernize-*, readability-identifier-naming, performance-enum-size, *-c-arrays): C.
+#ifdef __OPENCL_VERSION__
+typedef uchar uint8_t;
+typedef ushort uint16_t;
+typedef uint uint32_t;
+typedef ulong uint64_t;
+typedef int int32_t;
+typedef long int64_t;
+#else
+#include <array>
+#include <cstddef>
+#include <cstdint>
+namespace xfer::impl::kernel {
+#endif
+
+// Each kernel's name, its parameters, and the call that is its body.
+// clang-format off
+#define XFER_KERNELS(X)                                                                  \
+  X(reduce_int8, Reducing, reduce_quantized(job, at, tile, kInt8, false))                \
+  X(reduce_int4, Reducing, reduce_quantized(job, at, tile, kInt4, false))                \
+  X(reduce_e2m1, Reducing, reduce_quantized(job, at, tile, kE2m1, false))                \
+  X(reduce_e4m3, Reducing, reduce_quantized(job, at, tile, kE4m3, false))                \
+  X(reduce_e5m2, Reducing, reduce_quantized(job, at, tile, kE5m2, false))                \
+  X(reduce_hif8, Reducing, reduce_quantized(job, at, tile, kHif8, false))                \
+  X(reduce_rotated, Reducing, reduce_quantized(job, at, tile, job->element, true))       \
+  X(reduce_fp16, Reducing, reduce_floats(job, at, kFp16))                                \
+  X(reduce_bf16, Reducing, reduce_floats(job, at, kBf16))                                \
+  X(reduce_fp32, Reducing, reduce_floats(job, at, kFp32))                                \
+  X(reduce_in_type, Reducing, reduce_words(job, at))                                     \
+  X(encode_plainly, Quantizing, encode(job, at, tile, false, false))                     \
+  X(encode_fed_back, Quantizing, encode(job, at, tile, false, true))                     \
+  X(encode_rotated, Quantizing, encode(job, at, tile, true, false))                      \
+  X(encode_rotated_fed_back, Quantizing, encode(job, at, tile, true, true))              \
+  X(copy_rows, Striding, move_rows(job, at, false))                                      \
+  X(add_rows, Striding, move_rows(job, at, true))
+
+// The values of xfer_dtype and xfer_op.
+enum { kInt8, kUint8, kInt16, kUint16, kInt32, kUint32, kInt64, kUint64, kFp16, kBf16, kFp32, kFp64,
+       kInt4, kE2m1, kE4m3, kE5m2, kHif8, kE8m0 };
+enum { kSum, kProd, kMax, kMin, kAvg, kBand, kBor, kBxor };
+// clang-format on
+
+enum {
+  kBlockItems = 128,  // The work items of a block, or work-group.
+  kWordBytes = 16,    // What a work item takes of a plain array,
+  kRun = 16,          // and the elements that it takes of a quantized one.
+  kMaxSources = 8,
+  kMaxAxes = 8
+};
+
+// Where each kernel finds its operands.
+enum { kOutput, kCarry, kSources, kSourceScales = 2 + kMaxSources };
+enum { kInput, kElements, kScales, kResidual };
+enum { kTo, kFrom, kRows };
+enum { kOperands = 2 + (2 * kMaxSources) };
+
+// More sources than kMaxSources take several launches, each carrying on from the one before.
+typedef struct {
+  uint64_t count;  // Of the sources, with those skipped.
+  uint32_t skip;
+  uint32_t sources;
+  uint32_t has_carry;  // In fp32, or in the elements' type if they accumulate in that.
+  uint32_t element;
+  uint32_t scale;
+  uint32_t group_shift;
+  uint32_t output;
+  uint32_t op;  // Never kAvg: an average is a sum with a divisor.
+  uint32_t divisor;
+  float limit;  // Of finite results that are rotated back or divided.
+} Reducing;
+
+typedef struct {
+  uint64_t count;
+  uint64_t key;
+  uint32_t first;
+  uint32_t input;
+  uint32_t element;
+  uint32_t scale;
+  uint32_t group_shift;  // 0 if nothing but the residual is written.
+  uint32_t is_stochastic;
+  uint32_t follows_ocp;
+  uint32_t is_result;
+  uint32_t rounded_to;  // The type whose rounding counts as error.
+  float largest;        // Of the element type.
+  float code_limit;     // Of decoded values.
+  float input_limit;    // Of the input plus its residual.
+  float rotation_limit;
+  float weight;
+} Quantizing;
+
+// kRows holds pairs of offsets, to and from, sorted by the first. A single row needs no table.
+typedef struct {
+  uint64_t rows;
+  uint64_t row_words;
+  uint64_t run;
+  uint64_t counts[kMaxAxes];  // Innermost first.
+  int64_t to_strides[kMaxAxes];
+  int64_t from_strides[kMaxAxes];
+  uint32_t axes;
+  uint32_t type;
+} Striding;
+
+#ifndef __OPENCL_VERSION__
+#define XFER_KERNEL_ID(name, parameters, body) name,
+enum class Id { XFER_KERNELS(XFER_KERNEL_ID) };
+#undef XFER_KERNEL_ID
+
+#define XFER_KERNEL_NAME(name, parameters, body) #name,
+inline constexpr std::array kNames = {XFER_KERNELS(XFER_KERNEL_NAME)};
+#undef XFER_KERNEL_NAME
+
+using Operands = std::array<const std::byte*, kOperands>;
+
+}  // namespace xfer::impl::kernel
+#endif
+// NOLINTEND(modernize-*, readability-identifier-naming, performance-enum-size, *-c-arrays)
+
+#endif

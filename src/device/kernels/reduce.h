@@ -1,0 +1,217 @@
+// Reductions of N sources in one pass. A maximum is the minimum of the negated terms, negated.
+
+INLINE float identity_of(uint32_t op) {
+  if (op == kSum) return -0.0f;
+  return op == kProd ? 1.0f : as_float(INFINITE_BITS);
+}
+
+INLINE void negate_for(uint32_t op, float* values, int count) {
+  if (op != kMax) return;
+  UNROLL for (int i = 0; i < count; ++i) values[i] = as_float(as_uint(values[i]) ^ SIGN);
+}
+
+INLINE void fold(uint32_t op, bool may_multiply, const float* terms, int count, float* totals) {
+  if (op == kSum) {
+    UNROLL for (int i = 0; i < count; ++i) totals[i] += terms[i];
+  } else if (may_multiply && op == kProd) {
+    UNROLL for (int i = 0; i < count; ++i) totals[i] *= terms[i];
+  } else {
+    UNROLL for (int i = 0; i < count; ++i) totals[i] = exact_min(totals[i], terms[i]);
+  }
+}
+
+INLINE uint32_t load_scale(Bytes scales, uint32_t type, uint64_t group) {
+  if (type == kE8m0) return scales[group];
+  uint32_t parts[4];
+  load(scales + 4 * group, 4, 4, parts);
+  return parts[0];
+}
+
+// The fused kernel: decodes, scales and reduces a run of every source, then rounds once.
+INLINE void reduce_quantized(const Reducing* job, const Bytes* at, Tile tile, uint32_t element,
+                             bool is_rotated) {
+  const int64_t count = job->count;
+  const int64_t first = item_index() * kRun;
+  const int32_t bits = bits_of(element);
+  const int64_t offset = item_index() * (kRun * bits / 8);
+  const int32_t bytes = bytes_before((count * bits + 7) >> 3, offset, kRun * bits / 8);
+  const uint32_t sources = bytes > 0 ? job->sources : 0;
+
+  float totals[kRun];
+  UNROLL for (int i = 0; i < kRun; ++i) totals[i] = identity_of(job->op);
+  if (job->has_carry) {
+    load_run(at[kCarry], kFp32, count, first, totals);
+    negate_for(job->op, totals, kRun);
+  }
+  NO_UNROLL for (uint32_t next = 0; next < sources; next += kInFlight) {
+    uint32_t codes[kInFlight][4];
+    uint32_t scales[kInFlight];
+    UNROLL for (int i = 0; i < kInFlight; ++i) {
+      if (next + i >= sources) break;
+      if (bits == 8) {
+        load(at[kSources + next + i] + offset, bytes, 16, codes[i]);
+      } else {
+        load(at[kSources + next + i] + offset, bytes, 8, codes[i]);
+      }
+      scales[i] = load_scale(at[kSourceScales + next + i], job->scale, first >> job->group_shift);
+    }
+    UNROLL for (int i = 0; i < kInFlight; ++i) {
+      if (next + i >= sources) break;
+      float scale = scale_of(job->scale, scales[i]);
+      negate_for(job->op, &scale, 1);
+      float terms[kRun];
+      decode_run(element, codes[i], scale, terms);
+      fold(is_rotated ? kSum : job->op, false, terms, kRun, totals);
+    }
+  }
+  negate_for(job->op, totals, kRun);
+  if (is_rotated) {
+    rotate_run_back(totals, is_in_whole_group(first, count, job->group_shift), job->group_shift,
+                    job->divisor != 0 ? as_float(INFINITE_BITS) : job->limit, tile);
+  }
+  if (job->divisor != 0) {
+    UNROLL for (int i = 0; i < kRun; ++i) {
+      totals[i] = clipped(totals[i] / (float)job->divisor, totals[i], job->limit);
+    }
+  }
+  store_run(at[kOutput], job->output, count - job->skip, first - job->skip, totals, tile);
+}
+
+// A word of every source, of fp32, fp16 or bf16.
+INLINE void reduce_floats(const Reducing* job, const Bytes* at, uint32_t type) {
+  const int count = kWordBytes / size_of(type);
+  const int64_t first = item_index() * count;
+  const int64_t offset = item_index() * kWordBytes;
+  const int32_t bytes = bytes_before(job->count * size_of(type), offset, kWordBytes);
+  if (bytes == 0) return;
+
+  uint32_t parts[8];
+  float totals[8];
+  UNROLL for (int i = 0; i < count; ++i) totals[i] = identity_of(job->op);
+  if (job->has_carry) {
+    UNROLL for (int i = 0; i < count; i += 4) {
+      load_at(at[kCarry], 4 * job->count, 4 * (first + i), kWordBytes, parts + i);
+    }
+    widen(kFp32, parts, count, totals);
+    negate_for(job->op, totals, count);
+  }
+  NO_UNROLL for (uint32_t next = 0; next < job->sources; next += kInFlight) {
+    uint32_t words[kInFlight][4];
+    UNROLL for (int i = 0; i < kInFlight; ++i) {
+      if (next + i >= job->sources) break;
+      load(at[kSources + next + i] + offset, bytes, kWordBytes, words[i]);
+    }
+    UNROLL for (int i = 0; i < kInFlight; ++i) {
+      if (next + i >= job->sources) break;
+      float terms[8];
+      widen(type, words[i], count, terms);
+      negate_for(job->op, terms, count);
+      fold(job->op, true, terms, count, totals);
+    }
+  }
+  negate_for(job->op, totals, count);
+  if (job->divisor != 0) {
+    UNROLL for (int i = 0; i < count; ++i) totals[i] /= (float)job->divisor;
+  }
+  narrow(job->output, totals, count, parts);
+  if (job->output == kFp32) {
+    UNROLL for (int i = 0; i < count; i += 4) {
+      store_at(at[kOutput], 4 * job->count, 4 * (first + i), kWordBytes, parts + i);
+    }
+  } else {
+    store_at(at[kOutput], 2 * job->count, 2 * first, 2 * count, parts);
+  }
+}
+
+// The integers and fp64 accumulate in their own type, 64 bits at a time.
+
+INLINE int width_of(uint32_t type) { return 8 << type / 2; }
+
+// With kAvg, `b` is what to divide by.
+INLINE uint64_t combine_fields(uint32_t type, uint32_t op, uint64_t a, uint64_t b) {
+  const int unused = 64 - width_of(type);
+  const bool is_signed = type % 2 == 0;
+  uint64_t result = 0;
+  NO_UNROLL for (int shift = 0; shift <= unused; shift += 64 - unused) {
+    // At the top of 64 bits, a field compares as its own type does.
+    const uint64_t x = a >> shift << unused;
+    const uint64_t y = b >> shift << unused;
+    uint64_t field;
+    if (op == kProd) {
+      field = x * (y >> unused);
+    } else if (op == kAvg) {
+      field = (is_signed ? (uint64_t)(((int64_t)x >> unused) / (int64_t)b) : (x >> unused) / b)
+              << unused;
+    } else {
+      const bool is_less = is_signed ? (int64_t)x < (int64_t)y : x < y;
+      field = is_less == (op == kMin) ? x : y;
+    }
+    result |= field >> unused << shift;
+  }
+  return result;
+}
+
+#if HAS_FP64
+INLINE uint64_t combine_doubles(uint32_t op, uint64_t a, uint64_t b) {
+  const uint64_t sign = op == kMax ? (uint64_t)1 << 63 : 0;
+  const double x = as_double(a ^ sign);
+  const double y = as_double(b ^ sign);
+  if (op == kSum) return as_ulong(x + y);
+  if (op == kProd) return as_ulong(x * y);
+  if (op == kAvg) return as_ulong(x / (double)b);
+  return (as_ulong(x < y ? x : y) | as_ulong(y < x ? y : x)) ^ sign;
+}
+#endif
+
+INLINE uint64_t combine(uint32_t type, uint32_t op, uint64_t a, uint64_t b) {
+#if HAS_FP64
+  if (type == kFp64) return combine_doubles(op, a, b);
+#endif
+  if (op == kBand) return a & b;
+  if (op == kBor) return a | b;
+  if (op == kBxor) return a ^ b;
+  if (op != kSum) return combine_fields(type, op, a, b);
+  // No carry leaves a field whose top bits are added apart.
+  uint64_t tops = (uint64_t)1 << 63;
+  if (type < kInt64) tops |= tops >> 32;
+  if (type < kInt32) tops |= tops >> 16;
+  if (type < kInt16) tops |= tops >> 8;
+  return ((a & ~tops) + (b & ~tops)) ^ ((a ^ b) & tops);
+}
+
+INLINE void combine_words(uint32_t type, uint32_t op, uint32_t* totals, const uint32_t* terms) {
+  UNROLL for (int i = 0; i < 4; i += 2) {
+    split(combine(type, op, join(totals[i], totals[i + 1]), join(terms[i], terms[i + 1])),
+          totals + i);
+  }
+}
+
+INLINE void make_canonical(uint32_t type, uint32_t* word) {
+  UNROLL for (int i = 0; i < 4; i += 2) {
+    if (type == kFp64 && join(word[i], word[i + 1] & ~SIGN) > join(0, 0x7ff00000)) {
+      split(join(0, 0x7ff80000), word + i);
+    }
+  }
+}
+
+INLINE void reduce_words(const Reducing* job, const Bytes* at) {
+  const uint32_t type = job->element;
+  const int64_t offset = item_index() * kWordBytes;
+  const int64_t size = job->count * (type == kFp64 ? 8 : width_of(type) / 8);
+  const int32_t bytes = bytes_before(size, offset, kWordBytes);
+  if (bytes == 0) return;
+
+  uint32_t totals[4];
+  uint32_t terms[4];
+  load(at[job->has_carry ? kCarry : kSources] + offset, bytes, kWordBytes, totals);
+  NO_UNROLL for (uint32_t next = job->has_carry ? 0 : 1; next < job->sources; ++next) {
+    load(at[kSources + next] + offset, bytes, kWordBytes, terms);
+    combine_words(type, job->op, totals, terms);
+  }
+  if (job->divisor != 0) {
+    UNROLL for (int i = 0; i < 4; i += 2) split(job->divisor, terms + i);
+    combine_words(type, kAvg, totals, terms);
+  }
+  make_canonical(type, totals);
+  store(at[kOutput] + offset, 0, bytes, kWordBytes, totals);
+}

@@ -1,0 +1,66 @@
+#pragma once
+
+// CUDA's driver interface. Unlike the runtime, it leaves a thread's current device alone, and works
+// beside whichever runtime the program has.
+
+#include <cuda.h>
+
+#include <cstddef>
+#include <string_view>
+
+// clang-format off
+#define XFER_CUDA_FUNCTIONS(X) \
+  X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuCtxSynchronize) X(cuDeviceCanAccessPeer) \
+  X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName) \
+  X(cuDevicePrimaryCtxRetain) X(cuEventCreate) X(cuEventQuery) \
+  X(cuEventRecord) X(cuEventSynchronize) X(cuGetErrorName) X(cuInit) X(cuIpcCloseMemHandle) \
+  X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle) X(cuLaunchKernel) X(cuMemAddressFree) \
+  X(cuMemAddressReserve) X(cuMemAlloc) X(cuMemCreate) X(cuMemExportToShareableHandle) \
+  X(cuMemFree) X(cuMemFreeHost) X(cuMemGetAddressRange) X(cuMemGetInfo) X(cuMemHostAlloc) \
+  X(cuMemHostRegister) X(cuMemHostUnregister) X(cuMemImportFromShareableHandle) X(cuMemMap) \
+  X(cuMemRelease) X(cuMemSetAccess) X(cuMemUnmap) X(cuMemcpyAsync) X(cuMemsetD8Async) \
+  X(cuModuleGetFunction) X(cuModuleLoadData) X(cuPointerGetAttributes) \
+  X(cuStreamCreateWithPriority) X(cuStreamDestroy) X(cuStreamIsCapturing) X(cuStreamQuery)
+
+// clang-format on
+
+namespace xfer::impl::cuda {
+
+struct Api {
+  // NOLINTNEXTLINE(bugprone-macro-parentheses): it is a name.
+#define XFER_DECLARE(function) decltype(&::function) function;
+  XFER_CUDA_FUNCTIONS(XFER_DECLARE)
+#undef XFER_DECLARE
+};
+
+/// Loads the driver on first use, or throws.
+const Api& api();
+
+const char* name_of(CUresult result);
+/// Throws unless `result`, of what was `doing`, is success.
+void check(CUresult result, std::string_view doing);
+
+inline CUdeviceptr address_of(const void* pointer) {
+  return reinterpret_cast<CUdeviceptr>(pointer);
+}
+inline std::byte* pointer_to(CUdeviceptr address) {
+  return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+/// Makes a context this thread's current one for a while. If that fails, so do the calls in it.
+class Current {
+ public:
+  explicit Current(CUcontext context)
+      : is_pushed_(api().cuCtxPushCurrent(context) == CUDA_SUCCESS) {}
+  Current(const Current&) = delete;
+  Current& operator=(const Current&) = delete;
+  ~Current() {
+    CUcontext popped = nullptr;
+    if (is_pushed_) api().cuCtxPopCurrent(&popped);
+  }
+
+ private:
+  bool is_pushed_;
+};
+
+}  // namespace xfer::impl::cuda

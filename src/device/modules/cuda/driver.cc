@@ -1,0 +1,275 @@
+// The CUDA module. It works in each card's primary context, which is that of the runtime and of
+// the frameworks, and retains it only when the card is first needed.
+
+#include <array>
+#include <climits>
+#include <deque>
+#include <mutex>
+#include <vector>
+
+#include "device/modules/cuda/memory.h"
+#include "device/modules/runtime_library.h"
+
+namespace xfer::impl::cuda {
+namespace {
+
+using Functions = std::array<CUfunction, kernel::kNames.size()>;
+
+int attribute_of(CUdevice device, CUdevice_attribute attribute) {
+  int value = 0;
+  check(api().cuDeviceGetAttribute(&value, attribute, device), "asking about a card");
+  return value;
+}
+
+/// Events that are done with, since making one costs as much as a launch.
+class EventPool {
+ public:
+  explicit EventPool(CUcontext context) : context_(context) {}
+
+  CUcontext context() const { return context_; }
+
+  CUevent take() {
+    const std::scoped_lock lock(mutex_);
+    CUevent event = nullptr;
+    if (idle_.empty()) {
+      check(api().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "making an event");
+    } else {
+      event = idle_.back();
+      idle_.pop_back();
+    }
+    return event;
+  }
+
+  void give_back(CUevent event) {
+    const std::scoped_lock lock(mutex_);
+    idle_.push_back(event);
+  }
+
+ private:
+  CUcontext context_;
+  std::mutex mutex_;
+  std::vector<CUevent> idle_;
+};
+
+class Event final : public Fence {
+ public:
+  /// The pool's context is current.
+  static std::unique_ptr<Fence> record(EventPool& pool, CUstream stream) {
+    auto made = std::make_unique<Event>(pool);
+    check(api().cuEventRecord(made->event_, stream), "recording an event");
+    return made;
+  }
+
+  explicit Event(EventPool& pool) : pool_(pool), event_(pool.take()) {}
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+  ~Event() override { pool_.give_back(event_); }
+
+  bool is_reached() override {
+    const Current current(pool_.context());
+    const CUresult result = api().cuEventQuery(event_);
+    if (result != CUDA_ERROR_NOT_READY) check(result, "the card's work");
+    return result == CUDA_SUCCESS;
+  }
+
+  void wait() override {
+    const Current current(pool_.context());
+    check(api().cuEventSynchronize(event_), "the card's work");
+  }
+
+ private:
+  EventPool& pool_;
+  CUevent event_;
+};
+
+/// What the process has of one card, each part from its first use on.
+class Context {
+ public:
+  Context(CUdevice device, int cards) : cards_(cards) { site_.device = device; }
+
+  const Site& site() {
+    std::call_once(started_, [this] { start(); });
+    return site_;
+  }
+
+  EventPool& events() {
+    site();
+    return *events_;
+  }
+
+  CUfunction function(kernel::Id id) {
+    std::call_once(loaded_, [this] { load(); });
+    return functions_[static_cast<size_t>(id)];
+  }
+
+ private:
+  void start() {
+    const CUdevice device = site_.device;
+    site_.has_virtual_memory =
+        attribute_of(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) != 0 &&
+        attribute_of(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED) != 0;
+    check(api().cuDevicePrimaryCtxRetain(&site_.context, device), "starting the card");
+    events_ = std::make_unique<EventPool>(site_.context);
+    site_.readers = {device};
+    for (int index = 0; index < cards_; ++index) {
+      CUdevice other = 0;
+      int reaches = 0;
+      if (api().cuDeviceGet(&other, index) == CUDA_SUCCESS && other != device &&
+          api().cuDeviceCanAccessPeer(&reaches, other, device) == CUDA_SUCCESS && reaches != 0) {
+        site_.readers.push_back(other);
+      }
+    }
+  }
+
+  void load() {
+    const Current current(site().context);
+    CUmodule module = nullptr;
+    if (const CUresult result = api().cuModuleLoadData(&module, xfer_kernels);
+        result != CUDA_SUCCESS) {
+      fail(XFER_UNSUPPORTED,
+           "the kernels cannot be loaded ({}); they need sm_80 or later, and a driver for CUDA {}",
+           name_of(result), CUDA_VERSION / 1000);
+    }
+    for (size_t i = 0; i < functions_.size(); ++i) {
+      check(api().cuModuleGetFunction(&functions_[i], module, kernel::kNames[i]),
+            "loading a kernel");
+    }
+  }
+
+  int cards_;
+  Site site_;
+  std::unique_ptr<EventPool> events_;
+  Functions functions_{};
+  std::once_flag started_;
+  std::once_flag loaded_;
+};
+
+class Stream final : public Queue {
+ public:
+  explicit Stream(Context& card) : card_(card), context_(card.site().context) {
+    const Current current(context_);
+    // Peers wait for this work, so it goes ahead of the program's. The priority is clamped.
+    check(api().cuStreamCreateWithPriority(&stream_, CU_STREAM_NON_BLOCKING, INT_MIN),
+          "making a stream");
+  }
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  ~Stream() override {
+    const Current current(context_);
+    api().cuStreamDestroy(stream_);
+  }
+
+  void copy(std::byte* to, const std::byte* from, size_t bytes) override {
+    const Current current(context_);
+    check(api().cuMemcpyAsync(address_of(to), address_of(from), bytes, stream_), "a copy");
+  }
+
+  void zero(std::byte* to, size_t bytes) override {
+    const Current current(context_);
+    check(api().cuMemsetD8Async(address_of(to), 0, bytes, stream_), "zeroing memory");
+  }
+
+  void launch(kernel::Id id, uint64_t blocks, std::span<const std::byte> parameters,
+              const kernel::Operands& operands) override {
+    if (blocks > INT32_MAX) fail(XFER_UNSUPPORTED, "a job of {} blocks is too large", blocks);
+    CUfunction function = card_.function(id);
+    const Current current(context_);
+    // NOLINTBEGIN(cppcoreguidelines-pro-type-const-cast): they are only read.
+    std::array<void*, 2> arguments = {const_cast<std::byte*>(parameters.data()),
+                                      const_cast<kernel::Operands*>(&operands)};
+    // NOLINTEND(cppcoreguidelines-pro-type-const-cast)
+    check(api().cuLaunchKernel(function, static_cast<unsigned>(blocks), 1, 1, kernel::kBlockItems,
+                               1, 1, 0, stream_, arguments.data(), nullptr),
+          "launching a kernel");
+  }
+
+  std::unique_ptr<Fence> fence() override {
+    const Current current(context_);
+    return Event::record(card_.events(), stream_);
+  }
+
+ private:
+  Context& card_;
+  CUcontext context_;
+  CUstream stream_ = nullptr;
+};
+
+class CudaDriver final : public Driver {
+ public:
+  CudaDriver() {
+    int count = 0;
+    CUresult result = api().cuInit(0);
+    if (result == CUDA_SUCCESS) result = api().cuDeviceGetCount(&count);
+    if (result != CUDA_SUCCESS || count == 0) {
+      fail(XFER_UNSUPPORTED, "NVIDIA's driver has found no card ({})", name_of(result));
+    }
+    for (int index = 0; index < count; ++index) {
+      CUdevice device = 0;
+      std::array<char, 256> model{};
+      check(api().cuDeviceGet(&device, index), "asking for a card");
+      check(api().cuDeviceGetName(model.data(), model.size(), device), "asking about a card");
+      cards_.push_back({model.data()});
+      contexts_.emplace_back(device, count);
+    }
+  }
+
+  std::span<const Card> cards() const override { return cards_; }
+
+  uint64_t free_bytes(int device) override {
+    const Current current(site(device).context);
+    size_t free = 0;
+    size_t total = 0;
+    check(api().cuMemGetInfo(&free, &total), "asking for the free memory");
+    return free;
+  }
+
+  Address classify(const void* address) override { return cuda::classify(address); }
+
+  std::unique_ptr<Allocation> allocate(int device, size_t bytes) override {
+    return cuda::allocate(site(device), bytes);
+  }
+  std::unique_ptr<Allocation> adopt(int device, std::byte* data) override {
+    return cuda::adopt(site(device), data);
+  }
+  std::unique_ptr<Allocation> open(int device, int handle, size_t bytes, Access access) override {
+    return cuda::open(site(device), handle, bytes, access);
+  }
+  std::unique_ptr<Allocation> allocate_pinned(int device, size_t bytes) override {
+    return cuda::allocate_pinned(site(device), bytes);
+  }
+  std::unique_ptr<Allocation> pin(int device, std::byte* data, size_t bytes,
+                                  Access access) override {
+    return cuda::pin(site(device), data, bytes, access);
+  }
+
+  std::unique_ptr<Queue> make_queue(int device) override {
+    return std::make_unique<Stream>(contexts_[device]);
+  }
+
+  std::unique_ptr<Fence> fence(int device, void* native) override {
+    const Current current(site(device).context);
+    auto* const stream = static_cast<CUstream>(native);
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    check(api().cuStreamIsCapturing(stream, &capture), "asking about the program's stream");
+    if (capture != CU_STREAM_CAPTURE_STATUS_NONE) {
+      fail(XFER_UNSUPPORTED, "the stream is capturing a graph, in which xfer's calls cannot be");
+    }
+    const CUresult state = api().cuStreamQuery(stream);
+    if (state == CUDA_SUCCESS) return nullptr;
+    if (state != CUDA_ERROR_NOT_READY) check(state, "the program's own work");
+    return Event::record(contexts_[device].events(), stream);
+  }
+
+ private:
+  const Site& site(int device) { return contexts_[device].site(); }
+
+  std::vector<Card> cards_;
+  std::deque<Context> contexts_;
+};
+
+}  // namespace
+}  // namespace xfer::impl::cuda
+
+xfer::impl::Driver* xfer_open_driver(int version) {
+  return version == xfer::impl::Driver::kVersion ? new xfer::impl::cuda::CudaDriver : nullptr;
+}

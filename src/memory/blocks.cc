@@ -1,0 +1,114 @@
+#include "memory/blocks.h"
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "core/error.h"
+#include "core/fork.h"
+
+namespace xfer::impl {
+namespace {
+
+class RecalledMemory final : public Memory {
+ public:
+  explicit RecalledMemory(std::unique_ptr<Memory> inner)
+      : Memory(inner->base(), inner->size(), inner->device()), inner_(std::move(inner)) {}
+
+  ~RecalledMemory() override {
+    if (birthplace_.inherited()) return;
+    for (const std::weak_ptr<Lender>& each : lenders_) {
+      if (const auto lender = each.lock()) lender->recall(*this);
+    }
+  }
+
+  void commit(size_t offset, size_t bytes) override { inner_->commit(offset, bytes); }
+  void decommit(size_t offset, size_t bytes) override { inner_->decommit(offset, bytes); }
+  int handle() const override { return inner_->handle(); }
+
+  void recall_through(const std::weak_ptr<Lender>& lender) const override {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(lenders_,
+                  [&](const auto& each) { return each.expired() || is_same(each, lender); });
+    lenders_.push_back(lender);
+  }
+
+ private:
+  static bool is_same(const std::weak_ptr<Lender>& a, const std::weak_ptr<Lender>& b) {
+    return !a.owner_before(b) && !b.owner_before(a);
+  }
+
+  std::unique_ptr<Memory> inner_;
+  Birthplace birthplace_;
+  mutable std::mutex mutex_;
+  mutable std::vector<std::weak_ptr<Lender>> lenders_;
+};
+
+struct Blocks {
+  std::mutex& mutex = make_fork_safe_mutex();
+  std::map<const void*, Block> by_end;
+};
+
+/// Spares a process that has none the lock.
+constinit std::atomic<size_t> block_count{0};
+
+Blocks& blocks() {
+  static auto* const instance = new Blocks;
+  return *instance;
+}
+
+}  // namespace
+
+void add_block(std::byte* data, size_t bytes, Block::Origin origin,
+               std::unique_ptr<Memory> memory) {
+  const std::byte* const end = data + (memory ? memory->size() : bytes);
+  const Block block{data, bytes, origin,
+                    memory ? std::make_shared<RecalledMemory>(std::move(memory)) : nullptr};
+  auto& [mutex, by_end] = blocks();
+  const std::scoped_lock lock(mutex);
+  if (const auto next = by_end.upper_bound(data); next != by_end.end() && next->second.data < end) {
+    fail(XFER_INVALID_ARGUMENT, "{} bytes at {} overlap the {} at {}, which are {}", bytes,
+         static_cast<const void*>(data), next->second.bytes,
+         static_cast<const void*>(next->second.data),
+         next->second.origin == Block::Origin::kRegistered ? "registered" : "from xfer_alloc");
+  }
+  by_end.emplace(end, block);
+  ++block_count;
+}
+
+std::optional<Block> take_block(const void* address, Block::Origin origin) {
+  auto& [mutex, by_end] = blocks();
+  const std::scoped_lock lock(mutex);
+  const auto found = by_end.upper_bound(address);
+  if (found == by_end.end() || found->second.data != address || found->second.origin != origin) {
+    return std::nullopt;
+  }
+  --block_count;
+  return std::move(by_end.extract(found).mapped());
+}
+
+std::optional<Block> find_block(const void* address) {
+  if (block_count.load(std::memory_order_relaxed) == 0) return std::nullopt;
+  auto& [mutex, by_end] = blocks();
+  const std::scoped_lock lock(mutex);
+  const auto found = by_end.upper_bound(address);
+  if (found == by_end.end() || std::less<const void*>()(address, found->second.data)) {
+    return std::nullopt;
+  }
+  return found->second;
+}
+
+uint64_t allocated_in_blocks(int device) {
+  auto& [mutex, by_end] = blocks();
+  const std::scoped_lock lock(mutex);
+  uint64_t bytes = 0;
+  for (const auto& [end, block] : by_end) {
+    if (block.origin == Block::Origin::kAllocated && block.memory->device() == device) {
+      bytes += block.bytes;
+    }
+  }
+  return bytes;
+}
+
+}  // namespace xfer::impl

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <xfer/xfer.h>
+
+#include <bit>
+#include <limits>
+
+namespace xfer::impl {
+
+inline constexpr float kNoLimit = std::numeric_limits<float>::infinity();
+
+/// Of fp32, fp16 or bf16.
+constexpr float largest_of(xfer_dtype type) {
+  if (type == XFER_FP16) return 65504;
+  return std::bit_cast<float>(type == XFER_BF16 ? 0x7f7f0000 : 0x7f7fffff);
+}
+
+/// The largest fp32 that is finite once rounded to `type`.
+constexpr float limit_of(xfer_dtype type) {
+  if (type == XFER_FP32) return largest_of(type);
+  return std::bit_cast<float>(type == XFER_BF16 ? 0x7f7f7fff : 0x477fefff);
+}
+
+}  // namespace xfer::impl

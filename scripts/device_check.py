@@ -111,6 +111,7 @@ def run_pytorch(part: str) -> bool:
         return show(sys.executable, HERE / "pytorch.py")
     os.environ["PYTHONPATH"] = os.pathsep.join([str(HERE / "python"), str(HERE / "tests/python")])
     pytest = ["-m", "pytest", "-q", "-rs", "--tb=short", "-p", "no:cacheprovider"]
+    pytest += ["--rootdir", str(HERE / "tests/python"), "--confcutdir", str(HERE / "tests/python")]
     return build_extension() and show(sys.executable, *pytest, HERE / "tests/python/cuda")
 
 

@@ -239,6 +239,10 @@ XFER_API xfer_status xfer_stream_create(xfer_stream** stream, int device);
  * meanwhile, record an event on it, which does not wait, for a stream from xfer_stream_create(). */
 XFER_API xfer_status xfer_stream_wrap(xfer_stream** stream, int device, void* native);
 
+/* Makes `native` the stream of `device` that the calling thread's calls without a stream wait for,
+ * such as a framework's current one. Null gives the default stream back. */
+XFER_API xfer_status xfer_set_default_stream(int device, void* native);
+
 /* Sets *done to whether all queued calls have run. Fails if one of them failed. */
 XFER_API xfer_status xfer_stream_query(xfer_stream* stream, int* done);
 

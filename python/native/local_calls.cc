@@ -67,6 +67,9 @@ void bind_local_calls(nb::module_& module) {
     check(xfer_device_name(&name, device));
     return name;
   });
+  module.def("set_default_stream", [](int device, Address native) {
+    check(xfer_set_default_stream(device, at(native)));
+  });
   module.def("memcpy", [](Address to, Address from, size_t bytes) {
     Wait().run([&] { return xfer_memcpy(at(to), at(from), bytes, nullptr); });
   });

@@ -103,9 +103,11 @@ class Member:
     ) -> Handle[R]:
         """Runs any function in the background, in the order of this communicator's collectives.
 
-        The collectives that it makes run at once, ahead of those that are queued.
+        The collectives that it makes run at once, ahead of those that are queued. With CUDA, it
+        runs on a stream that begins where torch's current one is now.
         """
-        return self._queues.collectives.submit(functools.partial(call, *arguments, **keywords))
+        bound = functools.partial(call, *arguments, **keywords)
+        return self._queues.collectives.submit(bound, is_users=True)
 
     def _collective(
         self, name: str, call: Callable[..., R], /, *arguments: Any, **keywords: Any

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from xfer import _native
+from xfer import _cuda, _native
 
 
 class DeviceArray:
@@ -40,8 +40,17 @@ class DeviceArray:
     def numpy(self) -> NDArray[Any]:
         """A copy on the host."""
         copy = np.empty(self.shape, self.dtype)
+        _cuda.follow_current_stream(self.device)
         _native.memcpy(_native.address_of(copy), self.data_ptr(), self.nbytes)
         return copy
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """With this, `torch.as_tensor(array, device="cuda")` shares its memory."""
+        if not _cuda.is_cuda(self.device):
+            raise AttributeError(f"{_native.device_name(self.device)} is no CUDA device")
+        data = (self.data_ptr(), False)
+        return {"version": 2, "shape": self.shape, "typestr": self.dtype.str, "data": data}
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise TypeError("the host cannot read device memory; numpy() makes a copy")

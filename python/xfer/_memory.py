@@ -81,5 +81,6 @@ def copy(destination: Array, source: Array) -> None:
         to.items()[...] = given.items()
         return
     nbytes = math.prod(to.shape) * to.element.itemsize
-    _native.memcpy(to.stage(reads=False).address, given.stage().address, nbytes)
+    given.stage().keep_apart(to.stage(reads=False), None)
+    _native.memcpy(to.address, given.address, nbytes)
     to.finish()

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from xfer import _native
+from xfer import _cuda, _native
 from xfer._device_array import DeviceArray
 from xfer._dtypes import Element, element_of, numpy_dtype
 from xfer._errors import Error
@@ -17,7 +17,7 @@ Shape = tuple[int, ...]
 
 
 class Array(Protocol):
-    """A NumPy array, a torch tensor on the CPU, or a DeviceArray."""
+    """A NumPy array, a torch tensor on the CPU or on a CUDA card, or a DeviceArray."""
 
     @property
     def shape(self) -> Sequence[int]: ...
@@ -53,12 +53,23 @@ class Operand:
     After stage(), `address` is that of a contiguous stand-in, which finish() copies back.
     """
 
-    __slots__ = ("_stand_in", "address", "array", "count", "element", "name", "shape", "strides")
+    __slots__ = (
+        "_stand_in",
+        "address",
+        "array",
+        "count",
+        "device",
+        "element",
+        "name",
+        "shape",
+        "strides",
+    )
 
     def __init__(self, name: str, array: Any, *, writes: bool = False) -> None:
         self.name = name
         self.strides: Shape | None = None  # In bytes; None if it is contiguous.
-        self._stand_in: tuple[NDArray[Any], NDArray[Any]] | None = None
+        self.device: int | None = None  # None on the host.
+        self._stand_in: tuple[Any, Any] | None = None
         if isinstance(array, np.ndarray):
             if writes and not array.flags.writeable:
                 raise ValueError(f"{name} is read-only")
@@ -68,9 +79,12 @@ class Operand:
                 self.strides = array.strides
         elif isinstance(array, DeviceArray):
             self.element, self.address = element_of(array.dtype), array.data_ptr()
+            self.device = array.device
         else:
             array = _plain_tensor(name, array, writes)
             self.element, self.address = element_of(array.dtype), array.data_ptr()
+            if array.is_cuda:
+                self.device = array.device.index
             if not array.is_contiguous():
                 self.strides = tuple(step * self.element.itemsize for step in array.stride())
         self.array = array
@@ -83,10 +97,10 @@ class Operand:
 
     @property
     def on_device(self) -> bool:
-        return isinstance(self.array, DeviceArray)
+        return self.device is not None
 
     def items(self) -> NDArray[Any]:
-        """The array's own memory, whatever its library and type, before stage()."""
+        """The array's own memory, on the host, whatever its library and type, before stage()."""
         if self.count == 0:
             return np.empty(self.shape, f"V{self.element.itemsize}")
         itemsize = self.element.itemsize
@@ -94,28 +108,35 @@ class Operand:
 
     def stage(self, *, reads: bool = True, width: int | None = None) -> "Operand":
         """Makes it contiguous. With a `width`, zeros pad its last axis to that."""
+        if self.device is not None:
+            _cuda.follow_current_stream(self.device)
         pads = width is not None and width != self.shape[-1]
         if (self.strides is None and not pads) or self.count == 0:
             return self
-        if self.on_device:
+        if isinstance(self.array, DeviceArray):
             raise ValueError(f"on a device, the rows of {self.name} must hold whole groups")
-        home = self.items()
-        if width is not None and pads:
-            whole = np.zeros((*self.shape[:-1], width), home.dtype)
-            part = whole[..., : self.shape[-1]]
+        shape = (*self.shape[:-1], width) if width is not None and pads else self.shape
+        if self.on_device:
+            home = _raw(self.array)
+            whole = home.new_zeros(shape) if pads else home.new_empty(shape)
+            self.address = whole.data_ptr()
         else:
-            whole = part = np.empty(self.shape, home.dtype)
+            home = self.items()
+            whole = np.zeros(shape, home.dtype) if pads else np.empty(shape, home.dtype)
+            self.address = _native.address_of(whole)
+        part = whole[..., : self.shape[-1]] if pads else whole
         if reads:
             part[...] = home
         self._stand_in = (home, part)
-        self.address = _native.address_of(whole)
-        self.count = whole.size * self.element.lanes
+        self.count = math.prod(shape) * self.element.lanes
         return self
 
     def finish(self) -> None:
         if self._stand_in is not None:
             home, part = self._stand_in
             home[...] = part
+            if self.on_device:
+                sys.modules["torch"].cuda.current_stream(self.device).synchronize()
 
     def keep_apart(self, result: "Operand", part: int | None) -> None:
         """Copies this if it overlaps `result`, unless the shorter is that part of the longer."""
@@ -125,12 +146,17 @@ class Operand:
         if (
             not -short.count * unit < offset < long.count * unit
             or short.count == 0
-            or self.on_device
+            or isinstance(self.array, DeviceArray)
         ):
             return
-        if part is None or offset != (
+        if part is not None and offset == (
             0 if short.count == long.count else part * short.count * unit
         ):
+            return
+        if self.on_device:
+            clone = _raw(self.array).clone()
+            self._stand_in, self.address = (clone, clone), clone.data_ptr()
+        else:
             copy = self.items().copy()
             self._stand_in, self.address = (copy, copy), _native.address_of(copy)
 
@@ -146,7 +172,15 @@ class Operand:
                     raise MemoryError(str(error)) from None
             return np.empty(shape, dtype)
         torch = sys.modules["torch"]
-        return torch.empty(shape, dtype=getattr(torch, element.name), device="cpu")
+        return torch.empty(shape, dtype=getattr(torch, element.name), device=self.array.device)
+
+
+def _raw(tensor: Any) -> Any:
+    """The same memory as integers, which torch can copy whatever the type, and autograd ignores."""
+    torch, size = sys.modules["torch"], tensor.element_size()
+    if size not in (1, 2, 4, 8):
+        return tensor.data
+    return tensor.data.view(getattr(torch, f"int{8 * size}"))
 
 
 def _plain_tensor(name: str, tensor: Any, writes: bool) -> Any:
@@ -161,8 +195,16 @@ def _plain_tensor(name: str, tensor: Any, writes: bool) -> Any:
             tensor = tensor.trigger_wait()
         elif hasattr(tensor, "__tensor_flatten__"):
             raise TypeError(f"{name} is a {type(tensor).__name__}; pass the tensor that it wraps")
-    if not tensor.is_cpu or tensor.layout is not torch.strided or tensor.is_quantized:
-        raise TypeError(f"{name} is a {tensor.type()} on {tensor.device}; pass a dense CPU tensor")
+    is_dense = tensor.layout is torch.strided and not tensor.is_quantized
+    if not (is_dense and (tensor.is_cpu or tensor.is_cuda)):
+        raise TypeError(
+            f"{name} is a {tensor.type()} on {tensor.device}; pass a dense CPU or CUDA tensor"
+        )
+    if tensor.is_cuda and not _cuda.is_cuda(tensor.device.index):
+        raise TypeError(
+            f"{name} is on {tensor.device}, and xfer has {_native.device_name(0)}; "
+            "XFER_DEVICE_TYPE=cuda says why"
+        )
     if tensor.is_conj() or tensor.is_neg():
         if writes:
             raise ValueError(f"{name} is a lazy conjugate; pass the result of resolve_conj()")

@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable, Generator
 from typing import Any, Generic, TypeVar
 
+from xfer import _cuda
 from xfer._errors import Error, Status, WaitTimeout
 from xfer._threads import POOL
 
@@ -23,6 +24,7 @@ class Handle(Generic[R]):
     def __init__(self, queue: "Queue", call: Callable[[], R]) -> None:
         self._queue = queue
         self._call: Callable[[], R] | None = call
+        self._cards: list[int] = []  # Those with whose streams it is ordered.
         self._result: R
         self._error: BaseException | None = None
         self._callbacks: list[Callable[[Handle[R]], object]] = []
@@ -132,8 +134,10 @@ class Queue:
             finally:
                 self._holder = 0
 
-    def submit(self, call: Callable[[], R]) -> Handle[R]:
-        handle = Handle(self, call)
+    def submit(self, call: Callable[[], R], *, is_users: bool = False) -> Handle[R]:
+        cards = _cuda.devices_of(call, may_use_any=is_users)
+        handle = Handle(self, _cuda.after_current_streams(call, cards) if cards else call)
+        handle._cards = cards
         if self._holder == threading.get_ident():
             handle._run()
             return handle

@@ -31,10 +31,10 @@ class Transfers(Member):
         """Starts `send`."""
         operand, route = self._prepare(False, a, peer, tag)
 
-        def send() -> None:
+        def send(operand: Operand) -> None:
             self._transfer(operand, route)
 
-        return self._queues.submit(route, send)
+        return self._queues.submit(route, functools.partial(send, operand))
 
     @checked
     def recv_async(self, a: Array, peer: int | None = None, tag: int = 0) -> Handle[int]:

@@ -20,6 +20,10 @@ xfer_status xfer_stream_wrap(xfer_stream** stream, int device, void* native) {
   });
 }
 
+xfer_status xfer_set_default_stream(int device, void* native) {
+  return enter(__func__, [&] { find_device(device).set_default_stream(native); });
+}
+
 xfer_status xfer_stream_query(xfer_stream* stream, int* done) {
   return enter({}, [&] {
     require("done", done);

@@ -1,11 +1,13 @@
 #include "device/accelerator.h"
 
+#include <map>
 #include <thread>
 #include <tuple>
 
 #include "core/descriptor.h"
 #include "core/error.h"
 #include "core/interrupt.h"
+#include "core/per_thread.h"
 #include "core/text.h"
 #include "device/launches.h"
 
@@ -38,6 +40,9 @@ class CardMemory final : public Memory {
   mutable std::once_flag asked_;
   mutable Descriptor handle_;
 };
+
+/// This thread's, by device.
+struct DefaultStreams : std::map<int, void*> {};
 
 /// A program's stream may be held up for ever, so this polls.
 void await(Fence& fence, const std::string& device) {
@@ -157,6 +162,14 @@ std::unique_ptr<Executor> Accelerator::make_executor(const Kernels& kernels) con
 
 std::unique_ptr<Memory> Accelerator::adopt(std::byte* data, size_t bytes) const {
   return std::make_unique<CardMemory>(driver().adopt(id_, data), bytes, id_);
+}
+
+void Accelerator::wait_for_default_stream() const {
+  mark_native_stream(per_thread<DefaultStreams>()[id_])();
+}
+
+void Accelerator::set_default_stream(void* stream) const {
+  per_thread<DefaultStreams>()[id_] = stream;
 }
 
 std::function<void()> Accelerator::mark_native_stream(void* stream) const {

@@ -24,7 +24,8 @@ class Accelerator final : public Device {
   std::unique_ptr<Executor> make_executor(const Kernels& kernels) const override;
   std::unique_ptr<Memory> adopt(std::byte* data, size_t bytes) const override;
   std::function<void()> mark_native_stream(void* stream) const override;
-  void wait_for_default_stream() const override { mark_native_stream(nullptr)(); }
+  void wait_for_default_stream() const override;
+  void set_default_stream(void* stream) const override;
 
   const Memory& foreign() const { return *foreign_; }
 

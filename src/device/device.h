@@ -82,6 +82,8 @@ class Device {
   virtual std::function<void()> mark_native_stream(void* stream) const;
   /// What a call without a stream does first.
   virtual void wait_for_default_stream() const {}
+  /// For the calling thread.
+  virtual void set_default_stream(void* stream) const { mark_native_stream(stream); }
 };
 
 /// The first use chooses the process's devices, and throws if those asked for are missing.

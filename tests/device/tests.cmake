@@ -25,3 +25,10 @@ endif()
 if(TARGET xfer_cuda)
   rerun_on(cuda unit_tests On/Executor.*/device:SameBits.*)
 endif()
+if(TARGET xfer_cuda AND XFER_BUILD_PYTHON)
+  add_test(NAME pytest.cuda COMMAND ${Python_EXECUTABLE} -B -m pytest -q tests/python/cuda
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(pytest.cuda PROPERTIES
+    TIMEOUT ${time_limit} SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in"
+    ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+endif()

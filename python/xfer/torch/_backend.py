@@ -23,11 +23,14 @@ from xfer.torch._store import StoreExchange
 
 _NAME = "xfer"
 _CPU = torch.device("cpu")
+_CUDA = torch.device("cuda")
+# Whether a card is there is not asked, since that would start CUDA before the user forks.
+_DEVICES = [_CPU, _CUDA] if torch.backends.cuda.is_built() else [_CPU]
 _HAS_PYTHON_BACKENDS = torch.__version__ >= "2.14.1"
 
 
 class Backend(Operations, c10d.Backend):
-    """The CPU's part of a group that has other backends too. Its calls pass torch's dispatcher."""
+    """xfer's part of a group that has other backends too. Its calls pass torch's dispatcher."""
 
     def __init__(self, comm: Communicator) -> None:
         c10d.Backend.__init__(self, comm.rank, comm.size)
@@ -50,16 +53,19 @@ class ProcessGroup(Operations, dist.ProcessGroup):  # type: ignore[misc]
             # For those who call the dispatcher's operators themselves.
             self._backend = Backend(comm)
             self._set_default_backend(self.BackendType.CUSTOM)
-            self._register_backend(_CPU, self.BackendType.CUSTOM, self._backend)
+            for device in _DEVICES:
+                self._register_backend(device, self.BackendType.CUSTOM, self._backend)
 
     def _get_backend(self, device: torch.device) -> Any:
-        if device.type != "cpu":
-            raise RuntimeError(f"the xfer backend takes CPU tensors, and none on {device.type}")
+        if device.type not in ("cpu", "cuda"):
+            raise RuntimeError(
+                f"the xfer backend takes CPU and CUDA tensors, and none on {device.type}"
+            )
         return self
 
     @property
     def _device_types(self) -> list[torch.device]:
-        return [_CPU]
+        return _DEVICES
 
     def get_group_store(self) -> c10d.Store:
         return self._store
@@ -127,10 +133,10 @@ def _create(request: Any, options: object) -> ProcessGroup | Backend:
 
 def register() -> None:
     """Makes "xfer" known to torch.distributed. It may be called again."""
-    default = dist.Backend.default_device_backend_map["cpu"]
-    dist.Backend.register_backend(_NAME, _create, extended_api=True, devices=["cpu"])
-    # Some releases would make it the default for the CPU, which an import should not decide.
-    dist.Backend.default_device_backend_map["cpu"] = default
+    defaults = dict(dist.Backend.default_device_backend_map)
+    dist.Backend.register_backend(_NAME, _create, extended_api=True, devices=["cpu", "cuda"])
+    # Some releases would make it those devices' default, which an import should not decide.
+    dist.Backend.default_device_backend_map.update(defaults)
 
 
 def set_default_group(comm: Communicator) -> None:
@@ -149,9 +155,9 @@ def communicator(group: dist.ProcessGroup | None = None) -> Communicator:
         group = dist.distributed_c10d._get_default_group()
     if not isinstance(group, dist.ProcessGroup):
         raise ArgumentError("this rank is not in the process group")
-    backend = group._get_backend(_CPU) if _CPU in group._device_types else None
-    if not isinstance(backend, Operations):
-        raise ArgumentError(
-            f'the process group\'s backend is {dist.get_backend(group)}; make it with "xfer"'
-        )
-    return backend._comm
+    for device in group._device_types:
+        if isinstance(backend := group._get_backend(device), Operations):
+            return backend._comm
+    raise ArgumentError(
+        f'the process group\'s backend is {dist.get_backend(group)}; make it with "xfer"'
+    )

@@ -113,5 +113,5 @@ def compress_fsdp(
         if scatter is not None and error_feedback:
             trained = [each for each in group.fsdp_params if each.sharded_param.requires_grad]
             count = comm.size * sum(each.padded_sharded_param_size.numel() for each in trained)
-            state.residuals[name] = torch.zeros(count, dtype=torch.float32)
+            state.residuals[name] = torch.zeros(count, dtype=torch.float32, device=group.device)
     return state

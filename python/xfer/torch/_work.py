@@ -19,7 +19,8 @@ def future_of(handle: Handle[Any], result: Callable[[], R], *, in_order: bool) -
     With `in_order`, the future's callbacks are a call in the handle's queue, so the collectives
     that they make come next on every rank. That holds only if they are added before another call.
     """
-    done: Future[None] = Future()
+    # With devices, whoever uses the future is ordered after the CUDA work of its callbacks.
+    done: Future[None] = Future(devices=[torch.device("cuda", card) for card in handle._cards])
     # C++ callers take an exception that was set for a value. One that is raised here they see.
     future = done.then(lambda _: result())
     if in_order:

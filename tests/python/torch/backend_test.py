@@ -275,7 +275,7 @@ def test_wrong_arguments_are_errors(_):
     for call, text in [
         (lambda: dist.all_reduce(torch.ones(2), ReduceOp.BOR), "not a valid op for float32"),
         (lambda: dist.all_reduce(torch.ones(1).expand(2)), "share memory"),
-        (lambda: dist.all_reduce(torch.ones(2, device="meta")), "pass a dense CPU tensor"),
+        (lambda: dist.all_reduce(torch.ones(2, device="meta")), "pass a dense CPU or CUDA tensor"),
         (lambda: dist.all_gather([torch.ones(2)], torch.ones(2)), "1 tensors, and the group 2"),
         (lambda: all_gather_single(torch.ones(3), torch.ones(2)), r"\(3,\), and the result \(4,\)"),
     ]:

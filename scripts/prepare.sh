@@ -60,6 +60,21 @@ python_for_tests() {
   echo "$venv/bin/python"
 }
 
+# cuda_disassembler: prints the folder that has cuobjdump and nvdisasm, which some toolkits lack.
+cuda_disassembler() {
+  local tools=${XDG_CACHE_HOME:-$HOME/.cache}/xfer/cuda-tools
+  if command -v cuobjdump >/dev/null && command -v nvdisasm >/dev/null; then
+    dirname "$(command -v cuobjdump)"
+    return
+  fi
+  if [[ ! -x $tools/packages/nvidia/cu13/bin/nvdisasm ]]; then
+    python3 -m venv "$tools" >&2 &&
+      "$tools/bin/pip" install --quiet --disable-pip-version-check --target "$tools/packages" \
+        nvidia-cuda-cuobjdump==13.2.86 nvidia-cuda-nvdisasm==13.2.86 >&2 || return
+  fi
+  echo "$tools/packages/nvidia/cu13/bin"
+}
+
 # build_for_tests PRESET: the sanitizers' builds leave out Python, which does not run under them.
 build_for_tests() {
   local options=(-DBUILD_TESTING=ON -DXFER_WERROR="${WERROR:-OFF}") python

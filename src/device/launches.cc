@@ -40,15 +40,39 @@ Id reducer_for(xfer_dtype element) {
   }
 }
 
-Id reducer_for(const Encoding& input) {
-  return input.is_quantized() && input.element == XFER_INT8 ? Id::reduce_int8
-                                                            : reducer_for(input.element);
+Id reducer_for(const Encoding& input, bool is_regular) {
+  if (!input.is_quantized()) return reducer_for(input.element);
+  if (!is_regular) return Id::reduce_irregular;
+  return input.element == XFER_INT8 ? Id::reduce_int8 : reducer_for(input.element);
+}
+
+bool is_aligned(const std::byte* address, size_t bytes) {
+  return reinterpret_cast<uintptr_t>(address) % bytes == 0;
+}
+
+/// How many elements a quantized job begins with that make a regular one.
+uint64_t regular_count_of(const ReduceJob& job) {
+  // A shorter job is not worth a second launch for its end.
+  constexpr uint64_t kLongJob = 64 * kKiB;
+  const Encoding& input = job.reduction.input;
+  const auto is_regular = [&](const Source& source) {
+    return is_aligned(source.elements, input.element_bytes(kernel::kRun)) &&
+           is_aligned(source.scales, bytes_of(input.scale, 1));
+  };
+  if (!input.is_quantized() || job.is_rotated || job.skip != 0 ||
+      job.sources.size() > kernel::kMaxSources || !is_aligned(job.output, kernel::kWordBytes) ||
+      !std::ranges::all_of(job.sources, is_regular)) {
+    return 0;
+  }
+  if (job.count % kernel::kRun == 0) return job.count;
+  return job.count < kLongJob ? 0 : round_down(job.count, input.group);
 }
 
 /// Reduces `count` of the sources' elements from `first` on, which starts a group.
-void reduce_range(Workspace& space, const ReduceJob& job, uint64_t first, uint64_t count) {
+void reduce_range(Workspace& space, const ReduceJob& job, uint64_t first, uint64_t count,
+                  bool is_regular) {
   const auto& [input, output, op] = job.reduction;
-  const Id id = reducer_for(input);
+  const Id id = reducer_for(input, is_regular);
   const uint64_t items = input.is_quantized()
                              ? divide_up(count, kernel::kRun)
                              : divide_up(input.element_bytes(count), kernel::kWordBytes);
@@ -107,8 +131,10 @@ void launch(Workspace& space, const ReduceJob& job) {
   // What is carried from launch to launch has to fit the scratch.
   const uint64_t slab =
       job.sources.size() > kernel::kMaxSources ? Workspace::kScratchBytes / sizeof(double) : end;
-  for (uint64_t first = 0; first < end; first += slab) {
-    reduce_range(space, job, first, std::min(slab, end - first));
+  const uint64_t regular = regular_count_of(job);
+  if (regular > 0) reduce_range(space, job, 0, regular, true);
+  for (uint64_t first = regular; first < end; first += slab) {
+    reduce_range(space, job, first, std::min(slab, end - first), false);
   }
 }
 

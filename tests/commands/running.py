@@ -9,6 +9,7 @@ BUILD = Path(os.environ["BUILD_DIR"])
 
 ENVIRONMENT = {
     **{name: value for name, value in os.environ.items() if not name.startswith("XFER_")},
+    "XFER_DEVICE_TYPE": "emulated",
     # Open MPI leaks, and a preloaded library comes before the sanitizer's.
     "ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0",
 }

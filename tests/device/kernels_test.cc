@@ -20,7 +20,7 @@ class SameBits : public OnDevice {
   /// Gives the work an executor, and the address to which it adds the offsets.
   using Work = std::function<void(impl::Executor&, std::byte*)>;
 
-  /// Returns the offset. Every third array is aligned to 4 bytes alone, or to none.
+  /// Returns the offset. In half of the jobs, some arrays are aligned to 4 bytes alone, or to none.
   size_t place(const Bytes& contents) {
     constexpr std::array<size_t, 7> kLeads = {0, 0, 4, 0, 0, 1, 0};
     const size_t lead = may_misalign_ ? kLeads[placed_++ % kLeads.size()] : 0;
@@ -46,7 +46,7 @@ class SameBits : public OnDevice {
     device->copy(found.data(), memory_->base(), found.size(), Stores::kCached);
     device->synchronize();
     work(*impl::find_device(XFER_HOST).make_executor(impl::Kernels()), expected.data());
-    may_misalign_ = !may_misalign_;
+    may_misalign_ = random_() % 2 == 0;
     return same_bits(found, expected, XFER_UINT8);
   }
 
@@ -88,6 +88,7 @@ class SameBits : public OnDevice {
 
  private:
   Bytes arena_;
+  std::mt19937 random_{0};
   size_t placed_ = 0;
   bool may_misalign_ = false;
   std::unique_ptr<impl::Memory> memory_;
@@ -146,7 +147,7 @@ TEST_F(SameBits, ForEveryCodeUnderEveryScale) {
 TEST_F(SameBits, ForAnyCountSkipAndNumberOfSources) {
   std::mt19937 random(1);
   for (const xfer_quant format : all_formats()) {
-    for (const uint64_t count : {1, 15, 17, 127, 129, 513, 2049, 5003}) {
+    for (const uint64_t count : {1, 15, 16, 17, 127, 144, 513, 2064, 4096, 5003, 70001}) {
       const uint32_t skip = random() % 2 == 0 ? 0 : random() % format.group_size;
       const int sources = std::array{1, 2, 4, 5, 8, 9, 17}[random() % 7];
       const impl::Reduction reduction{Encoding::quantized(format), kOutputs[random() % 3],
@@ -207,7 +208,7 @@ TEST_F(SameBits, ForRotatedAndAveragedSources) {
   for (const xfer_quant format : all_formats()) {
     for (int variant = 1; variant < 8; ++variant) {
       const xfer_dtype output = kOutputs[random() % 3];
-      const Floats values = hard_values(output, random() % 128, random());
+      const Floats values = hard_values(output, random() % 2 * (random() % 128), random());
       impl::ReduceJob job{
           {Encoding::quantized(format), output, (variant & 1) != 0 ? XFER_AVG : XFER_SUM},
           {},

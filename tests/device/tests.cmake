@@ -1,5 +1,5 @@
 # The tests of the device modules.
-target_sources(unit_tests PRIVATE device/kernels_test.cc)
+target_sources(unit_tests PRIVATE device/kernels_test.cc device/pinning_test.cc)
 target_sources(api_tests PRIVATE device/memory_test.cc)
 
 function(rerun_on type program filter)
@@ -9,8 +9,7 @@ function(rerun_on type program filter)
   add_dependencies(${program} xfer_${type})
 endfunction()
 
-# Called at the end of the folder, when all test programs are known.
-function(rerun_suites)
+function(rerun_suites_on_opencl)
   file(STRINGS device/suites.txt lines REGEX "^opencl ")
   foreach(line IN LISTS lines)
     separate_arguments(line)
@@ -18,12 +17,23 @@ function(rerun_suites)
   endforeach()
 endfunction()
 
+function(add_module_test module)
+  add_test(NAME commands.${module} COMMAND Python3::Interpreter -B -m unittest -v ${module}_test
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/commands)
+  set_tests_properties(commands.${module} PROPERTIES TIMEOUT ${time_limit}
+    ENVIRONMENT "BUILD_DIR=${PROJECT_BINARY_DIR};CUDA_INCLUDE_DIR=${CUDA_INCLUDE_DIR}")
+endfunction()
+
 if(TARGET xfer_opencl)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS device/suites.txt)
-  cmake_language(DEFER CALL rerun_suites)
+  # At the end of the folder, when all test programs are known.
+  cmake_language(DEFER CALL rerun_suites_on_opencl)
+  add_module_test(opencl)
 endif()
+
 if(TARGET xfer_cuda)
   rerun_on(cuda unit_tests On/Executor.*/device:SameBits.*)
+  add_module_test(cuda)
 endif()
 if(TARGET xfer_cuda AND XFER_BUILD_PYTHON)
   add_test(NAME pytest.cuda COMMAND ${Python_EXECUTABLE} -B -m pytest -q tests/python/cuda

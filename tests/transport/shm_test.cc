@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "memory/blocks.h"
 #include "support/arrays.h"
 #include "support/internal.h"
 #include "transport/shm/shm_transport.h"
@@ -93,6 +94,28 @@ TEST_F(Shm, AMessageIsSeenOnlyOncePublished) {
   EXPECT_EQ(message->label, (Label{1, 2, 3, 4}));
   EXPECT_TRUE(same_bits({message->parts[0].data, message->parts[0].bytes}, elements, XFER_UINT8));
   EXPECT_TRUE(same_bits({message->parts[1].data, message->parts[1].bytes}, scales, XFER_UINT8));
+}
+
+TEST_F(Shm, ACardsBufferIsGivenBackAsItIsFreedUnlessItsCallHasFailed) {
+  constexpr auto kOrigin = impl::Block::Origin::kAllocated;
+  b.transport->start();
+  for (const bool has_failed : {false, false, true}) {
+    std::unique_ptr<impl::Memory> memory = impl::find_device(0).reserve(2 * kMiB);
+    std::byte* const data = memory->base();
+    impl::add_block(data, 100, kOrigin, std::move(memory));
+    const impl::Buffer buffer{data, 100,
+                              impl::find_block(data).value_or(impl::Block()).memory.get()};
+    ASSERT_TRUE(a.channel->can_reach(buffer));
+    send({buffer}, Carriage::kLent);
+    ASSERT_NE(b.channel->peek(), nullptr);
+    EXPECT_TRUE(b.channel->peek()->parts[0].on_device());
+    consume();
+
+    if (has_failed) ++a.transport->state(0).generation;
+    EXPECT_TRUE(impl::take_block(data, kOrigin).has_value());
+    EXPECT_THAT(inner_error_of([&] { b.transport->attach(0, sent); }),
+                is_error(has_failed ? XFER_OK : XFER_PEER_FAILED));
+  }
 }
 
 TEST_F(Shm, AFullChannelHasRoomAgainAfterAReleaseAndKeepsOrder) {

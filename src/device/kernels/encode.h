@@ -136,7 +136,7 @@ INLINE void feed_back(const Quantizing* job, Bytes residual, uint64_t first, con
     const float sum = sums[i] + (exact[i] - decoded[i]) * job->weight;
     sums[i] = is_finite(sum) ? sum : 0.0f;
   }
-  store_run(residual, kFp32, job->count, first, sums, tile);
+  store_run(residual, kFp32, job->count, first, sums, false, tile);
 }
 
 INLINE void encode(const Quantizing* job, const Bytes* at, Tile tile, bool rotates,

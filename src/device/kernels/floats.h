@@ -75,9 +75,9 @@ INLINE void load_run(Bytes array, uint32_t type, int64_t count, int64_t first, f
 
 // `first` may be negative. The next work item has the next run.
 INLINE void store_run(Bytes array, uint32_t type, int64_t count, int64_t first, const float* values,
-                      Tile tile) {
+                      bool is_regular, Tile tile) {
   const int32_t size = size_of(type);
   uint32_t parts[kRun];
   narrow(type, values, kRun, parts);
-  store_by_team(array, count * size, first * size, size, parts, tile);
+  store_by_team(array, count * size, first * size, size, parts, is_regular, tile);
 }

@@ -20,13 +20,14 @@ namespace xfer::impl::kernel {
 // Each kernel's name, its parameters, and the call that is its body.
 // clang-format off
 #define XFER_KERNELS(X)                                                                  \
-  X(reduce_int8, Reducing, reduce_quantized(job, at, tile, kInt8, false))                \
-  X(reduce_int4, Reducing, reduce_quantized(job, at, tile, kInt4, false))                \
-  X(reduce_e2m1, Reducing, reduce_quantized(job, at, tile, kE2m1, false))                \
-  X(reduce_e4m3, Reducing, reduce_quantized(job, at, tile, kE4m3, false))                \
-  X(reduce_e5m2, Reducing, reduce_quantized(job, at, tile, kE5m2, false))                \
-  X(reduce_hif8, Reducing, reduce_quantized(job, at, tile, kHif8, false))                \
-  X(reduce_rotated, Reducing, reduce_quantized(job, at, tile, job->element, true))       \
+  X(reduce_int8, Reducing, reduce_regular(job, at, tile, kInt8))                         \
+  X(reduce_int4, Reducing, reduce_regular(job, at, tile, kInt4))                         \
+  X(reduce_e2m1, Reducing, reduce_regular(job, at, tile, kE2m1))                         \
+  X(reduce_e4m3, Reducing, reduce_regular(job, at, tile, kE4m3))                         \
+  X(reduce_e5m2, Reducing, reduce_regular(job, at, tile, kE5m2))                         \
+  X(reduce_hif8, Reducing, reduce_regular(job, at, tile, kHif8))                         \
+  X(reduce_irregular, Reducing, reduce_quantized(job, at, tile, false))                  \
+  X(reduce_rotated, Reducing, reduce_quantized(job, at, tile, true))                     \
   X(reduce_fp16, Reducing, reduce_floats(job, at, kFp16))                                \
   X(reduce_bf16, Reducing, reduce_floats(job, at, kBf16))                                \
   X(reduce_fp32, Reducing, reduce_floats(job, at, kFp32))                                \

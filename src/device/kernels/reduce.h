@@ -20,61 +20,84 @@ INLINE void fold(uint32_t op, bool may_multiply, const float* terms, int count, 
   }
 }
 
-INLINE uint32_t load_scale(Bytes scales, uint32_t type, uint64_t group) {
-  if (type == kE8m0) return scales[group];
-  uint32_t parts[4];
-  load(scales + 4 * group, 4, 4, parts);
-  return parts[0];
+INLINE void fold_run(const Reducing* job, uint32_t element, uint32_t op, const uint32_t* codes,
+                     uint32_t scale_code, float* totals) {
+  float scale = scale_of(job->scale, scale_code);
+  negate_for(op, &scale, 1);
+  float terms[kRun];
+  decode_run(element, codes, scale, terms);
+  fold(op, false, terms, kRun, totals);
 }
 
-// The fused kernel: decodes, scales and reduces a run of every source, then rounds once.
-INLINE void reduce_quantized(const Reducing* job, const Bytes* at, Tile tile, uint32_t element,
-                             bool is_rotated) {
-  const int64_t count = job->count;
-  const int64_t first = item_index() * kRun;
-  const int32_t bits = bits_of(element);
-  const int64_t offset = item_index() * (kRun * bits / 8);
-  const int32_t bytes = bytes_before((count * bits + 7) >> 3, offset, kRun * bits / 8);
-  const uint32_t sources = bytes > 0 ? job->sources : 0;
+INLINE void divide_run(const Reducing* job, float* totals) {
+  if (job->divisor == 0) return;
+  UNROLL for (int i = 0; i < kRun; ++i) {
+    totals[i] = clipped(totals[i] / (float)job->divisor, totals[i], job->limit);
+  }
+}
 
+// The fused kernel: decodes, scales and reduces a run of every source, then rounds once. A regular
+// job has whole runs, aligned operands, and neither skip nor carry. Testing for those here would
+// take more instructions than the arithmetic does.
+INLINE void reduce_regular(const Reducing* job, const Bytes* at, Tile tile, uint32_t element) {
+  // Work items past the end repeat the last run, and store nothing.
+  const uint64_t run = min(item_index(), job->count / kRun - 1);
+  const uint64_t group = run * kRun >> job->group_shift;
   float totals[kRun];
   UNROLL for (int i = 0; i < kRun; ++i) totals[i] = identity_of(job->op);
-  if (job->has_carry) {
-    load_run(at[kCarry], kFp32, count, first, totals);
-    negate_for(job->op, totals, kRun);
-  }
-  NO_UNROLL for (uint32_t next = 0; next < sources; next += kInFlight) {
+  NO_UNROLL for (uint32_t next = 0; next < job->sources; next += kInFlight) {
     uint32_t codes[kInFlight][4];
     uint32_t scales[kInFlight];
     UNROLL for (int i = 0; i < kInFlight; ++i) {
-      if (next + i >= sources) break;
-      if (bits == 8) {
-        load(at[kSources + next + i] + offset, bytes, 16, codes[i]);
-      } else {
-        load(at[kSources + next + i] + offset, bytes, 8, codes[i]);
-      }
-      scales[i] = load_scale(at[kSourceScales + next + i], job->scale, first >> job->group_shift);
+      if (next + i >= job->sources) break;
+      load_aligned(at[kSources + next + i], run, kRun * bits_of(element) / 8, codes[i]);
+      Bytes own = at[kSourceScales + next + i];
+      scales[i] = job->scale == kE8m0 ? own[group] : ((GLOBAL const uint32_t*)own)[group];
     }
     UNROLL for (int i = 0; i < kInFlight; ++i) {
-      if (next + i >= sources) break;
-      float scale = scale_of(job->scale, scales[i]);
-      negate_for(job->op, &scale, 1);
-      float terms[kRun];
-      decode_run(element, codes[i], scale, terms);
-      fold(is_rotated ? kSum : job->op, false, terms, kRun, totals);
+      if (next + i >= job->sources) break;
+      fold_run(job, element, job->op, codes[i], scales[i], totals);
     }
   }
   negate_for(job->op, totals, kRun);
+  divide_run(job, totals);
+  store_run(at[kOutput], job->output, job->count, item_index() * kRun, totals, true, tile);
+}
+
+// The same for any job.
+INLINE void reduce_quantized(const Reducing* job, const Bytes* at, Tile tile, bool is_rotated) {
+  const int64_t count = job->count;
+  const int64_t first = item_index() * kRun;
+  const uint64_t group = first >> job->group_shift;
+  const int32_t bits = bits_of(job->element);
+  const int64_t offset = first * bits >> 3;
+  const int32_t bytes = bytes_before((count * bits + 7) >> 3, offset, kRun * bits / 8);
+  const uint32_t op = is_rotated ? kSum : job->op;
+
+  float totals[kRun];
+  UNROLL for (int i = 0; i < kRun; ++i) totals[i] = identity_of(op);
+  if (job->has_carry) {
+    load_run(at[kCarry], kFp32, count, first, totals);
+    negate_for(op, totals, kRun);
+  }
+  NO_UNROLL for (uint32_t next = 0; bytes > 0 && next < job->sources; ++next) {
+    uint32_t codes[4];
+    uint32_t scale[4];
+    load(at[kSources + next] + offset, bytes, kWordBytes, codes);
+    if (job->scale == kE8m0) {
+      scale[0] = at[kSourceScales + next][group];
+    } else {
+      load(at[kSourceScales + next] + 4 * group, 4, 4, scale);
+    }
+    fold_run(job, job->element, op, codes, scale[0], totals);
+  }
+  negate_for(op, totals, kRun);
   if (is_rotated) {
     rotate_run_back(totals, is_in_whole_group(first, count, job->group_shift), job->group_shift,
                     job->divisor != 0 ? as_float(INFINITE_BITS) : job->limit, tile);
   }
-  if (job->divisor != 0) {
-    UNROLL for (int i = 0; i < kRun; ++i) {
-      totals[i] = clipped(totals[i] / (float)job->divisor, totals[i], job->limit);
-    }
-  }
-  store_run(at[kOutput], job->output, count - job->skip, first - job->skip, totals, tile);
+  divide_run(job, totals);
+  store_run(at[kOutput], job->output, count - job->skip, first - job->skip, totals, false, tile);
 }
 
 // A word of every source, of fp32, fp16 or bf16.

@@ -24,18 +24,23 @@ INLINE int32_t bytes_before(int64_t end, int64_t offset, int32_t width) {
   return (int32_t)min(max(end - offset, (int64_t)0), (int64_t)width);
 }
 
-// Fills four parts with `bytes` of at most `width`, which is 4, 8 or 16, and zeros.
+// Word `index` of an array of words that are `width` bytes long, which is 8 or 16.
+INLINE void load_aligned(Bytes array, uint64_t index, int32_t width, uint32_t* parts) {
+  if (width == 16) {
+    unpack(((GLOBAL const uint4*)array)[index], parts);
+  } else {
+    const uint2 pair = ((GLOBAL const uint2*)array)[index];
+    parts[0] = pair.x;
+    parts[1] = pair.y;
+  }
+}
+
+// Fills four parts with `bytes` of at most `width`, which is 4 or 16, and zeros.
 INLINE void load(Bytes from, int32_t bytes, int32_t width, uint32_t* parts) {
   const uint32_t address = (uint32_t)(uint64_t)from;
   UNROLL for (int i = 0; i < 4; ++i) parts[i] = 0;
-  if (width > 4 && bytes == width && (address & (width - 1)) == 0) {
-    if (width == 16) {
-      unpack(*(GLOBAL const uint4*)from, parts);
-    } else {
-      const uint2 pair = *(GLOBAL const uint2*)from;
-      parts[0] = pair.x;
-      parts[1] = pair.y;
-    }
+  if (width == 16 && bytes == 16 && (address & 15) == 0) {
+    load_aligned(from, 0, 16, parts);
   } else if (((address | bytes) & 3) == 0) {
     UNROLL for (int i = 0; i < width / 4; ++i) {
       if (4 * i < bytes) parts[i] = ((GLOBAL const uint32_t*)from)[i];
@@ -89,9 +94,10 @@ INLINE void store_at(Bytes array, int64_t size, int64_t offset, int32_t width,
 INLINE uint32_t scattered(uint32_t word) { return word ^ (word >> 3 & 3); }
 
 // Stores `words`, 2 or 4, for each work item: this one's at `offset`, and the next one's after it.
-// They pass through the tile, so that each store of a team covers adjacent bytes.
+// They pass through the tile, so that each store of a team covers adjacent bytes. With `is_regular`
+// the array is known to be of aligned words, and the offset not to be negative.
 INLINE void store_by_team(Bytes array, int64_t size, int64_t offset, int32_t words,
-                          const uint32_t* parts, Tile tile) {
+                          const uint32_t* parts, bool is_regular, Tile tile) {
   const int32_t lane = item_in_block() % kTeam;
   Tile own = tile + 4 * (item_in_block() - lane);
   UNROLL for (int i = 0; i < 4; ++i) {
@@ -99,17 +105,18 @@ INLINE void store_by_team(Bytes array, int64_t size, int64_t offset, int32_t wor
   }
   sync_team();
   const int64_t start = offset - lane * (words - 1) * kWordBytes;
-  const int64_t end = start + ((words - 1) * kTeam + 1) * kWordBytes;
-  if (start >= 0 && end <= size && ((uint64_t)(array + start) & (kWordBytes - 1)) == 0) {
+  const int32_t step = kTeam * kWordBytes;
+  if (is_regular || (start >= 0 && (((uint64_t)(array + start) | (size - start)) & 15) == 0)) {
     GLOBAL uint4* const to = (GLOBAL uint4*)(array + start);
+    const int32_t room = bytes_before(size, start, words * step);
     UNROLL for (int i = 0; i < 4; ++i) {
-      if (i < words) to[i * kTeam] = own[scattered(i * kTeam + lane)];
+      if (i * step < room) to[i * kTeam] = own[i * kTeam + scattered(lane)];
     }
   } else {
     NO_UNROLL for (int i = 0; i < words; ++i) {
       uint32_t word[4];
-      unpack(own[scattered(i * kTeam + lane)], word);
-      store_at(array, size, start + i * kTeam * kWordBytes, kWordBytes, word);
+      unpack(own[i * kTeam + scattered(lane)], word);
+      store_at(array, size, start + i * step, kWordBytes, word);
     }
   }
 }

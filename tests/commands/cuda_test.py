@@ -1,0 +1,61 @@
+"""What can be known of the CUDA module without a card."""
+
+import ctypes
+import os
+import re
+import tempfile
+import unittest
+from pathlib import Path
+
+from running import BUILD, SOURCE, output_of, run
+
+XFER = BUILD / "bin/xfer"
+KERNELS = BUILD / "src/device/modules/kernels.fatbin"
+STUB = Path(os.environ["CUDA_INCLUDE_DIR"]).parent / "lib64/stubs/libcuda.so"
+
+
+def has_driver():
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def dump(*options):
+    tools = output_of("bash", "-c", 'source "$0"; cuda_disassembler', SOURCE / "scripts/prepare.sh")
+    return output_of("cuobjdump", *options, KERNELS, PATH=f"{tools.strip()}:{os.environ['PATH']}")
+
+
+class Kernels(unittest.TestCase):
+    def test_each_moves_16_bytes_at_a_time_and_none_spills_or_fuses_its_sums(self):
+        declared = re.findall(
+            r"^  X\((\w+),", (SOURCE / "src/device/kernels/parameters.h").read_text(), re.MULTILINE
+        )
+        _, *parts = re.split(r"Function : (\w+)", dump("--dump-sass"))
+        self.assertEqual(set(parts[::2]), set(declared))
+        for name, code in zip(parts[::2], parts[1::2], strict=True):
+            # A run of 4-bit elements is 8 bytes long.
+            width = 64 if name in ("reduce_int4", "reduce_e2m1") else 128
+            self.assertTrue(f"LDG.E.{width}" in code and "STG.E.128" in code, name)
+            self.assertIsNone(re.search(r"\b(LDL|STL)\b", code), name)
+        # With an explicit rounding, the assembler may not fuse them either.
+        ptx = dump("--dump-ptx").partition(".entry reduce_int8")[2].partition(".entry")[0]
+        self.assertIn("mul.rn.f32", ptx)
+        self.assertIsNone(re.search(r"fma\.|\.ftz|(mul|add)\.f32", ptx))
+
+
+class Loading(unittest.TestCase):
+    @unittest.skipIf(has_driver(), "this machine has the driver")
+    def test_a_missing_driver_is_named(self):
+        result = run(XFER, "info", XFER_DEVICE_TYPE="cuda")
+        self.assertNotEqual(result.returncode, 0)
+        self.assertIn("libcuda.so.1, of NVIDIA's driver, was not found", result.stderr)
+
+    @unittest.skipUnless(STUB.exists(), "the toolkit has no stub of the driver")
+    def test_it_finds_all_its_functions_in_the_toolkits_stub_and_then_no_card(self):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "libcuda.so.1").symlink_to(STUB)
+            result = run(XFER, "info", XFER_DEVICE_TYPE="cuda", LD_LIBRARY_PATH=folder)
+        self.assertNotEqual(result.returncode, 0)
+        self.assertIn("NVIDIA's driver has found no card", result.stderr)

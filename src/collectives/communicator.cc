@@ -23,7 +23,8 @@ std::unique_ptr<Transport> connect(Faults& faults, const Communicator::MakeTrans
 }
 
 Lane::Options lane_options(const Communicator::Setup& setup) {
-  return {setup.kernels, setup.settings.device_ipc, setup.budget.tick, setup.count_from};
+  return {setup.kernels, setup.settings.device_ipc, setup.budget.tick, setup.count_from,
+          device_type() != DeviceType::kEmulated};
 }
 
 std::string after_timeout(const Waiter& waiter) {

@@ -24,6 +24,7 @@ class Lane {
     bool lend_device_memory;
     size_t scratch_bytes;  ///< The most that one reduction fetches.
     uint64_t count_from = 0;
+    bool has_cards = false;
   };
 
   /// Where a send stages what it does not lend.
@@ -58,6 +59,12 @@ class Lane {
   /// Sends one message to all of `peers`, or to none.
   Sent send(std::span<const int> peers, const Label& label, Parts parts, bool may_lend,
             Staging staging);
+
+  /// Whether `buffer` can be lent to a peer that may be copying it with a card.
+  bool lends_to_card(int peer, const Buffer& buffer) {
+    return options_.has_cards && channel(peer).carrier() == nullptr &&
+           can_lend({&peer, 1}, buffer, buffer.bytes);
+  }
 
   /// Sends a message that is all label.
   bool signal(Channel& channel, const Label& label);

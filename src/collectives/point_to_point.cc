@@ -137,9 +137,14 @@ bool PointToPoint::begin_send(Request& request) {
 void PointToPoint::send_chunks(Request& request) {
   const int to = request.transfer.peer;
   const Buffer& buffer = request.transfer.buffer;
+  // A card needs long copies to reach its speed, and a loan needs no staging.
+  constexpr size_t kChunkForCards = 16 * kMiB;
+  const size_t chunk = buffer.bytes > budget_.bulk_chunk && lane_.lends_to_card(to, buffer)
+                           ? kChunkForCards
+                           : budget_.bulk_chunk;
   // A few at a time, so that what comes the other way is not kept waiting.
   for (int chunks = 0; chunks < 2 && request.moved < buffer.bytes; ++chunks) {
-    const size_t bytes = std::min(budget_.bulk_chunk, buffer.bytes - request.moved);
+    const size_t bytes = std::min(chunk, buffer.bytes - request.moved);
     const Lane::Sent sent =
         lane_.send(ranks_.only(to), label(Envelope::kChunk, request),
                    {buffer.slice(request.moved, bytes)}, true, {bulk_, 8 * budget_.bulk_chunk});

@@ -72,7 +72,9 @@ const Devices* devices_for_foreign() {
   static const std::vector<const Module*>* const present = [] {
     auto* const modules = new std::vector<const Module*>;
     for (const Module& module : kModules) {
-      if (module.may_have_gpu()) modules->push_back(&module);
+      if (module.may_have_gpu() || process_settings().device_type == module.type) {
+        modules->push_back(&module);
+      }
     }
     return modules;
   }();

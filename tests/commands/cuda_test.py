@@ -59,3 +59,23 @@ class Loading(unittest.TestCase):
             result = run(XFER, "info", XFER_DEVICE_TYPE="cuda", LD_LIBRARY_PATH=folder)
         self.assertNotEqual(result.returncode, 0)
         self.assertIn("NVIDIA's driver has found no card", result.stderr)
+
+
+class OnAMockDriver(unittest.TestCase):
+    """The module's host code, in the tests that need no kernel."""
+
+    def passes(self, program, count, *tests, **variables):
+        mocked = {"XFER_DEVICE_TYPE": "cuda", "LD_LIBRARY_PATH": str(BUILD / "tests/mock")}
+        option = f"--gtest_filter={':'.join(tests)}"
+        report = output_of(BUILD / "bin" / program, option, **mocked, **variables)
+        self.assertIn(f"[  PASSED  ] {count} tests", report)
+
+    def test_executors_copy_and_open_handles(self):
+        names = ("TakesThousands", "CopiesMore", "Zeroes", "ReadsMemory", "RefusesAHandle")
+        self.passes("unit_tests", 5, *(f"On/Executor.{name}*/device" for name in names))
+
+    def test_ranks_lend_and_pin_memory_with_either_kind_of_handle(self):
+        tests = ["CudaMemory.*", "DeviceMemory.IsAligned*", "DeviceMemory.ThatIsFreed*"]
+        tests += ["Registration.*", "SendRecv.MovesAnySize*", "SendRecv.BatchesInAnyOrder*"]
+        self.passes("api_tests", 7, *tests)
+        self.passes("api_tests", 7, *tests, MOCK_LACKS_VIRTUAL_MEMORY="1")

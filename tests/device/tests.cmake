@@ -34,6 +34,13 @@ endif()
 if(TARGET xfer_cuda)
   rerun_on(cuda unit_tests On/Executor.*/device:SameBits.*)
   add_module_test(cuda)
+
+  target_sources(api_tests PRIVATE device/cuda_memory_test.cc)
+  add_library(mock_cuda SHARED device/mock_cuda.cc)
+  target_include_directories(mock_cuda SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
+  target_link_libraries(mock_cuda PRIVATE xfer_module_core)
+  set_target_properties(mock_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/mock)
 endif()
 if(TARGET xfer_cuda AND XFER_BUILD_PYTHON)
   add_test(NAME pytest.cuda COMMAND ${Python_EXECUTABLE} -B -m pytest -q tests/python/cuda

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -176,7 +177,10 @@ std::unique_ptr<Allocation> adopt(const Site& site, std::byte* data) {
 
 std::unique_ptr<Allocation> open(const Site& site, int handle, size_t bytes, Access access) {
   const Current current(site.context);
-  if (::fcntl(handle, F_GET_SEALS) >= 0) return open_ipc(site, handle, bytes);
+  struct stat file{};
+  if (::fstat(handle, &file) == 0 && S_ISREG(file.st_mode) && file.st_size == sizeof(IpcRecord)) {
+    return open_ipc(site, handle, bytes);
+  }
   CUmemGenericAllocationHandle pages = 0;
   check(api().cuMemImportFromShareableHandle(&pages, pointer_to(handle),
                                              CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),

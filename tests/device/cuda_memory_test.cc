@@ -1,0 +1,100 @@
+// Memory that a program has from CUDA itself.
+
+#include <dlfcn.h>
+
+#include <filesystem>
+
+#include "support/arrays.h"
+#include "support/ranks.h"
+
+namespace xfer::test {
+namespace {
+
+/// From cuMemAlloc, in the primary context of card 0.
+class OwnMemory {
+ public:
+  static bool has_driver() { return driver() != nullptr; }
+
+  explicit OwnMemory(size_t bytes) {
+    void* context = nullptr;
+    call("cuInit", 0U);
+    call("cuDevicePrimaryCtxRetain", &context, 0);
+    call("cuCtxPushCurrent_v2", context);
+    call("cuMemAlloc_v2", &data_, bytes);
+  }
+  OwnMemory(const OwnMemory&) = delete;
+  OwnMemory& operator=(const OwnMemory&) = delete;
+  ~OwnMemory() {
+    void* context = nullptr;
+    call("cuMemFree_v2", data_);
+    call("cuCtxPopCurrent_v2", &context);
+  }
+
+  std::span<std::byte> part(size_t offset, size_t bytes) const { return {data_ + offset, bytes}; }
+
+ private:
+  static void* driver() { return ::dlopen("libcuda.so.1", RTLD_NOW); }
+
+  template <class... Args>
+  static void call(const char* name, Args... args) {
+    EXPECT_EQ(reinterpret_cast<int (*)(Args...)>(::dlsym(driver(), name))(args...), 0) << name;
+  }
+
+  std::byte* data_ = nullptr;
+};
+
+size_t ipc_files() {
+  size_t count = 0;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    std::error_code gone;
+    count += read_symlink(entry, gone).string().find("xfer-cuda") != std::string::npos ? 1 : 0;
+  }
+  return count;
+}
+
+class CudaMemory : public testing::Test {
+ protected:
+  void SetUp() override {
+    const char* const type = std::getenv("XFER_DEVICE_TYPE");
+    if (type == nullptr || std::string(type) != "cuda" || !OwnMemory::has_driver()) {
+      GTEST_SKIP() << "it needs XFER_DEVICE_TYPE=cuda, and a card";
+    }
+  }
+};
+
+TEST_F(CudaMemory, IsToldFromItsPointerBeforeAnyOtherCallAndKeptWithinItsAllocation) {
+  run_ranks(1, [](Rank&) {
+    const OwnMemory memory(4 * kMiB);
+    const Bytes sent = random_bytes(kMiB, 1);
+    Bytes found(kMiB);
+    copy(memory.part(3, kMiB), sent);
+    copy(found, memory.part(3, kMiB));
+    EXPECT_TRUE(same_bits(found, sent, XFER_UINT8));
+    EXPECT_THAT(error_of([&] { copy(found, memory.part((3 * kMiB) + 1, kMiB)); }),
+                is_error(XFER_INVALID_ARGUMENT, {"its allocation on CUDA device 0", "1048575"}));
+  });
+}
+
+TEST_F(CudaMemory, IsStagedOrOnceRegisteredLentAlsoWhenItsAddressComesBack) {
+  run_ranks(2, [](Rank& rank) {
+    Communicator comm = rank.connect({{"device_id", "0"}});
+    Buffer<std::byte> recv(3 * kMiB);
+    comm.broadcast(OwnMemory(recv.size()).part(0, recv.size()), recv, 0);
+    comm.barrier();
+    const size_t staging_files = ipc_files();
+    for (int round = 0; round < 4; ++round) {
+      const Bytes sent = random_bytes(recv.size(), round);
+      const OwnMemory memory(8 * kMiB);
+      const std::span<std::byte> send = memory.part(1001 * round, sent.size());
+      copy(send, sent);
+      std::optional<Registration> registration;
+      if (round > 0) registration.emplace(send);
+      comm.broadcast(send, recv, 0);
+      EXPECT_TRUE(same_bits(recv, sent, XFER_UINT8)) << "in round " << round;
+      EXPECT_EQ(ipc_files() - staging_files, round > 0 && rank.rank() == 0 ? 1U : 0U);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace xfer::test

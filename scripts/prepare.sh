@@ -7,11 +7,11 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 {
   build_packages=(g++ cmake ninja-build libhwy-dev libspdlog-dev libcli11-dev nlohmann-json3-dev
     libprotobuf-dev protobuf-compiler libyaml-cpp-dev libsodium-dev libfabric-dev libopenmpi-dev
-    openmpi-bin)
+    openmpi-bin ocl-icd-opencl-dev)
   # Any release of Boost will do, and their packages exclude each other.
   [[ -e /usr/include/boost/asio.hpp ]] || build_packages+=(libboost-dev)
   test_packages=(libgtest-dev libgmock-dev pkgconf python3 python3-dev python3-venv git file dpkg-dev
-    iproute2 nftables)
+    iproute2 nftables pocl-opencl-icd)
 }
 
 # install_packages NAME...: installs those that are missing, or says how to.
@@ -58,6 +58,21 @@ python_for_tests() {
     cp "$requirements" "$venv"
   fi
   echo "$venv/bin/python"
+}
+
+# cuda_disassembler: prints the folder that has cuobjdump and nvdisasm, which some toolkits lack.
+cuda_disassembler() {
+  local tools=${XDG_CACHE_HOME:-$HOME/.cache}/xfer/cuda-tools
+  if command -v cuobjdump >/dev/null && command -v nvdisasm >/dev/null; then
+    dirname "$(command -v cuobjdump)"
+    return
+  fi
+  if [[ ! -x $tools/packages/nvidia/cu13/bin/nvdisasm ]]; then
+    python3 -m venv "$tools" >&2 &&
+      "$tools/bin/pip" install --quiet --disable-pip-version-check --target "$tools/packages" \
+        nvidia-cuda-cuobjdump==13.2.86 nvidia-cuda-nvdisasm==13.2.86 >&2 || return
+  fi
+  echo "$tools/packages/nvidia/cu13/bin"
 }
 
 # build_for_tests PRESET: the sanitizers' builds leave out Python, which does not run under them.

@@ -21,16 +21,17 @@ class Lane {
  public:
   struct Options {
     Kernels kernels;
-    int default_device;  ///< Fetches a peer's device memory for a call that is all on the host.
     bool lend_device_memory;
     size_t scratch_bytes;  ///< The most that one reduction fetches.
     uint64_t count_from = 0;
+    bool has_cards = false;
   };
 
   /// Where a send stages what it does not lend.
   struct Staging {
     StagingRing& ring;
     size_t window;
+    bool may_stay_on_device = true;
   };
 
   enum class Sent : uint8_t {
@@ -58,6 +59,12 @@ class Lane {
   /// Sends one message to all of `peers`, or to none.
   Sent send(std::span<const int> peers, const Label& label, Parts parts, bool may_lend,
             Staging staging);
+
+  /// Whether `buffer` can be lent to a peer that may be copying it with a card.
+  bool lends_to_card(int peer, const Buffer& buffer) {
+    return options_.has_cards && channel(peer).carrier() == nullptr &&
+           can_lend({&peer, 1}, buffer, buffer.bytes);
+  }
 
   /// Sends a message that is all label.
   bool signal(Channel& channel, const Label& label);
@@ -114,8 +121,10 @@ class Lane {
   bool flush_carriers();
   bool can_lend(std::span<const int> peers, const Buffer& part, size_t message_bytes);
   /// Moves the parts that have `bytes` into one slot.
-  bool stage(Parts& parts, const std::array<size_t, kParts>& bytes, size_t readers,
+  bool stage(Parts& parts, const std::array<size_t, kParts>& bytes, std::span<const int> peers,
              Staging staging);
+  /// The slot's twin on `device`, if the peers can read that. Otherwise the slot.
+  Buffer nearest(const Buffer& slot, int device, std::span<const int> peers);
   HostExecutor& host();
   Executor& device(int id);
   Buffer scratch(int device);
@@ -137,6 +146,9 @@ class Lane {
   HostExecutor host_;
   std::unique_ptr<Memory> host_scratch_;
   std::unique_ptr<Memory> host_partials_;
+  /// A twin of the staging buffer, on the first device whose memory was staged. Peers may be
+  /// reading it at any time, so it stays.
+  std::unique_ptr<Memory> device_staging_;
   // One device at a time, so that a caller who visits many does not multiply the scratch.
   int device_id_ = XFER_HOST;
   std::unique_ptr<Memory> device_scratch_;

@@ -6,7 +6,8 @@
  *           buffers are in use until the request has ended. The requests of one endpoint to one
  *           owner take effect in the order in which they were made. On a local tensor a request has
  *           ended when the call returns.
- * Devices.  A call does not wait for work on a device's streams: synchronize that first.
+ * Devices.  A call first waits for the default streams of the devices that hold its local memory,
+ * as one with a null stream does. It cannot know of an owner's work on exposed memory.
  */
 #ifndef XFER_TENSOR_H
 #define XFER_TENSOR_H

@@ -8,6 +8,7 @@ from typing import Self
 from xfer import _native
 from xfer._errors import Error, checked
 from xfer._operands import Array
+from xfer._requests import follow_streams
 from xfer._settings import Path, Setting, make_config
 from xfer._tensor import Tensor
 
@@ -38,6 +39,7 @@ class Endpoint:
         tensor = array if isinstance(array, Tensor) else Tensor(array)
         if writable and not tensor.writable:
             raise ValueError("the array is read-only")
+        follow_streams(tensor._local)
         handle = self._native.expose(tensor._native, bool(writable))
         self._exposed[handle] = tensor
         return handle

@@ -1,11 +1,20 @@
 """Reads and writes that go on in the background."""
 
 import warnings
+from collections.abc import Sequence
 
-from xfer import _native
+from xfer import _cuda, _native
 from xfer._errors import Error, Status, WaitTimeout, checked
+from xfer._operands import Operand
 
 Notification = bytes | str | None
+
+
+def follow_streams(*operands: Operand | None) -> None:
+    """Has the next call wait for torch's current stream on their cards."""
+    for operand in operands:
+        if operand is not None and operand.device is not None:
+            _cuda.follow_current_stream(operand.device)
 
 
 def options_for(notify: Notification, timeout: float | None) -> tuple[float, bytes | None]:
@@ -63,10 +72,11 @@ class Request:
 class Batch:
     """A read or a write that has been checked, to be posted any number of times."""
 
-    def __init__(self, native: _native.Batch, kept: object) -> None:
+    def __init__(self, native: _native.Batch, kept: Sequence[Operand | None]) -> None:
         self._native = native
         self._kept = kept
 
     @checked
     def post(self, notify: Notification = None, *, timeout: float | None = None) -> Request:
+        follow_streams(*self._kept)
         return Request(self._native.post(options_for(notify, timeout), self._kept))

@@ -12,7 +12,7 @@ from xfer import _native
 from xfer._dtypes import CODES, element_of, numpy_dtype
 from xfer._errors import checked
 from xfer._operands import A, Array, Operand, Shape
-from xfer._requests import Batch, Notification, Request, options_for
+from xfer._requests import Batch, Notification, Request, follow_streams, options_for
 
 _NAMES = {code: name for name, code in CODES.items()}
 
@@ -144,6 +144,7 @@ class Tensor:
     ) -> Any:
         """A contiguous copy: in `out`, or like the local array, or else of NumPy."""
         result = self._output(out, self.shape)
+        follow_streams(self._local)
         self._native.clone(result.address, nbytes_of(result), options_for(notify, timeout))
         result.finish()
         return result.array
@@ -160,6 +161,7 @@ class Tensor:
         """Writes `tile` at `offsets`, as far as both are valid, and leaves the rest alone."""
         self._require_writable()
         source, at = self._source(tile), _lengths("offsets", offsets, len(self.shape))
+        follow_streams(self._local, source._local)
         self._native.assemble(source._native, at, options_for(notify, timeout))
 
     @checked
@@ -177,6 +179,7 @@ class Tensor:
         picks, source = _indices(indices), self._source(values)
         options = options_for(notify, timeout)
         natives = [pick._native for pick in picks]
+        follow_streams(*(tensor._local for tensor in (self, source, *picks)))
         self._native.index_put(natives, source._native, bool(accumulate), options)
         return self
 
@@ -194,6 +197,7 @@ class Tensor:
         shape = np.broadcast_shapes(*(pick.shape for pick in picks)) + self.shape[len(picks) :]
         result = self._output(out, shape)
         natives, options = [pick._native for pick in picks], options_for(notify, timeout)
+        follow_streams(*(tensor._local for tensor in (self, *picks)))
         self._native.index_select(natives, result.address, nbytes_of(result), options)
         result.finish()
         return result.array

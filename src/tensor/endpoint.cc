@@ -103,6 +103,7 @@ std::string Endpoint::expose(const Tensor& tensor, bool is_writable) {
   write_layout(tensor.strided_layout(), handle);
   handle.set_writable(is_writable);
   const Buffer buffer = tensor.local_extent();
+  wait_for_default_stream(buffer);
   hub_->loop.call([&] { handle.set_key(owner_->expose(buffer, is_writable)); });
   return seal(handle);
 }

@@ -25,6 +25,11 @@ std::shared_ptr<const Plan> plan_of(std::span<const uint64_t> counts, const Layo
                                 std::move(rows));
 }
 
+void zero(const Buffer& buffer) {
+  wait_for_default_stream(buffer);
+  Mover::of_this_thread().zero(buffer);
+}
+
 void require_writable(const Tensor& tensor) {
   if (tensor.attachment() && !tensor.attachment()->is_writable()) {
     fail(XFER_READ_ONLY, "the handle is read-only; its owner must expose the memory as writable");
@@ -104,6 +109,8 @@ Batch::Batch(const Tensor& target, bool is_write, const Buffer& local,
 }
 
 Request Batch::post(const Posting& posting) const {
+  wait_for_default_stream(work_.local);
+  wait_for_default_stream(target_.memory());
   if (target_.attachment()) {
     Work work = work_;
     work.notification = posting.notification;
@@ -125,7 +132,7 @@ Request Batch::post(const Posting& posting) const {
 Request clone(const Tensor& tensor, const Buffer& to, const Posting& posting) {
   require_output(tensor, tensor.shape(), to);
   const Layout& from = tensor.layout();
-  if (from.overhangs()) Mover::of_this_thread().zero(to);
+  if (from.overhangs()) zero(to);
   auto plan = plan_of(from.valid, Layout::of(from.type, from.shape), from, {{0, from.offset}});
   return Batch(tensor, {.plan = std::move(plan), .local = to}).post(posting);
 }
@@ -157,7 +164,7 @@ Request index_select(const Tensor& tensor, std::span<const Tensor> indices, cons
   const Layout& from = tensor.strided_layout();
   const Selection selection(from, indices);
   require_output(tensor, selection.shape(), to);
-  if (from.overhangs()) Mover::of_this_thread().zero(to);
+  if (from.overhangs()) zero(to);
   const Layout packed = Layout::of(from.type, selection.shape());
   auto plan = plan_of(selection.row_counts(), packed, from, selection.rows(packed, Side::kTo));
   return Batch(tensor, {.plan = std::move(plan), .local = to}).post(posting);

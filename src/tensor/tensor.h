@@ -10,6 +10,10 @@
 
 namespace xfer::impl::tensor {
 
+inline void wait_for_default_stream(const Buffer& buffer) {
+  if (buffer.on_device()) find_device(buffer.device()).wait_for_default_stream();
+}
+
 /// A view of local or remote memory. It is cheap to copy, and never changes.
 class Tensor {
  public:

@@ -50,7 +50,7 @@ void copy_runs(Executor& executor, const StridedJob& job) {
   inner.axes = job.axes.subspan(1);
   for (size_t row = 0; row < job.rows.size(); ++row) {
     inner.rows = job.rows.subspan(row, 1);
-    for (int64_t step = 0; step < static_cast<int64_t>(outer.count); ++step) {
+    for (int64_t step = 0; std::cmp_less(step, outer.count); ++step) {
       inner.to = job.to + (step * outer.to_stride);
       inner.from = job.from + (step * outer.from_stride);
       copy_runs(executor, inner);

@@ -144,7 +144,9 @@ def main() -> int:
         elif part.startswith("pytorch"):
             passed = run_pytorch(part)
         else:
-            passed = show(HERE / "bin/xfer-bench-device", part, "64K" if arguments.small else "256M")
+            passed = show(
+                HERE / "bin/xfer-bench-device", part, "64K" if arguments.small else "256M"
+            )
         if not passed:
             failed.append(part)
     print(f"FAILED: {', '.join(failed)}" if failed else "All has passed.")

@@ -1,4 +1,4 @@
-"""Times PyTorch on the work of `xfer-bench-device kernels 256M` and `copies 256M`, in the same way."""
+"""Times PyTorch as `xfer-bench-device kernels 256M` and `copies 256M` time xfer."""
 
 import statistics
 import time

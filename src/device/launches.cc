@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 #include <vector>
 
 #include "quant/limits.h"
@@ -10,6 +11,7 @@ namespace xfer::impl {
 namespace {
 
 using kernel::Id;
+using Row = StridedJob::Row;
 
 static_assert(+kernel::kFp64 == +XFER_FP64 && +kernel::kE8m0 == +XFER_E8M0);
 static_assert(+kernel::kAvg == +XFER_AVG && +kernel::kBxor == +XFER_BXOR);
@@ -124,6 +126,20 @@ Id encoder_for(const EncodeJob& job) {
   return job.residual != nullptr ? Id::encode_fed_back : Id::encode_plainly;
 }
 
+/// Relative to the first, by destination, and otherwise in their order.
+std::vector<Row> sorted_from_origin(std::span<const Row> rows) {
+  std::vector<std::pair<int64_t, size_t>> order;
+  order.reserve(rows.size());
+  for (const Row& row : rows) order.emplace_back(row.to, order.size());
+  if (!std::ranges::is_sorted(order)) std::ranges::sort(order);
+  std::vector<Row> table;
+  table.reserve(rows.size());
+  for (const auto& [to, index] : order) {
+    table.push_back({to - rows.front().to, rows[index].from - rows.front().from});
+  }
+  return table;
+}
+
 }  // namespace
 
 void launch(Workspace& space, const ReduceJob& job) {
@@ -163,7 +179,6 @@ void launch(Workspace& space, const EncodeJob& job) {
 }
 
 void launch(Workspace& space, const StridedJob& job, const Kernels& kernels) {
-  using Row = StridedJob::Row;
   kernel::Striding parameters{};
   parameters.run = job.run;
   parameters.row_words = divide_up(job.run, kernel::kWordBytes);
@@ -177,17 +192,13 @@ void launch(Workspace& space, const StridedJob& job, const Kernels& kernels) {
   if (parameters.row_words == 0) return;
 
   constexpr size_t kMaxRows = Workspace::kScratchBytes / sizeof(Row);
-  std::vector<Row> table;
   for (size_t done = 0; done < job.rows.size(); done += kMaxRows) {
     const auto rows = job.rows.subspan(done, std::min(kMaxRows, job.rows.size() - done));
     // The job's own addresses may lie outside its memory, which a row's do not.
     const Row origin = rows.front();
     kernel::Operands operands{job.to + origin.to, job.from + origin.from};
     if (rows.size() > 1) {
-      table.clear();
-      for (const Row& row : rows) table.push_back({row.to - origin.to, row.from - origin.from});
-      if (!std::ranges::is_sorted(table, {}, &Row::to))
-        std::ranges::stable_sort(table, {}, &Row::to);
+      const std::vector<Row> table = sorted_from_origin(rows);
       const auto bytes = std::as_bytes(std::span(table));
       space.upload(space.scratch(), bytes.data(), bytes.size(), kernels);
       operands[kernel::kRows] = space.scratch();

@@ -93,7 +93,7 @@ std::optional<Block> find_block(const void* address) {
   auto& [mutex, by_end] = blocks();
   const std::scoped_lock lock(mutex);
   const auto found = by_end.upper_bound(address);
-  if (found == by_end.end() || std::less<const void*>()(address, found->second.data)) {
+  if (found == by_end.end() || std::less()(address, static_cast<const void*>(found->second.data))) {
     return std::nullopt;
   }
   return found->second;

@@ -27,7 +27,9 @@ class _Hook:
         for name, parameter in model.module.named_parameters() if error_feedback else []:
             if parameter.requires_grad and parameter.dtype in FLOATS:
                 self._names[parameter] = name
-                self.state.residuals[name] = parameter.new_zeros(parameter.numel(), dtype=torch.float32)
+                self.state.residuals[name] = parameter.new_zeros(
+                    parameter.numel(), dtype=torch.float32
+                )
 
     def _residual_for(self, bucket: GradBucket) -> Tensor | None:
         """DDP regroups its buckets after the first step. Each residual follows its parameter."""

@@ -2,7 +2,7 @@
 #ifndef XFER_DEVICE_KERNELS_PARAMETERS_H
 #define XFER_DEVICE_KERNELS_PARAMETERS_H
 
-// NOLINTBEGIN(modernize-*, readability-identifier-naming, performance-enum-size, *-c-arrays): C.
+// NOLINTBEGIN(modernize-*, readability-identifier-naming, *-enum-*, *-c-arrays): this is C.
 #ifdef __OPENCL_VERSION__
 typedef uchar uint8_t;
 typedef ushort uint16_t;
@@ -118,6 +118,6 @@ using Operands = std::array<const std::byte*, kOperands>;
 
 }  // namespace xfer::impl::kernel
 #endif
-// NOLINTEND(modernize-*, readability-identifier-naming, performance-enum-size, *-c-arrays)
+// NOLINTEND(modernize-*, readability-identifier-naming, *-enum-*, *-c-arrays)
 
 #endif

@@ -79,7 +79,7 @@ def test_a_stream_that_is_held_up_times_out(comm):
     comm.timeout = 0.2 if comm.rank == 0 else 30
     if comm.rank == 0:
         torch.cuda._sleep(10 * BUSY)
-    with pytest.raises(xfer.Error, match="on a stream of CUDA device 0 .* has not ended"):
+    with pytest.raises(xfer.Error, match=r"on a stream of CUDA device 0 .* has not ended"):
         comm.all_reduce(tensor)
 
 
@@ -129,7 +129,9 @@ def test_registered_memory_is_lent_if_it_has_a_handle_and_else_staged(allocator)
             part, out = whole[1001:], torch.empty((6 << 20) - 1001, device="cuda")
             assert lib.xfer_register(pointer(part), ctypes.c_size_t(part.nbytes)) == 0
             comm.all_reduce(part, out=out)
-            assert torch.equal(out.cpu(), (values(step, 6 << 20) + values(step + 1, 6 << 20))[1001:])
+            assert torch.equal(
+                out.cpu(), (values(step, 6 << 20) + values(step + 1, 6 << 20))[1001:]
+            )
             files = [os.path.realpath(each) for each in Path("/proc/self/fd").iterdir()]
             assert any("xfer-cuda" in file for file in files) == allocator.endswith("False")
             assert lib.xfer_deregister(pointer(part)) == 0

@@ -10,7 +10,10 @@ import pytest
 @pytest.fixture(scope="session")
 def has_card():
     probe = "import sys, ctypes; sys.exit(ctypes.CDLL('libcuda.so.1').cuInit(0))"
-    return subprocess.run([sys.executable, "-c", probe], capture_output=True, check=False).returncode == 0
+    return (
+        subprocess.run([sys.executable, "-c", probe], capture_output=True, check=False).returncode
+        == 0
+    )
 
 
 @pytest.fixture(autouse=True)

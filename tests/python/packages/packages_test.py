@@ -55,7 +55,9 @@ def test_the_wheel_carries_its_libraries_and_registers_the_backend(built, tmp_pa
         assert set(outside) <= {"libc", "libm", "libstdc++", "libgcc_s"}
     assert (packages / "xfer/py.typed").exists()
     on_opencl = {"PYTHONPATH": "", "XFER_DEVICE_TYPE": "opencl"}
-    name = output_of(programs / "python", "-c", "import xfer; print(xfer.device_name(0))", **on_opencl)
+    name = output_of(
+        programs / "python", "-c", "import xfer; print(xfer.device_name(0))", **on_opencl
+    )
     assert name.startswith("OpenCL device 0")
     assert list(packages.glob("xfer_comm-*/licenses/libprotobuf*"))
 
@@ -91,7 +93,9 @@ def test_the_deb_names_what_it_needs_and_serves_cmake(built, tmp_path):
         "libprotobuf-lite.*libsodium", output_of("dpkg-deb", "--field", deb, "Depends")
     )
     output_of("dpkg-deb", "--extract", deb, tmp_path)
-    assert "OpenCL device" in output_of(tmp_path / "usr/bin/xfer", "info", XFER_DEVICE_TYPE="opencl")
+    assert "OpenCL device" in output_of(
+        tmp_path / "usr/bin/xfer", "info", XFER_DEVICE_TYPE="opencl"
+    )
     build, prefix = tmp_path / "examples", f"-DCMAKE_PREFIX_PATH={tmp_path}/usr"
     output_of("cmake", "-S", SOURCE / "examples", "-B", build, "-G", "Ninja", prefix)
     output_of("cmake", "--build", build, "--target", "quant_all_reduce")

@@ -20,9 +20,8 @@ void run_on(int device, const Kernels& kernels, Stream* stream, Work work) {
     work(*executor);
     executor->synchronize();
   };
-  if (stream != nullptr) return stream->enqueue(std::move(task));
-  find_device(device).wait_for_default_stream();
-  task();
+  if (stream == nullptr) find_device(device).wait_for_default_stream();
+  stream == nullptr ? task() : stream->enqueue(std::move(task));
 }
 
 inline Stores stores_for(size_t bytes, const Settings& settings) {

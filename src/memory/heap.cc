@@ -222,7 +222,10 @@ std::byte* allocate(size_t bytes, int device) {
 void deallocate(const void* address) {
   if (address == nullptr) return;
   const Place place = find(address);
-  if (place.segment != nullptr) return Heap::get().deallocate(place, address);
+  if (place.segment != nullptr) {
+    Heap::get().deallocate(place, address);
+    return;
+  }
   if (take_block(address, Block::Origin::kAllocated)) return;
   if (const auto block = find_block(address); block && block->origin == Block::Origin::kAllocated) {
     fail_inside(address);

@@ -37,7 +37,6 @@ bool send_header(const Descriptor& socket, const Header& header, int fd = -1) {
 class ShmTransport::Recaller final : public Memory::Lender {
  public:
   explicit Recaller(ShmTransport& transport) : transport_(&transport) {}
-  virtual ~Recaller() = default;
 
   void recall(const Memory& memory) override {
     const std::scoped_lock lock(mutex_);
@@ -269,7 +268,10 @@ void ShmTransport::handle(int peer, std::span<const std::byte> packet, const Rec
     return;
   }
   Peer& from = peers_[peer];
-  if (header.kind == Header::kRecall) return give_back(peer, static_cast<uint32_t>(header.value));
+  if (header.kind == Header::kRecall) {
+    give_back(peer, static_cast<uint32_t>(header.value));
+    return;
+  }
   if (header.kind == Header::kReturned) {
     --from.open_recalls;
     return;

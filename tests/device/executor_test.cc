@@ -25,6 +25,7 @@ std::unique_ptr<impl::Executor> executor_of(int device) {
 }
 
 /// What every executor must do.
+// NOLINTNEXTLINE(misc-multiple-inheritance): as gtest has it.
 class Executor : public OnDevice, public testing::WithParamInterface<int> {
  protected:
   /// Runs `job`, whose addresses are offsets, on memory that holds `contents`. Returns those.
@@ -148,6 +149,7 @@ TEST_P(Executor, ZeroesItsRangeAlone) {
 
 TEST_P(Executor, CopiesGridsOfAnyRunStrideAndSign) {
   constexpr size_t kHalf = 256 * kKiB;
+  constexpr std::array kSigns = {-1, 1, 1};
   const Bytes contents = random_bytes(2 * kHalf, 7);
   std::mt19937 random(7);
   for (const int64_t run : {1, 2, 3, 4, 8, 12, 16, 17, 48, 100}) {
@@ -161,15 +163,15 @@ TEST_P(Executor, CopiesGridsOfAnyRunStrideAndSign) {
       int64_t from_span = run;
       // The source's axes nest the other way round, so each is a transposition too.
       for (size_t i = 0; i < depth; ++i)
-        axes[i].count = depth == 8 ? 1 + (i + run) % 2 : 2 + random() % 3;
+        axes[i].count = depth == 8 ? 1 + ((i + run) % 2) : 2 + (random() % 3);
       for (size_t i = 0; i < depth; ++i) {
         auto& inner = axes[depth - 1 - i];
         inner.to_stride = grown(to_span);
         to_span = inner.to_stride * static_cast<int64_t>(inner.count);
         axes[i].from_stride = grown(from_span);
         from_span = axes[i].from_stride * static_cast<int64_t>(axes[i].count);
-        if (random() % 3 == 0) inner.to_stride *= -1;
-        if (random() % 3 == 0) axes[i].from_stride *= -1;
+        inner.to_stride *= kSigns[random() % 3];
+        axes[i].from_stride *= kSigns[random() % 3];
       }
       const std::array<impl::StridedJob::Row, 2> rows = {
           {{2 * grown(to_span), -unit}, {-grown(to_span), 2 * grown(from_span)}}};
@@ -191,9 +193,9 @@ TEST_P(Executor, AddsRowsWithOneDestinationInTheirOrder) {
     const size_t run = reference::bytes(type, code % 2 == 0 ? 16 : 5);
     const auto stride = static_cast<int64_t>(run);
     const std::array<impl::StridedJob::Axis, 1> axes = {{{2, stride, stride}}};
-    std::vector<impl::StridedJob::Row> rows;
-    for (int64_t i = 0; i < 60; ++i) {
-      rows.push_back({static_cast<int64_t>(random() % 10) * 2 * stride, i * 2 * stride});
+    std::vector<impl::StridedJob::Row> rows(60);
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      rows[i] = {static_cast<int64_t>(random() % 10) * 2 * stride, i * 2 * stride};
     }
     const size_t lead = code % 3;
     Bytes contents = random_plain(1, type, 140 * 16, code).front().elements;

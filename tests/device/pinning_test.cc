@@ -18,6 +18,7 @@ using testing::IsEmpty;
 
 using Range = std::pair<const std::byte*, size_t>;
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): the fixture is the driver.
 class Pinning : public testing::Test, public impl::Driver {
  protected:
   size_t reach(const std::byte* data, size_t bytes) {
@@ -30,7 +31,7 @@ class Pinning : public testing::Test, public impl::Driver {
   Access last_access = Access::kReadWrite;
   std::unique_ptr<impl::Memory> own = impl::find_device(XFER_HOST).reserve(8 * kMiB);
 
- private:
+ public:
   class Pin final : public Allocation {
    public:
     Pin(std::set<Range>& all, const Range& range) : all_(all), range_(range) { all_.insert(range); }

@@ -79,7 +79,7 @@ def test_a_stream_that_is_held_up_times_out(comm):
     comm.timeout = 0.2 if comm.rank == 0 else 30
     if comm.rank == 0:
         torch.cuda._sleep(10 * BUSY)
-    with pytest.raises(xfer.Error, match="on a stream of CUDA device 0 .* has not ended"):
+    with pytest.raises(xfer.Error, match=r"on a stream of CUDA device 0 .* has not ended"):
         comm.all_reduce(tensor)
 
 

@@ -19,7 +19,8 @@ std::vector<xfer_piece> cut(uint64_t bytes, uint64_t count) {
 xfer_handle exchange(const xfer_handle& own, const Stage& stage) {
   // A job gathers texts.
   std::string text;
-  for (const char byte : own.bytes) text += {char('a' + (byte & 15)), char('a' + (byte >> 4 & 15))};
+  for (const char byte : own.bytes)
+    text += {static_cast<char>('a' + (byte & 15)), static_cast<char>('a' + (byte >> 4 & 15))};
   text = stage.job.gather(text)[stage.next_rank()];
   xfer_handle next{};
   for (size_t at = 0; char& byte : next.bytes) {

@@ -18,7 +18,11 @@ class Memory {
   }
   Memory(const Memory&) = delete;
   Memory& operator=(const Memory&) = delete;
-  ~Memory() { xfer_free(data_); }
+  ~Memory() {
+    // On a card it waits for what is queued.
+    const WithoutGil released;
+    xfer_free(data_);
+  }
 
   Address address() const { return reinterpret_cast<Address>(data_); }
 

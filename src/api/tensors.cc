@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "api/tensor_entry.h"
-#include "memory/heap.h"
 
 using namespace xfer::impl;
 using namespace xfer::impl::tensor;
@@ -67,7 +66,7 @@ std::vector<Tensor> open_indices(const xfer_tensor* const* indices, size_t count
 Batch prepare(const xfer_tensor* tensor, bool is_write, const void* local, size_t local_bytes,
               const xfer_piece* pieces, size_t count) {
   if (local_bytes > kMaxCount) fail(XFER_INVALID_ARGUMENT, "local has over 2^56 bytes");
-  return {open_own("tensor", tensor), is_write, locate("local", local, local_bytes),
+  return {open_own("tensor", tensor), is_write, locate_to_keep("local", local, local_bytes),
           array_of("pieces", pieces, count)};
 }
 
@@ -153,7 +152,7 @@ xfer_status xfer_tensor_reshape(xfer_tensor** reshaped, const xfer_tensor* tenso
 xfer_status xfer_tensor_clone(const xfer_tensor* tensor, void* dst, size_t bytes,
                               const xfer_request_options* options, xfer_request** request) {
   return submit(__func__, options, request, [&](const Posting& posting) {
-    return clone(open_own("tensor", tensor), locate("dst", dst, bytes), posting);
+    return clone(open_own("tensor", tensor), locate_to_keep("dst", dst, bytes), posting);
   });
 }
 
@@ -181,7 +180,7 @@ xfer_status xfer_tensor_index_select(const xfer_tensor* tensor, const xfer_tenso
                                      const xfer_request_options* options, xfer_request** request) {
   return submit(__func__, options, request, [&](const Posting& posting) {
     return index_select(open_own("tensor", tensor), open_indices(indices, count),
-                        locate("dst", dst, bytes), posting);
+                        locate_to_keep("dst", dst, bytes), posting);
   });
 }
 

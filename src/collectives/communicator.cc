@@ -92,8 +92,12 @@ void Communicator::enqueue(Stream& stream, std::function<void()> task) {
       });
 }
 
-void Communicator::wait_for_default_streams(const auto& devices) {
+void Communicator::wait_for_native_work(Stream* stream, const auto& devices) {
   try {
+    if (stream != nullptr) {
+      stream->wait_for_native();
+      return;
+    }
     int last = XFER_HOST;
     for (const int device : devices) {
       if (device != XFER_HOST && std::exchange(last, device) != device) {
@@ -115,9 +119,9 @@ void Communicator::refuse_collective(const Error& reason) {
 }
 
 void Communicator::collective(const Call& call, Stream* stream) {
-  if (stream == nullptr) {
-    wait_for_default_streams(
-        std::array{call.input[0].device(), call.input[1].device(), call.output.device()});
+  if (stream == nullptr || stream->is_native()) {
+    wait_for_native_work(
+        stream, std::array{call.input[0].device(), call.input[1].device(), call.output.device()});
     run(call, take_place());
     return;
   }
@@ -224,10 +228,10 @@ Error Communicator::transfer_timeout(const Transfer& transfer) {
 }
 
 void Communicator::transfer(std::string_view name, std::span<Request> batch, Stream* stream) {
-  if (stream == nullptr) {
-    wait_for_default_streams(batch | std::views::transform([](const Request& request) {
-                               return request.transfer.buffer.device();
-                             }));
+  if (stream == nullptr || stream->is_native()) {
+    wait_for_native_work(stream, batch | std::views::transform([](const Request& request) {
+                                   return request.transfer.buffer.device();
+                                 }));
     run(name, batch);
     return;
   }

@@ -97,7 +97,8 @@ class Communicator {
     uint64_t number;  ///< Counts refused calls too.
   };
 
-  void wait_for_default_streams(const auto& devices);
+  /// That on a wrapped stream, or with none on the devices' default streams.
+  void wait_for_native_work(Stream* stream, const auto& devices);
   Place take_place();
   void run(const Call& call, Place place);
   void require_readers() const;

@@ -31,23 +31,29 @@ std::unique_lock<std::mutex> Stream::lock() {
   return std::unique_lock(mutex_);
 }
 
-uint64_t Stream::push(std::function<void()> task) {
+void Stream::push(std::function<void()> task) {
   const auto held = lock();
   tasks_.push_back(std::move(task));
+  ++queued_;
   work_arrived_.notify_one();
-  return ++queued_;
 }
 
 void Stream::push_native_mark() {
-  if (mark_native_) push(mark_native_());
+  if (is_native()) push(mark_native_());
 }
 
 void Stream::enqueue(std::function<void()> task) {
-  push_native_mark();
-  const uint64_t number = push(std::move(task));
-  if (!mark_native_) return;
-  auto held = lock();
-  work_finished_.wait(held, [&] { return finished_ >= number; });
+  if (!is_native()) {
+    push(std::move(task));
+    return;
+  }
+  wait_for_native();
+  task();
+}
+
+void Stream::wait_for_native() {
+  birthplace_.require_own("stream");
+  mark_native_()();
 }
 
 StreamMark Stream::mark() {

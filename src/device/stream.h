@@ -34,10 +34,13 @@ class Stream {
 
   bool inherited() const { return birthplace_.inherited(); }
 
-  /// Before any use. Tasks then follow the native stream's work, and have run when they are queued.
-  /// Holding that stream back instead would deadlock whenever its runtime waits for the whole
-  /// device, as CUDA does to load a kernel or to free memory.
+  /// Before any use. Tasks then follow the native stream's work, and run and throw on the caller's
+  /// thread. Holding that stream back instead would deadlock whenever its runtime waits for the
+  /// whole device, as CUDA does to load a kernel or to free memory.
   void follow(MarkNative mark_native) { mark_native_ = std::move(mark_native); }
+
+  bool is_native() const { return mark_native_ != nullptr; }
+  void wait_for_native();
 
   void enqueue(std::function<void()> task);
   StreamMark mark();
@@ -54,8 +57,7 @@ class Stream {
 
  private:
   std::unique_lock<std::mutex> lock();
-  /// Returns the task's number.
-  uint64_t push(std::function<void()> task);
+  void push(std::function<void()> task);
   void push_native_mark();
   void serve();
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstring>
+#include <utility>
 
 namespace xfer::impl {
 namespace {
@@ -11,7 +12,7 @@ using Axis = StridedJob::Axis;
 template <class Move>
 void walk(std::byte* to, const std::byte* from, std::span<const Axis> axes, const Move& move) {
   const Axis& axis = axes.front();
-  for (int64_t step = 0; step < static_cast<int64_t>(axis.count); ++step) {
+  for (int64_t step = 0; std::cmp_less(step, axis.count); ++step) {
     if (axes.size() == 1) {
       move(to + step * axis.to_stride, from + step * axis.from_stride);
     } else {

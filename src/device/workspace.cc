@@ -17,6 +17,15 @@ void Workspace::copy(std::byte* to, const std::byte* from, size_t bytes, const K
                      Stores stores) {
   const Driver::Address target = driver_.classify(to);
   const Driver::Address source = driver_.classify(from);
+  // Neighbouring allocations may have been joined into one run, which no driver copies at once.
+  const auto room = [&](const Driver::Address& address) {
+    return address.kind == Driver::Address::kDevice && address.extent > 0 ? address.extent : bytes;
+  };
+  if (const size_t first = std::min(room(target), room(source)); first < bytes) {
+    copy(to, from, first, kernels, stores);
+    copy(to + first, from + first, bytes - first, kernels, stores);
+    return;
+  }
   const bool is_upload = target.kind == Driver::Address::kDevice;
   if (is_upload == (source.kind == Driver::Address::kDevice)) {
     if (!is_upload) {

@@ -81,7 +81,7 @@ class Desk {
   void add_places(Reply& reply, const Catalog::Object& object);
   void abandon(const Catalog::Object& object, bool may_be_written);
   void retire_segment(Client& client);
-  void send_orders(Client& client);
+  static void send_orders(Client& client);
 
   bool is_open_ = false;
   Catalog catalog_;

@@ -22,7 +22,7 @@ Membership::Membership(Setup setup)
       addresses_(resolve(setup_.directory)),
       credentials_(credentials_for(addresses_.front(), setup_.settings)),
       lease_(setup_.settings.heartbeat_timeout) {
-  if (setup_.capacity > 0) shelf_.emplace(setup_.capacity);
+  if (setup_.capacity > 0) shelf_ = std::make_unique<Shelf>(setup_.capacity);
   dial();
   tick();
   loop_.start("xfer-store");
@@ -231,20 +231,23 @@ void Membership::join(const proto::ToMember::Greeting& greeting) {
   send(message);
   if (shelf_) {
     rekey(kFirstRound);
-    for (auto next = shelf_->records().begin(); next != shelf_->records().end();) {
-      message.Clear();
-      for (size_t count = 0; count < kMaxKeysInMessage && next != shelf_->records().end();
-           ++count) {
-        *message.mutable_records()->add_records() = (next++)->second;
-      }
-      send(message);
-    }
+    send_records(shelf_->records());
     // Only now, or a put could take the place of a record that has yet to come.
     report_fence();
   }
   asked_at_ = Clock::now();
   message.set_ready(true);
   send(message);
+}
+
+void Membership::send_records(const std::map<uint64_t, proto::Record>& records) {
+  for (auto next = records.begin(); next != records.end();) {
+    proto::ToDirectory message;
+    for (size_t count = 0; count < kMaxKeysInMessage && next != records.end(); ++count) {
+      *message.mutable_records()->add_records() = (next++)->second;
+    }
+    send(message);
+  }
 }
 
 void Membership::obey(const proto::ToMember::Orders& orders) {

@@ -73,6 +73,7 @@ class Membership {
   void follow_name();
   void hear(const std::string& bytes);
   void join(const proto::ToMember::Greeting& greeting);
+  void send_records(const std::map<uint64_t, proto::Record>& records);
   void obey(const proto::ToMember::Orders& orders);
   void rekey(uint64_t round);
   void report_fence();
@@ -87,7 +88,7 @@ class Membership {
   Setup setup_;
   std::vector<Address> addresses_;
   Credentials credentials_;
-  std::optional<Shelf> shelf_;
+  std::unique_ptr<Shelf> shelf_;                ///< Null for a pure client.
   std::unique_ptr<tensor::Endpoint> endpoint_;  ///< From the first greeting on.
   Answers<proto::Answer> answers_;
 

@@ -92,6 +92,7 @@ bool Endpoint::close() {
   bool is_clear = false;
   hub_->loop.call([&] {
     is_clear = !owner_->has_doubts();
+    owner_->abandon_doubts();
     owner_.reset();
   });
   return is_clear;

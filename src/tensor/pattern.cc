@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "core/error.h"
 
@@ -39,7 +40,7 @@ int64_t check_grid(const Pattern::Grid& grid, int64_t extent) {
 bool list_runs(int64_t start, uint64_t run, std::span<const int64_t> axes, size_t most,
                std::vector<Pattern::Run>& runs) {
   if (axes.empty()) {
-    if (!runs.empty() && runs.back().start + static_cast<int64_t>(runs.back().bytes) == start) {
+    if (!runs.empty() && std::cmp_equal(start - runs.back().start, runs.back().bytes)) {
       runs.back().bytes += run;
     } else {
       runs.push_back({start, run});

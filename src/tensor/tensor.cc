@@ -1,15 +1,25 @@
 #include "tensor/tensor.h"
 
+#include "memory/blocks.h"
 #include "memory/heap.h"
 
 namespace xfer::impl::tensor {
+
+Buffer locate_to_keep(std::string_view name, const void* address, size_t bytes) {
+  Buffer buffer = locate(name, address, bytes);
+  const std::optional<Block> block = buffer.on_device() ? find_block(address) : std::nullopt;
+  if (block && block->origin == Block::Origin::kRegistered) {
+    buffer.memory = find_foreign(name, address, bytes);
+  }
+  return buffer;
+}
 
 Tensor Tensor::wrap(std::string_view name, const void* data, Layout layout) {
   const Layout::Extent extent = layout.extent();
   const auto* const first =
       data == nullptr ? nullptr : static_cast<const std::byte*>(data) + extent.first;
   layout.offset -= extent.first;
-  return {std::move(layout), locate(name, first, extent.bytes)};
+  return {std::move(layout), locate_to_keep(name, first, extent.bytes)};
 }
 
 Tensor Tensor::owning(std::shared_ptr<const void> storage, Layout layout) {

@@ -10,6 +10,10 @@
 
 namespace xfer::impl::tensor {
 
+/// As locate(), for a buffer that is kept. A registration may end meanwhile, and no guest can be
+/// made to let go of it, so that counts for nothing.
+Buffer locate_to_keep(std::string_view name, const void* address, size_t bytes);
+
 inline void wait_for_default_stream(const Buffer& buffer) {
   if (buffer.on_device()) find_device(buffer.device()).wait_for_default_stream();
 }

@@ -70,6 +70,14 @@ class OnAMockDriver(unittest.TestCase):
         report = output_of(BUILD / "bin" / program, option, **mocked, **variables)
         self.assertIn(f"[  PASSED  ] {count} tests", report)
 
+    def test_a_card_or_a_driver_that_is_too_old_is_named(self):
+        mocked = {"XFER_DEVICE_TYPE": "cuda", "LD_LIBRARY_PATH": str(BUILD / "tests/mock")}
+        for old, text in [
+            ("MOCK_OLD_CARD", "older than sm_80"),
+            ("MOCK_OLD_DRIVER", "build needs"),
+        ]:
+            self.assertIn(text, run(XFER, "info", **mocked, **{old: "1"}).stderr)
+
     def test_executors_copy_and_open_handles(self):
         names = ("TakesThousands", "CopiesMore", "Zeroes", "ReadsMemory", "RefusesAHandle")
         self.passes("unit_tests", 5, *(f"On/Executor.{name}*/device" for name in names))
@@ -77,5 +85,5 @@ class OnAMockDriver(unittest.TestCase):
     def test_ranks_lend_and_pin_memory_with_either_kind_of_handle(self):
         tests = ["CudaMemory.*", "DeviceMemory.IsAligned*", "DeviceMemory.ThatIsFreed*"]
         tests += ["Registration.*", "SendRecv.MovesAnySize*", "SendRecv.BatchesInAnyOrder*"]
-        self.passes("api_tests", 7, *tests)
-        self.passes("api_tests", 7, *tests, MOCK_LACKS_VIRTUAL_MEMORY="1")
+        self.passes("api_tests", 8, *tests)
+        self.passes("api_tests", 8, *tests, MOCK_LACKS_VIRTUAL_MEMORY="1")

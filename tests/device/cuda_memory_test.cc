@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 
 #include <filesystem>
+#include <xfer/store.hpp>
+#include <xfer/tensor.hpp>
 
 #include "support/arrays.h"
 #include "support/ranks.h"
@@ -93,6 +95,29 @@ TEST_F(CudaMemory, IsStagedOrOnceRegisteredLentAlsoWhenItsAddressComesBack) {
       EXPECT_TRUE(same_bits(recv, sent, XFER_UINT8)) << "in round " << round;
       EXPECT_EQ(ipc_files() - staging_files, round > 0 && rank.rank() == 0 ? 1U : 0U);
     }
+  });
+}
+
+TEST_F(CudaMemory, MayBeDeregisteredUnderATensorAndCopiedAcrossNeighbours) {
+  run_ranks(1, [](Rank&) {
+    const OwnMemory first(2 * kMiB);
+    const OwnMemory second(2 * kMiB);
+    const Bytes sent = random_bytes(4 * kMiB, 1);
+    std::vector<Object> batch = {
+        {"key", {span_of(first.part(0, 2 * kMiB)), span_of(second.part(0, 2 * kMiB))}}};
+    std::ranges::sort(batch[0].spans, {}, &xfer_span::data);
+    Store store("127.0.0.1:0", {.segment_size = 8 * kMiB, .serve = true});
+    store.put("key", sent);
+    store.batch_get_into(batch);
+    ASSERT_EQ(batch[0].status, XFER_OK);
+
+    const std::span upper(static_cast<std::byte*>(batch[0].spans[1].data), 2 * kMiB);
+    std::optional<Registration> registration(upper);
+    const Tensor tensor(upper);
+    registration.reset();
+    Bytes found(upper.size());
+    tensor.clone(found);
+    EXPECT_TRUE(same_bits(found, std::span(sent).last(upper.size()), XFER_UINT8));
   });
 }
 

@@ -113,6 +113,22 @@ TEST(Registration, OfHostMemoryKeepsCopiesRightAndNamesWhatIsWrong) {
   });
 }
 
+TEST(WrappedStream, ReturnsEachCallsFailure) {
+  run_connected(2, [](Communicator& comm) {
+    Stream wrapped(comm.device(), nullptr);
+    Stream side;
+    const Placed array(1000 + comm.rank(), Where::kDevice, comm.device());
+    Communicator other = comm.create_group({0, 1});
+    EXPECT_THAT(error_of([&] { comm.all_reduce(array.span(), XFER_SUM, wrapped); }),
+                is_error(XFER_MISMATCH));
+
+    Event done;
+    other.all_reduce(array.span(), XFER_SUM, side);
+    done.record(side);
+    EXPECT_THAT(error_of([&] { wrapped.wait(done); }), is_error(XFER_MISMATCH));
+  });
+}
+
 TEST(WrappedStream, HasRunEachCallWhenThatReturns) {
   run_connected(2, [](Communicator& comm) {
     Stream wrapped(comm.device(), nullptr);

@@ -136,7 +136,14 @@ CUresult cuDeviceGet(CUdevice* device, int index) { return *device = index, CUDA
 CUresult cuDeviceGetName(char* name, int size, CUdevice) {
   return std::snprintf(name, size, "mock"), CUDA_SUCCESS;
 }
-CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute, CUdevice) {
+CUresult cuDriverGetVersion(int* version) {
+  return *version = CUDA_VERSION - (std::getenv("MOCK_OLD_DRIVER") == nullptr ? 0 : 1000),
+         CUDA_SUCCESS;
+}
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+  if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) {
+    return *value = std::getenv("MOCK_OLD_CARD") == nullptr ? 8 : 7, CUDA_SUCCESS;
+  }
   return *value = std::getenv("MOCK_LACKS_VIRTUAL_MEMORY") == nullptr ? 1 : 0, CUDA_SUCCESS;
 }
 CUresult cuDeviceCanAccessPeer(int* can, CUdevice, CUdevice) { return *can = 0, CUDA_SUCCESS; }

@@ -230,7 +230,7 @@ struct Churn {
 };
 
 using StoreRace = OnTransport;
-INSTANTIATE_TEST_SUITE_P(On, StoreRace, kTransports, kNameOfTransport);
+INSTANTIATE_TEST_SUITE_P(On, StoreRace, testing::ValuesIn(kTransports), kNameOfTransport);
 
 TEST_P(StoreRace, OfReadersWritersEvictionAndDeathsTearsNoObject) {
   run_ranks(5,

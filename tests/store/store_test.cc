@@ -5,7 +5,7 @@ namespace xfer::test {
 namespace {
 
 using Objects = OnTransport;
-INSTANTIATE_TEST_SUITE_P(On, Objects, kTransports, kNameOfTransport);
+INSTANTIATE_TEST_SUITE_P(On, Objects, testing::ValuesIn(kTransports), kNameOfTransport);
 
 std::vector<xfer_status> statuses(const std::vector<Object>& objects) {
   std::vector<xfer_status> all;
@@ -18,10 +18,10 @@ TEST_P(Objects, AreGatheredAndScatteredInAllKindsOfMemory) {
   run_ranks(3, [](Rank& rank) {
     Store store = join_store(rank, rank.rank() == 2 ? 0 : 32 * kMiB, config());
     const auto key = [](int owner, Where where) {
-      return std::to_string(owner) + char('a' + int(where));
+      return std::to_string(owner) + static_cast<char>('a' + static_cast<int>(where));
     };
     const auto value = [](int owner, Where where) {
-      return random_bytes(kMiB + 77, (10 * owner) + int(where));
+      return random_bytes(kMiB + 77, (10 * owner) + static_cast<int>(where));
     };
     for (const Where where : kEverywhere) {
       const Bytes bytes = value(rank.rank(), where);
@@ -50,7 +50,7 @@ TEST_P(Objects, AreGatheredAndScatteredInAllKindsOfMemory) {
         Bytes expected = value(owner, kEverywhere[at]);
         expected.resize(kMiB + 100);
         std::ranges::rotate(expected, expected.end() - 1000);
-        EXPECT_TRUE(buffers[at].read() == expected) << int(where) << " from " << at;
+        EXPECT_TRUE(buffers[at].read() == expected) << static_cast<int>(where) << " from " << at;
       }
     }
     rank.meet();

@@ -12,7 +12,7 @@ namespace xfer::test {
 namespace {
 
 using Departure = OnTransport;
-INSTANTIATE_TEST_SUITE_P(On, Departure, kTransports, kNameOfTransport);
+INSTANTIATE_TEST_SUITE_P(On, Departure, testing::ValuesIn(kTransports), kNameOfTransport);
 
 constexpr std::byte kOld{1};
 constexpr std::byte kLate{2};

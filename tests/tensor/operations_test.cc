@@ -7,7 +7,7 @@ namespace xfer::test {
 namespace {
 
 using Tiles = OnTransport;
-INSTANTIATE_TEST_SUITE_P(On, Tiles, kTransports, kNameOfTransport);
+INSTANTIATE_TEST_SUITE_P(On, Tiles, testing::ValuesIn(kTransports), kNameOfTransport);
 
 /// Values in some kind of memory.
 template <class T>
@@ -61,7 +61,8 @@ void on_each_schema(const Config& config, const std::function<void(Scene)>& body
     Endpoint endpoint("", config);
     for (const Where near : kEverywhere) {
       for (const Where far : kEverywhere) {
-        SCOPED_TRACE(testing::Message() << "from " << int(near) << " to " << int(far));
+        SCOPED_TRACE(testing::Message()
+                     << "from " << static_cast<int>(near) << " to " << static_cast<int>(far));
         body({rank, endpoint, near, far});
       }
     }

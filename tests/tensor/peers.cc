@@ -96,7 +96,8 @@ Tripwire::~Tripwire() {
 Relay::Relay(const xfer_handle& handle) {
   const int listener = ::socket(AF_INET, SOCK_STREAM, 0);
   sockaddr_in address = on_loopback(0);
-  if (::bind(listener, as_address(address), sizeof address) != 0 || ::listen(listener, 8) != 0) {
+  if (listener < 0 || ::bind(listener, as_address(address), sizeof address) != 0 ||
+      ::listen(listener, 8) != 0) {
     throw std::runtime_error("the relay cannot listen");
   }
   auto opened = impl::tensor::unseal({std::data(handle.bytes), sizeof handle});
@@ -128,7 +129,7 @@ void Relay::serve(int listener, uint16_t target) {
     if (ends.back().revents == 0) continue;
     sockaddr_in address = on_loopback(target);
     const int to_owner = ::socket(AF_INET, SOCK_STREAM, 0);
-    if (::connect(to_owner, as_address(address), sizeof address) != 0) return;
+    if (to_owner < 0 || ::connect(to_owner, as_address(address), sizeof address) != 0) return;
     ends.insert(ends.end() - 1, {{::accept(listener, nullptr, nullptr), 0, 0}, {to_owner, 0, 0}});
   }
 }

@@ -36,8 +36,8 @@ class OnTransport : public testing::TestWithParam<const char*> {
   }
 };
 
-inline const auto kTransports = testing::Values("shm", "tcp", "fabric");
-inline const auto kNameOfTransport = [](const auto& each) { return std::string(each.param); };
+inline constexpr std::array kTransports = {"shm", "tcp", "fabric"};
+inline constexpr auto kNameOfTransport = [](const auto& each) { return std::string(each.param); };
 
 /// Fails the test unless `condition` comes true within a minute.
 void wait_until(const std::function<bool()>& condition);

@@ -61,13 +61,14 @@ TEST(TensorPlan, MovesEachByteOnceHoweverItIsCut) {
     int64_t dense = element;
     for (Axis& axis : axes) {
       const auto stride = [&] {
-        return random() % 2 == 0 ? dense : element * (int(random() % 40) - 20);
+        return random() % 2 == 0 ? dense : element * (static_cast<int>(random() % 40) - 20);
       };
       axis = {1 + (random() % 4), stride(), stride()};
       dense *= static_cast<int64_t>(axis.count);
     }
     std::vector<Row> rows(random() % 4);
-    for (Row& row : rows) row = {int(random() % 999), int(random() % 999)};
+    for (Row& row : rows)
+      row = {static_cast<int>(random() % 999), static_cast<int>(random() % 999)};
     const Plan plan(element, axes, rows);
 
     Pairs expected;

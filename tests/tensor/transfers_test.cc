@@ -12,7 +12,7 @@ namespace xfer::test {
 namespace {
 
 using Transfers = OnTransport;
-INSTANTIATE_TEST_SUITE_P(On, Transfers, kTransports, kNameOfTransport);
+INSTANTIATE_TEST_SUITE_P(On, Transfers, testing::ValuesIn(kTransports), kNameOfTransport);
 
 /// They cover most of `bytes` on both sides, in another order on each.
 std::vector<xfer_piece> random_pieces(size_t bytes, size_t longest, std::mt19937& random) {
@@ -68,7 +68,8 @@ TEST_P(Transfers, MovePiecesBetweenAllKindsOfMemory) {
     for (const Where near : kEverywhere) {
       for (const Where far : kEverywhere) {
         for (const size_t longest : {size_t{9}, 40 * kKiB, 2 * kMiB}) {
-          SCOPED_TRACE(testing::Message() << int(near) << " and " << int(far) << ", " << longest);
+          SCOPED_TRACE(testing::Message() << static_cast<int>(near) << " and "
+                                          << static_cast<int>(far) << ", " << longest);
           move_pieces(rank, endpoint, near, far, longest, GetParam());
         }
       }

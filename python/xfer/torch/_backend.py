@@ -116,6 +116,9 @@ def _connect(request: Any, settings: Mapping[str, Any]) -> Communicator:
     world = dist.group.WORLD
     if isinstance(world, ProcessGroup) and not world._shares_store:
         return world._comm.create_group(request.global_ranks_in_group, **settings)
+    if isinstance(world, ProcessGroup):
+        # Its place in this group says nothing of its card.
+        settings = {"device_id": world._comm.device, **settings}
     rank, size = request.group_rank, request.group_size
     return init_all_gather(rank, size, StoreExchange(request.store, rank, size), **settings)
 

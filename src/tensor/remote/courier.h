@@ -88,7 +88,7 @@ class Courier {
 
   bool send();
   bool start_next();
-  bool is_direct(const Task& task) const { return task.grant->segment && !task.work.added_as; }
+  static bool is_direct(const Task& task) { return task.grant->segment && !task.work.added_as; }
   void copy_step(Task& task);
   void start_frame(const std::shared_ptr<Task>& task);
   bool receive();

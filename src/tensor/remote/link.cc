@@ -123,7 +123,6 @@ void Link::attend(Lock& lock, const Task& task, Time deadline) {
 void Link::drive(Lock& lock, const Task* task, Time deadline) {
   is_driven_ = true;
   lock.unlock();
-  const Duration patience = hub_->settings.heartbeat_timeout;
   const auto is_done = [&] { return task != nullptr ? task->has_ended : courier_.is_idle(); };
   try {
     Time now = Clock::now();
@@ -131,20 +130,7 @@ void Link::drive(Lock& lock, const Task* task, Time deadline) {
       if (has_news_) take_news();
       if (now >= courier_.next_deadline()) courier_.review();
       if (is_done()) break;
-      const Time silence = stalled_since_.value_or(now) + patience;
-      const Time limit = std::min({deadline, courier_.next_deadline(), silence});
-      const bool has_moved = line_.pipe().await(limit, [&] {
-        const Attempt attempt = courier_.advance();
-        if (attempt.has_moved) stalled_since_.reset();
-        if (!attempt.has_moved && !stalled_since_) stalled_since_ = Clock::now();
-        return has_news_ ? Attempt{true} : attempt;
-      });
-      now = Clock::now();
-      // One more attempt, in case it was this process that was stopped.
-      if (!has_moved && now >= silence && !courier_.advance().has_moved) {
-        courier_.end_all({XFER_TIMED_OUT, fmt::format("the owner has been silent for {:g} s",
-                                                      to_seconds(patience))});
-      }
+      now = move_on(now, deadline);
     } while (!is_done() && now < deadline);
   } catch (...) {
     courier_.end_all(Error::current());
@@ -155,6 +141,26 @@ void Link::drive(Lock& lock, const Task* task, Time deadline) {
   is_driven_ = false;
   changed_.notify_all();
   if (open_tasks_ > 0) work_arrived_.notify_one();
+}
+
+Time Link::move_on(Time now, Time deadline) {
+  const Duration patience = hub_->settings.heartbeat_timeout;
+  const Time silence = stalled_since_.value_or(now) + patience;
+  const auto advance = [this] {
+    const Attempt attempt = courier_.advance();
+    if (attempt.has_moved) stalled_since_.reset();
+    if (!attempt.has_moved && !stalled_since_) stalled_since_ = Clock::now();
+    return has_news_ ? Attempt{true} : attempt;
+  };
+  const bool has_moved =
+      line_.pipe().await(std::min({deadline, courier_.next_deadline(), silence}), advance);
+  now = Clock::now();
+  // One more attempt, in case it was this process that was stopped.
+  if (!has_moved && now >= silence && !advance().has_moved) {
+    courier_.end_all({XFER_TIMED_OUT,
+                      fmt::format("the owner has been silent for {:g} s", to_seconds(patience))});
+  }
+  return now;
 }
 
 void Link::take_news() {

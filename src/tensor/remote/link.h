@@ -52,6 +52,8 @@ class Link {
   void attend(Lock& lock, const Task& task, Time deadline);
   /// Until `task`, or without one every task, has ended.
   void drive(Lock& lock, const Task* task, Time deadline);
+  /// Waits for one move of the courier's, and returns the time then.
+  Time move_on(Time now, Time deadline);
   void take_news();
   void serve();
   void on_ended(const std::shared_ptr<Task>& task, const std::optional<Error>& failure,

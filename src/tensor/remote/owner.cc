@@ -13,7 +13,7 @@ Owner::Owner(EventLoop& loop, const Settings& settings, const std::string& secre
       timer_(loop),
       acceptor_(loop, {secret}, std::bind_front(&Owner::arrive, this)) {}
 
-Owner::~Owner() {
+void Owner::abandon_doubts() {
   static std::mutex& mutex = make_fork_safe_mutex();
   static auto* const quarantine = new std::list<Doubt>;
   const std::scoped_lock lock(mutex);

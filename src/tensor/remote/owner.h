@@ -17,8 +17,6 @@ class Owner {
         Inbox& inbox);
   Owner(const Owner&) = delete;
   Owner& operator=(const Owner&) = delete;
-  /// Memory that is still in doubt is never used again.
-  ~Owner();
 
   void listen(Descriptor socket) { acceptor_.listen(std::move(socket)); }
 
@@ -33,6 +31,8 @@ class Owner {
   /// After that: whether no write is in doubt, and all replies have arrived.
   bool finish();
   bool has_doubts() const { return !doubts_.empty(); }
+  /// Memory that is still in doubt is never used again.
+  void abandon_doubts();
 
  private:
   /// A write by a guest on this host that was under way at the revocation.

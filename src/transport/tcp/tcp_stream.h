@@ -25,8 +25,6 @@ class StripedStream : public ByteStream {
  protected:
   int socket_to_read() const { return socket_at(read_); }
   int socket_to_write() const { return socket_at(written_); }
-  /// One of those two has changed.
-  virtual void on_next_stripe() {}
 
  private:
   static constexpr size_t kStripe = 256 * kKiB;
@@ -34,6 +32,8 @@ class StripedStream : public ByteStream {
   int socket_at(uint64_t position) const {
     return sockets_[position / kStripe % sockets_.size()].get();
   }
+  /// The socket to read, or that to write, has changed.
+  virtual void on_next_stripe() {}
   Result move(bool writing, uint64_t& position, std::span<const iovec> pieces);
 
   std::vector<Descriptor> sockets_;

@@ -12,7 +12,7 @@
 #define XFER_CUDA_FUNCTIONS(X) \
   X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuCtxSynchronize) X(cuDeviceCanAccessPeer) \
   X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName) \
-  X(cuDevicePrimaryCtxRetain) X(cuEventCreate) X(cuEventQuery) \
+  X(cuDevicePrimaryCtxRetain) X(cuDriverGetVersion) X(cuEventCreate) X(cuEventQuery) \
   X(cuEventRecord) X(cuEventSynchronize) X(cuGetErrorName) X(cuInit) X(cuIpcCloseMemHandle) \
   X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle) X(cuLaunchKernel) X(cuMemAddressFree) \
   X(cuMemAddressReserve) X(cuMemAlloc) X(cuMemCreate) X(cuMemExportToShareableHandle) \

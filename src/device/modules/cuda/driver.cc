@@ -203,14 +203,27 @@ class CudaDriver final : public Driver {
     if (result != CUDA_SUCCESS || count == 0) {
       fail(XFER_UNSUPPORTED, "NVIDIA's driver has found no card ({})", name_of(result));
     }
+    bool has_new_card = false;
+    int version = 0;
+    check(api().cuDriverGetVersion(&version), "asking for the driver's version");
+    if (version / 1000 < CUDA_VERSION / 1000) {
+      fail(XFER_UNSUPPORTED, "NVIDIA's driver is for CUDA {}, and this build needs {}",
+           version / 1000, CUDA_VERSION / 1000);
+    }
     for (int index = 0; index < count; ++index) {
       CUdevice device = 0;
       std::array<char, 256> model{};
       check(api().cuDeviceGet(&device, index), "asking for a card");
       check(api().cuDeviceGetName(model.data(), model.size(), device), "asking about a card");
+      int generation = 0;
+      check(api().cuDeviceGetAttribute(&generation, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                                       device),
+            "asking about a card");
+      has_new_card = has_new_card || generation >= 8;
       cards_.push_back({model.data()});
       contexts_.emplace_back(device, count);
     }
+    if (!has_new_card) fail(XFER_UNSUPPORTED, "{} is older than sm_80", cards_.front().model);
   }
 
   std::span<const Card> cards() const override { return cards_; }

@@ -84,12 +84,14 @@ class Plain final : public Allocation {
 
 class Virtual final : public Allocation {
  public:
-  Virtual(const Site& site, CUmemGenericAllocationHandle pages, size_t bytes)
-      : site_(site), pages_(pages), bytes_(bytes) {}
+  Virtual(const Site& site, CUmemGenericAllocationHandle pages, size_t bytes, bool is_own)
+      : site_(site), pages_(pages), bytes_(bytes), is_own_(is_own) {}
   Virtual(const Virtual&) = delete;
   Virtual& operator=(const Virtual&) = delete;
   ~Virtual() override {
     const Current current(site_.context);
+    // Unlike cuMemFree, unmapping may not wait for the kernels that the program has queued on it.
+    if (is_own_) api().cuCtxSynchronize();
     if (is_mapped_) api().cuMemUnmap(address_, bytes_);
     if (address_ != 0) api().cuMemAddressFree(address_, bytes_);
     api().cuMemRelease(pages_);
@@ -124,6 +126,7 @@ class Virtual final : public Allocation {
   const Site& site_;
   CUmemGenericAllocationHandle pages_;
   size_t bytes_;
+  bool is_own_;
   CUdeviceptr address_ = 0;
   bool is_mapped_ = false;
 };
@@ -157,7 +160,9 @@ std::unique_ptr<Allocation> allocate(const Site& site, size_t bytes) {
   if (!site.has_virtual_memory) {
     CUdeviceptr address = 0;
     check(api().cuMemAlloc(&address, bytes), doing);
-    return std::make_unique<Plain>(site, pointer_to(address), Plain::Export::kIpc,
+    // Not lent: a peer may come to it after its owner has gone, which an IPC handle does not
+    // outlive.
+    return std::make_unique<Plain>(site, pointer_to(address), Plain::Export::kNone,
                                    [address] { api().cuMemFree(address); });
   }
   CUmemAllocationProp properties{};
@@ -166,7 +171,7 @@ std::unique_ptr<Allocation> allocate(const Site& site, size_t bytes) {
   properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, site.device};
   CUmemGenericAllocationHandle pages = 0;
   check(api().cuMemCreate(&pages, bytes, &properties, 0), doing);
-  auto memory = std::make_unique<Virtual>(site, pages, bytes);
+  auto memory = std::make_unique<Virtual>(site, pages, bytes, true);
   memory->map(Access::kReadWrite);
   return memory;
 }
@@ -185,7 +190,7 @@ std::unique_ptr<Allocation> open(const Site& site, int handle, size_t bytes, Acc
   check(api().cuMemImportFromShareableHandle(&pages, pointer_to(handle),
                                              CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
         "importing memory");
-  auto memory = std::make_unique<Virtual>(site, pages, bytes);
+  auto memory = std::make_unique<Virtual>(site, pages, bytes, false);
   memory->map(access);
   return memory;
 }
@@ -221,9 +226,11 @@ Driver::Address classify(const void* address) {
                       CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE};
   std::array<void*, names.size()> values = {&type, &device, &start, &bytes, &is_whole};
   // This form gives zeros for memory that CUDA does not know, and needs no context.
-  check(
-      api().cuPointerGetAttributes(names.size(), names.data(), values.data(), address_of(address)),
-      "asking about a pointer");
+  const CUresult result =
+      api().cuPointerGetAttributes(names.size(), names.data(), values.data(), address_of(address));
+  // As in an exit handler, where calls on host memory must still work.
+  if (result == CUDA_ERROR_DEINITIALIZED) return {};
+  check(result, "asking about a pointer");
   const size_t offset = address_of(address) - start;
   if (type == CU_MEMORYTYPE_HOST && offset < bytes) {
     return {Driver::Address::kPinned, 0, bytes - offset};

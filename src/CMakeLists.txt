@@ -68,6 +68,7 @@ add_library(xfer_internal STATIC
   bootstrap/entrance.cc
   bootstrap/event_loop.cc
   bootstrap/exchange.cc
+  bootstrap/greeting.cc
   bootstrap/interfaces.cc
   bootstrap/job_file.cc
   bootstrap/launcher.cc
@@ -87,6 +88,7 @@ add_library(xfer_internal STATIC
   transport/fabric/endpoint.cc
   transport/fabric/fabric_stream.cc
   transport/fabric/library.cc
+  transport/fabric/orphans.cc
   transport/fabric/providers.cc
   transport/network/control_link.cc
   transport/network/network_transport.cc
@@ -96,6 +98,7 @@ add_library(xfer_internal STATIC
   transport/shm/handshake.cc
   transport/shm/local_socket.cc
   transport/shm/progress_thread.cc
+  transport/shm/ring_stream.cc
   transport/shm/shm_transport.cc
   transport/staging_ring.cc
   transport/tcp/tcp_stream.cc

@@ -53,6 +53,22 @@ void Catalog::remove_holder(Holder& holder) {
   holders_.remove_if([&](const Holder& each) { return &each == &holder; });
 }
 
+void Catalog::prefetch(const google::protobuf::RepeatedPtrField<std::string>& keys) const {
+  // Each pass follows one link for all keys, and its loads do not depend on one another.
+  std::vector<size_t> buckets;
+  for (const std::string& key : keys) buckets.push_back(objects_.bucket(key));
+  std::vector<const Entry*> entries;
+  for (const size_t bucket : buckets) {
+    if (const auto first = objects_.begin(bucket); first != objects_.end(bucket))
+      entries.push_back(&*first);
+  }
+  for (const Entry* const entry : entries) {
+    __builtin_prefetch(entry->first.data());
+    __builtin_prefetch(entry->second.copies.data());
+    __builtin_prefetch(entry + 1);  // Where a node keeps its hash.
+  }
+}
+
 const Catalog::Object* Catalog::find(const std::string& key) const {
   const auto found = objects_.find(key);
   return found == objects_.end() ? nullptr : &found->second;

@@ -71,6 +71,9 @@ class Catalog {
   void remove_holder(Holder& holder);
   std::list<Holder>& holders() { return holders_; }
 
+  /// Starts to fetch what finding them will touch, so that a batch waits for memory once, not for
+  /// each.
+  void prefetch(const google::protobuf::RepeatedPtrField<std::string>& keys) const;
   const Object* find(const std::string& key) const;
   const Object* use(const std::string& key);
 

@@ -105,6 +105,7 @@ void Desk::answer(const Asked& asked) {
   const Question& question = asked.question;
   Reply& reply = replies_.emplace_back(Reply{.client = asked.client});
   reply.message.mutable_answer()->set_number(question.number());
+  catalog_.prefetch(question.keys());
   switch (question.kind()) {
     case Question::RESERVE: reserve(question, reply); break;
     case Question::COMMIT: commit(question, reply); break;

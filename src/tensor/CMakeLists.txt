@@ -1,9 +1,6 @@
 add_messages(xfer_access_messages tensor/remote/access.proto)
 
 target_sources(xfer_internal PRIVATE
-  ../bootstrap/greeting.cc
-  ../transport/fabric/orphans.cc
-  ../transport/shm/ring_stream.cc
   endpoint.cc
   layout.cc
   mover.cc

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <cstring>
 #include <mutex>
 #include <tuple>
 
@@ -36,6 +37,13 @@ void run_to_end(Executor& executor, Work work) {
     throw;
   }
   executor.synchronize();
+}
+
+/// Within the cache the C library's copy is the faster one, where its operands are aligned alike.
+bool suits_memcpy(const StridedJob& job) {
+  const auto to = reinterpret_cast<uintptr_t>(job.to + job.rows[0].to);
+  const auto from = reinterpret_cast<uintptr_t>(job.from + job.rows[0].from);
+  return job.stores == Stores::kCached && (to - from) % (4 * kKiB) == 0;
 }
 
 void copy_runs(Executor& executor, const StridedJob& job) {
@@ -111,7 +119,11 @@ void Mover::advance(const Plan& plan, Cursor& cursor, const Buffer& to, const Bu
       const Row first{part.rows[0].to + part.shift.to, part.rows[0].from + part.shift.from};
       job.rows = part.rows.size() == 1 ? std::span(&first, 1) : part.rows;
       const bool is_one_copy = !added_as && job.axes.empty() && job.rows.size() == 1;
-      crosses || is_one_copy ? copy_runs(on, job) : on.copy_strided(job);
+      if (is_one_copy && device == XFER_HOST && suits_memcpy(job)) {
+        std::memcpy(job.to + first.to, job.from + first.from, job.run);
+      } else {
+        crosses || is_one_copy ? copy_runs(on, job) : on.copy_strided(job);
+      }
     });
   });
 }

@@ -39,7 +39,7 @@ class Catalog {
   /// A range that no eviction frees.
   struct Fixed {
     uint64_t length = 0;
-    bool is_passing = false;  ///< A put is under way there.
+    bool is_passing = false;  ///< A put is under way there, or in doubt.
   };
 
   /// A member's segment.
@@ -82,10 +82,6 @@ class Catalog {
   std::optional<Object> reserve(uint64_t bytes, uint32_t replicas, Holder* preferred);
   /// Whether it could once the puts under way have ended.
   bool will_fit(uint64_t bytes, uint32_t replicas) const;
-  /// Says that a reservation's copy will stay for a while.
-  static void quarantine(const Copy& copy) {
-    copy.holder->fixed.at(copy.offset).is_passing = false;
-  }
   static void release(const Copy& copy, uint64_t bytes);
   /// Makes a reservation the key's value, in place of any other.
   void commit(const std::string& key, Object object);

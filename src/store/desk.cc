@@ -192,7 +192,6 @@ void Desk::abandon(const Catalog::Object& object, bool may_be_written) {
       Catalog::release(copy, object.bytes);
       continue;
     }
-    Catalog::quarantine(copy);
     Client& lender = *lenders_.at(copy.holder);
     lender.suspects.push_back({copy, object.bytes, lender.rounds_asked + 1});
     lender.needs_rekey = true;

@@ -73,6 +73,7 @@ class Loads {
     Buffers buffers(stage_, schema, kBlockBytes);
     const auto objects = [&](int rank, size_t round, Storage& storage) {
       std::vector<Object> listed;
+      listed.reserve(kLayers);
       for (size_t layer = 0; layer < kLayers; ++layer) {
         listed.push_back({key(rank, (round * kLayers) + layer),
                           {span_of(storage.span().subspan(layer * kLayerBytes, kLayerBytes))}});
@@ -210,6 +211,7 @@ class Loads {
 
   void clear(size_t keys) {
     std::vector<Object> own;
+    own.reserve(keys);
     for (size_t index = 0; index < keys; ++index) own.push_back({key(job_.rank(), index)});
     store_.batch_remove(own);
     require_done(own);

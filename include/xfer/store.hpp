@@ -13,8 +13,8 @@ struct StoreOptions {
   uint64_t segment_size = uint64_t{1} << 30;
   uint64_t local_buffer = uint64_t{20} << 20;
   bool serve = false;
-  std::string listen =
-      {};  // NOLINT(readability-redundant-member-init): so that it may be left out.
+  // NOLINTNEXTLINE(readability-redundant-member-init): so that it may be left out.
+  std::string listen = {};
 };
 
 struct PutOptions {

@@ -98,9 +98,9 @@ xfer_status xfer_store_open(xfer_store** store, const char* address,
   return enter(__func__, [&] {
     *require("store", store) = nullptr;
     const xfer_store_options defaults = XFER_STORE_OPTIONS_INIT;
-    if (options == nullptr) options = &defaults;
-    require_sized("options", options, "XFER_STORE_OPTIONS_INIT");
-    *store = new xfer_store{{{settings_of(config), require("address", address), *options}, {}}};
+    const xfer_store_options* const given = options == nullptr ? &defaults : options;
+    require_sized("options", given, "XFER_STORE_OPTIONS_INIT");
+    *store = new xfer_store{{{settings_of(config), require("address", address), *given}, {}}};
   });
 }
 

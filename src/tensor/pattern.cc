@@ -63,8 +63,8 @@ Pattern Pattern::decode(std::string_view encoded, uint64_t extent, uint64_t unit
   for (std::span<const int64_t> rest = pattern.words_; !rest.empty();) {
     require_well_formed(rest.size() > kLead);
     const int64_t room = std::ssize(rest.subspan(kLead));
-    require_well_formed(rest[0] > 0 && rest[0] <= kMost && rest[0] % unit == 0 &&
-                        static_cast<uint64_t>(rest[1]) <= StridedJob::kMaxAxes && rest[2] > 0 &&
+    require_well_formed(rest[0] > 0 && rest[0] <= kMost && rest[0] % unit == 0 && rest[1] >= 0 &&
+                        std::cmp_less_equal(rest[1], StridedJob::kMaxAxes) && rest[2] > 0 &&
                         rest[2] <= room - (2 * rest[1]));
     const Grid grid = grid_at(rest);
     pattern.bytes_ += check_grid(grid, static_cast<int64_t>(extent));

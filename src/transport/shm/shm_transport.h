@@ -49,7 +49,7 @@ class ShmTransport final : public Transport {
   std::vector<int> ask(std::span<const int> peers) override;
 
  private:
-  class Recaller;
+  class Recaller;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final.
 
   /// Opening device memory can take seconds, so that is left to the call that needs it.
   struct Attached {

@@ -38,7 +38,10 @@ add_library(xfer_internal STATIC
   core/shared_file.cc
   core/text.cc
   core/thread.cc
+  core/ticks.cc
   core/timekeeper.cc
+  core/trace.cc
+  core/trace_file.cc
   quant/compression.cc
   quant/format.cc
   quant/kernels.cc
@@ -110,6 +113,7 @@ add_library(xfer_internal STATIC
   collectives/arguments.cc
   collectives/budget.cc
   collectives/call.cc
+  collectives/clock_alignment.cc
   collectives/communicator.cc
   collectives/cost_model.cc
   collectives/engine.cc
@@ -130,6 +134,7 @@ add_library(xfer_internal STATIC
   collectives/status_desk.cc
   collectives/status_report.cc
   collectives/topology.cc
+  collectives/tracer.cc
   collectives/transfer.cc
   collectives/waiter.cc)
 target_include_directories(xfer_internal PUBLIC . ${PROJECT_SOURCE_DIR}/include)

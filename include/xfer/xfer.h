@@ -219,7 +219,8 @@ XFER_API xfer_status xfer_free(void* ptr);
 XFER_API xfer_status xfer_register(void* ptr, size_t bytes);
 
 /* Takes the pointer that was registered, once no call is using the range. Peers have let go of it
- * on return, unless they do not answer within a second. */
+ * on return, unless they do not answer within a second. Those of a communicator that has failed or
+ * is destroyed let go when they destroy theirs. */
 XFER_API xfer_status xfer_deregister(void* ptr);
 
 /* ---- Streams and events ---------------------------------------------------------------------- */
@@ -240,7 +241,8 @@ XFER_API xfer_status xfer_stream_create(xfer_stream** stream, int device);
 XFER_API xfer_status xfer_stream_wrap(xfer_stream** stream, int device, void* native);
 
 /* Makes `native` the stream of `device` that the calling thread's calls without a stream wait for,
- * such as a framework's current one. Null gives the default stream back. */
+ * such as a framework's current one. It must live until the thread sets another, or makes its last
+ * call. Null gives the default stream back. */
 XFER_API xfer_status xfer_set_default_stream(int device, void* native);
 
 /* Sets *done to whether all queued calls have run. Fails if one of them failed. */

@@ -4,6 +4,7 @@
 #include <ranges>
 #include <vector>
 
+#include "bootstrap/admission.h"
 #include "collectives/activity.h"
 #include "core/text.h"
 
@@ -54,6 +55,12 @@ Communicator::Communicator(const Setup& setup, const MakeTransport& make_transpo
           transport_->staging().slice(setup.budget.collectives,
                                       setup.settings.staging_size - setup.budget.collectives),
           setup.origin.epoch) {
+  if (!setup.settings.trace.empty()) {
+    tracer_.emplace(
+        setup.settings,
+        Trace::Member{id(), rank(), size(), setup.origin.epoch, setup.host_names[rank()]},
+        setup.parent_trace, *transport_);
+  }
   transport_->start();
 }
 
@@ -64,6 +71,10 @@ Communicator::~Communicator() {
   // After a failure, the peers may never read what is on its way.
   transport_->close(faults_.failure() == nullptr ? timeout()
                                                  : std::min(timeout(), kLingerAfterFailure));
+}
+
+std::string Communicator::id() const {
+  return to_hex(authenticate(setup_.secret, "xfer id").substr(0, 4));
 }
 
 void Communicator::abort() {
@@ -138,6 +149,8 @@ void Communicator::collective(const Call& call, Stream* stream) {
 
 void Communicator::run(const Call& call, Place place) {
   const Turnstile::Turn turn(turnstile_, place.ticket, [this] { abort(); });
+  Stopwatch& stopwatch = collective_lane_.stopwatch();
+  if (tracer_) tracer_->start(stopwatch);
   try {
     faults_.check();
     state_.entered.store(entered_word(place.number, call.shape.operation),
@@ -151,6 +164,7 @@ void Communicator::run(const Call& call, Place place) {
     drive_collective(signature);
     state_.completed.store(place.number, std::memory_order_release);
   } catch (...) {
+    if (tracer_) tracer_->record(call, place.number, engine_.method(), stopwatch, true);
     Error error = faults_.investigate(Error::current());
     // A rank that refused a call, this one perhaps, may show first as having skipped it, or gone.
     if (const auto disputed = engine_.disputed_call();
@@ -161,6 +175,7 @@ void Communicator::run(const Call& call, Place place) {
     collective_lane_.abandon();
     throw Error(error);
   }
+  if (tracer_) tracer_->record(call, place.number, engine_.method(), stopwatch, false);
 }
 
 // A dead rank on another host may have done its part, unless that was to read what has yet to be
@@ -178,7 +193,11 @@ void Communicator::drive_collective(const Signature& signature) {
   const uint64_t number = signature.call;
   Waiter waiter(*setup_.time, collective_lane_.doorbell(), timeout(), setup_.crowded);
   int naps_in_doubt = 0;
-  for (Progress progress{};; waiter.pause(progress)) {
+  const auto pause = [&](Progress progress) {
+    waiter.pause(progress);
+    collective_lane_.stopwatch().end_attempt(progress == Progress::kMoved);
+  };
+  for (Progress progress{};; pause(progress)) {
     // Not after advancing: it may take from a stream the very message that a sleep would wait for.
     if (waiter.is_long()) engine_.look_for_mismatch();
     progress = engine_.advance();
@@ -246,22 +265,26 @@ void Communicator::transfer(std::string_view name, std::span<Request> batch, Str
 }
 
 void Communicator::run(std::string_view name, std::span<Request> batch) {
+  Stopwatch stopwatch;
+  if (tracer_) tracer_->start(stopwatch);
   std::unique_lock lock(transfer_mutex_);
   try {
     faults_.check();
     if (faults_.roster().is_anyone_gone()) require_receivers(batch);
     point_to_point_.post(batch);
-    drive_transfers(batch, lock);
+    drive_transfers(batch, lock, stopwatch);
   } catch (...) {
+    if (tracer_) tracer_->record(name, batch, stopwatch, true);
     // Still under the lock, so that no other thread advances what was left half done.
     const Error error = faults_.raise(faults_.investigate(Error::current()).within(name));
     point_to_point_.cancel(batch);
     throw Error(error);
   }
+  if (tracer_) tracer_->record(name, batch, stopwatch, false);
 }
 
 void Communicator::drive_transfers(std::span<const Request> batch,
-                                   std::unique_lock<std::mutex>& lock) {
+                                   std::unique_lock<std::mutex>& lock, Stopwatch& stopwatch) {
   Waiter waiter(*setup_.time, transfer_lane_.doorbell(), timeout(), setup_.crowded);
   for (uint64_t shown = 0;;) {
     if (waiter.has_napped()) transport_->progress();
@@ -284,6 +307,7 @@ void Communicator::drive_transfers(std::span<const Request> batch,
     waiter.pause(progress);
     const bool is_interrupted = waiter.is_long() && caller::has_interrupted();
     lock.lock();
+    stopwatch.end_attempt(progress == Progress::kMoved);
     if (is_interrupted) caller::fail_interrupted();
     faults_.check();
   }

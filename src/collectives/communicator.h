@@ -10,6 +10,7 @@
 #include "collectives/engine.h"
 #include "collectives/faults.h"
 #include "collectives/point_to_point.h"
+#include "collectives/tracer.h"
 #include "collectives/turnstile.h"
 #include "collectives/waiter.h"
 #include "core/fork.h"
@@ -47,6 +48,7 @@ class Communicator {
     Origin origin;
     /// Calls and messages are numbered from this plus 1. Only tests change it.
     uint64_t count_from = 0;
+    std::shared_ptr<Trace> parent_trace;  ///< Of the communicator that it is made from.
     Timekeeper* time = &Timekeeper::of_system();
   };
 
@@ -63,6 +65,10 @@ class Communicator {
   int rank() const { return ranks().rank(); }
   int size() const { return ranks().size(); }
   int device() const { return setup_.device; }
+  /// The same on all ranks, and no secret.
+  std::string id() const;
+  /// Null unless its calls are traced.
+  std::shared_ptr<Trace> trace() const { return tracer_ ? tracer_->trace() : nullptr; }
   const Birthplace& birthplace() const { return birthplace_; }
   const Error* failure() const { return faults_.failure_or_death(); }
   TransportKind path_to(int peer) const { return transport_->path_to(peer); }
@@ -107,7 +113,8 @@ class Communicator {
   Error collective_timeout(uint64_t number);
   Error transfer_timeout(const Transfer& transfer);
   void run(std::string_view name, std::span<Request> batch);
-  void drive_transfers(std::span<const Request> batch, std::unique_lock<std::mutex>& lock);
+  void drive_transfers(std::span<const Request> batch, std::unique_lock<std::mutex>& lock,
+                       Stopwatch& stopwatch);
   void require_receivers(std::span<const Request> batch) const;
   std::optional<Error> find_absence(std::span<const Request> batch) const;
   std::optional<Error> absence_of_any_sender() const;
@@ -121,6 +128,8 @@ class Communicator {
   RankState& state_;
   std::atomic<uint64_t> aborts_{0};
   std::atomic<Duration> timeout_{setup_.settings.timeout};
+
+  std::optional<Tracer> tracer_;
 
   Turnstile turnstile_;
   std::atomic<uint64_t> skipped_;  ///< The numbers that no ticket stands for.

@@ -35,7 +35,8 @@ Engine::Engine(const Topology& ranks, const Settings& settings, const Budget& bu
 void Engine::start(const Call& call, const Signature& signature) {
   if (planned_ != call.shape || has_varying_counts(call.shape.operation)) {
     planned_.reset();
-    plan_.make(call, ranks_, budget_, choose_method(call.shape, ranks_, settings_, budget_));
+    method_ = choose_method(call.shape, ranks_, settings_, budget_);
+    plan_.make(call, ranks_, budget_, method_);
     planned_ = call.shape;
   }
   if (const uint64_t elements = plan_.schedule.scratch_size(); elements > 0) {

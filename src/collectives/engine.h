@@ -26,6 +26,7 @@ class Engine {
   void start(const Call& call, const Signature& signature);
   Progress advance();
 
+  const Method& method() const { return method_; }
   std::span<const Step> steps() const { return plan_.schedule.steps(); }
 
   /// The peers for which a stalled call waits.
@@ -66,6 +67,7 @@ class Engine {
   NeighbourCheck neighbour_;
 
   std::optional<Shape> planned_;
+  Method method_;
   Plan plan_;
 
   const Call* call_ = nullptr;

@@ -73,6 +73,7 @@ std::unique_ptr<Communicator> create_group(Communicator& parent, std::span<const
   Gathering gathering(parent, members);
   const auto size = static_cast<int>(members.size());
   options.crowded = parent.setup().crowded;
+  options.parent_trace = parent.trace();
   // What the members exchange may cross a network in the clear, which the parent's secret has not.
   return start_communicator(
       {place, size, exchange_by_callback(size, Gathering::all_gather, &gathering),

@@ -149,11 +149,15 @@ void Lane::reduce(ReduceJob job, std::span<const Parts> operands, const Buffer& 
   for (const Parts& operand : operands) sources_.push_back({local(operand[0]), local(operand[1])});
   job.sources = sources_;
   job.output = output.data;
-  if (output.on_device()) {
-    device(output.device()).reduce(job);
-  } else {
-    host().reduce(job);
-  }
+  Executor& executor = executor_on(output.device());
+  const Stopwatch::Lap lap(stopwatch_, Stopwatch::Work::kKernel);
+  executor.reduce(job);
+}
+
+void Lane::encode(const EncodeJob& job, int where) {
+  Executor& executor = executor_on(where);
+  const Stopwatch::Lap lap(stopwatch_, Stopwatch::Work::kKernel);
+  executor.encode(job);
 }
 
 bool Lane::fetch(Channel& channel, const Buffer& destination) {
@@ -182,6 +186,13 @@ Executor& Lane::device(int id) {
   }
   device_busy_ = true;
   return *device_;
+}
+
+Executor& Lane::executor_on(int where) {
+  if (where == XFER_HOST) return host();
+  Executor& executor = device(where);
+  device_work_ = Stopwatch::Work::kKernel;
+  return executor;
 }
 
 Buffer Lane::scratch(int device) {
@@ -236,6 +247,7 @@ void Lane::settle() {
 
 void Lane::drain() {
   if (!device_busy_) return;
+  const Stopwatch::Lap lap(stopwatch_, std::exchange(device_work_, Stopwatch::Work::kTransfer));
   device_->synchronize();
   device_busy_ = device_writes_host_ = false;
   settle();

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "core/stopwatch.h"
 #include "device/host.h"
 #include "transport/channel.h"
 #include "transport/staging_ring.h"
@@ -55,6 +56,8 @@ class Lane {
     return bytes_sent_[peer].load(std::memory_order_relaxed);
   }
   Doorbell& doorbell() const { return doorbell_; }
+  /// It is told of the time in kernels, and of that spent waiting for a device.
+  Stopwatch& stopwatch() { return stopwatch_; }
 
   /// Sends one message to all of `peers`, or to none.
   Sent send(std::span<const int> peers, const Label& label, Parts parts, bool may_lend,
@@ -75,9 +78,7 @@ class Lane {
   void reduce(ReduceJob job, std::span<const Parts> operands, const Buffer& output);
 
   /// Runs `job` where its input lives, as all its other arrays must.
-  void encode(const EncodeJob& job, int where) {
-    (where == XFER_HOST ? host() : device(where)).encode(job);
-  }
+  void encode(const EncodeJob& job, int where);
 
   /// Whether the channel's oldest message can be read. If it is bound for a `destination`, and has
   /// to be brought here, it may be put there at once, which copy() will see.
@@ -127,6 +128,8 @@ class Lane {
   Buffer nearest(const Buffer& slot, int device, std::span<const int> peers);
   HostExecutor& host();
   Executor& device(int id);
+  /// The one for a kernel.
+  Executor& executor_on(int where);
   Buffer scratch(int device);
   Buffer reserve(std::unique_ptr<Memory>& memory, int device, size_t bytes);
   void after_work(Channel& channel, Action action);
@@ -156,7 +159,9 @@ class Lane {
   std::unique_ptr<Executor> device_;
   bool device_busy_ = false;
   bool device_writes_host_ = false;  ///< Memory that host work might go on to read.
+  Stopwatch::Work device_work_ = Stopwatch::Work::kTransfer;
   std::vector<Deferred> deferred_;
+  Stopwatch stopwatch_;
 };
 
 }  // namespace xfer::impl

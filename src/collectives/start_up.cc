@@ -5,6 +5,7 @@
 
 #include "bootstrap/admission.h"
 #include "bootstrap/rank_profile.h"
+#include "collectives/clock_alignment.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "transport/network/network_transport.h"
@@ -35,6 +36,8 @@ class StartUp {
       wire::Profile profile = profile_of_this_process(settings_);
       profile.set_local_name(handshake_->name());
       if (options_.past) *profile.mutable_past() = *options_.past;
+      profile.set_aligns_clock(!settings_.trace.empty() && !options_.parent_trace &&
+                               options_.epoch == 0);
       return profile;
     });
     require_same_settings(profiles_);
@@ -102,6 +105,7 @@ class StartUp {
           });
     });
     communicator->transport().watch();
+    if (std::ranges::any_of(profiles_, &wire::Profile::aligns_clock)) align_clocks(*communicator);
     return communicator;
   }
 
@@ -162,7 +166,8 @@ class StartUp {
             shares_loopback(),
             file_,
             origin(),
-            options_.count_from};
+            options_.count_from,
+            options_.parent_trace};
   }
 
   NetworkTransport::Setup network_setup(const Communicator::Setup& setup) const {

@@ -16,6 +16,7 @@ struct StartOptions {
   bool crowded = false;                 ///< The cores are known to be shared with further ranks.
   std::shared_ptr<const JobFile> file;  ///< For a config that has none: the one that it came from.
   uint64_t count_from = 0;              ///< See Communicator::Setup.
+  std::shared_ptr<Trace> parent_trace;  ///< Likewise.
 
   // For a successor.
   uint32_t epoch = 0;

@@ -62,7 +62,7 @@ class StatusDesk {
     {
       const std::scoped_lock lock(mutex_);
       for (Communicator* const each : communicators_) {
-        if (std::ranges::count(request.known(), public_id_of(*each)) == 0) {
+        if (std::ranges::count(request.known(), each->id()) == 0) {
           *report.add_communicators() = report_on(*each);
         }
       }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "bootstrap/admission.h"
 #include "collectives/activity.h"
 
 namespace xfer::impl {
@@ -23,17 +22,13 @@ std::string trouble_with(Communicator& communicator, int rank, bool has_answered
 
 }  // namespace
 
-std::string public_id_of(const Communicator& communicator) {
-  return to_hex(authenticate(communicator.setup().secret, "xfer id").substr(0, 4));
-}
-
 wire::StatusReport::Communicator report_on(Communicator& communicator) {
   const Communicator::Setup& setup = communicator.setup();
   const Roster& roster = communicator.faults().roster();
   const std::vector<int> silent = communicator.transport().ask(setup.ranks.everyone());
 
   wire::StatusReport::Communicator report;
-  report.set_id(public_id_of(communicator));
+  report.set_id(communicator.id());
   report.set_epoch(setup.origin.epoch);
   report.set_reporter(communicator.rank());
   if (const Error* const failure = communicator.failure()) report.set_failure(failure->what());

@@ -94,6 +94,12 @@ struct Text {
   static std::string print(const std::string& text) { return text; }
 };
 
+struct Folder {
+  static std::string type() { return "folder"; }
+  static std::string parse(std::string_view text) { return std::string(trim(text)); }
+  static std::string print(const std::string& path) { return path; }
+};
+
 struct Place {
   static std::string type() { return "HOST or HOST:PORT"; }
   static std::optional<HostPort> parse(std::string_view text) {
@@ -197,6 +203,12 @@ std::vector<Setting> make_table() {
           "fabric_provider", Scope::kRank, "",
           "The libfabric provider, such as efa or verbs;ofi_rxm. By default, the first that runs "
           "on RDMA hardware."),
+      declare<&Settings::trace, Folder>(
+          "trace", Scope::kRank, "",
+          "Where this rank writes a trace of its calls. By default, it writes none."),
+      declare<&Settings::trace_size, Size<kMiB, kTiB>>(
+          "trace_size", Scope::kRank, "1G",
+          "The size at which a rank's trace ends. Later calls are left out."),
       declare<&Settings::log, Choice<kLogLevels, LogLevel>>(
           "log", Scope::kProcess, "warn", "The least important messages written to stderr."),
       declare<&Settings::device_type, Choice<kDeviceTypes, DeviceType>>(

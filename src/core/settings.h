@@ -56,6 +56,8 @@ struct Settings {
   PortRange port_range;
   std::optional<int> tcp_connections;
   std::string fabric_provider;
+  std::string trace;
+  uint64_t trace_size{};
   LogLevel log{};
   DeviceType device_type{};
   uint64_t segment_size{};

@@ -169,6 +169,7 @@ void Succession::build(const Agreement::Task& task) {
   StartOptions options;
   options.crowded = setup.crowded;
   options.file = setup.file;
+  options.parent_trace = parent_.trace();
   options.epoch = setup.origin.epoch + 1;
   options.former_size = parent_.size();
   options.past.emplace().set_rank(parent_.rank());

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "core/fork.h"
+#include "core/settings.h"
+#include "core/stopwatch.h"
+#include "core/trace_file.h"
+
+namespace xfer::impl {
+
+/// The calls of one rank, in all of its groups. Callers queue them, and a thread writes them out.
+/// A caller never waits for the disk: what finds the queue full is counted and left out.
+/// Thread-safe.
+class Trace {
+ public:
+  static constexpr size_t kMostQueued = size_t{1} << 16;
+
+  /// A rank's place in a group.
+  struct Member {
+    std::string group;
+    int rank;
+    int size;
+    uint32_t epoch;
+    std::string_view host;
+  };
+
+  struct Call {
+    static constexpr int kNone = -1;
+
+    /// From opening(). It must stay until the next flush().
+    const std::string* opening;
+    uint64_t number;
+    uint64_t bytes;
+    Stopwatch::Times times;
+    bool has_failed;
+    int peer = kNone;  ///< The root, for a call without a tag.
+    int tag = kNone;
+    int thread = 0;
+  };
+
+  /// The trace that a new communicator writes to: its parent's, or else one that this process is
+  /// writing in that folder and that has no other rank of the group, or else a new one.
+  static std::shared_ptr<Trace> join(const Settings& settings, const Member& member,
+                                     const std::shared_ptr<Trace>& parent);
+  /// Its calls are in the file on return.
+  void leave(const std::string& group);
+
+  Trace(const Settings& settings, const Member& first);
+  Trace(const Trace&) = delete;
+  Trace& operator=(const Trace&) = delete;
+  ~Trace();
+
+  /// What this host says must be added to Clock::now() to give the time of day.
+  static Duration local_clock_offset();
+  /// The same by the job's clock, once that is known. Only the first `offset` offered is taken.
+  Duration align_clock(Duration offset);
+
+  /// What all events of one kind start with. `arguments` are members of a JSON object.
+  std::string opening(std::string_view name, std::string_view arguments) const;
+
+  void record(const Call& call);
+  void flush();
+
+ private:
+  static void flush_all();
+  void write_in_background();
+  void print(const Call& call, std::string& text) const;
+
+  Birthplace birthplace_;
+  std::string folder_;
+  int rank_;
+  std::set<std::string> groups_;  ///< Under the mutex of the process's list of traces.
+
+  std::mutex queue_mutex_;
+  std::condition_variable due_;
+  std::vector<Call> queue_;
+  uint64_t dropped_ = 0;
+  bool is_ending_ = false;
+
+  std::mutex file_mutex_;  ///< Taken before the other.
+  TraceFile file_;
+  std::vector<Call> taken_;
+  TickScale scale_;
+  Duration clock_offset_ = local_clock_offset();
+  bool is_aligned_ = false;
+  bool is_full_ = false;
+
+  std::thread writer_;
+};
+
+}  // namespace xfer::impl

@@ -22,6 +22,9 @@ find_package(nlohmann_json REQUIRED)
 add_executable(xfer-bench-codecs codecs.cc)
 target_link_libraries(xfer-bench-codecs PRIVATE xfer xfer_internal)
 
+add_executable(xfer-bench-tracing tracing.cc)
+target_link_libraries(xfer-bench-tracing PRIVATE xfer fmt::fmt)
+
 add_executable(xfer-bench
   job.cc
   json_report.cc

@@ -7,11 +7,11 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 {
   build_packages=(g++ cmake ninja-build libhwy-dev libspdlog-dev libcli11-dev nlohmann-json3-dev
     libprotobuf-dev protobuf-compiler libyaml-cpp-dev libsodium-dev libfabric-dev libopenmpi-dev
-    openmpi-bin ocl-icd-opencl-dev)
+    openmpi-bin ocl-icd-opencl-dev libsimdjson-dev libxlsxwriter-dev zlib1g-dev)
   # Any release of Boost will do, and their packages exclude each other.
   [[ -e /usr/include/boost/asio.hpp ]] || build_packages+=(libboost-dev)
   test_packages=(libgtest-dev libgmock-dev pkgconf python3 python3-dev python3-venv git file dpkg-dev
-    iproute2 nftables pocl-opencl-icd)
+    iproute2 nftables pocl-opencl-icd chromium chromium-driver)
 }
 
 # install_packages NAME...: installs those that are missing, or says how to.

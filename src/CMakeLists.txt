@@ -41,6 +41,7 @@ add_library(xfer_internal STATIC
   core/ticks.cc
   core/timekeeper.cc
   core/trace.cc
+  core/trace_backlog.cc
   core/trace_file.cc
   quant/compression.cc
   quant/format.cc
@@ -166,6 +167,7 @@ if(BUILD_TESTING)
 endif()
 add_subdirectory(tensor)
 add_subdirectory(store)
+add_subdirectory(profile)
 target_link_libraries(xfer PRIVATE xfer_internal)
 target_include_directories(xfer INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

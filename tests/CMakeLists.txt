@@ -35,11 +35,14 @@ add_gtest(unit_tests
   core/text_test.cc
   device/executor_test.cc
   memory/range_allocator_test.cc
+  profile/alignment_test.cc
+  profile/reading_test.cc
   quant/encode_test.cc
   quant/kernels_test.cc
   quant/reference_test.cc
   transport/fabric_test.cc
   transport/shm_test.cc)
+target_link_libraries(unit_tests PRIVATE xfer_profile)
 
 # The shared library through its public interface, on real processes.
 add_gtest(api_tests
@@ -64,6 +67,7 @@ add_gtest(api_tests
   collectives/point_to_point_test.cc
   collectives/quant_test.cc
   collectives/recovery_test.cc
+  collectives/trace_test.cc
   collectives/uneven_test.cc
   transport/bad_peer_test.cc
   transport/network_test.cc)
@@ -110,11 +114,11 @@ foreach(transport tcp fabric)
     PROPERTIES TIMEOUT ${time_limit} ENVIRONMENT TEST_TRANSPORT=${transport})
 endforeach()
 
-foreach(target config wire)
+foreach(target config table trace wire)
   add_library(${target}_target OBJECT fuzz/${target}_target.cc)
   target_include_directories(${target}_target PUBLIC .)
   target_compile_definitions(${target}_target PRIVATE XFER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-  target_link_libraries(${target}_target PUBLIC xfer_internal)
+  target_link_libraries(${target}_target PUBLIC xfer_profile)
   add_executable(${target}_replay fuzz/replay.cc)
   target_link_libraries(${target}_replay PRIVATE ${target}_target)
   add_test(NAME fuzz.${target} COMMAND ${target}_replay)
@@ -133,7 +137,7 @@ target_compile_options(chaos_worker PRIVATE -O2)
 add_library(wrong_result MODULE commands/wrong_result.cc)
 target_link_libraries(wrong_result PRIVATE xfer ${CMAKE_DL_LIBS})
 
-set(scripts project command chaos)
+set(scripts project command chaos compare trace_files analyze)
 if(XFER_BUILD_BENCH)
   # Compiled here for the linter's sake. The package test builds them as a user would.
   set(MPI_CXX_SKIP_MPICXX ON)
@@ -160,7 +164,7 @@ endforeach()
 
 if(XFER_BUILD_PYTHON)
   # TEST_PYTHON names an interpreter of the same version with another PyTorch.
-  foreach(part arrays access life torch training examples packages)
+  foreach(part arrays access life torch training profiles examples packages)
     add_test(NAME pytest.${part}
              COMMAND sh -c [[exec "${TEST_PYTHON:-$0}" -B -m pytest -q "$1"]]
                      ${Python_EXECUTABLE} tests/python/${part}

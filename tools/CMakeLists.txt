@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 
-add_executable(xfer_command main.cc check.cc info.cc status.cc store.cc)
-target_link_libraries(xfer_command PRIVATE xfer_bench_options CLI11::CLI11)
+add_executable(xfer_command main.cc check.cc info.cc profiles.cc status.cc store.cc)
+target_link_libraries(xfer_command PRIVATE xfer_bench_options xfer_profile CLI11::CLI11)
 set_target_properties(xfer_command PROPERTIES OUTPUT_NAME xfer)
 # Parsing flags is not worth the time that optimizing CLI11 takes.
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)

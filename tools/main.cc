@@ -6,16 +6,83 @@
 #include <exception>
 
 #include "check.h"
+#include "core/text.h"
 #include "info.h"
+#include "profiles.h"
 #include "status.h"
 #include "store.h"
 
 namespace {
 
 constexpr int kUsageError = 2;
+constexpr int kRegression = 3;
+
+void add_report_flags(CLI::App& command, xfer::tools::Destination& destination, bool& force) {
+  command
+      .add_option("-o,--output_path", destination.folder, "Where the page, workbook and JSON go")
+      ->type_name("DIR")
+      ->capture_default_str();
+  command.add_option("--json", destination.json, "Write the JSON here")->type_name("FILE");
+  command.add_flag("--force", force, "Skip the checks on an input's owner, permissions and size");
+}
+
+CLI::App* add_compare(CLI::App& app, xfer::tools::CompareRequest& request) {
+  CLI::App& command = *app.add_subcommand("compare", "Compare two profiles");
+  auto& options = request.options;
+  command.add_option("base", request.base, "A PyTorch, Ascend or xfer trace, or its folder")
+      ->required();
+  command.add_option("other", request.comparison, "The one to compare with it")->required();
+  for (const auto& [name, chosen, report] :
+       {std::tuple{"profiling", &options.chosen.overall, "overall times and peak memory"},
+        {"operator", &options.chosen.operators, "operators and modules"},
+        {"memory", &options.chosen.memory, "allocations"},
+        {"communication", &options.chosen.communication, "collectives"},
+        {"api", &options.chosen.api, "host calls"},
+        {"kernel", &options.chosen.kernels, "kernels"}}) {
+    command
+        .add_flag(fmt::format("--enable_{}_compare", name), *chosen,
+                  fmt::format("Report on {}", report))
+        ->group("Reports (none given means all)");
+  }
+  command.add_flag("--disable_details", options.without_details, "Totals only, no row per call");
+  command.add_flag("--disable_module", options.without_modules, "No report by nn.Module");
+  command
+      .add_option(
+          "--max_kernel_num", options.most_kernels,
+          "Replace a pair of operators by their children while either launches more kernels")
+      ->check(CLI::Range(0, INT32_MAX).description(""))
+      ->type_name("N");
+  command.add_option("--op_name_map", request.aliases, R"(Names to treat as equal: "{'a': 'b'}")");
+  command.add_flag("--use_input_shape", options.by_shapes, "Match operators on their shapes too");
+  command.add_flag("--use_kernel_type", options.by_kernel_type, "Report on kernels by type");
+  command
+      .add_option("--gpu_flow_cat", request.flow_category,
+                  "The category of the flows that tie kernels to operators")
+      ->type_name("CAT");
+  command.add_option("--base_step", request.base_step, "Keep ProfilerStep#N of the base")
+      ->type_name("N");
+  command.add_option("--comparison_step", request.comparison_step, "Keep that of the other")
+      ->type_name("N");
+  command
+      .add_option_function<std::string>(
+          "--fail_above",
+          [&request](std::string_view text) {
+            if (text.ends_with('%')) text.remove_suffix(1);
+            try {
+              request.most_slowdown = xfer::impl::parse_real(text, -100, 1e9);
+            } catch (const std::exception& error) {
+              throw CLI::ValidationError("--fail_above", error.what());
+            }
+          },
+          "Exit with 3 if the total time has risen by more")
+      ->type_name("PERCENT");
+  add_report_flags(command, request.destination, request.force);
+  return &command;
+}
 
 int run(int argc, char** argv) {
-  CLI::App app("Looks at xfer's set-up and at running jobs, and serves a store.", "xfer");
+  CLI::App app("Looks at xfer's set-up, at running jobs and at profiles, and serves a store.",
+               "xfer");
   app.set_version_flag("--version", xfer_version());
 
   bool markdown = false;
@@ -45,6 +112,16 @@ int run(int argc, char** argv) {
   for (CLI::App* const each : {serve, stats}) {
     each->add_option("--config", path, "A config file, for its settings");
   }
+
+  xfer::tools::CompareRequest request;
+  CLI::App* const compare = add_compare(app, request);
+
+  xfer::tools::Destination destination;
+  bool force = false;
+  CLI::App* const analyze = app.add_subcommand(
+      "analyze", "Show a job's bandwidths, and the rank that holds the others up, from its traces");
+  analyze->add_option("folder", path, "With a trace of each rank")->required();
+  add_report_flags(*analyze, destination, force);
   app.require_subcommand(0, 1);
 
   try {
@@ -53,6 +130,11 @@ int run(int argc, char** argv) {
     if (error.get_exit_code() == 0) return app.exit(error);
     fmt::print(stderr, "xfer: {}\n\n{}", error.what(), app.help());
     return kUsageError;
+  }
+  if (compare->parsed()) return xfer::tools::compare_profiles(request) ? 0 : kRegression;
+  if (analyze->parsed()) {
+    xfer::tools::analyze_job(path, destination, force);
+    return 0;
   }
   if (check->parsed()) {
     xfer::tools::check_file(path);

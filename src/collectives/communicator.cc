@@ -194,8 +194,9 @@ void Communicator::drive_collective(const Signature& signature) {
   Waiter waiter(*setup_.time, collective_lane_.doorbell(), timeout(), setup_.crowded);
   int naps_in_doubt = 0;
   const auto pause = [&](Progress progress) {
+    collective_lane_.stopwatch().begin_pause(progress == Progress::kMoved);
     waiter.pause(progress);
-    collective_lane_.stopwatch().end_attempt(progress == Progress::kMoved);
+    collective_lane_.stopwatch().end_pause();
   };
   for (Progress progress{};; pause(progress)) {
     // Not after advancing: it may take from a stream the very message that a sleep would wait for.
@@ -304,10 +305,11 @@ void Communicator::drive_transfers(std::span<const Request> batch,
     }
     prepare_to_sleep(waiter, transfer_lane_);
     lock.unlock();
+    stopwatch.begin_pause(progress == Progress::kMoved);
     waiter.pause(progress);
     const bool is_interrupted = waiter.is_long() && caller::has_interrupted();
     lock.lock();
-    stopwatch.end_attempt(progress == Progress::kMoved);
+    stopwatch.end_pause();
     if (is_interrupted) caller::fail_interrupted();
     faults_.check();
   }

@@ -80,7 +80,7 @@ void Tracer::record(std::string_view name, std::span<const Request> batch, Stopw
                     bool has_failed) {
   if (batch.empty() || batch.front().transfer.tag < 0) return;
   const Transfer& first = batch.front().transfer;
-  Trace::Call call{nullptr, ++batches_, 0, watch.stop(), has_failed};
+  TracedCall call{nullptr, ++batches_, 0, watch.stop(), has_failed};
   TransferKind kind{name, name_of(first.type), 0};
   for (const Request& request : batch) {
     if (request.transfer.type != first.type) kind.format = "mixed";

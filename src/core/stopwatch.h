@@ -29,7 +29,7 @@ class Stopwatch {
     Lap& operator=(const Lap&) = delete;
     ~Lap() {
       const uint64_t length = watch_.now() - begin_;
-      watch_.attempt_began_ += length;
+      watch_.counted_until_ += length;
       if (work_ == Work::kKernel) watch_.times_.kernel += length;
     }
 
@@ -41,15 +41,21 @@ class Stopwatch {
 
   void start(Ticks ticks) {
     ticks_ = ticks;
-    times_ = {attempt_began_ = now()};
+    times_ = {now()};
+    is_waiting_ = false;
   }
 
-  /// Comes after an attempt, and the pause that followed it.
-  void end_attempt(bool has_moved) {
-    if (!ticks_) return;
+  /// These surround the pause that follows an attempt. A wait lasts from the first pause after
+  /// which nothing had moved to the last, so a call that never waits reads no counter here.
+  void begin_pause(bool has_moved) {
+    if (ticks_ && !has_moved && !is_waiting_) counted_until_ = now();
+    is_waiting_ = !has_moved;
+  }
+  void end_pause() {
+    if (!ticks_ || !is_waiting_) return;
     const uint64_t ended = now();
-    if (!has_moved && ended > attempt_began_) times_.waiting += ended - attempt_began_;
-    attempt_began_ = ended;
+    if (ended > counted_until_) times_.waiting += ended - counted_until_;
+    counted_until_ = ended;
   }
 
   const Times& stop() {
@@ -62,7 +68,8 @@ class Stopwatch {
 
   std::optional<Ticks> ticks_;
   Times times_;
-  uint64_t attempt_began_ = 0;
+  bool is_waiting_ = false;
+  uint64_t counted_until_ = 0;
 };
 
 }  // namespace xfer::impl

@@ -17,6 +17,10 @@ namespace {
 constexpr size_t kBatch = 2048;
 constexpr Duration kLongestDelay = std::chrono::milliseconds(500);
 
+/// That takes a five-hundredth of a core.
+constexpr double kPrintedPerSecond = 5000;
+constexpr uint64_t kShortestEvent = 200;
+
 /// Text stays in the cache until it is written.
 constexpr size_t kPiece = 128 * kKiB;
 
@@ -121,7 +125,8 @@ Trace::Trace(const Settings& settings, const Member& first)
     : folder_(settings.trace),
       rank_(first.rank),
       groups_{first.group},
-      file_(folder_, first.rank, first.size, first.host, settings.trace_size) {
+      file_(folder_, first.rank, first.size, first.host, settings.trace_size),
+      backlog_(folder_, settings.trace_size / kShortestEvent) {
   // Addresses alone, until a queue gets that long.
   queue_.reserve(kMostQueued);
   taken_.reserve(kMostQueued);
@@ -155,7 +160,7 @@ std::string Trace::opening(std::string_view name, std::string_view arguments) co
       name, rank_, arguments);
 }
 
-void Trace::record(const Call& call) {
+void Trace::record(const TracedCall& call) {
   static thread_local const int thread = ::gettid();
   const std::scoped_lock lock(queue_mutex_);
   if (queue_.size() == kMostQueued) {
@@ -163,53 +168,71 @@ void Trace::record(const Call& call) {
     return;
   }
   queue_.emplace_back(call).thread = thread;
+  if (call.has_failed) is_urgent_ = true;
   if (queue_.size() == kBatch || call.has_failed) due_.notify_one();
 }
 
 void Trace::write_in_background() {
   std::unique_lock lock(queue_mutex_);
   while (!is_ending_) {
-    if (queue_.size() < kBatch) due_.wait_for(lock, kLongestDelay);
+    if (queue_.size() < kBatch && !is_urgent_) due_.wait_for(lock, kLongestDelay);
     lock.unlock();
-    flush();
+    write(false);
     lock.lock();
   }
 }
 
-void Trace::flush() {
+void Trace::write(bool everything) {
   const std::scoped_lock lock(file_mutex_);
   uint64_t dropped = 0;
   {
     const std::scoped_lock queue_lock(queue_mutex_);
     taken_.swap(queue_);
     std::swap(dropped, dropped_);
+    if (std::exchange(is_urgent_, false)) everything = true;
   }
+  if (dropped > 0) file_.note_dropped(dropped);
   scale_.update();
+  const Time now = Clock::now();
+  const std::chrono::duration<double> passed = now - std::exchange(allowed_at_, now);
+  allowance_ = std::min(allowance_ + passed.count() * kPrintedPerSecond, kPrintedPerSecond);
+
+  const bool must_wait = !backlog_.empty() || allowance_ <= 0;
+  if (must_wait && !everything && !is_full_ && backlog_.push(taken_, scale_)) taken_.clear();
+  // What the backlog has not taken comes after all that it has.
+  for (TickScale scale = scale_;
+       !backlog_.empty() && (everything || allowance_ > 0 || !taken_.empty());) {
+    backlog_.pop(overdue_, scale) ? print(overdue_, scale) : file_.note_dropped(overdue_.size());
+  }
+  print(taken_, scale_);
+  taken_.clear();
+}
+
+void Trace::print(std::span<const TracedCall> calls, const TickScale& scale) {
   std::string text;
   size_t written = 0;
-  for (size_t printed = 0; printed < taken_.size() && !is_full_;) {
+  for (size_t printed = 0; printed < calls.size() && !is_full_;) {
     text.reserve(kPiece + 2 * kKiB);
-    while (printed < taken_.size() && text.size() < kPiece) print(taken_[printed++], text);
+    while (printed < calls.size() && text.size() < kPiece) print(calls[printed++], scale, text);
     is_full_ = !file_.append(text);
     if (!is_full_) written = printed;
     text.clear();
   }
-  dropped += taken_.size() - written;
-  if (dropped > 0) file_.note_dropped(dropped);
-  taken_.clear();
+  if (written < calls.size()) file_.note_dropped(calls.size() - written);
+  allowance_ = std::max(allowance_ - static_cast<double>(written), -kPrintedPerSecond);
 }
 
-void Trace::print(const Call& call, std::string& text) const {
+void Trace::print(const TracedCall& call, const TickScale& scale, std::string& text) const {
   const Stopwatch::Times& times = call.times;
   const auto length_of = [&](uint64_t ticks) {
-    return std::max(scale_.length_of(static_cast<int64_t>(ticks)), Duration{});
+    return std::max(scale.length_of(static_cast<int64_t>(ticks)), Duration{});
   };
   const Duration length = length_of(times.end - times.begin);
   const Duration waiting = std::min(length_of(times.waiting), length);
   const Duration kernel = std::min(length_of(times.kernel), length - waiting);
   const Duration transfer = length - waiting - kernel;
   Duration begin =
-      scale_.time_of(times.begin).time_since_epoch() + clock_offset_ - Duration(file_.base_time());
+      scale.time_of(times.begin).time_since_epoch() + clock_offset_ - Duration(file_.base_time());
 
   Fields fields;
   fields.add(",\"seq\":", static_cast<int64_t>(call.number))
@@ -217,9 +240,9 @@ void Trace::print(const Call& call, std::string& text) const {
       .add(",\"wait_us\":", waiting)
       .add(",\"transfer_us\":", transfer)
       .add(",\"kernel_us\":", kernel);
-  if (call.tag != Call::kNone) fields.add(",\"tag\":", call.tag);
-  if (call.peer != Call::kNone) {
-    fields.add(call.tag == Call::kNone ? ",\"root\":" : ",\"peer\":", call.peer);
+  if (call.tag != TracedCall::kNone) fields.add(",\"tag\":", call.tag);
+  if (call.peer != TracedCall::kNone) {
+    fields.add(call.tag == TracedCall::kNone ? ",\"root\":" : ",\"peer\":", call.peer);
   }
   if (call.has_failed) fields.add(",\"failed\":true");
   fields.add("},\"tid\":", call.thread).add(",\"ts\":", begin).add(",\"dur\":", length).add("}");

@@ -10,14 +10,15 @@
 
 #include "core/fork.h"
 #include "core/settings.h"
-#include "core/stopwatch.h"
+#include "core/trace_backlog.h"
 #include "core/trace_file.h"
 
 namespace xfer::impl {
 
 /// The calls of one rank, in all of its groups. Callers queue them, and a thread writes them out.
 /// A caller never waits for the disk: what finds the queue full is counted and left out.
-/// Thread-safe.
+/// The thread may share a core with the callers, so it prints only so many calls a second, and
+/// leaves the rest of a burst in a backlog. Thread-safe.
 class Trace {
  public:
   static constexpr size_t kMostQueued = size_t{1} << 16;
@@ -29,20 +30,6 @@ class Trace {
     int size;
     uint32_t epoch;
     std::string_view host;
-  };
-
-  struct Call {
-    static constexpr int kNone = -1;
-
-    /// From opening(). It must stay until the next flush().
-    const std::string* opening;
-    uint64_t number;
-    uint64_t bytes;
-    Stopwatch::Times times;
-    bool has_failed;
-    int peer = kNone;  ///< The root, for a call without a tag.
-    int tag = kNone;
-    int thread = 0;
   };
 
   /// The trace that a new communicator writes to: its parent's, or else one that this process is
@@ -65,13 +52,15 @@ class Trace {
   /// What all events of one kind start with. `arguments` are members of a JSON object.
   std::string opening(std::string_view name, std::string_view arguments) const;
 
-  void record(const Call& call);
-  void flush();
+  void record(const TracedCall& call);
+  void flush() { write(true); }
 
  private:
   static void flush_all();
   void write_in_background();
-  void print(const Call& call, std::string& text) const;
+  void write(bool everything);
+  void print(std::span<const TracedCall> calls, const TickScale& scale);
+  void print(const TracedCall& call, const TickScale& scale, std::string& text) const;
 
   Birthplace birthplace_;
   std::string folder_;
@@ -80,13 +69,18 @@ class Trace {
 
   std::mutex queue_mutex_;
   std::condition_variable due_;
-  std::vector<Call> queue_;
+  std::vector<TracedCall> queue_;
   uint64_t dropped_ = 0;
+  bool is_urgent_ = false;
   bool is_ending_ = false;
 
   std::mutex file_mutex_;  ///< Taken before the other.
   TraceFile file_;
-  std::vector<Call> taken_;
+  TraceBacklog backlog_;
+  std::vector<TracedCall> taken_;
+  std::vector<TracedCall> overdue_;
+  double allowance_ = 0;  ///< The calls that may be printed now.
+  Time allowed_at_;
   TickScale scale_;
   Duration clock_offset_ = local_clock_offset();
   bool is_aligned_ = false;

@@ -6,7 +6,7 @@ import unittest
 from running import BUILD, SOURCE, output_of
 
 LAYERS = ["core", "quant", "device", "memory", "bootstrap", "transport", "collectives"]
-LAYERS += ["tensor", "store", "api"]
+LAYERS += ["tensor", "store", "profile", "api"]
 LIBRARY = BUILD / "lib/libxfer.so"
 
 

@@ -68,7 +68,7 @@ size_t count_descriptors() {
 Stranger::Stranger(uint16_t port, std::string_view bytes) {
   for (int tries = 0; tries < 20'000; ++tries, sleep_for_ms(1)) {
     socket_ = ::socket(AF_INET, SOCK_STREAM, 0);
-    if (on_loopback(::connect, socket_, port)) {
+    if (socket_ >= 0 && on_loopback(::connect, socket_, port)) {
       ::send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL);
       return;
     }

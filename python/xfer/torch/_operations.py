@@ -18,6 +18,7 @@ from xfer._communicator import Communicator
 from xfer._dtypes import element_of
 from xfer.torch import _collectives as collectives
 from xfer.torch._collectives import OPS, Tensors, only, seconds_of
+from xfer.torch._profiling import is_profiling, recorded, recorded_until_done
 from xfer.torch._work import DONE, Work
 
 Method = Callable[..., dist.Work]
@@ -36,11 +37,21 @@ def _kept(argument: Any) -> Any:
 def start(
     comm: Communicator, call: Callable[..., Tensors], *arguments: Any, async_op: bool
 ) -> dist.Work:
+    name = call.__name__
     if async_op:
         kept = [_kept(each) for each in arguments]
-        return Work(comm.submit(comm._collective, call.__name__, call, comm, *kept))
-    comm._collective(call.__name__, call, comm, *arguments)
+        submit = functools.partial(comm.submit, comm._collective, name, call, comm, *kept)
+        return Work(recorded_until_done(name, kept, submit))
+    if is_profiling():
+        recorded(name, arguments, lambda: comm._collective(name, call, comm, *arguments))
+    else:
+        comm._collective(name, call, comm, *arguments)
     return DONE
+
+
+def _transfer(name: str, submit: Any, tensors: Tensors, peer: int | None, tag: int) -> dist.Work:
+    handle = recorded_until_done(name, tensors, lambda: submit(only(tensors), peer, tag))
+    return Work(handle, tensors)
 
 
 def _method(name: str, call: Callable[..., Tensors], options: Any) -> Method:
@@ -87,7 +98,7 @@ class Operations:
     def allreduce(self, tensors: Any, *rest: Any, **keywords: Any) -> dist.Work:
         # A small all-reduce takes a microsecond, so the commonest one skips the general way.
         options: Any = rest[0] if rest else None
-        if type(options) is c10d.AllreduceOptions and not options.asyncOp:
+        if type(options) is c10d.AllreduceOptions and not options.asyncOp and not is_profiling():
             tensor = only(tensors)
             if (
                 type(tensor) is Tensor
@@ -143,13 +154,13 @@ class Operations:
     )
 
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> dist.Work:
-        return Work(self._comm.send_async(only(tensors), dstRank, tag), tensors)
+        return _transfer("send", self._comm.send_async, tensors, dstRank, tag)
 
     def recv(self, tensors: Tensors, srcRank: int, tag: int) -> dist.Work:
-        return Work(self._comm.recv_async(only(tensors), srcRank, tag), tensors)
+        return _transfer("recv", self._comm.recv_async, tensors, srcRank, tag)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> dist.Work:
-        return Work(self._comm.recv_async(only(tensors), None, tag), tensors)
+        return _transfer("recv", self._comm.recv_async, tensors, None, tag)
 
     recvAnysource = recv_anysource
 

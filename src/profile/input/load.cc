@@ -1,0 +1,87 @@
+#include "profile/input/load.h"
+
+#include "core/error.h"
+#include "profile/input/ascend.h"
+#include "profile/input/ascend_tables.h"
+#include "profile/input/links.h"
+#include "profile/input/locate.h"
+#include "profile/model/vocabulary.h"
+
+namespace xfer::impl::profile {
+namespace {
+
+/// The events of a trace without known categories, such as PyTorch's oldest, count as operators.
+void adopt_other_events(Recording& recording) {
+  Profile& profile = recording.profile;
+  if (profile.operators.empty() && profile.kernels.empty()) {
+    for (const LooseEvent& event : recording.loose) {
+      profile.operators.push_back({event.span, event.thread, event.name});
+    }
+  }
+  recording.loose.clear();
+}
+
+void require_events(const Profile& profile) {
+  if (profile.profiler == Profiler::kPyTorch && profile.operators.empty() &&
+      profile.kernels.empty() && profile.runtime_calls.empty() && profile.modules.empty()) {
+    throw NoTrace("it is no trace: it has no events with a start and a length" +
+                  (profile.warnings.empty() ? "" : "; " + profile.warnings.front()));
+  }
+}
+
+/// A kernel's own name tells least: all-to-all runs as SendRecv, and RCCL's all as Generic.
+void name_collectives(Profile& profile) {
+  Names& names = profile.names;
+  for (Collective& collective : profile.collectives) {
+    if (collective.name == 0 && collective.kernel != kNoIndex) {
+      const Kernel& kernel = profile.kernels[collective.kernel];
+      const std::string_view op =
+          kernel.op == kNoIndex ? "" : names[profile.operators[kernel.op].name];
+      const bool is_telling = op.starts_with("nccl:") && op != "nccl:coalesced";
+      collective.name = names.intern(collective_name(is_telling ? op : names[kernel.name]));
+    }
+    const std::string_view name = names[collective.name];
+    collective.is_pairwise = name.starts_with("send") || name.starts_with("recv");
+  }
+}
+
+Profile load(const std::filesystem::path& trace, const LoadOptions& options) {
+  TextStream stream(trace, options.rules);
+  Recording recording = read_chrome_trace(stream, options.flow_category);
+  Profile& profile = recording.profile;
+  profile.path = trace;
+  if (!profile.rank) profile.rank = rank_by_name(trace);
+  adopt_ascend_events(recording);
+  adopt_other_events(recording);
+  require_events(profile);
+  profile.has_device = !profile.kernels.empty();
+
+  find_launches(recording);
+  std::optional<Step> step;
+  if (options.step) step = keep_step(recording, *options.step);
+  for (Calls* calls : {&profile.operators, &profile.modules, &profile.runtime_calls}) nest(*calls);
+  link_kernels(profile);
+  link_backward_pass(recording);
+  link_allocations(recording, step ? step->on_host : Span{kEarliest, 2 * kLatest});
+  name_collectives(profile);
+
+  if (profile.profiler == Profiler::kAscend ||
+      trace.filename().string().starts_with("trace_view.json")) {
+    read_ascend_tables(trace.parent_path(), options.rules, step, profile);
+  }
+  return std::move(profile);
+}
+
+}  // namespace
+
+Profile load_profile(const std::filesystem::path& trace, const LoadOptions& options) {
+  try {
+    return load(trace, options);
+  } catch (const NoTrace& error) {
+    throw NoTrace(error.within(trace.string()).what());
+  } catch (const Error& error) {
+    throw error.within(trace.string());
+  }
+}
+
+}  // namespace xfer::impl::profile

@@ -1,0 +1,313 @@
+#include "profile/input/recorder.h"
+
+#include <fmt/core.h>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "profile/input/numbers.h"
+#include "profile/model/vocabulary.h"
+
+namespace xfer::impl::profile {
+namespace {
+
+constexpr size_t kMostBegun = 10'000;
+
+uint64_t hash_of(std::string_view text) { return std::hash<std::string_view>{}(text); }
+
+uint64_t count_in(std::string_view text) {
+  return std::max<int64_t>(integer_in(text).value_or(0), 0);
+}
+
+double amount_in(std::string_view text) { return std::max(real_in(text).value_or(0), 0.0); }
+
+Nanos part_of(Span span, std::string_view microseconds) {
+  return std::clamp<Nanos>(nanos_in(microseconds).value_or(0), 0, span.end - span.begin);
+}
+
+/// Of the first input in "[[8,3],[]]".
+double elements_in(std::string_view shapes) {
+  if (!shapes.starts_with("[[")) return 0;
+  const std::string_view first = shapes.substr(2, shapes.find(']') - 2);
+  double elements = 1;
+  for (const std::string_view extent : split(first, ',')) {
+    if (!extent.empty()) elements = std::min(elements * amount_in(extent), 1e18);
+  }
+  return elements;
+}
+
+/// The first in `["float", "int"]`.
+std::string_view first_type_in(std::string_view types) {
+  const std::vector<std::string_view> pieces = split(types, '"');
+  return pieces.size() > 2 ? pieces[1] : "";
+}
+
+}  // namespace
+
+Recorder::Recorder(Recording& recording, std::string_view flow_category)
+    : recording_(recording),
+      profile_(recording.profile),
+      flow_category_(lower_case(flow_category)) {}
+
+Recorder::Kind Recorder::kind_by_default(std::string_view category) {
+  static constexpr auto kKinds = std::to_array<std::pair<std::string_view, Kind>>({
+      {"cpu_op", Kind::kOperator},
+      {"operator", Kind::kOperator},
+      {"cpu_operator", Kind::kOperator},
+      {"user_annotation", Kind::kAnnotation},
+      {"python_function", Kind::kPython},
+      {"cuda_runtime", Kind::kRuntime},
+      {"cuda_driver", Kind::kRuntime},
+      {"xpu_runtime", Kind::kRuntime},
+      {"runtime", Kind::kRuntime},
+      {"kernel", Kind::kKernel},
+      {"gpu_memcpy", Kind::kCopy},
+      {"gpu_memset", Kind::kCopy},
+      {"memcpy", Kind::kCopy},
+      {"memset", Kind::kCopy},
+      {"xfer", Kind::kXfer},
+      {"ac2g", Kind::kLaunchFlow},
+      {"async", Kind::kLaunchFlow},
+      {"async_gpu", Kind::kLaunchFlow},
+      {"async_cpu_to_gpu", Kind::kLaunchFlow},
+      {"async_npu", Kind::kLaunchFlow},
+      {"fwdbwd", Kind::kBackwardFlow},
+      {"forward_backward", Kind::kBackwardFlow},
+      {"trace", Kind::kIgnored},
+      {"overhead", Kind::kIgnored},
+      {"cuda_sync", Kind::kIgnored},
+      {"gpu_user_annotation", Kind::kIgnored},
+      {"enqueue", Kind::kIgnored},
+      {"dequeue", Kind::kIgnored},
+      {"xfer_part", Kind::kIgnored},
+  });
+  for (const auto& [known, kind] : kKinds) {
+    if (known == category) return kind;
+  }
+  return Kind::kUnknown;
+}
+
+Recorder::Kind Recorder::kind_of(const Event& event) {
+  const Name name = categories_.intern(event[Field::kCategory]);
+  if (name == kinds_.size()) kinds_.push_back(kind_by_default(lower_case(categories_[name])));
+  return kinds_[name];
+}
+
+Thread Recorder::thread_of(const Event& event, std::string_view lane) {
+  key_.assign(event[Field::kProcess]).append(1, '\n').append(event[Field::kThread]).append(lane);
+  const Thread thread = threads_.intern(key_);
+  if (thread == recording_.threads.size()) {
+    recording_.threads.push_back({intern(event[Field::kProcess])});
+  }
+  return thread;
+}
+
+void Recorder::add(const Event& event) {
+  const char phase = event[Field::kPhase].size() == 1 ? event[Field::kPhase][0] : '?';
+  if (phase == 'M') add_name(event);
+  if (std::string_view("XBEsfiI").find(phase) == std::string_view::npos) return;
+
+  const auto time = nanos_in(event[Field::kTime]);
+  const auto length = phase == 'X' ? nanos_in(event[Field::kLength]) : 0;
+  if (!time || !length) {
+    ++untimed_;
+  } else if (phase == 'X') {
+    add_span(event, *time, *length);
+  } else if (phase == 'B') {
+    begin(event, *time);
+  } else if (phase == 'E') {
+    end(event, *time);
+  } else if (phase == 's' || phase == 'f') {
+    add_flow(event, *time, phase == 'f');
+  } else if (event[Field::kName] == "[memory]") {
+    add_memory(event, *time);
+  }
+}
+
+void Recorder::finish() {
+  for (const auto& [thread, begun] : begun_) untimed_ += begun.size();
+  if (untimed_ > 0) {
+    profile_.warnings.push_back(
+        fmt::format("left out {} events whose start or length is missing or impossible", untimed_));
+  }
+  if (!flow_category_.empty() && !has_met_flow_category_ && !profile_.kernels.empty()) {
+    profile_.warnings.push_back(
+        fmt::format("it has no flows of category '{}'; kernels were tied to operators by their ids",
+                    flow_category_));
+  }
+  for (Collective& collective : profile_.collectives) {
+    if (const auto size = group_sizes_.find(collective.group); size != group_sizes_.end()) {
+      collective.ranks = size->second;
+    }
+  }
+}
+
+void Recorder::add_name(const Event& event) {
+  const std::string_view what = event[Field::kName];
+  if (what == "process_name") {
+    recording_.process_names[intern(event[Field::kProcess])] = intern(event[Field::kGivenName]);
+  } else if (what == "thread_name") {
+    const Thread thread = thread_of(event);
+    recording_.threads[thread].name = intern(event[Field::kGivenName]);
+  } else if (what == "xfer_group") {
+    add_xfer_group(event);
+  }
+}
+
+void Recorder::add_flow(const Event& event, Nanos time, bool is_finish) {
+  const std::string_view category = event[Field::kCategory];
+  Kind kind = kind_of(event);
+  if (!flow_category_.empty() && category != "async_npu") {
+    if (lower_case(category) == flow_category_) {
+      has_met_flow_category_ = true;
+      kind = Kind::kLaunchFlow;
+    } else if (kind == Kind::kLaunchFlow) {
+      return;
+    }
+  }
+  if (kind != Kind::kLaunchFlow && kind != Kind::kBackwardFlow) return;
+  // Ids are kept as hashes of their text, since some are too long for any number.
+  const uint64_t id = hash_of(event[Field::kId]) + categories_.intern(category);
+  (kind == Kind::kLaunchFlow ? recording_.launch_flows : recording_.backward_flows)
+      .push_back({id, time, thread_of(event), is_finish});
+}
+
+void Recorder::add_memory(const Event& event, Nanos time) {
+  const uint64_t device = count_in(event[Field::kDeviceType]);
+  recording_.memory.push_back(
+      {{thread_of(event), time},
+       real_in(event[Field::kBytes]).value_or(0),
+       hash_of(event[Field::kAddress]) + 31 * hash_of(event[Field::kDevice]) + device,
+       amount_in(event[Field::kAllocated]),
+       amount_in(event[Field::kReserved]),
+       device != 0});
+}
+
+void Recorder::begin(const Event& event, Nanos time) {
+  std::vector<Begun>& begun = begun_[thread_of(event)];
+  if (begun.size() == kMostBegun) {
+    fail(XFER_INVALID_ARGUMENT, "its events of phase B are nested deeper than the limit of {}",
+         kMostBegun);
+  }
+  auto& fields = begun.emplace_back(Begun{time}).fields;
+  for (size_t field = 0; field < event.fields.size(); ++field) {
+    if (!event.fields[field].empty()) fields.emplace_back(field, event.fields[field]);
+  }
+}
+
+void Recorder::end(const Event& event, Nanos time) {
+  std::vector<Begun>& begun = begun_[thread_of(event)];
+  if (begun.empty()) {
+    ++untimed_;
+    return;
+  }
+  Event whole = event;
+  for (const auto& [field, text] : begun.back().fields) whole.fields[field] = text;
+  add_span(whole, begun.back().time, time - begun.back().time);
+  begun.pop_back();
+}
+
+void Recorder::add_span(const Event& event, Nanos time, Nanos length) {
+  constexpr std::string_view kModule = "nn.Module: ";
+  constexpr std::string_view kStep = "ProfilerStep#";
+  const Kind kind = kind_of(event);
+  std::string_view name = event[Field::kName];
+  if (kind == Kind::kIgnored || (kind == Kind::kPython && !name.starts_with(kModule))) return;
+  if (length < 0 || length > kLongest) {
+    ++untimed_;
+    return;
+  }
+  const Span span{time, time + length};
+  if (const auto step =
+          name.starts_with(kStep) ? integer_in(name.substr(kStep.size())) : std::nullopt) {
+    recording_.steps.try_emplace(*step, span).first->second.cover(span);
+    return;
+  }
+  if (kind == Kind::kPython) name.remove_prefix(kModule.size());
+
+  Call call{span, thread_of(event), intern(name)};
+  switch (kind) {
+    case Kind::kPython: profile_.modules.push_back(call); break;
+    case Kind::kRuntime:
+      call.id = count_in(event[Field::kCorrelation]);
+      profile_.runtime_calls.push_back(call);
+      break;
+    case Kind::kOperator:
+    case Kind::kAnnotation:
+      call.is_annotation = kind == Kind::kAnnotation;
+      add_operator(event, call);
+      break;
+    case Kind::kKernel:
+      add_kernel(event, call,
+                 is_communication_kernel(name) ? Work::kCommunication : Work::kCompute);
+      break;
+    case Kind::kCopy: add_kernel(event, call, Work::kCopy); break;
+    case Kind::kXfer: add_xfer_call(event, call); break;
+    default:
+      recording_.loose.push_back({span, call.thread, call.name, intern(event[Field::kTaskType]),
+                                  intern(event[Field::kFormat]), intern(event[Field::kAlgorithm]),
+                                  amount_in(event[Field::kElements])});
+  }
+}
+
+void Recorder::add_operator(const Event& event, Call call) {
+  if (!event[Field::kShapes].empty()) call.shapes = intern(plain_shapes(event[Field::kShapes]));
+  call.id = count_in(event[Field::kExternalId]);
+  const auto name = host_collective_in(event[Field::kName]);
+  // It is shown on the thread that started it, among calls that are no part of it.
+  if (name && name->ends_with("_async")) call.thread = thread_of(event, "in the background");
+  profile_.operators.push_back(call);
+
+  if (name) {
+    const std::string_view type = first_type_in(event[Field::kTypes]);
+    Collective collective{call.span, intern(collective_name(*name))};
+    collective.format = intern(type);
+    collective.bytes = elements_in(profile_.names[call.shapes]) * element_bytes(type);
+    profile_.collectives.push_back(collective);
+  }
+}
+
+void Recorder::add_kernel(const Event& event, const Call& call, Work work) {
+  if (work == Work::kCommunication) {
+    const std::string_view name = event[Field::kCollective];
+    Collective collective{call.span, name.empty() ? 0 : intern(collective_name(name))};
+    collective.group = intern(event[Field::kGroup]);
+    collective.format = intern(event[Field::kFormat]);
+    collective.ranks = count_in(event[Field::kGroupSize]);
+    collective.kernel = profile_.kernels.size();
+    collective.number = count_in(event[Field::kNumber]);
+    collective.bytes =
+        std::max(amount_in(event[Field::kElements]), amount_in(event[Field::kOutputElements])) *
+        element_bytes(event[Field::kFormat]);
+    profile_.collectives.push_back(collective);
+  }
+  profile_.kernels.push_back({call.span, call.thread, call.name, 0, work,
+                              count_in(event[Field::kCorrelation]),
+                              count_in(event[Field::kExternalId])});
+}
+
+void Recorder::add_xfer_call(const Event& event, Call call) {
+  profile_.profiler = Profiler::kXfer;
+  Collective collective{call.span, call.name, intern(event[Field::kGroup]),
+                        intern(event[Field::kFormat])};
+  key_.assign(event[Field::kAlgorithm]).append(" on ").append(event[Field::kTransport]);
+  collective.method = intern(key_);
+  collective.number = count_in(event[Field::kNumber]);
+  collective.bytes = amount_in(event[Field::kBytes]);
+  collective.wait = part_of(call.span, event[Field::kWait]);
+  collective.kernel_time = part_of(call.span, event[Field::kKernelTime]);
+  collective.has_failed = event[Field::kFailed] == "true";
+  profile_.collectives.push_back(collective);
+
+  key_.assign(event[Field::kBytes]).append(" B of ").append(event[Field::kFormat]);
+  call.shapes = intern(key_);
+  profile_.operators.push_back(call);
+}
+
+void Recorder::add_xfer_group(const Event& event) {
+  profile_.profiler = Profiler::kXfer;
+  const Name group = intern(event[Field::kGroup]);
+  profile_.groups.push_back(group);
+  group_sizes_[group] = count_in(event[Field::kGroupSize]);
+}
+
+}  // namespace xfer::impl::profile

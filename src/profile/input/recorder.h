@@ -1,0 +1,66 @@
+#pragma once
+
+#include "profile/input/event.h"
+#include "profile/input/recording.h"
+
+namespace xfer::impl::profile {
+
+/// Files each event of a trace by its phase and category.
+class Recorder {
+ public:
+  Recorder(Recording& recording, std::string_view flow_category);
+
+  void add(const Event& event);
+  void finish();
+
+ private:
+  enum class Kind : uint8_t {
+    kUnknown,
+    kIgnored,
+    kOperator,
+    kAnnotation,
+    kPython,
+    kRuntime,
+    kKernel,
+    kCopy,
+    kXfer,
+    kLaunchFlow,
+    kBackwardFlow,
+  };
+
+  /// An event of phase B, kept until its E.
+  struct Begun {
+    Nanos time;
+    std::vector<std::pair<size_t, std::string>> fields;
+  };
+
+  static Kind kind_by_default(std::string_view category);
+  Kind kind_of(const Event& event);
+  Thread thread_of(const Event& event, std::string_view lane = "");
+  Name intern(std::string_view text) { return profile_.names.intern(text); }
+
+  void add_name(const Event& event);
+  void add_flow(const Event& event, Nanos time, bool is_finish);
+  void add_memory(const Event& event, Nanos time);
+  void begin(const Event& event, Nanos time);
+  void end(const Event& event, Nanos time);
+  void add_span(const Event& event, Nanos time, Nanos length);
+  void add_operator(const Event& event, Call call);
+  void add_kernel(const Event& event, const Call& call, Work work);
+  void add_xfer_call(const Event& event, Call call);
+  void add_xfer_group(const Event& event);
+
+  Recording& recording_;
+  Profile& profile_;
+  std::string flow_category_;
+  bool has_met_flow_category_ = false;
+  Names threads_;
+  Names categories_;
+  std::vector<Kind> kinds_{Kind::kUnknown};
+  std::unordered_map<Thread, std::vector<Begun>> begun_;
+  std::unordered_map<Name, uint32_t> group_sizes_;
+  std::string key_;
+  uint64_t untimed_ = 0;
+};
+
+}  // namespace xfer::impl::profile

@@ -1,0 +1,183 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/text.h"
+#include "profile/model/unicode.h"
+#include "profile/output/outputs.h"
+
+namespace xfer::impl::profile {
+namespace {
+
+constexpr size_t kSlowerShown = 5;
+constexpr size_t kFasterShown = 2;
+constexpr size_t kRanksShown = 8;
+constexpr size_t kSizesShown = 20;
+constexpr size_t kLongestName = 56;
+
+std::string format_cell(const Cell& cell, Unit unit) {
+  if (const auto* text = std::get_if<std::string>(&cell)) {
+    return printable(shortened(*text, kLongestName));
+  }
+  const auto* number = std::get_if<double>(&cell);
+  if (number == nullptr) return "-";
+  if (unit == Unit::kMicroseconds) return format_time(*number);
+  if (unit == Unit::kCount) return fmt::format("{:.0f}", *number);
+  if (unit != Unit::kBytes) return fmt::format("{:.2f}", *number);
+  const auto bytes = static_cast<uint64_t>(std::min(std::abs(*number), 1e18));
+  return (*number < 0 ? "-" : "") + format_size(bytes);
+}
+
+std::string format_change(const Cell& cell, Unit unit) {
+  const auto* number = std::get_if<double>(&cell);
+  return (number != nullptr && *number > 0 ? "+" : "") + format_cell(cell, unit);
+}
+
+/// Lines whose cells line up.
+class Grid {
+ public:
+  /// Each column is aligned to the left or the right, by '<' or '>'.
+  explicit Grid(std::string alignment) : alignment_(std::move(alignment)) {}
+
+  void add(std::vector<std::string> line) { lines_.push_back(std::move(line)); }
+
+  std::string text() const {
+    std::vector<size_t> widths(alignment_.size());
+    for (const auto& line : lines_) {
+      for (size_t at = 0; at < line.size(); ++at)
+        widths[at] = std::max(widths[at], line[at].size());
+    }
+    std::string text;
+    for (const auto& line : lines_) {
+      std::string cells;
+      for (size_t at = 0; at < line.size(); ++at) {
+        cells += alignment_[at] == '<' ? fmt::format("{:<{}}  ", line[at], widths[at])
+                                       : fmt::format("{:>{}}  ", line[at], widths[at]);
+      }
+      text.append(cells, 0, cells.find_last_not_of(' ') + 1) += '\n';
+    }
+    return text;
+  }
+
+ private:
+  std::string alignment_;
+  std::vector<std::vector<std::string>> lines_;
+};
+
+/// A table's rows are sorted by their difference, so the largest are at its two ends.
+std::vector<Row> largest_changes(const Table& table, bool are_slower) {
+  const size_t base = table.find(table.compared, Side::kBase);
+  const size_t change = table.find(table.charted);
+  std::vector<Row> rows;
+  for (size_t step = 0; step < table.rows; ++step) {
+    Row row = table.row(are_slower ? step : table.rows - 1 - step);
+    const double difference = std::get<double>(row[change]);
+    if (are_slower ? difference <= 0 : difference >= 0) break;
+    // Operators that only wrap another have the same figures.
+    if (table.key == "operators" && !rows.empty() && rows.back()[change] == row[change] &&
+        rows.back()[base] == row[base]) {
+      if (!are_slower) rows.back() = std::move(row);
+    } else if (rows.size() < (are_slower ? kSlowerShown : kFasterShown)) {
+      rows.push_back(std::move(row));
+    } else {
+      break;
+    }
+  }
+  return rows;
+}
+
+void add_changes(const Table& table, Grid& grid) {
+  std::vector<Row> rows = largest_changes(table, true);
+  for (Row& row : largest_changes(table, false)) rows.push_back(std::move(row));
+  if (rows.empty()) return;
+  const size_t change = table.find(table.charted);
+  const Unit unit = table.columns[change].unit;
+  grid.add({});
+  grid.add({std::string(table.title), "base", "comparison", "difference", "ratio"});
+  for (const Row& row : rows) {
+    Cell name = row[0];
+    if (table.columns[1].key == "shapes") {
+      std::get<std::string>(name).append(" ").append(std::get<std::string>(row[1]));
+    }
+    grid.add({"  " + format_cell(name, Unit::kText),
+              format_cell(row[table.find(table.compared, Side::kBase)], unit),
+              format_cell(row[table.find(table.compared, Side::kComparison)], unit),
+              format_change(row[change], unit), format_cell(row.back(), Unit::kRatio)});
+  }
+}
+
+void add_measures(const Table& table, Grid& grid) {
+  grid.add({});
+  grid.add({std::string(table.title), "base", "comparison", "difference", "ratio"});
+  for (size_t index = 0; index < table.rows; ++index) {
+    const Row row = table.row(index);
+    const auto cell = [&](std::string_view key) -> const Cell& { return row[table.find(key)]; };
+    if (cell("base") == Cell(0.0) && cell("comparison") == Cell(0.0)) continue;
+    const Unit unit = cell("unit") == Cell("us") ? Unit::kMicroseconds : Unit::kBytes;
+    grid.add({"  " + format_cell(cell("name"), unit), format_cell(cell("base"), unit),
+              format_cell(cell("comparison"), unit), format_change(cell("difference"), unit),
+              format_cell(cell("ratio"), Unit::kRatio)});
+  }
+}
+
+std::string format_table(const Table& table, size_t most) {
+  std::string alignment;
+  std::vector<std::string> line;
+  for (const Column& column : table.columns) {
+    alignment += column.unit == Unit::kText ? '<' : '>';
+    line.push_back(column.title + (column.unit == Unit::kGigabytesPerSecond ? " GB/s" : ""));
+  }
+  Grid grid(alignment);
+  grid.add(line);
+  for (const size_t index : table.heaviest(most)) {
+    const Row row = table.row(index);
+    for (size_t at = 0; at < row.size(); ++at)
+      line[at] = format_cell(row[at], table.columns[at].unit);
+    grid.add(line);
+  }
+  return grid.text() + (table.rows > most ? fmt::format("and {} more\n", table.rows - most) : "");
+}
+
+std::string findings_of(const Report& report) {
+  std::string text;
+  for (const std::string& finding : report.findings) text.append(finding) += '\n';
+  return text;
+}
+
+}  // namespace
+
+std::string printable(std::string_view text) {
+  std::string safe = valid_utf8(text);
+  for (size_t at = 0; at < safe.size(); ++at) {
+    const auto byte = static_cast<uint8_t>(safe[at]);
+    if (byte < ' ' || byte == 0x7f) safe[at] = '?';
+    if (byte == 0xc2 && static_cast<uint8_t>(safe[at + 1]) < 0xa0) safe.replace(at, 2, "?");
+  }
+  return safe;
+}
+
+std::string summarize_comparison(const Report& report) {
+  Grid inputs("<<");
+  for (const Input& input : report.inputs) {
+    inputs.add({input.role, fmt::format("{} ({})", printable(input.path), input.profiler)});
+  }
+  Grid grid("<>>>>");
+  for (const std::string_view key :
+       {"operators", "kernels", "communication", "modules", "api", "memory", "overall"}) {
+    const auto table = std::ranges::find(report.tables, key, &Table::key);
+    if (table == report.tables.end()) continue;
+    // With everything chosen, the first three tell the story.
+    const bool is_minor = key == "modules" || key == "api" || key == "memory";
+    if (is_minor && report.tables.size() > 5) continue;
+    key == "overall" ? add_measures(*table, grid) : add_changes(*table, grid);
+  }
+  return inputs.text() + '\n' + findings_of(report) + grid.text();
+}
+
+std::string summarize_analysis(const Report& report) {
+  return fmt::format("{}\n{}\n{}", findings_of(report), format_table(report.tables[0], kRanksShown),
+                     format_table(report.tables[1], kSizesShown));
+}
+
+}  // namespace xfer::impl::profile

@@ -1,0 +1,208 @@
+#include "profile/reports/analysis.h"
+
+#include <map>
+
+#include "core/error.h"
+#include "profile/reports/inputs.h"
+#include "profile/reports/job.h"
+#include "profile/reports/meetings.h"
+
+namespace xfer::impl::profile {
+namespace {
+
+constexpr Unit kTime = Unit::kMicroseconds;
+
+/// What the busiest link carries for each byte of a call, as NCCL's tests reckon it.
+double bus_factor(std::string_view name, double ranks) {
+  const double others = ranks > 0 ? (ranks - 1) / ranks : 0;
+  if (name.ends_with("all_reduce")) return 2 * others;
+  for (const char* parted : {"gather", "scatter", "all_to_all"}) {
+    if (name.find(parted) != std::string_view::npos) return others;
+  }
+  return 1;
+}
+
+/// How long the ranks that came earlier were in the call without the last.
+double wait_of(const Arrival& early, const Arrival& last) {
+  return Span{early.span.begin, std::min(early.span.end, last.span.begin)}.length();
+}
+
+class Bandwidths {
+ public:
+  void add(const Meeting& meeting, const Names& names) {
+    const Arrival& last = meeting.arrivals.back();
+    const Collective& call = *last.call;
+    Kind kind{names[call.name], call.bytes, names[call.format], names[call.method],
+              std::max<size_t>(call.ranks, meeting.arrivals.size())};
+    if (call.is_pairwise) kind.ranks = 2;
+    Span together = last.span;
+    double wait = 0;
+    for (const Arrival& each : meeting.arrivals) {
+      together.end = std::max(together.end, each.span.end);
+      kind.bytes = std::max(kind.bytes, each.call->bytes);
+      wait += wait_of(each, last);
+    }
+    Sums& sums = sums_[kind];
+    sums.times.push_back(together.length());
+    sums.time += together.length();
+    sums.wait += wait / static_cast<double>(meeting.arrivals.size());
+  }
+
+  Table table() {
+    Table table{"bandwidth", "Bandwidth"};
+    table.columns = {{"name", "collective"},
+                     {"bytes", "bytes", Unit::kBytes},
+                     {"format", "format"},
+                     {"method", "method"},
+                     {"ranks", "ranks", Unit::kCount},
+                     {"calls", "calls", Unit::kCount},
+                     {"total_us", "total", kTime},
+                     {"median_us", "median", kTime},
+                     {"algorithm_gbps", "algorithm", Unit::kGigabytesPerSecond},
+                     {"bus_gbps", "bus", Unit::kGigabytesPerSecond},
+                     {"mean_wait_us", "mean wait", kTime}};
+    table.charted = "algorithm_gbps";
+    std::vector<Row> rows;
+    std::vector<double> weights;
+    for (auto& [kind, sums] : sums_) {
+      const auto middle = sums.times.begin() + std::ssize(sums.times) / 2;
+      std::ranges::nth_element(sums.times, middle);
+      const auto calls = static_cast<double>(sums.times.size());
+      const auto ranks = static_cast<double>(kind.ranks);
+      const double divisor = kind.bytes > 0 ? *middle : 0;
+      rows.push_back({std::string(kind.name), kind.bytes, std::string(kind.format),
+                      std::string(kind.method), ranks, calls, microseconds(sums.time),
+                      microseconds(*middle), quotient(kind.bytes, divisor),
+                      quotient(kind.bytes * bus_factor(kind.name, ranks), divisor),
+                      microseconds(sums.wait / calls)});
+      weights.push_back(sums.time + sums.wait);
+    }
+    table.set_rows(std::move(rows));
+    table.weight = [weights = std::move(weights)](size_t row) { return weights[row]; };
+    return table;
+  }
+
+ private:
+  struct Kind {
+    std::string_view name;
+    double bytes;
+    std::string_view format;
+    std::string_view method;
+    size_t ranks;
+
+    auto operator<=>(const Kind&) const = default;
+  };
+
+  struct Sums {
+    std::vector<double> times;
+    double time = 0;
+    double wait = 0;
+  };
+
+  std::map<Kind, Sums> sums_;
+};
+
+struct Lateness {
+  int rank = 0;
+  double calls = 0;
+  double times_last = 0;
+  double cost = 0;   ///< What the others waited for it, summed over them.
+  double delay = 0;  ///< What they waited for it alone, once for each call.
+  double waited = 0;
+};
+
+void add_lateness(const Meeting& meeting, std::vector<Lateness>& ranks) {
+  const Arrival& last = meeting.arrivals.back();
+  const std::span others = meeting.arrivals.first(meeting.arrivals.size() - 1);
+  if (others.empty()) return;
+  Lateness& late = ranks[last.trace];
+  Arrival rest{0, nullptr, others.back().span};
+  for (const Arrival& early : others) {
+    ++ranks[early.trace].calls;
+    ranks[early.trace].waited += wait_of(early, last);
+    late.cost += wait_of(early, last);
+    rest.span.end = std::max(rest.span.end, early.span.end);
+  }
+  ++late.calls;
+  if (last.span.begin > others.back().span.begin) ++late.times_last;
+  late.delay += wait_of(rest, last);
+}
+
+Table table_of(const std::vector<Lateness>& ranks) {
+  Table table{"ranks", "Ranks"};
+  table.columns = {{"rank", "rank", Unit::kCount},
+                   {"calls", "calls", Unit::kCount},
+                   {"times_last", "times last", Unit::kCount},
+                   {"share_last", "share last", Unit::kRatio},
+                   {"cost_us", "others waited", kTime},
+                   {"delay_us", "delay", kTime},
+                   {"waited_us", "itself waited", kTime}};
+  table.charted = "cost_us";
+  std::vector<Row> rows;
+  rows.reserve(ranks.size());
+  for (const Lateness& each : ranks) {
+    rows.push_back({static_cast<double>(each.rank), each.calls, each.times_last,
+                    quotient(each.times_last, each.calls), microseconds(each.cost),
+                    microseconds(each.delay), microseconds(each.waited)});
+  }
+  table.set_rows(std::move(rows));
+  return table;
+}
+
+void name_straggler(const std::vector<Lateness>& ranks, Report& report) {
+  const Lateness& worst = ranks.front();
+  double all_waits = 0;
+  for (const Lateness& each : ranks) all_waits += each.cost;
+  report.facts.emplace_back("straggler",
+                            worst.cost > 0 ? Cell(static_cast<double>(worst.rank)) : Cell());
+  if (worst.cost == 0) {
+    report.findings.emplace_back("No rank waited for another in these traces.");
+    return;
+  }
+  report.findings.push_back(
+      fmt::format("Rank {} holds the others up most: it arrives last in {} of {} calls ({:.0f}%).",
+                  worst.rank, worst.times_last, worst.calls, 100 * worst.times_last / worst.calls));
+  report.findings.push_back(fmt::format(
+      "They waited {} for it in all, {:.0f}% of all waiting. It alone delayed the calls by {}.",
+      format_time(microseconds(worst.cost)), 100 * worst.cost / all_waits,
+      format_time(microseconds(worst.delay))));
+}
+
+}  // namespace
+
+Report analyze(std::vector<Profile> profiles) {
+  Report report{"xfer analyze"};
+  const std::vector<Profile> job = latest_job(std::move(profiles), report.warnings);
+  std::vector<Lateness> ranks;
+  size_t failures = 0;
+  for (const Profile& profile : job) {
+    ranks.push_back({profile.rank.value_or(0)});
+    add_input(report, fmt::format("rank {}", ranks.back().rank), profile);
+    failures += std::ranges::count(profile.collectives, true, &Collective::has_failed);
+  }
+
+  Bandwidths bandwidths;
+  size_t meetings = 0;
+  size_t guesses = 0;
+  for_each_meeting(job, [&](const Meeting& meeting) {
+    bandwidths.add(meeting, job[meeting.arrivals.back().trace].names);
+    add_lateness(meeting, ranks);
+    ++meetings;
+    if (meeting.is_aligned_on_ends) ++guesses;
+  });
+  if (meetings == 0) fail(XFER_INVALID_ARGUMENT, "the traces have no collective that succeeded");
+  if (failures > 0)
+    report.warnings.push_back(fmt::format("left out {} calls that failed", failures));
+
+  std::ranges::stable_sort(ranks, std::greater{}, &Lateness::cost);
+  name_straggler(ranks, report);
+  if (guesses > 0 && job.size() > 1) {
+    report.findings.push_back(fmt::format(
+        "The ranks share no clock in {} of {} calls, where all are taken to have ended at once.",
+        guesses, meetings));
+  }
+  report.tables = {table_of(ranks), bandwidths.table()};
+  return report;
+}
+
+}  // namespace xfer::impl::profile

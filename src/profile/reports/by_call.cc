@@ -1,0 +1,210 @@
+#include "profile/reports/by_call.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <memory>
+#include <numeric>
+
+#include "profile/reports/alignment.h"
+
+namespace xfer::impl::profile {
+namespace {
+
+using Reach = CallTimes::Reach;
+
+constexpr size_t kMostKernelsNamed = 8;
+
+struct Pair {
+  Index base = kNoIndex;
+  Index comparison = kNoIndex;
+  Reach reach = Reach::kWhole;
+};
+
+/// An annotation around operators is no call of its own, unless it launches kernels itself.
+void add_outermost(const CallTimes& times, Index parent, std::vector<Index>& found) {
+  for (const Index child : children_of(times.calls(), parent)) {
+    const Call& call = times.calls()[child];
+    if (call.is_annotation && call.after > child + 1 &&
+        times.kernels_of(child, Reach::kSelf).empty()) {
+      add_outermost(times, child, found);
+    } else {
+      found.push_back(child);
+    }
+  }
+}
+
+std::vector<Index> in_order_of_time(std::vector<Index> chosen, const Calls& calls) {
+  const auto begin_of = [&](Index call) { return calls[call].span.begin; };
+  if (!std::ranges::is_sorted(chosen, {}, begin_of)) std::ranges::stable_sort(chosen, {}, begin_of);
+  return chosen;
+}
+
+std::vector<Index> outermost_in(const CallTimes& times, Index parent) {
+  std::vector<Index> found;
+  add_outermost(times, parent, found);
+  return in_order_of_time(std::move(found), times.calls());
+}
+
+std::vector<Index> all_of(const Calls& calls) {
+  std::vector<Index> all(calls.size());
+  std::iota(all.begin(), all.end(), 0);
+  return in_order_of_time(std::move(all), calls);
+}
+
+std::vector<Key> keys_of(Sequence sequence, std::span<const Index> calls) {
+  std::vector<Key> keys;
+  keys.reserve(calls.size());
+  for (const Index call : calls) keys.push_back(sequence.keys.of(sequence.times.calls()[call]));
+  return keys;
+}
+
+class Pairing {
+ public:
+  Pairing(Sequence base, Sequence comparison, std::optional<size_t> most_kernels)
+      : base_(base), comparison_(comparison), most_kernels_(most_kernels) {}
+
+  void add(std::span<const Index> left, std::span<const Index> right) {
+    Match next{};
+    const auto add_unmatched_before = [&](size_t on_left, size_t on_right) {
+      while (next.left < on_left) pairs.push_back({left[next.left++], kNoIndex});
+      while (next.right < on_right) pairs.push_back({kNoIndex, right[next.right++]});
+    };
+    const std::vector<Match> matches = align(keys_of(base_, left), keys_of(comparison_, right));
+    for (const Match match : matches) {
+      add_unmatched_before(match.left, match.right);
+      add_matched(left[next.left++], right[next.right++]);
+    }
+    add_unmatched_before(left.size(), right.size());
+  }
+
+  std::deque<Pair> pairs;
+
+ private:
+  void add_matched(Index left, Index right) {
+    const auto kernels = [&](Reach reach) {
+      return std::max(base_.times.kernels_of(left, reach).size(),
+                      comparison_.times.kernels_of(right, reach).size());
+    };
+    const bool has_children = base_.times.calls()[left].after > left + 1 ||
+                              comparison_.times.calls()[right].after > right + 1;
+    if (!most_kernels_ || kernels(Reach::kWhole) <= *most_kernels_ || !has_children) {
+      pairs.push_back({left, right});
+      return;
+    }
+    if (kernels(Reach::kSelf) > 0) pairs.push_back({left, right, Reach::kSelf});
+    add(outermost_in(base_.times, left), outermost_in(comparison_.times, right));
+  }
+
+  Sequence base_;
+  Sequence comparison_;
+  std::optional<size_t> most_kernels_;
+};
+
+/// Makes the cells of one side.
+class Cells {
+ public:
+  explicit Cells(const CallTimes& times) : times_(times) {}
+
+  double time_of(Index call, Reach reach) const {
+    return call == kNoIndex ? 0 : times_.time_of(call, reach);
+  }
+
+  void add(Row& row, Index call, Reach reach) {
+    if (call == kNoIndex) {
+      row.resize(row.size() + 5);
+      return;
+    }
+    const Names& names = times_.profile().names;
+    const Call& facts = times_.calls()[call];
+    const std::span<const Index> kernels = times_.kernels_of(call, reach);
+    row.emplace_back(std::string(names[facts.name]) + (reach == Reach::kSelf ? " (self)" : ""));
+    row.emplace_back(std::string(names[facts.shapes]));
+    row.emplace_back(name_kernels(kernels));
+    row.emplace_back(static_cast<double>(kernels.size()));
+    row.emplace_back(microseconds(time_of(call, reach)));
+  }
+
+ private:
+  std::string name_kernels(std::span<const Index> kernels) {
+    const Profile& profile = times_.profile();
+    std::string text;
+    for (const Index index : kernels.first(std::min(kernels.size(), kMostKernelsNamed))) {
+      const Kernel& kernel = profile.kernels[index];
+      const auto [entry, is_new] = types_.try_emplace(kernel.name);
+      if (is_new) entry->second = type_of(profile.names, kernel.name, kernel.type);
+      text.append(text.empty() ? "" : "; ").append(entry->second);
+    }
+    if (kernels.size() > kMostKernelsNamed) {
+      text += fmt::format("; {} more", kernels.size() - kMostKernelsNamed);
+    }
+    return text;
+  }
+
+  const CallTimes& times_;
+  std::unordered_map<Name, std::string> types_;
+};
+
+Table table_of(std::string_view key, std::string_view title, std::deque<Pair> pairs,
+               const CallTimes& base, const CallTimes& comparison) {
+  Table table{key, title, Table::Layout::kSequence, {{"order", "order", Unit::kCount}}};
+  for (const Side side : {Side::kBase, Side::kComparison}) {
+    table.columns.insert(table.columns.end(), {{"name", "name", Unit::kText, side},
+                                               {"shapes", "shapes", Unit::kText, side},
+                                               {"kernels", "kernels", Unit::kText, side},
+                                               {"launches", "launches", Unit::kCount, side},
+                                               {"total_us", "total", Unit::kMicroseconds, side}});
+  }
+  table.columns.push_back({"difference_us", "difference", Unit::kMicroseconds});
+  table.columns.push_back({"ratio", "ratio", Unit::kRatio});
+  table.rows = pairs.size();
+
+  struct Source {
+    std::deque<Pair> pairs;
+    Cells base;
+    Cells comparison;
+
+    std::pair<double, double> times_of(size_t index) const {
+      const Pair& pair = pairs[index];
+      return {base.time_of(pair.base, pair.reach), comparison.time_of(pair.comparison, pair.reach)};
+    }
+  };
+  const auto source =
+      std::make_shared<Source>(Source{std::move(pairs), Cells(base), Cells(comparison)});
+  table.weight = [source](size_t index) {
+    const auto [before, after] = source->times_of(index);
+    return std::abs(after - before);
+  };
+  table.row = [source, width = table.columns.size()](size_t index) {
+    const Pair& pair = source->pairs[index];
+    const auto [before, after] = source->times_of(index);
+    Row row;
+    row.reserve(width);
+    row.emplace_back(static_cast<double>(index + 1));
+    source->base.add(row, pair.base, pair.reach);
+    source->comparison.add(row, pair.comparison, pair.reach);
+    row.emplace_back(microseconds(after - before));
+    row.push_back(quotient(after, before));
+    return row;
+  };
+  return table;
+}
+
+}  // namespace
+
+Table compare_operator_calls(Sequence base, Sequence comparison,
+                             std::optional<size_t> most_kernels) {
+  Pairing pairing(base, comparison, most_kernels);
+  pairing.add(outermost_in(base.times, kNoIndex), outermost_in(comparison.times, kNoIndex));
+  return table_of("operator_details", "Operator calls", std::move(pairing.pairs), base.times,
+                  comparison.times);
+}
+
+Table compare_module_calls(Sequence base, Sequence comparison) {
+  Pairing pairing(base, comparison, std::nullopt);
+  pairing.add(all_of(base.times.calls()), all_of(comparison.times.calls()));
+  return table_of("module_details", "Module calls", std::move(pairing.pairs), base.times,
+                  comparison.times);
+}
+
+}  // namespace xfer::impl::profile

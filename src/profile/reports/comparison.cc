@@ -1,0 +1,89 @@
+#include "profile/reports/comparison.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "profile/reports/by_call.h"
+#include "profile/reports/by_name.h"
+#include "profile/reports/inputs.h"
+
+namespace xfer::impl::profile {
+
+Comparison::Subject::Subject(const Profile& source, Keys& shared, bool by_shapes)
+    : profile(source),
+      overall(overall_of(source)),
+      keys(shared, source.names, by_shapes),
+      operators(source, source.operators, &Kernel::op),
+      modules(source, source.modules, &Kernel::module) {}
+
+Comparison::Comparison(const Profile& base, const Profile& comparison,
+                       const CompareOptions& options)
+    : keys_(options.aliases),
+      base_(base, keys_, options.by_shapes),
+      comparison_(comparison, keys_, options.by_shapes),
+      report_{"xfer compare"} {
+  add_input(report_, "base", base);
+  add_input(report_, "comparison", comparison);
+  if (base.has_device != comparison.has_device) {
+    report_.warnings.push_back(
+        fmt::format("only the {} has a device's kernels; the other's times are those on its host",
+                    base.has_device ? "base" : "comparison"));
+  }
+  report_.findings.push_back(headline());
+  add_tables(options);
+}
+
+std::optional<double> Comparison::slowdown() const {
+  const double before = base_.overall.total;
+  if (before == 0) return std::nullopt;
+  return 100 * (comparison_.overall.total - before) / before;
+}
+
+std::string Comparison::headline() const {
+  const std::string before = format_time(microseconds(base_.overall.total));
+  const std::string after = format_time(microseconds(comparison_.overall.total));
+  const auto percent = slowdown();
+  if (!percent) return fmt::format("The total time went from {} to {}.", before, after);
+  if (*percent == 0) return fmt::format("The total time is the same: {}.", before);
+  return fmt::format("The total time {} by {:.2f}%, from {} to {}.", *percent > 0 ? "rose" : "fell",
+                     std::abs(*percent), before, after);
+}
+
+void Comparison::add_tables(const CompareOptions& options) {
+  CompareOptions::Reports chosen = options.chosen;
+  if (chosen == CompareOptions::Reports{}) chosen = {true, true, true, true, true, true};
+  const bool with_modules = chosen.operators && !options.without_modules;
+  std::vector<Table>& tables = report_.tables;
+  const auto add = [&](bool is_chosen, Topic topic, const auto& tally) {
+    if (!is_chosen) return;
+    tables.push_back(compare_by_name(topic, tally(base_), tally(comparison_), keys_,
+                                     options.by_shapes && topic == Topic::kOperators));
+  };
+
+  if (chosen.overall) tables.push_back(compare_overall(base_.overall, comparison_.overall));
+  add(chosen.kernels, Topic::kKernels, [&](Subject& side) {
+    return tally_kernels(side.profile, options.by_kernel_type, side.keys);
+  });
+  add(chosen.operators, Topic::kOperators,
+      [](Subject& side) { return tally_operators(side.operators, side.keys); });
+  add(with_modules, Topic::kModules,
+      [](Subject& side) { return tally_modules(side.modules, side.operators, side.keys); });
+  add(chosen.communication, Topic::kCommunication,
+      [](Subject& side) { return tally_collectives(side.profile, side.keys); });
+  add(chosen.api, Topic::kApi,
+      [](Subject& side) { return tally_host_calls(side.profile, side.keys); });
+  add(chosen.memory, Topic::kMemory,
+      [](Subject& side) { return tally_allocations(side.profile, side.keys); });
+
+  if (options.without_details || !chosen.operators) return;
+  tables.push_back(compare_operator_calls({base_.operators, base_.keys},
+                                          {comparison_.operators, comparison_.keys},
+                                          options.most_kernels));
+  if (with_modules) {
+    tables.push_back(
+        compare_module_calls({base_.modules, base_.keys}, {comparison_.modules, comparison_.keys}));
+  }
+}
+
+}  // namespace xfer::impl::profile

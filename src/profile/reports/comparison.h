@@ -1,0 +1,61 @@
+#pragma once
+
+#include "profile/reports/overall.h"
+#include "profile/reports/tallies.h"
+
+namespace xfer::impl::profile {
+
+struct CompareOptions {
+  /// If none is chosen, all are.
+  struct Reports {
+    bool overall = false;
+    bool operators = false;
+    bool memory = false;
+    bool communication = false;
+    bool api = false;
+    bool kernels = false;
+
+    bool operator==(const Reports&) const = default;
+  };
+
+  Reports chosen;
+  bool without_details = false;
+  bool without_modules = false;
+  bool by_shapes = false;
+  bool by_kernel_type = false;
+  std::optional<size_t> most_kernels;
+  Aliases aliases;
+};
+
+/// The reports on two profiles, which must outlive it.
+class Comparison {
+ public:
+  Comparison(const Profile& base, const Profile& comparison, const CompareOptions& options);
+  Comparison(const Comparison&) = delete;
+  Comparison& operator=(const Comparison&) = delete;
+
+  const Report& report() const { return report_; }
+  /// By how many percent the total time has grown. Nothing if the base has none.
+  std::optional<double> slowdown() const;
+
+ private:
+  struct Subject {
+    Subject(const Profile& source, Keys& shared, bool by_shapes);
+
+    const Profile& profile;
+    Overall overall;
+    CallKeys keys;
+    CallTimes operators;
+    CallTimes modules;
+  };
+
+  void add_tables(const CompareOptions& options);
+  std::string headline() const;
+
+  Keys keys_;
+  Subject base_;
+  Subject comparison_;
+  Report report_;
+};
+
+}  // namespace xfer::impl::profile

@@ -1,0 +1,144 @@
+#include "profile/reports/tallies.h"
+
+#include <fmt/core.h>
+
+#include "profile/model/vocabulary.h"
+
+namespace xfer::impl::profile {
+namespace {
+
+/// Calls `add(sums, call, is_outermost)` for each call. A call within another of its name is
+/// already part of that one's total.
+template <class KeyOf, class Add>
+void walk(const Calls& calls, Tally& tally, const KeyOf& key_of, const Add& add) {
+  std::unordered_map<Key, Index> counted_until;
+  for (Index index = 0; index < calls.size(); ++index) {
+    const Key key = key_of(calls[index]);
+    Index& until = counted_until[key];
+    const bool is_outermost = index >= until;
+    if (is_outermost) until = calls[index].after;
+    Sums& sums = tally[key];
+    ++sums.calls;
+    add(sums, index, is_outermost);
+  }
+}
+
+}  // namespace
+
+void Sums::add(double count, double amount, double smallest, double largest) {
+  least = calls == 0 ? smallest : std::min(least, smallest);
+  most = std::max(most, largest);
+  calls += count;
+  total += amount;
+}
+
+Key CallKeys::of(Name name, Name shapes) {
+  const auto [entry, is_new] = known_.try_emplace(uint64_t{name} << 32 | shapes);
+  if (is_new) entry->second = keys_.key_of(names_[name], names_[shapes]);
+  return entry->second;
+}
+
+std::string type_of(const Names& names, Name name, Name type) {
+  if (type != 0) return std::string(names[type]);
+  const std::string_view text = names[name];
+  return text.starts_with("hcom_") ? std::string(text.substr(0, text.find("__")))
+                                   : kernel_type(text);
+}
+
+Tally tally_operators(const CallTimes& operators, CallKeys& keys) {
+  Tally tally;
+  walk(
+      operators.calls(), tally, [&](const Call& call) { return keys.of(call); },
+      [&](Sums& sums, Index call, bool is_outermost) {
+        sums.self += operators.time_of(call, CallTimes::Reach::kSelf);
+        if (!is_outermost) return;
+        sums.total += operators.time_of(call);
+        sums.host += operators.calls()[call].span.length();
+      });
+  return tally;
+}
+
+Tally tally_modules(const CallTimes& modules, const CallTimes& operators, CallKeys& keys) {
+  const Calls& calls = modules.calls();
+  std::vector<double> backward(calls.size());
+  for (const auto& [op, module] : modules.profile().backward) {
+    backward[module] += operators.time_of(op);
+  }
+  for (Index index = calls.size(); index-- > 0;) {
+    if (calls[index].parent != kNoIndex) backward[calls[index].parent] += backward[index];
+  }
+  Tally tally;
+  walk(
+      calls, tally, [&](const Call& call) { return keys.of(call); },
+      [&](Sums& sums, Index call, bool is_outermost) {
+        sums.self += modules.time_of(call, CallTimes::Reach::kSelf);
+        if (!is_outermost) return;
+        sums.total += modules.time_of(call) + backward[call];
+        sums.backward += backward[call];
+      });
+  return tally;
+}
+
+Tally tally_host_calls(const Profile& profile, CallKeys& keys) {
+  Tally tally;
+  for (const Calls* calls : {&profile.operators, &profile.runtime_calls}) {
+    walk(
+        *calls, tally, [&](const Call& call) { return keys.of(call.name); },
+        [&](Sums& sums, Index call, bool is_outermost) {
+          sums.self += self_time_of(*calls, call);
+          if (is_outermost) sums.total += (*calls)[call].span.length();
+        });
+  }
+  return tally;
+}
+
+Tally tally_kernels(const Profile& profile, bool by_type, CallKeys& keys) {
+  const Names& names = profile.names;
+  Tally tally;
+  std::unordered_map<uint64_t, Key> types;
+  const auto sums_of = [&](Name name, Name type) -> Sums& {
+    if (!by_type) return tally[keys.of(name)];
+    const auto [entry, is_new] = types.try_emplace(uint64_t{name} << 32 | type);
+    if (is_new) entry->second = keys.of(type_of(names, name, type));
+    return tally[entry->second];
+  };
+  const auto& listed =
+      by_type && !profile.listed_types.empty() ? profile.listed_types : profile.listed_kernels;
+  for (const KernelTotal& each : listed) {
+    sums_of(each.name, each.type).add(each.calls, each.total, each.least, each.most);
+  }
+  if (!listed.empty()) return tally;
+  for (const Kernel& kernel : profile.kernels) {
+    if (kernel.work != Work::kCopy) sums_of(kernel.name, kernel.type).add(kernel.span.length());
+  }
+  for (const Collective& each : profile.collectives) {
+    if (each.kernel_time == 0) continue;
+    const Key key = by_type ? keys.of(each.name)
+                            : keys.of(fmt::format("{} {}", names[each.name], names[each.format]));
+    tally[key].add(static_cast<double>(each.kernel_time));
+  }
+  return tally;
+}
+
+Tally tally_collectives(const Profile& profile, CallKeys& keys) {
+  Tally tally;
+  for (const Collective& collective : profile.collectives) {
+    Sums& sums = tally[keys.of(collective.name)];
+    sums.add(collective.span.length());
+    sums.bytes += collective.bytes;
+  }
+  return tally;
+}
+
+Tally tally_allocations(const Profile& profile, CallKeys& keys) {
+  Tally tally;
+  for (const auto& [op, bytes, lifetime] : profile.allocations) {
+    Sums& sums = tally[op == 0 ? keys.of("(outside any operator)") : keys.of(op)];
+    sums.add(bytes);
+    sums.lifetime += lifetime.value_or(0);
+    sums.releases += lifetime ? 1 : 0;
+  }
+  return tally;
+}
+
+}  // namespace xfer::impl::profile

@@ -1,0 +1,55 @@
+#pragma once
+
+// One profile's sums by name, for each report.
+
+#include "profile/reports/call_times.h"
+#include "profile/reports/keys.h"
+
+namespace xfer::impl::profile {
+
+struct Sums {
+  double calls = 0;
+  double total = 0;  ///< Nanoseconds, or the bytes of allocations.
+  double least = 0;
+  double most = 0;
+  double self = 0;
+  double host = 0;
+  double backward = 0;
+  double bytes = 0;
+  double lifetime = 0;
+  double releases = 0;
+
+  void add(double amount) { add(1, amount, amount, amount); }
+  void add(double count, double amount, double smallest, double largest);
+};
+
+using Tally = std::unordered_map<Key, Sums>;
+
+/// Finds the keys of one profile's calls.
+class CallKeys {
+ public:
+  CallKeys(Keys& keys, const Names& names, bool with_shapes)
+      : keys_(keys), names_(names), with_shapes_(with_shapes) {}
+
+  Key of(const Call& call) { return of(call.name, with_shapes_ ? call.shapes : 0); }
+  Key of(Name name, Name shapes = 0);
+  Key of(std::string_view name) { return keys_.key_of(name); }
+
+ private:
+  Keys& keys_;
+  const Names& names_;
+  bool with_shapes_;
+  std::unordered_map<uint64_t, Key> known_;
+};
+
+Tally tally_operators(const CallTimes& operators, CallKeys& keys);
+Tally tally_modules(const CallTimes& modules, const CallTimes& operators, CallKeys& keys);
+Tally tally_host_calls(const Profile& profile, CallKeys& keys);
+Tally tally_kernels(const Profile& profile, bool by_type, CallKeys& keys);
+Tally tally_collectives(const Profile& profile, CallKeys& keys);
+Tally tally_allocations(const Profile& profile, CallKeys& keys);
+
+/// Its type by Ascend's tables, or else its name without parameters.
+std::string type_of(const Names& names, Name name, Name type);
+
+}  // namespace xfer::impl::profile

@@ -1,0 +1,151 @@
+"""Traces and tables as people really save them, and files that must be refused."""
+
+import gzip
+import json
+import os
+import re
+import unittest
+
+from running import run
+from traces import XFER, TraceCase, csv_text, gpu_step, named, span
+
+CLEAN = json.dumps({"schemaVersion": 1, "traceEvents": gpu_step()}, indent=1)
+BARE = json.dumps(gpu_step())
+
+
+def resaved(rows, point="."):
+    """A spreadsheet drops the tabs, and with them the digits of a time of day."""
+
+    def cell(text):
+        text = f"{float(text):.5E}" if text.endswith("\t") else text
+        return text.replace(".", point) if re.fullmatch(r"[-+\d.E]+", text) else text
+
+    return [[cell(text) for text in row] for row in rows]
+
+
+class TraceFiles(TraceCase):
+    def figures(self, path, *flags):
+        report = self.report("compare", path, path, *flags)
+        del report["inputs"]
+        return report
+
+    def test_a_saved_trace_reads_as_the_clean_one(self):
+        clean = self.figures(self.write("clean.json", CLEAN))
+        data = CLEAN.encode()
+        for name, content in {
+            "gzip": gzip.compress(data),
+            "gzip in two members": gzip.compress(data[:99]) + gzip.compress(data[99:]),
+            "byte order mark": "\ufeff" + CLEAN,
+            "CRLF": CLEAN.replace("\n", "\r\n"),
+            "UTF-16": CLEAN.encode("utf-16"),
+            "no closing brace": CLEAN[:-1],
+            "bare": BARE,
+            "no closing bracket": BARE[:-1],
+            "a comma at the end": BARE[:-1] + ",\n",
+            "zeros at the end": BARE + "\0" * 999,
+            "infinity": CLEAN.replace('"args": {}', '"args": {"rate": inf}'),
+        }.items():
+            with self.subTest(name):
+                self.assertEqual(self.figures(self.write("saved é.json", content)), clean)
+
+    def test_begin_and_end_events_count_as_whole_ones(self):
+        events = []
+        for event in gpu_step():
+            if event.get("cat") == "kernel":
+                end = {key: event[key] for key in ("pid", "tid")} | {
+                    "ts": event["ts"] + event["dur"]
+                }
+                events += [event | {"ph": "B", "dur": None}, end | {"ph": "E"}]
+            else:
+                events.append(event)
+        clean = self.figures(self.write("clean.json", CLEAN))
+        self.assertEqual(self.figures(self.write("pairs.json", events)), clean)
+
+    def test_a_saved_table_reads_as_the_clean_one(self):
+        for flags in ([], ["--use_kernel_type"]):
+            clean = self.figures(self.ascend(), *flags)
+            for name, save in {
+                "Excel": lambda rows: "\ufeff" + csv_text(resaved(rows)),
+                "German": lambda rows: csv_text(resaved(rows, ","), ";"),
+                "German with commas": lambda rows: csv_text(resaved(rows, ",")),
+                "separator named": lambda rows: "sep=;\n" + csv_text(rows, ";"),
+                "Unicode text": lambda rows: csv_text(resaved(rows), "\t").encode("utf-16"),
+                "Mac": lambda rows: csv_text(rows, ending="\r"),
+                "empty cells": lambda rows: csv_text([[*row, "", ""] for row in [*rows, []]]),
+                "no last line end": lambda rows: csv_text(rows).rstrip(),
+                "columns moved": lambda rows: csv_text([row[::-1] for row in rows]),
+            }.items():
+                with self.subTest(name):
+                    self.assertEqual(self.figures(self.ascend(save=save), *flags), clean)
+
+    def test_a_table_without_exact_times_is_not_split_into_steps_unnoticed(self):
+        folder = self.ascend(save=lambda rows: csv_text(resaved(rows)))
+        report = self.figures(folder, "--base_step", 50)
+        self.assertEqual(named(report["memory"])["aten::mm"]["base"]["bytes"], 2048)
+        self.assertIn("operator_memory.csv has no exact times", self.result.stderr)
+
+    def test_a_bad_table_is_named_with_its_line(self):
+        folder = self.ascend(save=lambda rows: csv_text(rows).replace("1040.5", "fast"))
+        self.assert_refused("kernel_details.csv: line 2 has 'fast'", "compare", folder, folder)
+
+    def test_a_file_cut_short_is_read_as_far_as_it_goes(self):
+        text = json.dumps({"traceEvents": [span("kernel", f"k{n}", n, 1) for n in range(3000)]})
+        for content in (text[: len(text) // 2], gzip.compress(text.encode())[:-5000]):
+            report = self.figures(self.write("cut.json", content))
+            self.assertIn(len(report["kernels"]), range(1000, 2900))
+            self.assertRegex(self.result.stderr, "warning: .*cut.json: it is cut short")
+
+    def test_what_is_no_trace_is_refused(self):
+        good = self.write("good.json", CLEAN)
+        damaged = bytearray(gzip.compress(CLEAN.encode()))
+        damaged[-6] ^= 1
+        for content, cause in [
+            ("", "empty"),
+            ("Name,Type\n", "no trace"),
+            (b"\x7fELF\x02\x01", "no trace"),
+            ('{"a": 1}', "no list of traceEvents"),
+            ("[1, 2]", "no trace"),
+            ('[{"a": 1}]', "no trace"),
+            ("[]", "no trace"),
+            (CLEAN.replace('"ph":', '"ph"', 1), "line 4, .* not valid JSON"),
+            (CLEAN + CLEAN, "more text follows"),
+            (bytes(damaged), "gzip data is damaged"),
+            ('{"xfer": {"version": 2}}', "later xfer"),
+            ('[{"args":' + "[" * 100_000, "limit of 64 levels"),
+            (gzip.compress(b'{"a":' * 100_000), "limit of 64 levels"),
+            (gzip.compress(b'[{"a":"' + b"a" * (70 << 20), 1), "limit of 64 MiB"),
+            (gzip.compress(b"[") + gzip.compress(b" " * (1 << 20)) * 9000, "200 times its size"),
+        ]:
+            with self.subTest(cause):
+                bad = self.write("bad.json", content)
+                self.assert_refused(f"bad.json: .*{cause}", "compare", good, bad)
+        self.assert_refused("nowhere: No such file", "compare", "nowhere", good)
+        (self.folder / "empty").mkdir()
+        self.assert_refused("empty: it has no trace", "compare", "empty", good)
+        self.assert_refused("has 2 traces; name one", "compare", ".", good)
+        self.assertEqual(list(self.folder.glob("performance*")), [])
+
+    def test_force_skips_the_checks_on_permissions_and_size(self):
+        path = self.write("a.json", CLEAN)
+        path.chmod(0o666)
+        self.assert_refused("any user may write.*--force", "compare", path, path)
+        self.figures(path, "--force")
+        path.chmod(0o644)
+        os.truncate(path, 9 << 30)
+        self.assert_refused("limit of 8 GiB.*--force", "compare", path, path)
+
+    @unittest.skipIf(os.geteuid() != 0, "giving a file away needs root")
+    def test_another_users_file_needs_force(self):
+        path = self.write("a.json", CLEAN)
+        os.chown(path, 12345, 12345)
+        self.folder.chmod(0o777)
+        # It keeps the right to reach a build under root's home.
+        user = ["setpriv", "--reuid=12346", "--inh-caps=+dac_read_search"]
+        user += ["--ambient-caps=+dac_read_search", XFER, "compare", path, path]
+        self.assertIn("belongs to another user", run(*user, cwd=self.folder).stderr)
+        self.assertEqual(run(*user, "--force", cwd=self.folder).returncode, 0)
+
+    def test_progress_is_shown_on_a_large_file(self):
+        path = self.write("large.json", BARE[:-1] + " " * (70 << 20))
+        self.figures(path)
+        self.assertIn("read 100% of 140", self.result.stderr)

@@ -1,0 +1,93 @@
+"""Traces of real runs, by xfer and by torch's profiler."""
+
+import time
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from groups import run_group
+from ranks import run_ranks
+from reporting import report_of
+from torch.profiler import profile
+from traces import named
+
+
+def test_a_delay_planted_on_one_rank_of_four_is_found(tmp_path):
+    def body(comm):
+        values = np.ones(16384, np.float32)
+        for _ in range(20):
+            if comm.rank == 2:
+                time.sleep(0.05)
+            comm.all_reduce(values)
+
+    run_ranks(4, body, trace=str(tmp_path / "job"))
+    report = report_of(tmp_path, "analyze", tmp_path / "job")
+    assert report["straggler"] == 2
+    assert report["ranks"][0]["times_last"] > 10
+    assert report["ranks"][0]["cost_us"] > 20 * 3 * 25_000
+    assert [(row["name"], row["bytes"], row["calls"]) for row in report["bandwidth"]] == [
+        ("all_reduce", 65536, 20)
+    ]
+
+
+def train(path, layers):
+    model = torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(layers)))
+    plan = torch.profiler.schedule(wait=0, warmup=1, active=2, repeat=1)
+    with profile(
+        schedule=plan, record_shapes=True, profile_memory=True, with_stack=True
+    ) as recorder:
+        for _ in range(3):
+            model(torch.ones(32, 64)).sum().backward()
+            recorder.step()
+    recorder.export_chrome_trace(str(path))
+    return {each.key: each for each in recorder.key_averages()}
+
+
+def test_sums_agree_with_the_profilers_own(tmp_path):
+    averages = train(tmp_path / "two.json", 2)
+    train(tmp_path / "three.json.gz", 3)
+    paths = [tmp_path / "two.json", tmp_path / "three.json.gz"]
+    report = report_of(tmp_path, "compare", *paths)
+    for name in ("aten::addmm", "aten::mm", "aten::linear"):
+        row = named(report["api"])[name]["base"]
+        assert row["calls"] == averages[name].count
+        assert row["total_us"] == pytest.approx(averages[name].cpu_time_total, rel=1e-3)
+        assert row["self_us"] == pytest.approx(averages[name].self_cpu_time_total, rel=1e-3)
+    assert named(report["memory"])["aten::addmm"]["base"]["bytes"] == 2 * 2 * 32 * 64 * 4
+    modules = named(report["modules"])
+    assert modules["Linear_0"]["base"]["backward_us"] > 0
+    assert (modules["Linear_2"]["base"]["calls"], modules["Linear_2"]["comparison"]["calls"]) == (
+        0,
+        2,
+    )
+
+    step = report_of(tmp_path, "compare", *paths, "--base_step", 1, "--comparison_step", 2)
+    row = named(step["operators"])["aten::addmm"]
+    assert (row["base"]["calls"], row["comparison"]["calls"]) == (2, 3)
+
+
+@pytest.mark.parametrize("backend", ["xfer", "gloo"])
+def test_collectives_show_in_torchs_profiler(tmp_path, backend):
+    def body(rank):
+        values = torch.ones(1000)
+        with profile(record_shapes=True) as recorder:
+            dist.barrier()
+            for async_op in (False, True):
+                time.sleep(0.3 * rank)
+                if work := dist.all_reduce(values, async_op=async_op):
+                    work.wait()
+            (dist.recv if rank else dist.send)(values, 1 - rank)
+            dist.barrier()
+        recorder.export_chrome_trace(str(tmp_path / f"rank{rank}.json"))
+        return {each.key for each in recorder.key_averages()}
+
+    assert {f"{backend}:all_reduce"} < run_group(2, body, backend)[0]
+    report = report_of(
+        tmp_path / "out", "compare", tmp_path / "rank0.json", tmp_path / "rank1.json"
+    )
+    rows = named(report["communication"])
+    assert (rows["all_reduce"]["base"]["calls"], rows["all_reduce"]["base"]["bytes"]) == (2, 8000)
+    assert rows["all_reduce"]["base"]["min_us"] > 100_000
+    assert rows["send"]["base"]["calls"] == rows["recv"]["comparison"]["calls"] == 1
+    assert report_of(tmp_path / "out", "analyze", tmp_path)["straggler"] == 1

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <string>
+#include <string_view>
+
+#include "core/descriptor.h"
+#include "core/error.h"
+
+namespace xfer::test {
+
+/// Bytes that can be opened by a path. Any user may write to it.
+class MemoryFile {
+ public:
+  explicit MemoryFile(std::string_view bytes) : file_(::memfd_create("test", 0), "making a file") {
+    if (::write(file_.get(), bytes.data(), bytes.size()) < 0) impl::fail_errno("filling a file");
+  }
+
+  std::string path() const { return "/proc/self/fd/" + std::to_string(file_.get()); }
+
+ private:
+  impl::Descriptor file_;
+};
+
+}  // namespace xfer::test

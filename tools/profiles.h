@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "profile/reports/comparison.h"
+
+namespace xfer::tools {
+
+/// Where reports go. Neither is given if it is empty.
+struct Destination {
+  std::string folder;
+  std::string json;
+};
+
+struct CompareRequest {
+  std::string base;
+  std::string comparison;
+  std::optional<int64_t> base_step;
+  std::optional<int64_t> comparison_step;
+  std::string flow_category;
+  std::optional<std::string> aliases;
+  impl::profile::CompareOptions options;
+  std::optional<double> most_slowdown;  ///< In percent.
+  Destination destination{"."};
+  bool force = false;
+};
+
+/// False if the slowdown is more than the request allows.
+bool compare_profiles(const CompareRequest& request);
+
+void analyze_job(const std::string& folder, const Destination& destination, bool force);
+
+}  // namespace xfer::tools

@@ -62,18 +62,18 @@ void publish(const Report& report, const std::string& summary, const Destination
   fmt::print("{}", summary);
   std::fflush(stdout);
 
-  std::string json = destination.json;
-  std::string written;
-  if (!destination.folder.empty()) {
-    const std::string stem = claim_name(destination.folder, prefix);
-    write_page(report, stem + ".html");
-    write_workbook(report, stem + ".xlsx");
-    written = fmt::format("page      {0}.html\nworkbook  {0}.xlsx\n", printable(stem));
-    if (json.empty()) json = stem + ".json";
+  if (destination.folder.empty()) {
+    if (!destination.json.empty()) write_json(report, destination.json);
+    return;
   }
-  if (json.empty()) return;
-  write_json(report, json);
-  fmt::print("\n{}JSON      {}\n", written, printable(json));
+  const std::string stem = claim_name(destination.folder, prefix);
+  const std::string json = destination.json.empty() ? stem + ".json" : destination.json;
+  auto writing = std::async(std::launch::async, [&] { write_json(report, json); });
+  write_page(report, stem + ".html");
+  write_workbook(report, stem + ".xlsx");
+  writing.get();
+  fmt::print("\npage      {0}.html\nworkbook  {0}.xlsx\nJSON      {1}\n", printable(stem),
+             printable(json));
 }
 
 std::pair<Profile, Profile> load_both(const CompareRequest& request) {

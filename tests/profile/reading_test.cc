@@ -83,7 +83,7 @@ TEST(Vocabulary, ShortensAKernelToItsType) {
   EXPECT_EQ(kernel_type("void at::(anonymous namespace)::sum<4, F<(int)2> >(int, F<1>)"),
             "at::sum");
   EXPECT_EQ(kernel_type("std::enable_if<true, void>::type gemvx::kernel<int>(P)"), "gemvx::kernel");
-  EXPECT_EQ(kernel_type("Notify Wait"), "Notify Wait");
+  EXPECT_EQ(kernel_type("Memcpy DtoH (Device -> Pageable)"), "Memcpy DtoH");
 }
 
 TEST(Vocabulary, DoesNotTakeAConversionForAConvolution) {

@@ -97,7 +97,9 @@ std::string_view text_of(json::value value) {
 void read_fields(json::object object, std::span<const Key> keys, Event& event) {
   for (json::field field : object) {
     const std::string_view text = field.unescaped_key();
-    const auto key = std::ranges::find(keys, text, &Key::text);
+    const auto key = std::ranges::find_if(keys, [text](const Key& each) {
+      return each.text.size() == text.size() && each.text[0] == text[0] && each.text == text;
+    });
     if (key != keys.end()) {
       event.fields[static_cast<size_t>(key->field)] = text_of(field.value());
     } else if (text == "args" && field.value().type() == json::json_type::object) {

@@ -1,7 +1,9 @@
 #include "profile/input/json_splitter.h"
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
+#include <cstring>
 
 #include "core/error.h"
 #include "core/sizes.h"
@@ -38,6 +40,22 @@ size_t length_of_escape(std::string_view text) {
   return unit_at(text) < 0 ? 0 : 6;
 }
 
+/// Finds the next of a few characters, eight bytes at a time. It reads up to seven past the end.
+template <char... kLetters>
+size_t find_any(std::string_view text, size_t at) {
+  constexpr uint64_t kOnes = 0x0101010101010101;
+  static_assert(std::endian::native == std::endian::little);
+  for (; at < text.size(); at += 8) {
+    uint64_t word = 0;
+    std::memcpy(&word, &text[at], 8);
+    const auto first_zero = [](uint64_t bytes) { return (bytes - kOnes) & ~bytes & kOnes << 7; };
+    if (const uint64_t found = (first_zero(word ^ kOnes * kLetters) | ...)) {
+      return at + std::countr_zero(found) / 8;
+    }
+  }
+  return text.size();
+}
+
 struct StringEnd {
   size_t quote;     ///< Or kNone.
   bool is_literal;  ///< Its writer did not escape its backslashes.
@@ -45,14 +63,14 @@ struct StringEnd {
 
 StringEnd end_of_string(std::string_view text, size_t opening) {
   bool has_escapes = false;
-  for (size_t at = opening + 1; at < text.size(); ++at) {
+  for (size_t at = opening + 1; (at = find_any<'"', '\\', '\n'>(text, at)) < text.size(); ++at) {
     if (text[at] == '"') return {at, false};
     if (text[at] == '\\') {
       const size_t length = length_of_escape(text.substr(at));
       if (length == 0) return {text.find('"', opening + 1), true};
       has_escapes = true;
       at += length - 1;
-    } else if (has_escapes && text[at] == '\n') {
+    } else if (has_escapes) {
       // What seemed an escaped quote was the end of "C:\temp\".
       return {text.find('"', opening + 1), true};
     }

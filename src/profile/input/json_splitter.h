@@ -42,8 +42,8 @@ class JsonSplitter {
   uint64_t bytes_before_ = 0;
 };
 
-/// Mends what profilers get wrong in strings: unescaped backslashes and control characters, and
-/// bytes that are not UTF-8.
+/// Mends what profilers get wrong in the strings of a splitter's value: unescaped backslashes and
+/// control characters, and bytes that are not UTF-8.
 std::string mend_strings(std::string_view json);
 
 }  // namespace xfer::impl::profile

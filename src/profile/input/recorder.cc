@@ -165,8 +165,10 @@ void Recorder::add_flow(const Event& event, Nanos time, bool is_finish) {
     }
   }
   if (kind != Kind::kLaunchFlow && kind != Kind::kBackwardFlow) return;
-  // Ids are kept as hashes of their text, since some are too long for any number.
-  const uint64_t id = hash_of(event[Field::kId]) + categories_.intern(category);
+  // Numbers keep flows in about the order of time, which is the quickest to follow them in. Some
+  // ids are too long for one.
+  const auto number = integer_in(event[Field::kId]);
+  const uint64_t id = (number ? *number : hash_of(event[Field::kId])) + hash_of(category);
   (kind == Kind::kLaunchFlow ? recording_.launch_flows : recording_.backward_flows)
       .push_back({id, time, thread_of(event), is_finish});
 }

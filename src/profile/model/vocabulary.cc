@@ -96,6 +96,10 @@ std::string collective_name(std::string_view name) {
 std::string kernel_type(std::string_view name) {
   constexpr std::string_view kAnonymous = "(anonymous namespace)::";
   const std::string_view whole = after_any(name, {"void "}).value_or(name);
+  // "Memcpy DtoH (Device -> Pageable)" is no function.
+  const size_t bracket = whole.find_first_of("(<");
+  if (bracket == std::string_view::npos) return std::string(whole);
+  if (bracket > 0 && whole[bracket - 1] == ' ') return std::string(whole.substr(0, bracket - 1));
   std::string type;
   int depth = 0;
   for (std::string_view rest = whole; !rest.empty(); rest.remove_prefix(1)) {
@@ -111,8 +115,7 @@ std::string kernel_type(std::string_view name) {
       type += rest[0];
     }
   }
-  const bool is_function = whole.find_first_of("(<") != std::string_view::npos;
-  return is_function && !type.empty() ? type : std::string(whole);
+  return type.empty() ? std::string(whole) : type;
 }
 
 int element_bytes(std::string_view type) {

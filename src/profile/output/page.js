@@ -178,6 +178,7 @@ function show() {
   view = { table, columns: columnsOf(table), shown: PAGE };
   for (const tab of byId("tabs").children) tab.ariaCurrent = String(tab.name === table.key);
   byId("filter").value = "";
+  byId("rows").dataset.key = table.key;
   drawHead();
   drawRows();
 }

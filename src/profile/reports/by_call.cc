@@ -104,13 +104,18 @@ class Pairing {
 /// Makes the cells of one side.
 class Cells {
  public:
-  explicit Cells(const CallTimes& times) : times_(times) {}
+  explicit Cells(const CallTimes& times) : times_(times) {
+    for (const Kernel& kernel : times.profile().kernels) {
+      const auto [entry, is_new] = types_.try_emplace(kernel.name);
+      if (is_new) entry->second = type_of(times.profile().names, kernel.name, kernel.type);
+    }
+  }
 
   double time_of(Index call, Reach reach) const {
     return call == kNoIndex ? 0 : times_.time_of(call, reach);
   }
 
-  void add(Row& row, Index call, Reach reach) {
+  void add(Row& row, Index call, Reach reach) const {
     if (call == kNoIndex) {
       row.resize(row.size() + 5);
       return;
@@ -126,14 +131,11 @@ class Cells {
   }
 
  private:
-  std::string name_kernels(std::span<const Index> kernels) {
+  std::string name_kernels(std::span<const Index> kernels) const {
     const Profile& profile = times_.profile();
     std::string text;
     for (const Index index : kernels.first(std::min(kernels.size(), kMostKernelsNamed))) {
-      const Kernel& kernel = profile.kernels[index];
-      const auto [entry, is_new] = types_.try_emplace(kernel.name);
-      if (is_new) entry->second = type_of(profile.names, kernel.name, kernel.type);
-      text.append(text.empty() ? "" : "; ").append(entry->second);
+      text.append(text.empty() ? "" : "; ").append(types_.at(profile.kernels[index].name));
     }
     if (kernels.size() > kMostKernelsNamed) {
       text += fmt::format("; {} more", kernels.size() - kMostKernelsNamed);

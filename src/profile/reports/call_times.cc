@@ -8,16 +8,15 @@ CallTimes::CallTimes(const Profile& profile, const Calls& calls, Index Kernel::*
     : profile_(profile), calls_(calls), before_{0} {
   if (!profile.has_device) return;
   first_.resize(calls.size() + 1);
-  for (Index index = 0; index < profile.kernels.size(); ++index) {
-    if (const Index call = profile.kernels[index].*owner; call != kNoIndex) {
-      kernels_.push_back(index);
-      ++first_[call + 1];
-    }
+  for (const Kernel& kernel : profile.kernels) {
+    if (kernel.*owner != kNoIndex) ++first_[kernel.*owner];
   }
   std::partial_sum(first_.begin(), first_.end(), first_.begin());
-  std::ranges::stable_sort(kernels_, {}, [&](Index index) {
-    return std::pair(profile.kernels[index].*owner, profile.kernels[index].span.begin);
-  });
+  kernels_.resize(first_.back());
+  for (Index index = profile.kernels.size(); index-- > 0;) {
+    const Index call = profile.kernels[index].*owner;
+    if (call != kNoIndex) kernels_[--first_[call]] = index;
+  }
   before_.reserve(kernels_.size() + 1);
   for (const Index index : kernels_) {
     before_.push_back(before_.back() + profile.kernels[index].span.length());

@@ -25,7 +25,7 @@ struct Column {
 using Cell = std::variant<std::monostate, double, std::string>;
 using Row = std::vector<Cell>;
 
-/// Its rows are made on demand, since there may be millions.
+/// Its rows are made on demand, by any thread, since there may be millions.
 struct Table {
   enum class Layout : uint8_t {
     kNamed,     ///< A row for each name, the worst first.

@@ -106,13 +106,26 @@ bool Lane::stage(Parts& parts, const std::array<size_t, kParts>& bytes, std::spa
 }
 
 Buffer Lane::nearest(const Buffer& slot, int device, std::span<const int> peers) {
-  const auto is_mapped = [&](int peer) { return channel(peer).carrier() == nullptr; };
-  if (!options_.lend_device_memory || !std::ranges::all_of(peers, is_mapped)) return slot;
+  const auto may_read = [&](int peer) {
+    const Carrier* const carrier = channel(peer).carrier();
+    return carrier == nullptr || carrier->reader_of_cards() != nullptr;
+  };
+  if (!options_.lend_device_memory || !std::ranges::all_of(peers, may_read)) return slot;
   const Buffer whole = transport_.staging();
-  if (!device_staging_) reserve(device_staging_, device, whole.bytes);
+  if (!device_staging_) {
+    std::unique_ptr<Memory> made;
+    reserve(made, device, whole.bytes);
+    device_staging_ = std::move(made);
+  }
   const Buffer twin{device_staging_->base() + (slot.data - whole.data), slot.bytes,
                     device_staging_.get()};
-  return twin.device() == device && can_lend(peers, twin, slot.bytes) ? twin : slot;
+  const auto reads = [&](int peer) {
+    Channel& to = channel(peer);
+    if (to.carrier() == nullptr) return to.can_reach(twin);
+    ByteStream* const stream = to.carrier()->reader_of_cards();
+    return stream != nullptr && stream->admit(device_staging_);
+  };
+  return twin.device() == device && std::ranges::all_of(peers, reads) ? twin : slot;
 }
 
 bool Lane::signal(Channel& channel, const Label& label) {

@@ -124,7 +124,8 @@ class Lane {
   /// Moves the parts that have `bytes` into one slot.
   bool stage(Parts& parts, const std::array<size_t, kParts>& bytes, std::span<const int> peers,
              Staging staging);
-  /// The slot's twin on `device`, if the peers can read that. Otherwise the slot.
+  /// The slot's twin on `device`, if the peers, or the network to them, can read that. Otherwise
+  /// the slot.
   Buffer nearest(const Buffer& slot, int device, std::span<const int> peers);
   HostExecutor& host();
   Executor& device(int id);
@@ -149,9 +150,9 @@ class Lane {
   HostExecutor host_;
   std::unique_ptr<Memory> host_scratch_;
   std::unique_ptr<Memory> host_partials_;
-  /// A twin of the staging buffer, on the first device whose memory was staged. Peers may be
-  /// reading it at any time, so it stays.
-  std::unique_ptr<Memory> device_staging_;
+  /// A twin of the staging buffer, on the first device whose memory was staged. Peers, or the
+  /// network, may be reading it at any time, so it stays.
+  std::shared_ptr<Memory> device_staging_;
   // One device at a time, so that a caller who visits many does not multiply the scratch.
   int device_id_ = XFER_HOST;
   std::unique_ptr<Memory> device_scratch_;

@@ -148,9 +148,9 @@ std::vector<Setting> make_table() {
       declare<&Settings::device_id, AutoOrNumber<0, INT32_MAX>>(
           "device_id", Scope::kRank, "auto",
           "This rank's device. auto is the local rank modulo the number of devices."),
-      declare<&Settings::device_ipc, Switch>(
-          "device_ipc", Scope::kRank, "true",
-          "Whether peers read this rank's device memory by handle. If not, it is staged."),
+      declare<&Settings::device_ipc, Switch>("device_ipc", Scope::kRank, "true",
+                                             "Whether peers, and RDMA hardware, read this rank's "
+                                             "device memory. If not, it is staged."),
       declare<&Settings::simd, Choice<kSimdLevels, Simd>>(
           "simd", Scope::kRank, "auto",
           "The kernels' instruction set. All give the same bits; auto is the widest available."),

@@ -4,14 +4,17 @@
 
 #include <atomic>
 #include <cstddef>
+#include <memory>
 #include <span>
 
 #include "core/error.h"
 
 namespace xfer::impl {
 
-/// Bytes to and from one peer, in order. It never blocks, keeps no pointer to its caller's memory,
-/// and is used by one thread at a time.
+class Memory;
+
+/// Bytes to and from one peer, in order. It never blocks, keeps no pointer to its caller's host
+/// memory, and is used by one thread at a time.
 class ByteStream {
  public:
   /// The most pieces in one call.
@@ -30,6 +33,12 @@ class ByteStream {
   // Each moves what it can now. The pieces are not all empty.
   virtual Result write(std::span<const iovec> pieces) = 0;
   virtual Result read(std::span<const iovec> pieces) = 0;
+
+  /// Whether admit() is worth trying.
+  virtual bool reads_cards() const { return false; }
+  /// Whether pieces of this memory of a card can be written from now on. The stream then shares it
+  /// for good. A piece that a write has not taken may be being read, and must be offered again.
+  virtual bool admit(const std::shared_ptr<Memory>& /*memory*/) { return false; }
 
   /// Has the stream's doorbell rung once a read, or a write, may move something.
   virtual void wake_for(bool reading, bool writing) = 0;

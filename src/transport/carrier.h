@@ -24,8 +24,14 @@ class Carrier {
   /// Before any use.
   void count_from(uint64_t number) { sent_ = landed_ = popped_ = released_ = number; }
 
-  /// The places in its cells are plain addresses of host memory.
+  /// The places in its cells are plain addresses: of host memory, or of what the stream has
+  /// admitted.
   Outbox& outbox() { return outbox_; }
+  /// Null unless it is connected, and can send from a card's memory.
+  ByteStream* reader_of_cards() const {
+    ByteStream* const stream = slot_.stream.load(std::memory_order_acquire);
+    return stream != nullptr && stream->reads_cards() ? stream : nullptr;
+  }
 
   /// Writes what it can of the published cells. Throws if the peer can no longer take data.
   void flush();

@@ -124,6 +124,14 @@ CUresult make_up(Handle* handle) {
 
 }  // namespace
 
+/// For mock_fabric.cc: what a network card would find at a device's address.
+extern "C" [[gnu::visibility("default")]] void* mock_cuda_pages(const void* address, size_t bytes) {
+  const std::scoped_lock lock(state().mutex);
+  void* const pages =
+      pages_of(reinterpret_cast<CUdeviceptr>(address), bytes, CU_MEM_ACCESS_FLAGS_PROT_READ);
+  return pages == address ? nullptr : pages;
+}
+
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
 CUresult cuGetErrorName(CUresult result, const char** name) {
   thread_local std::string text;

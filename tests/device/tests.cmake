@@ -41,6 +41,15 @@ if(TARGET xfer_cuda)
   target_link_libraries(mock_cuda PRIVATE xfer_module_core)
   set_target_properties(mock_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/mock)
+
+  find_library(FABRIC_LIBRARY fabric REQUIRED)
+  add_library(mock_fabric SHARED device/mock_fabric.cc)
+  target_compile_definitions(mock_fabric PRIVATE REAL_LIBRARY="${FABRIC_LIBRARY}")
+  target_link_libraries(mock_fabric PRIVATE mock_cuda ${CMAKE_DL_LIBS})
+  target_link_options(mock_fabric PRIVATE
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/device/mock_fabric.map)
+  set_target_properties(mock_fabric PROPERTIES OUTPUT_NAME fabric SOVERSION 1
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/mock/fabric)
 endif()
 if(TARGET xfer_cuda AND XFER_BUILD_PYTHON)
   add_test(NAME pytest.cuda COMMAND ${Python_EXECUTABLE} -B -m pytest -q tests/python/cuda

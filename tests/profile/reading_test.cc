@@ -88,6 +88,7 @@ TEST(Vocabulary, ShortensAKernelToItsType) {
 
 TEST(Vocabulary, DoesNotTakeAConversionForAConvolution) {
   EXPECT_EQ(category_of("convert_fp8_kernel"), Category::kOther);
+  EXPECT_EQ(category_of("ThresholdGradV2D"), Category::kOther);
   EXPECT_EQ(category_of("sm80_xmma_fprop_implicit_gemm"), Category::kConvolution);
 }
 

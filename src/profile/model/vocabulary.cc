@@ -51,9 +51,10 @@ Category category_of(std::string_view name) {
   if (has_any(text, {"attention", "attn", "flash_fwd", "flash_bwd", "fmha", "sdpa"})) {
     return Category::kAttention;
   }
-  // Not "conv" alone, which conversions have too.
-  if (has_any(text, {"convol", "conv1d", "conv2d", "conv3d", "conv_", "asmconv", "fprop", "dgrad",
-                     "wgrad", "winograd", "igemm_fwd", "igemm_bwd", "igemm_wrw"})) {
+  // Not "conv" alone, which conversions have too, and not "ThresholdGrad".
+  if (has_any(text, {"convol", "conv1d", "conv2d", "conv3d", "conv_", "asmconv", "fprop",
+                     "winograd", "igemm_fwd", "igemm_bwd", "igemm_wrw"}) ||
+      has_any(name, {"dgrad", "wgrad", "Dgrad", "Wgrad"})) {
     return Category::kConvolution;
   }
   if (has_any(text, {"gemm", "gemv", "matmul", "cijk_", "nvjet", "addmm", "addbmm", "aten::mm",

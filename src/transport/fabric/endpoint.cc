@@ -3,7 +3,6 @@
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
-#include <rdma/fi_rma.h>
 #include <sys/epoll.h>
 
 #include <algorithm>
@@ -12,6 +11,8 @@
 
 #include "bootstrap/admission.h"
 #include "core/error.h"
+#include "core/log.h"
+#include "device/device.h"
 #include "transport/fabric/providers.h"
 
 namespace xfer::impl {
@@ -30,10 +31,14 @@ constexpr Duration kLongestInterval = std::chrono::milliseconds(50);
 }  // namespace
 
 FabricEndpoint::FabricEndpoint(const std::string& provider, std::span<const Interface> interfaces,
-                               int ranks)
+                               int ranks, bool for_cards)
     : library_(FabricLibrary::get()), info_(nullptr, library_.freeinfo) {
   const SignalKeeper keeper;
   info_.reset(find_provider(library_, provider, interfaces));
+  if (fi_info* const variant = for_cards ? find_variant_for_cards(library_, *info_) : nullptr) {
+    info_.reset(variant);
+    reads_cards_ = true;
+  }
   try {
     open(ranks);
     if (this->provider() == "tcp;ofi_rxm" || this->provider() == "net;ofi_rxm") {
@@ -121,28 +126,83 @@ fi_addr_t FabricEndpoint::add_peer(std::string address) {
   return known_peers_[address] = peer;
 }
 
-FabricEndpoint::Region FabricEndpoint::add_region(size_t bytes, bool for_peers) {
+FabricEndpoint::Owner<fid_mr> FabricEndpoint::register_memory(iovec range, uint64_t access,
+                                                              int card) {
   const fi_domain_attr& domain = *info_->domain_attr;
+  fi_mr_attr attributes{.mr_iov = &range, .iov_count = 1, .access = access};
   // Where the key is ours to choose, it is what keeps strangers from writing here.
-  uint64_t key = 0;
+  uint64_t& key = attributes.requested_key;
   random_bytes(sizeof key)
       .copy(reinterpret_cast<char*>(&key), std::min(domain.mr_key_size, sizeof key));
   key >>= 1;
+  if (card != XFER_HOST) {
+    attributes.iface = FI_HMEM_CUDA;
+    attributes.device.cuda = card;
+  }
 
-  Registration& region = regions_.emplace_back(Registration{Mapping::of_private_pages(bytes)});
-  std::byte* const data = region.memory.base();
   fid_mr* handle = nullptr;
-  library_.check(::fi_mr_reg(domain_.get(), data, bytes, for_peers ? FI_REMOTE_WRITE : FI_WRITE, 0,
-                             key, 0, &handle, nullptr),
-                 "registering memory (see `ulimit -l`)");
-  region.handle.reset(handle);
+  library_.check(::fi_mr_regattr(domain_.get(), &attributes, 0, &handle),
+                 card == XFER_HOST ? "registering memory (see `ulimit -l`)" : "registering it");
+  Owner<fid_mr> owner(handle);
   if ((domain.mr_mode & FI_MR_ENDPOINT) != 0) {
     library_.check(::fi_mr_bind(handle, &endpoint_->fid, 0), "fi_mr_bind");
     library_.check(::fi_mr_enable(handle), "fi_mr_enable");
   }
-  const bool by_address = (domain.mr_mode & FI_MR_VIRT_ADDR) != 0;
+  return owner;
+}
+
+FabricEndpoint::Region FabricEndpoint::add_region(size_t bytes, bool for_peers) {
+  Mapping memory = Mapping::of_private_pages(bytes);
+  std::byte* const data = memory.base();
+  auto owner = register_memory({data, bytes}, for_peers ? FI_REMOTE_WRITE : FI_WRITE, XFER_HOST);
+  fid_mr* const handle = owner.get();
+  regions_.push_back({std::move(memory), nullptr, std::move(owner)});
+  const bool by_address = (info_->domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0;
   return {data, ::fi_mr_desc(handle), by_address ? reinterpret_cast<uintptr_t>(data) : 0,
           ::fi_mr_key(handle)};
+}
+
+bool FabricEndpoint::add_card_memory(const std::shared_ptr<Memory>& memory) {
+  if (card_region_at(memory->base())) return true;
+  if (!reads_cards()) return false;
+  try {
+    auto handle = register_memory({memory->base(), memory->size()}, FI_WRITE, memory->device());
+    card_regions_.push_back({{}, memory, std::move(handle)});
+  } catch (const Error& error) {
+    log(LogLevel::kInfo, "a card's data goes to {} through host memory: {}", provider(),
+        error.what());
+    reads_cards_ = false;
+  }
+  return reads_cards();
+}
+
+std::optional<FabricEndpoint::Region> FabricEndpoint::card_region_at(void* data) const {
+  for (const Registration& region : card_regions_) {
+    const Memory& memory = *region.card_memory;
+    if (reinterpret_cast<uintptr_t>(data) - reinterpret_cast<uintptr_t>(memory.base()) <
+        memory.size()) {
+      return Region{static_cast<std::byte*>(data), ::fi_mr_desc(region.handle.get())};
+    }
+  }
+  return std::nullopt;
+}
+
+bool FabricEndpoint::post(const fi_msg_rma& message, uint64_t flags) {
+  const ssize_t result = ::fi_writemsg(endpoint_.get(), &message, flags | FI_COMPLETION);
+  if (result != -FI_EAGAIN) library_.check(result, "fi_writemsg");
+  return result != -FI_EAGAIN;
+}
+
+bool FabricEndpoint::write_unannounced(const Region& from, size_t bytes, const Target& to,
+                                       size_t offset, Operation& operation) {
+  const iovec local{from.data, bytes};
+  void* descriptor = from.descriptor;
+  const fi_rma_iov remote{to.address + offset, bytes, to.key};
+  if (!post({&local, &descriptor, 1, to.peer, &remote, 1, &operation, 0}, FI_DELIVERY_COMPLETE)) {
+    return false;
+  }
+  operation.done = false;
+  return true;
 }
 
 bool FabricEndpoint::write(const Region& from, size_t offset, size_t bytes, const Target& to,
@@ -152,21 +212,16 @@ bool FabricEndpoint::write(const Region& from, size_t offset, size_t bytes, cons
   fi_rma_iov remote{to.address + offset, bytes, to.key};
   fi_msg_rma message{&local,  &descriptor, 1,       to.peer,
                      &remote, 1,           nullptr, to.client << kSignalBits | signal};
-  const auto post = [&](uint64_t flags) {
-    const ssize_t result = ::fi_writemsg(endpoint_.get(), &message, flags | FI_COMPLETION);
-    if (result != -FI_EAGAIN) library_.check(result, "fi_writemsg");
-    return result != -FI_EAGAIN;
-  };
   // rxm reads a null pointer if it is closed within a peer's write that has completion data (seen
   // in 1.17), as when that peer is cut off. An empty write has no inside, and a stream keeps it in
   // order.
   if (tcp_address_) {
-    if (!post(FI_INJECT_COMPLETE | FI_MORE)) return false;
+    if (!post(message, FI_INJECT_COMPLETE | FI_MORE)) return false;
     local.iov_len = remote.len = 0;
   }
   message.context = &operation;
   // Done means delivered, so that closing can wait for it.
-  if (!post(FI_REMOTE_CQ_DATA | FI_DELIVERY_COMPLETE)) return false;
+  if (!post(message, FI_REMOTE_CQ_DATA | FI_DELIVERY_COMPLETE)) return false;
   operation.done = false;
   return true;
 }

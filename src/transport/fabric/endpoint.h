@@ -1,7 +1,9 @@
 #pragma once
 
 #include <rdma/fabric.h>
+#include <rdma/fi_rma.h>
 
+#include <atomic>
 #include <cstdint>
 #include <list>
 #include <map>
@@ -19,6 +21,8 @@
 #include "transport/network/waker.h"
 
 namespace xfer::impl {
+
+class Memory;
 
 /// A reliable, unconnected libfabric endpoint that writes into its peers' memory. It asks little of
 /// the provider: no order between writes, four bytes of completion data, and progress by hand. It
@@ -68,14 +72,18 @@ class FabricEndpoint {
   };
 
   /// With an empty `provider`, takes the first that runs on RDMA hardware. One that has IP
-  /// addresses gets one of `interfaces`. Throws if there is none.
-  FabricEndpoint(const std::string& provider, std::span<const Interface> interfaces, int ranks);
+  /// addresses gets one of `interfaces`. Throws if there is none. `for_cards` asks for FI_HMEM, if
+  /// the provider has it.
+  FabricEndpoint(const std::string& provider, std::span<const Interface> interfaces, int ranks,
+                 bool for_cards = false);
   FabricEndpoint(const FabricEndpoint&) = delete;
   FabricEndpoint& operator=(const FabricEndpoint&) = delete;
   ~FabricEndpoint();
 
   std::string provider() const { return info_->fabric_attr->prov_name; }
   std::string address() const;
+  /// Until a card's memory has been refused. It needs no lock.
+  bool reads_cards() const { return reads_cards_.load(std::memory_order_relaxed); }
   size_t max_write() const { return info_->ep_attr->max_msg_size; }
 
   /// From now on the loop makes progress whenever no caller does.
@@ -88,10 +96,17 @@ class FabricEndpoint {
   uint32_t add_client(Client& client);
   fi_addr_t add_peer(std::string address);
   Region add_region(size_t bytes, bool for_peers);
+  /// Registers a CUDA card's memory to write from, once. False if the provider refuses it.
+  bool add_card_memory(const std::shared_ptr<Memory>& memory);
+  /// The rest of such memory from `data` on, if that is in any.
+  std::optional<Region> card_region_at(void* data) const;
 
   /// False if the provider has no room now, as while it connects. Throws on other errors.
   bool write(const Region& from, size_t offset, size_t bytes, const Target& to, uint32_t signal,
              Operation& operation);
+  /// The same to any place, and without a signal. Done means delivered.
+  bool write_unannounced(const Region& from, size_t bytes, const Target& to, size_t offset,
+                         Operation& operation);
   void need_retry(Client& client);
 
   /// Makes progress, for a caller.
@@ -111,10 +126,13 @@ class FabricEndpoint {
 
   struct Registration {
     Mapping memory;
+    std::shared_ptr<Memory> card_memory;
     Owner<fid_mr> handle;
   };
 
   void open(int ranks);
+  Owner<fid_mr> register_memory(iovec range, uint64_t access, int card);
+  bool post(const fi_msg_rma& message, uint64_t flags);
   void post_receives();
   /// Whether anything had completed.
   bool drain();
@@ -130,12 +148,15 @@ class FabricEndpoint {
   Owner<fid_av> peers_;
   Owner<fid_cq> completions_;
   std::list<Registration> regions_;
+  std::list<Registration> card_regions_;
   std::vector<Operation> receives_;
   std::vector<Operation*> unposted_;  ///< Of those.
   Owner<fid_ep> endpoint_;
   int wait_descriptor_ = -1;
   /// Set if the provider runs on TCP. A signal then follows its data, as a write of its own.
   std::optional<Address> tcp_address_;
+
+  std::atomic<bool> reads_cards_{false};
 
   std::mutex mutex_;
   std::vector<Client*> clients_;

@@ -70,11 +70,13 @@ size_t FabricStream::room() const {
                    kMaxPacket, round_down(endpoint_.max_write(), kUnit)});
 }
 
-bool FabricStream::post(size_t offset, size_t bytes, uint32_t signal) {
+template <class Start>
+bool FabricStream::track(const Start& start) {
+  if (next_write_ - oldest_write_ == writes_.size()) return false;
   Write& write = writes_[next_write_ % writes_.size()];
   write.position = written_;
   try {
-    if (endpoint_.write(out_, offset, bytes, target_, signal, write.operation)) {
+    if (start(write.operation)) {
       ++next_write_;
       return true;
     }
@@ -86,9 +88,40 @@ bool FabricStream::post(size_t offset, size_t bytes, uint32_t signal) {
   return false;
 }
 
+bool FabricStream::post(size_t offset, size_t bytes, uint32_t signal) {
+  return track([&](FabricEndpoint::Operation& operation) {
+    return endpoint_.write(out_, offset, bytes, target_, signal, operation);
+  });
+}
+
+// Writes a packet's length, and so many `bytes` of its payload.
+bool FabricStream::announce(size_t offset, Length length, size_t bytes) {
+  std::memcpy(out_.data + offset, &length, sizeof length);
+  return post(offset, sizeof length + bytes, static_cast<uint32_t>(offset / kUnit));
+}
+
+bool FabricStream::admit(const std::shared_ptr<Memory>& memory) {
+  const std::scoped_lock lock(endpoint_.mutex());
+  return endpoint_.add_card_memory(memory);
+}
+
 ByteStream::Result FabricStream::write(std::span<const iovec> pieces) {
   const std::scoped_lock lock(endpoint_.mutex());
   endpoint_.poll();
+  size_t total = 0;
+  if (broken_ || gone_) return {0, true};
+  if (const auto region = endpoint_.card_region_at(pieces[0].iov_base)) {
+    total = write_from_card(*region, pieces[0].iov_len);
+  } else {
+    const auto on_card = std::ranges::find_if(pieces, [&](const iovec& piece) {
+      return endpoint_.card_region_at(piece.iov_base).has_value();
+    });
+    total = write_from_host({pieces.begin(), on_card});
+  }
+  return {total, total == 0 && (broken_ || gone_)};
+}
+
+size_t FabricStream::write_from_host(std::span<const iovec> pieces) {
   size_t total = 0;
   for (Cursor cursor(pieces); !broken_ && !gone_ && !cursor.at_end() && room() > 0;) {
     const size_t offset = written_ % kRing;
@@ -97,12 +130,34 @@ ByteStream::Result FabricStream::write(std::span<const iovec> pieces) {
                                          [&](const std::byte* piece, size_t at, size_t bytes) {
                                            std::memcpy(payload + at, piece, bytes);
                                          });
-    std::memcpy(out_.data + offset, &length, sizeof length);
-    if (!post(offset, sizeof length + length, static_cast<uint32_t>(offset / kUnit))) break;
+    if (!announce(offset, length, length)) break;
     written_ += round_up(sizeof length + length, kUnit);
     total += length;
   }
-  return {total, total == 0 && (broken_ || gone_)};
+  return total;
+}
+
+size_t FabricStream::write_from_card(FabricEndpoint::Region from, size_t bytes) {
+  size_t total = 0;
+  for (; !unannounced_.empty() && unannounced_.front().write < oldest_write_;
+       unannounced_.pop_front()) {
+    if (!announce(unannounced_.front().offset, unannounced_.front().length, 0)) break;
+    total += unannounced_.front().length;
+  }
+  while (!broken_ && unannounced_bytes_ < bytes && room() > 0) {
+    const size_t offset = written_ % kRing;
+    const Length length = std::min(room() - sizeof(Length), bytes - unannounced_bytes_);
+    const FabricEndpoint::Region rest{from.data + unannounced_bytes_, from.descriptor};
+    const bool is_posted = track([&](FabricEndpoint::Operation& operation) {
+      return endpoint_.write_unannounced(rest, length, target_, offset + sizeof length, operation);
+    });
+    if (!is_posted) break;
+    unannounced_.push_back({offset, length, next_write_ - 1});
+    unannounced_bytes_ += length;
+    written_ += round_up(sizeof length + length, kUnit);
+  }
+  unannounced_bytes_ -= total;
+  return total;
 }
 
 ByteStream::Result FabricStream::read(std::span<const iovec> pieces) {
@@ -133,7 +188,7 @@ ByteStream::Result FabricStream::read(std::span<const iovec> pieces) {
 
 void FabricStream::give_credit() {
   while (!broken_ && !gone_ && read_ - returned_ >= kCreditBytes &&
-         next_write_ - oldest_write_ < writes_.size() && post(kRing, sizeof(Length), kCredit)) {
+         post(kRing, sizeof(Length), kCredit)) {
     returned_ += kCreditBytes;
   }
 }

@@ -3,6 +3,7 @@
 #include <array>
 #include <bitset>
 #include <cstdint>
+#include <deque>
 
 #include "bootstrap/messages.pb.h"
 #include "core/doorbell.h"
@@ -14,10 +15,11 @@ namespace xfer::impl {
 
 /// A stream of remote writes from a ring of this rank's into the same place of the peer's ring.
 ///
-/// Only the rings are registered, so the network never touches a caller's memory. Writes may land
-/// in any order: each is a packet that has its length in front, and its place in the completion
-/// data. A receiver gives back a quarter of the ring at a time, with a write that only counts.
-/// It must outlive the endpoint's close().
+/// Only the rings and admitted memory are registered, so the network never touches a caller's.
+/// Writes may land in any order: each is a packet that has its length in front, and its place in
+/// the completion data. A receiver gives back a quarter of the ring at a time, with a write that
+/// only counts. A packet from a card is two writes: its payload, and once that is delivered, its
+/// length. It must outlive the endpoint's close().
 class FabricStream final : public ByteStream, private FabricEndpoint::Client {
  public:
   FabricStream(FabricEndpoint& endpoint, Doorbell& doorbell);
@@ -28,6 +30,8 @@ class FabricStream final : public ByteStream, private FabricEndpoint::Client {
 
   Result write(std::span<const iovec> pieces) override;
   Result read(std::span<const iovec> pieces) override;
+  bool reads_cards() const override { return endpoint_.reads_cards(); }
+  bool admit(const std::shared_ptr<Memory>& memory) override;
   void wake_for(bool reading, bool writing) override;
   bool finish() override;
   void on_peer_gone() override { gone_ = true; }
@@ -48,12 +52,24 @@ class FabricStream final : public ByteStream, private FabricEndpoint::Client {
     uint64_t position = 0;  ///< The ring is free before this, as far as this write goes.
   };
 
+  /// A packet from a card, whose length has yet to be written.
+  struct Unannounced {
+    size_t offset;
+    Length length;
+    uint64_t write;  ///< The number of its payload's.
+  };
+
   void on_signal(uint32_t signal) override;
   void on_done(bool failed) override;
   void on_retry() override;
 
   size_t room() const;
+  size_t write_from_host(std::span<const iovec> pieces);
+  size_t write_from_card(FabricEndpoint::Region from, size_t bytes);
+  template <class Start>
+  bool track(const Start& start);
   bool post(size_t offset, size_t bytes, uint32_t signal);
+  bool announce(size_t offset, Length length, size_t bytes);
   void give_credit();
 
   FabricEndpoint& endpoint_;
@@ -71,6 +87,8 @@ class FabricStream final : public ByteStream, private FabricEndpoint::Client {
   std::array<Write, 256> writes_;
   uint64_t oldest_write_ = 0;
   uint64_t next_write_ = 0;
+  std::deque<Unannounced> unannounced_;
+  size_t unannounced_bytes_ = 0;
 
   std::bitset<kRing / kUnit> arrived_;
   uint64_t read_ = 0;      ///< The start of the packet being read.

@@ -88,6 +88,24 @@ fi_info* find_provider(const FabricLibrary& library, const std::string& name,
        first == nullptr || interfaces.empty() ? "" : " on " + interfaces.front().name);
 }
 
+fi_info* find_variant_for_cards(const FabricLibrary& library, const fi_info& plain) {
+  const Info hints = make_hints(library, plain.fabric_attr->prov_name);
+  hints->caps |= FI_HMEM;
+  hints->domain_attr->mr_mode |= FI_MR_HMEM;
+  fi_info* first = nullptr;
+  library.getinfo(FI_VERSION(1, 10), nullptr, nullptr, 0, hints.get(), &first);
+  const Info list(first, library.freeinfo);
+  for (const fi_info* each = first; each != nullptr; each = each->next) {
+    if ((each->caps & FI_HMEM) != 0 && ip_of(*each) == ip_of(plain) &&
+        each->ep_attr->protocol == plain.ep_attr->protocol &&
+        std::string_view(each->fabric_attr->prov_name) == plain.fabric_attr->prov_name &&
+        std::string_view(each->domain_attr->name) == plain.domain_attr->name) {
+      return library.dupinfo(each);
+    }
+  }
+  return nullptr;
+}
+
 std::string find_provider_name(const std::string& name, std::span<const Interface> interfaces) {
   const FabricLibrary& library = FabricLibrary::get();
   const SignalKeeper keeper;

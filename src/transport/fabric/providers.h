@@ -22,7 +22,10 @@ std::string why_not_try_fabric(const Settings& settings);
 fi_info* find_provider(const FabricLibrary& library, const std::string& name,
                        std::span<const Interface> interfaces);
 
-/// The name of that provider, without opening it.
+/// The same provider on the same device, with FI_HMEM. Null if it lacks that. The caller frees it.
+fi_info* find_variant_for_cards(const FabricLibrary& library, const fi_info& plain);
+
+/// The name of the provider, without opening it.
 std::string find_provider_name(const std::string& name, std::span<const Interface> interfaces);
 
 }  // namespace xfer::impl

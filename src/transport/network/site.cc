@@ -3,10 +3,26 @@
 #include "bootstrap/sockets.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "device/device.h"
 #include "transport/fabric/endpoint.h"
 #include "transport/fabric/providers.h"
 
 namespace xfer::impl {
+namespace {
+
+std::unique_ptr<FabricEndpoint> open_fabric(const Settings& settings,
+                                            std::span<const Interface> interfaces, int ranks) {
+  if (settings.device_ipc && device_type() == DeviceType::kCuda) {
+    try {
+      return std::make_unique<FabricEndpoint>(settings.fabric_provider, interfaces, ranks, true);
+    } catch (const Error& error) {
+      log(LogLevel::kInfo, "trying libfabric without FI_HMEM: {}", error.what());
+    }
+  }
+  return std::make_unique<FabricEndpoint>(settings.fabric_provider, interfaces, ranks);
+}
+
+}  // namespace
 
 Site::Site(const Settings& settings, int ranks, bool loopback_suffices,
            const std::optional<Address>& reached_from) {
@@ -21,7 +37,7 @@ Site::Site(const Settings& settings, int ranks, bool loopback_suffices,
   card.set_why_no_fabric(why_not_try_fabric(settings));
   if (!card.why_no_fabric().empty()) return;
   try {
-    fabric = std::make_unique<FabricEndpoint>(settings.fabric_provider, interfaces, ranks);
+    fabric = open_fabric(settings, interfaces, ranks);
     card.set_fabric_address(fabric->address());
     card.set_fabric_provider(fabric->provider());
   } catch (const Error& error) {

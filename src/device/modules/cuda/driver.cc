@@ -108,6 +108,8 @@ class Context {
     site_.has_virtual_memory =
         attribute_of(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) != 0 &&
         attribute_of(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED) != 0;
+    site_.has_rdma =
+        attribute_of(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) != 0;
     check(api().cuDevicePrimaryCtxRetain(&site_.context, device), "starting the card");
     events_ = std::make_unique<EventPool>(site_.context);
     site_.readers = {device};

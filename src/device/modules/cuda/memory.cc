@@ -169,6 +169,7 @@ std::unique_ptr<Allocation> allocate(const Site& site, size_t bytes) {
   properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
   properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, site.device};
+  properties.allocFlags.gpuDirectRDMACapable = site.has_rdma ? 1 : 0;
   CUmemGenericAllocationHandle pages = 0;
   check(api().cuMemCreate(&pages, bytes, &properties, 0), doing);
   auto memory = std::make_unique<Virtual>(site, pages, bytes, true);

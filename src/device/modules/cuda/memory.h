@@ -19,6 +19,7 @@ struct Site {
   CUdevice device = 0;
   CUcontext context = nullptr;
   bool has_virtual_memory = false;
+  bool has_rdma = false;          ///< A network card can read such memory, if it is made for that.
   std::vector<CUdevice> readers;  ///< It, and the cards that can reach its memory.
 };
 

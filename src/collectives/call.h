@@ -89,6 +89,13 @@ struct Call {
   // For a compressed one.
   Buffer residual;
   uint64_t seed = 0;
+  bool is_traced = true;
 };
+
+/// For a call that the library makes for itself.
+inline Call untraced(Call call) {
+  call.is_traced = false;
+  return call;
+}
 
 }  // namespace xfer::impl

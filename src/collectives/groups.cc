@@ -88,9 +88,9 @@ std::unique_ptr<Communicator> split(Communicator& parent, int color, int key,
   };
   const Choice mine{color, key};
   std::vector<Choice> all(parent.size());
-  parent.collective(
-      plain_call(Operation::kAllGather, parent.ranks(), {&mine, all.data(), 2, XFER_INT32}),
-      nullptr);
+  parent.collective(untraced(plain_call(Operation::kAllGather, parent.ranks(),
+                                        {&mine, all.data(), 2, XFER_INT32})),
+                    nullptr);
   if (color == XFER_NO_COLOR) return nullptr;
 
   std::vector<int> members;

@@ -68,6 +68,7 @@ const std::string* Tracer::find(Openings<Key>& openings, const Key& kind) const 
 
 void Tracer::record(const Call& call, uint64_t number, const Method& method, Stopwatch& watch,
                     bool has_failed) {
+  if (!call.is_traced) return;
   const Stopwatch::Times& times = watch.stop();
   CollectiveKind kind{call.shape, method};
   kind.shape.count = 0;

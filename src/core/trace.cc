@@ -81,7 +81,7 @@ class Fields {
 
 std::shared_ptr<Trace> Trace::join(const Settings& settings, const Member& member,
                                    const std::shared_ptr<Trace>& parent) {
-  static const int registered = std::atexit(flush_all);
+  static const int registered = std::atexit(finish_all);
   std::ignore = registered;
 
   std::vector<std::shared_ptr<Trace>> candidates = live_traces();
@@ -110,14 +110,20 @@ std::shared_ptr<Trace> Trace::join(const Settings& settings, const Member& membe
 }
 
 void Trace::leave(const std::string& group) {
-  flush();
+  write(true);
   const std::scoped_lock lock(open_traces().mutex);
   groups_.erase(group);
 }
 
-void Trace::flush_all() {
+void Trace::finish() {
+  write(true);
+  const std::scoped_lock lock(file_mutex_);
+  file_.note_finished(true);
+}
+
+void Trace::finish_all() {
   for (const std::shared_ptr<Trace>& trace : live_traces()) {
-    if (!trace->birthplace_.inherited()) trace->flush();
+    if (!trace->birthplace_.inherited()) trace->finish();
   }
 }
 
@@ -141,6 +147,7 @@ Trace::~Trace() {
   }
   due_.notify_one();
   writer_.join();
+  finish();
 }
 
 Duration Trace::local_clock_offset() {
@@ -197,11 +204,15 @@ void Trace::write(bool everything) {
   const std::chrono::duration<double> passed = now - std::exchange(allowed_at_, now);
   allowance_ = std::min(allowance_ + passed.count() * kPrintedPerSecond, kPrintedPerSecond);
 
+  const bool is_idle = taken_.empty();
   const bool must_wait = !backlog_.empty() || allowance_ <= 0;
   if (must_wait && !everything && !is_full_ && backlog_.push(taken_, scale_)) taken_.clear();
   // What the backlog has not taken comes after all that it has.
-  for (TickScale scale = scale_;
-       !backlog_.empty() && (everything || allowance_ > 0 || !taken_.empty());) {
+  const auto may_go_on = [&] {
+    const std::scoped_lock queue_lock(queue_mutex_);
+    return everything || allowance_ > 0 || !taken_.empty() || (is_idle && queue_.empty());
+  };
+  for (TickScale scale = scale_; !backlog_.empty() && may_go_on();) {
     backlog_.pop(overdue_, scale) ? print(overdue_, scale) : file_.note_dropped(overdue_.size());
   }
   print(taken_, scale_);

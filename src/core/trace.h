@@ -53,10 +53,10 @@ class Trace {
   std::string opening(std::string_view name, std::string_view arguments) const;
 
   void record(const TracedCall& call);
-  void flush() { write(true); }
 
  private:
-  static void flush_all();
+  static void finish_all();
+  void finish();
   void write_in_background();
   void write(bool everything);
   void print(std::span<const TracedCall> calls, const TickScale& scale);

@@ -13,7 +13,7 @@ namespace xfer::impl {
 struct TracedCall {
   static constexpr int kNone = -1;
 
-  /// From Trace::opening(). It must stay until the trace is next flushed.
+  /// From Trace::opening(). It must stay until its group has left the trace.
   const std::string* opening;
   uint64_t number;
   uint64_t bytes;

@@ -81,9 +81,15 @@ void TraceFile::note_dropped(uint64_t calls) {
   write({});
 }
 
+void TraceFile::note_finished(bool is_finished) {
+  is_finished_ = is_finished;
+  write({});
+}
+
 // The ending never gets shorter, so nothing of an earlier one is left.
 bool TraceFile::write(std::string_view events) {
-  const std::string ending = fmt::format("\n],\"droppedCalls\":{}}}\n", dropped_);
+  const std::string ending =
+      fmt::format("\n],\"finished\":{:>5},\"droppedCalls\":{}}}\n", is_finished_, dropped_);
   const std::array pieces = {piece_of(events), piece_of(ending)};
   errno = ENOSPC;  // What a short write means.
   return std::cmp_equal(

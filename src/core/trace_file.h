@@ -25,6 +25,8 @@ class TraceFile {
   bool append(std::string_view events);
   /// Says in the file how many calls it lacks.
   void note_dropped(uint64_t calls);
+  /// Says in the file whether all calls are there, or more may come.
+  void note_finished(bool is_finished);
 
  private:
   bool write(std::string_view events);
@@ -36,6 +38,7 @@ class TraceFile {
   uint64_t end_of_events_ = 0;
   uint64_t dropped_ = 0;
   bool is_full_ = false;
+  bool is_finished_ = false;
 };
 
 }  // namespace xfer::impl

@@ -164,9 +164,9 @@ TEST_F(Tracing, LeavesAWholeFileWhenARankIsKilled) {
               Communicator comm = rank.connect(traced());
               comm.barrier();
               if (rank.rank() == 1) {
-                const uintmax_t empty = std::filesystem::file_size(folder + "/rank1.json");
-                for (int naps = 0; naps < 3000 && empty < 500; ++naps, sleep_for_ms(10)) {
-                  if (std::filesystem::file_size(folder + "/rank1.json") > empty) break;
+                for (std::string text; text.find("barrier") == std::string::npos;
+                     sleep_for_ms(10)) {
+                  std::getline(std::ifstream(folder + "/rank1.json"), text, '\0');
                 }
                 rank.meet();
                 std::raise(SIGKILL);
@@ -176,6 +176,8 @@ TEST_F(Tracing, LeavesAWholeFileWhenARankIsKilled) {
             },
             {1});
   EXPECT_EQ(calls_of(1).size(), 1);
+  EXPECT_EQ(trace_in("rank1.json")["finished"], false);
+  EXPECT_EQ(trace_in("rank0.json")["finished"], true);
   ASSERT_EQ(calls_of(0).size(), 2);
   EXPECT_EQ(calls_of(0)[1]["args"]["failed"], true);
 }

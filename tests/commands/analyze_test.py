@@ -36,7 +36,8 @@ class Analyze(TraceCase):
             self.assertEqual(
                 report["ranks"][0],
                 {"rank": 1, "calls": 3, "times_last": 2, "share_last": 2 / 3}
-                | {"cost_us": 100 + 40 + 300 + 300, "delay_us": 40 + 300, "waited_us": 40},
+                | {"cost_us": 100 + 40 + 300 + 300, "delay_us": 40 + 300, "waited_us": 40}
+                | {"file": "rank1.json"},
             )
             self.assertRegex(self.result.stdout, "Rank 1 .* last in 2 of 3 calls")
             self.assertEqual("share no clock" in self.result.stdout, skew > 0)
@@ -71,6 +72,18 @@ class Analyze(TraceCase):
         report = self.report("analyze", "job")
         self.assertEqual((report["straggler"], report["ranks"][0]["cost_us"]), (2, 960))
         self.assertEqual(report["bandwidth"][0]["algorithm_gbps"], 0.05)
+
+    def test_what_cannot_be_told_is_said(self):
+        for rank in range(2):
+            heading = {"distributedInfo": {"rank": rank, "pg_count": 3}}
+            events = [span("user_annotation", "gloo:all_reduce", 0, 5 + rank)]
+            self.write(f"groups/rank{rank}.json", heading | {"traceEvents": events})
+        self.assertIn("several groups", self.report("analyze", "groups")["warnings"][0])
+
+        self.write_rank(0, [span("xfer", "recv", 0, 90, group="g", wait_us=80)])
+        self.assertIsNone(self.report("analyze", "job")["straggler"])
+        self.assertIn("nothing tells who is late", self.result.stdout)
+        self.assertIn("Sends and receives waited 80.00 us", self.result.stdout)
 
     def test_traces_without_collectives_are_refused(self):
         self.write("job/rank0.json", [span("cpu_op", "aten::mm", 0, 1)])

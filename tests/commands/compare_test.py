@@ -139,6 +139,15 @@ class Compare(TraceCase):
         self.assertEqual(totals(report["kernels"])["add"], 30)
         self.assertEqual(totals(report["kernels"], "comparison")["MatMulV2"], 2081.25)
 
+    def test_both_sides_take_their_types_from_the_same_table(self):
+        report = self.compare(self.ascend(), self.ascend(), "--use_kernel_type", "--base_step", 50)
+        self.assertEqual([row["difference_us"] for row in report["kernels"]], [0, 0])
+
+    def test_xfers_calls_are_a_cards_communication(self):
+        events = [span("kernel", "k", 0, 10), span("user_annotation", "xfer:all_reduce", 5, 20)]
+        overall = self.compare(events, events)["overall"]["base"]
+        self.assertEqual(list(overall.values())[:5], [25, 10, 20, 15, 0])
+
     def test_an_ascend_profile_is_found_by_any_of_its_paths(self):
         folder = self.ascend()
         output = folder / "ASCEND_PROFILER_OUTPUT"

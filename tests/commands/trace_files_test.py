@@ -7,7 +7,7 @@ import re
 import unittest
 
 from running import run
-from traces import XFER, TraceCase, csv_text, gpu_step, named, span
+from traces import XFER, TraceCase, ascend_events, csv_text, gpu_step, named, span
 
 CLEAN = json.dumps({"schemaVersion": 1, "traceEvents": gpu_step()}, indent=1)
 BARE = json.dumps(gpu_step())
@@ -41,7 +41,6 @@ class TraceFiles(TraceCase):
             "no closing brace": CLEAN[:-1],
             "bare": BARE,
             "no closing bracket": BARE[:-1],
-            "a comma at the end": BARE[:-1] + ",\n",
             "zeros at the end": BARE + "\0" * 999,
             "infinity": CLEAN.replace('"args": {}', '"args": {"rate": inf}'),
         }.items():
@@ -94,6 +93,29 @@ class TraceFiles(TraceCase):
             report = self.figures(self.write("cut.json", content))
             self.assertIn(len(report["kernels"]), range(1000, 2900))
             self.assertRegex(self.result.stderr, "warning: .*cut.json: it is cut short")
+
+    def test_a_cut_between_events_is_noticed_where_it_shows(self):
+        for text, warning in [
+            (BARE[:-1] + ",\n", "may be cut short"),
+            (json.dumps(ascend_events()[:9])[:-1], "is cut short"),
+            ('{"traceEvents":[{"ph":"M","name":"xfer_group"}],"finished":false}', "was killed"),
+        ]:
+            self.assertIn(warning, self.figures(self.write("cut.json", text))["warnings"][0])
+
+    def test_thousands_are_not_taken_for_decimals(self):
+        folder = self.ascend()
+        table = folder / "ASCEND_PROFILER_OUTPUT/op_statistic.csv"
+        heading = ["OP Type", "Count", "Total Time(us)", "Min Time(us)"]
+        for separator, cells in [
+            (",", ["1,203", "1,959", ""]),
+            (",", ["1.203", "1.959", "0,5"]),
+            (";", ["1.203", "1.959,0", ""]),
+        ]:
+            self.write(table, csv_text([heading, ["Add", *cells], ["Total", *cells]], separator))
+            (row,) = self.figures(folder, "--use_kernel_type")["kernels"]
+            self.assertEqual((row["base"]["calls"], row["base"]["total_us"]), (1203, 1959))
+        self.write(table, "")
+        self.assertIn("op_statistic.csv is empty", self.figures(folder)["warnings"][0])
 
     def test_what_is_no_trace_is_refused(self):
         good = self.write("good.json", CLEAN)

@@ -9,8 +9,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 from xfer._errors import checked
 from xfer._formats import Compression, CompressionLike
+from xfer._queue import Handle
 from xfer.torch._backend import communicator
 from xfer.torch._collectives import sparse_sum
+from xfer.torch._profiling import recorded_until_done
 from xfer.torch._state import FLOATS, CompressionState, checked_compression
 from xfer.torch._work import future_of
 
@@ -52,15 +54,17 @@ class _Hook:
             self._buckets[bucket.index()] = (names, flat)
         return flat
 
-    def reduce(self, bucket: GradBucket) -> Future[Tensor]:
+    def _start(self, bucket: GradBucket) -> Handle[Tensor]:
         comm, gradients = self._comm, bucket.buffer()
         if gradients.is_sparse:
-            handle = comm.submit(sparse_sum, comm, gradients.div_(comm.size), dist.ReduceOp.SUM)
-        elif gradients.dtype in FLOATS:
+            return comm.submit(sparse_sum, comm, gradients.div_(comm.size), dist.ReduceOp.SUM)
+        if gradients.dtype in FLOATS:
             how = self.state._next(self._how, self._residual_for(bucket))
-            handle = comm.all_reduce_async(gradients, "avg", how)
-        else:
-            handle = comm.all_reduce_async(gradients, "avg")
+            return comm.all_reduce_async(gradients, "avg", how)
+        return comm.all_reduce_async(gradients, "avg")
+
+    def reduce(self, bucket: GradBucket) -> Future[Tensor]:
+        handle = recorded_until_done("all_reduce", bucket.buffer(), lambda: self._start(bucket))
         return future_of(handle, handle.wait, in_order=True)
 
 

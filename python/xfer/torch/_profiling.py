@@ -1,5 +1,7 @@
 """Shows calls in torch's profiler, as "xfer:all_reduce" and the like."""
 
+import functools
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -40,16 +42,55 @@ def recorded(name: str, arguments: Any, call: Callable[[], R]) -> R:
         _autograd._record_function_with_args_exit(record)
 
 
+class _OpenRecords:
+    """The profiler does not see the thread that runs a call, but it ends a record with a future.
+
+    It writes to freed memory if that comes after it has stopped, and it tells nobody when it stops.
+    So this stands in front of the function that stops it, and ends what is still open.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._futures: set[Future[None]] = set()
+        self._disable = vars(profiler)["_disable_profiler"]
+        vars(profiler)["_disable_profiler"] = self._stop
+
+    def _stop(self) -> Any:
+        with self._lock:
+            for future in list(self._futures):
+                self.end(future)
+            return self._disable()
+
+    def begin(self, name: str, arguments: Any) -> Future[None]:
+        future: Future[None] = Future()
+        with self._lock:
+            torch.ops.profiler._call_end_callbacks_on_jit_fut(_begin(name, arguments), future)
+            self._futures.add(future)
+        return future
+
+    def end(self, future: Future[None]) -> None:
+        with self._lock:
+            if future in self._futures:
+                self._futures.remove(future)
+                future.set_result(None)
+
+
+@functools.cache
+def _open_records() -> _OpenRecords | None:
+    return _OpenRecords() if "_disable_profiler" in vars(profiler) else None
+
+
 def recorded_until_done(name: str, arguments: Any, submit: Callable[[], Handle[R]]) -> Handle[R]:
     if not is_profiling():
         return submit()
-    # The profiler does not see the thread that runs the call, but it follows a future.
-    done: Future[None] = Future()
-    torch.ops.profiler._call_end_callbacks_on_jit_fut(_begin(f"{name}_async", arguments), done)
+    records = _open_records()
+    if records is None:
+        return recorded(f"{name}_async", arguments, submit)
+    future = records.begin(f"{name}_async", arguments)
     try:
         handle = submit()
     except BaseException:
-        done.set_result(None)
+        records.end(future)
         raise
-    handle.add_done_callback(lambda _: done.set_result(None))
+    handle.add_done_callback(lambda _: records.end(future))
     return handle

@@ -94,9 +94,10 @@ bool Succession::call_in_newcomers(int count, Duration wait, const JobConfig& co
     outcome.status = error.status();
     std::string_view(error.what()).copy(outcome.text.data(), outcome.text.size());
   }
-  parent_.collective(plain_call(Operation::kAllReduce, parent_.ranks(),
-                                {&outcome, &outcome, sizeof outcome, XFER_UINT8, XFER_BOR}),
-                     nullptr);
+  parent_.collective(
+      untraced(plain_call(Operation::kAllReduce, parent_.ranks(),
+                          {&outcome, &outcome, sizeof outcome, XFER_UINT8, XFER_BOR})),
+      nullptr);
   if (outcome.status == XFER_OK) return outcome.newcomers > 0;
   outcome.text.back() = '\0';
   throw Error(parent_.rank() == 0 ? outcome.status : XFER_PEER_FAILED,

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/sizes.h"
 #include "profile/input/csv_file.h"
+#include "profile/model/vocabulary.h"
 
 namespace xfer::impl::profile {
 namespace {
@@ -37,13 +38,13 @@ class Tables {
   }
 
   void read_types(CsvFile& csv) {
-    if (step_) return;  // It sums up all steps.
     const auto type = csv.require("OP Type");
     const auto calls = csv.require("Count");
     const auto total = csv.require("Total Time(us)");
     const auto least = csv.find("Min Time(us)");
     const auto most = csv.find("Max Time(us)");
     while (csv.next()) {
+      if (lower_case(csv.text(type)) == "total") continue;  // Someone's own sum.
       const Name name = intern(csv.text(type));
       const double count = csv.number(calls).value_or(0);
       const double time = csv.number(total).value_or(0);
@@ -127,6 +128,10 @@ void read_ascend_tables(const std::filesystem::path& folder, const FileRules& ru
     try {
       TextStream stream(path, {rules.force});
       CsvFile csv(stream);
+      if (csv.is_empty()) {
+        profile.warnings.push_back(fmt::format("{} is empty", name));
+        continue;
+      }
       (tables.*read)(csv);
       if (csv.is_cut_short()) {
         profile.warnings.push_back(

@@ -26,7 +26,11 @@ class Reader {
     if (json_.take('[')) {
       ending = read_events();
       // The format lets a bare array go without its closing bracket.
-      if (ending == Ending::kBetweenValues) ending = Ending::kClosed;
+      recording_.is_left_open = ending == Ending::kBetweenValues;
+      if (recording_.is_left_open) ending = Ending::kClosed;
+      if (recording_.is_left_open && has_comma_) {
+        profile().warnings.emplace_back("it ends with a comma, so it may be cut short");
+      }
     } else if (json_.take('{')) {
       ending = read_object();
     } else {
@@ -50,7 +54,7 @@ class Reader {
   Profile& profile() { return recording_.profile; }
 
   Ending read_events() {
-    for (; !json_.take(']'); json_.take(',')) {
+    for (; !json_.take(']'); has_comma_ = json_.take(',')) {
       if (json_.peek() == kEnd) return Ending::kBetweenValues;
       if (json_.peek() != '{') {
         if (events_ == 0) throw NoTrace("it is no trace: there is no event at " + json_.place());
@@ -100,6 +104,9 @@ class Reader {
   void read_heading(std::string_view key, std::string_view value) {
     if (key == "baseTimeNanoseconds") {
       profile().base_time = std::clamp<Nanos>(integer_in(value).value_or(0), 0, kLatest);
+    } else if (key == "finished" && value == "false" && profile().profiler == Profiler::kXfer) {
+      profile().is_cut_short = true;
+      profile().warnings.emplace_back("its rank was killed or still runs, so calls may be missing");
     } else if (key == "droppedCalls" && integer_in(value).value_or(0) > 0) {
       profile().is_cut_short = true;
       profile().warnings.push_back(fmt::format(
@@ -117,6 +124,7 @@ class Reader {
       }
     } else if (integer_in((*fields)[Field::kRank]).value_or(-1) >= 0) {
       profile().rank = small_number_in((*fields)[Field::kRank]);
+      profile().has_subgroups = small_number_in((*fields)[Field::kGroups]) > 1;
       profile().ranks = small_number_in((*fields)[Field::kRanks]);
     }
   }
@@ -127,6 +135,7 @@ class Reader {
   Recording recording_;
   Recorder recorder_;
   uint64_t events_ = 0;
+  bool has_comma_ = false;
 };
 
 }  // namespace

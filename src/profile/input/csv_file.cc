@@ -12,6 +12,7 @@
 namespace xfer::impl::profile {
 namespace {
 
+constexpr size_t kNone = std::string_view::npos;
 constexpr size_t kLongestRow = kMiB;
 
 char separator_in(std::string_view heading) {
@@ -19,13 +20,23 @@ char separator_in(std::string_view heading) {
                           [&](char each) { return std::ranges::count(heading, each); });
 }
 
+/// 0 unless the cell shows which it is, as "1,959" does not.
+char decimal_mark_in(std::string_view cell) {
+  const size_t last = cell.find_last_of(".,");
+  if (last == kNone || cell.find_first_not_of("0123456789.,-+Ee") != kNone) return 0;
+  const bool is_first_group = last <= 3 && !cell.starts_with('0');
+  const bool may_group =
+      cell.size() - last == 4 && (is_first_group || cell.find(cell[last]) != last);
+  return may_group ? '\0' : cell[last];
+}
+
 /// "1959.079" from "1,959.079", "1.959,079" or "1 959,079".
-std::string plain_number(std::string_view text) {
-  size_t point = text.find_last_of(".,");
-  if (point != std::string_view::npos && text.find(text[point]) != point) point = text.size();
+std::string plain_number(std::string_view text, char decimal_mark) {
+  if (const char shown = decimal_mark_in(text); shown != 0) decimal_mark = shown;
+  const size_t point = text.rfind(decimal_mark);
   std::string plain;
   for (size_t at = 0; at < text.size(); ++at) {
-    const bool is_grouping = std::string_view(".,' ").find(text[at]) != std::string_view::npos ||
+    const bool is_grouping = std::string_view(".,' ").find(text[at]) != kNone ||
                              static_cast<uint8_t>(text[at]) >= 0x80;  // A no-break space.
     if (at == point) plain += '.';
     if (!is_grouping) plain += text[at];
@@ -51,7 +62,7 @@ CsvFile::Column CsvFile::find(std::string_view heading) const {
 }
 
 CsvFile::Column CsvFile::require(std::string_view heading) const {
-  if (!has(heading) && !headings_.empty()) {
+  if (!has(heading)) {
     fail(XFER_INVALID_ARGUMENT, "it has no column '{}'", heading);
   }
   return find(heading);
@@ -66,7 +77,9 @@ std::string_view CsvFile::text(Column column) const {
 
 std::optional<double> CsvFile::number(Column column) const {
   if (text(column).empty()) return std::nullopt;
-  const auto number = real_in(plain_number(text(column)));
+  const char likely = separator_ != ',' && text(column).find('.') == kNone ? ',' : '.';
+  const auto number =
+      real_in(plain_number(text(column), decimal_mark_ != 0 ? decimal_mark_ : likely));
   if (!number) {
     fail(XFER_INVALID_ARGUMENT, "line {} has '{}' under '{}', which is no number", first_line_,
          shortened(text(column), 40), headings_[column]);
@@ -124,6 +137,9 @@ bool CsvFile::read_row() {
     split_line();
     if (std::ranges::all_of(cells_, [](const auto& cell) { return trim(cell).empty(); })) continue;
     if (separator_ == 0) separator_ = separator_in(line_);
+    for (size_t at = 0; at < cells_.size() && decimal_mark_ == 0; ++at) {
+      decimal_mark_ = decimal_mark_in(trim(cells_[at]));
+    }
     is_cut_short_ = ending == Ending::kFileInQuotes ||
                     (ending == Ending::kFile && cells_.size() < headings_.size());
     return !is_cut_short_;

@@ -16,6 +16,7 @@ class CsvFile {
 
   explicit CsvFile(TextStream& stream);
 
+  bool is_empty() const { return headings_.empty(); }
   bool has(std::string_view heading) const { return find(heading) < headings_.size(); }
   /// One that is missing has empty cells.
   Column find(std::string_view heading) const;
@@ -42,6 +43,7 @@ class CsvFile {
   TextStream& stream_;
   std::string_view unread_;
   char separator_ = 0;
+  char decimal_mark_ = 0;  ///< Once a number has shown it.
   std::string line_;
   uint64_t lines_ = 0;
   uint64_t first_line_ = 0;  ///< Of the current row.

@@ -32,6 +32,7 @@ constexpr auto kOuterKeys = std::to_array<Key>({
     {"version", Field::kVersion},
     {"rank", Field::kRank},
     {"world_size", Field::kRanks},
+    {"pg_count", Field::kGroups},
 });
 
 constexpr auto kArgumentKeys = std::to_array<Key>({

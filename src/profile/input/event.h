@@ -45,6 +45,7 @@ enum class Field : uint8_t {
   kVersion,
   kRank,
   kRanks,
+  kGroups,
   kCount,
 };
 

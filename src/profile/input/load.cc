@@ -54,6 +54,13 @@ Profile load(const std::filesystem::path& trace, const LoadOptions& options) {
   adopt_ascend_events(recording);
   adopt_other_events(recording);
   require_events(profile);
+  // Ascend writes its own account of the time, and then the flows, last.
+  if (recording.is_left_open && profile.profiler == Profiler::kAscend &&
+      (profile.overlap.empty() || recording.launch_flows.empty())) {
+    profile.is_cut_short = true;
+    profile.warnings = {"it is cut short; it was read as far as it goes"};
+  }
+  profile.is_one_step = options.step.has_value();
   profile.has_device = !profile.kernels.empty();
 
   find_launches(recording);

@@ -263,6 +263,7 @@ void Recorder::add_operator(const Event& event, Call call) {
     const std::string_view type = first_type_in(event[Field::kTypes]);
     Collective collective{call.span, intern(collective_name(*name))};
     collective.format = intern(type);
+    collective.method = intern(event[Field::kName].substr(0, event[Field::kName].find(':')));
     collective.bytes = elements_in(profile_.names[call.shapes]) * element_bytes(type);
     profile_.collectives.push_back(collective);
   }

@@ -50,6 +50,7 @@ struct Recording {
   std::vector<ThreadFacts> threads{1};
   std::unordered_map<Name, Name> process_names;
   std::map<int64_t, Span> steps;
+  bool is_left_open = false;  ///< A bare array without its closing bracket.
 };
 
 }  // namespace xfer::impl::profile

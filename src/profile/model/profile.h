@@ -32,7 +32,7 @@ struct Collective {
   Name name = 0;
   Name group = 0;
   Name format = 0;
-  Name method = 0;          ///< The algorithm and the transport.
+  Name method = 0;          ///< The algorithm and the transport, or else the backend.
   uint32_t ranks = 0;       ///< In the group, or 0.
   Index kernel = kNoIndex;  ///< If a device's trace tells of it.
   uint64_t number = 0;      ///< Among its group's calls, or 0.
@@ -82,6 +82,8 @@ struct Profile {
   Profiler profiler = Profiler::kPyTorch;
   std::optional<int> rank;
   int ranks = 0;
+  bool has_subgroups = false;
+  bool is_one_step = false;
   Nanos base_time = 0;  ///< The time of day from which its times count.
   std::vector<std::string> warnings;
   bool is_cut_short = false;

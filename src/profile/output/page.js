@@ -100,7 +100,7 @@ function barChart(table, rows) {
       make("div", { className: "value" }, format(value, column.unit, isChange(column))),
     ];
   });
-  const titles = { ranks: "How long the others waited for each", bandwidth: "Algorithm bandwidth" };
+  const titles = { ranks: "The delay that each caused", bandwidth: "Algorithm bandwidth" };
   return [
     make("h2", {}, titles[table.key] ?? "Largest changes"),
     make("div", { className: "bars" }, ...lines),

@@ -15,6 +15,8 @@ constexpr size_t kFasterShown = 2;
 constexpr size_t kRanksShown = 8;
 constexpr size_t kSizesShown = 20;
 constexpr size_t kLongestName = 56;
+/// In microseconds. Less may come of rounding.
+constexpr double kLeastChange = 0.05;
 
 std::string format_cell(const Cell& cell, Unit unit) {
   if (const auto* text = std::get_if<std::string>(&cell)) {
@@ -73,7 +75,7 @@ std::vector<Row> largest_changes(const Table& table, bool are_slower) {
   for (size_t step = 0; step < table.rows; ++step) {
     Row row = table.row(are_slower ? step : table.rows - 1 - step);
     const double difference = std::get<double>(row[change]);
-    if (are_slower ? difference <= 0 : difference >= 0) break;
+    if ((are_slower ? difference : -difference) < kLeastChange) break;
     // Operators that only wrap another have the same figures.
     if (table.key == "operators" && !rows.empty() && rows.back()[change] == row[change] &&
         rows.back()[base] == row[base]) {
@@ -141,7 +143,7 @@ std::string format_table(const Table& table, size_t most) {
 
 std::string findings_of(const Report& report) {
   std::string text;
-  for (const std::string& finding : report.findings) text.append(finding) += '\n';
+  for (const std::string& finding : report.findings) text.append(printable(finding)) += '\n';
   return text;
 }
 

@@ -1,5 +1,6 @@
 #include "profile/reports/analysis.h"
 
+#include <filesystem>
 #include <map>
 
 #include "core/error.h"
@@ -36,7 +37,7 @@ class Bandwidths {
               std::max<size_t>(call.ranks, meeting.arrivals.size())};
     if (call.is_pairwise) kind.ranks = 2;
     Span together = last.span;
-    double wait = 0;
+    double wait = call.is_pairwise ? static_cast<double>(call.wait) : 0;
     for (const Arrival& each : meeting.arrivals) {
       together.end = std::max(together.end, each.span.end);
       kind.bytes = std::max(kind.bytes, each.call->bytes);
@@ -73,7 +74,7 @@ class Bandwidths {
       rows.push_back({std::string(kind.name), kind.bytes, std::string(kind.format),
                       std::string(kind.method), ranks, calls, microseconds(sums.time),
                       microseconds(*middle), quotient(kind.bytes, divisor),
-                      quotient(kind.bytes * bus_factor(kind.name, ranks), divisor),
+                      quotient(kind.bytes * bus_factor(kind.name, ranks), ranks > 1 ? divisor : 0),
                       microseconds(sums.wait / calls)});
       weights.push_back(sums.time + sums.wait);
     }
@@ -104,6 +105,7 @@ class Bandwidths {
 
 struct Lateness {
   int rank = 0;
+  std::string file;  ///< A job that has grown may have two ranks of one number.
   double calls = 0;
   double times_last = 0;
   double cost = 0;   ///< What the others waited for it, summed over them.
@@ -136,36 +138,71 @@ Table table_of(const std::vector<Lateness>& ranks) {
                    {"share_last", "share last", Unit::kRatio},
                    {"cost_us", "others waited", kTime},
                    {"delay_us", "delay", kTime},
-                   {"waited_us", "itself waited", kTime}};
-  table.charted = "cost_us";
+                   {"waited_us", "itself waited", kTime},
+                   {"file", "file"}};
+  table.charted = "delay_us";
   std::vector<Row> rows;
   rows.reserve(ranks.size());
   for (const Lateness& each : ranks) {
     rows.push_back({static_cast<double>(each.rank), each.calls, each.times_last,
                     quotient(each.times_last, each.calls), microseconds(each.cost),
-                    microseconds(each.delay), microseconds(each.waited)});
+                    microseconds(each.delay), microseconds(each.waited), each.file});
   }
   table.set_rows(std::move(rows));
   return table;
 }
 
+// By delay, and not by cost: a rank that has waited for another in one group is late in the next,
+// but no later than that other.
 void name_straggler(const std::vector<Lateness>& ranks, Report& report) {
   const Lateness& worst = ranks.front();
-  double all_waits = 0;
-  for (const Lateness& each : ranks) all_waits += each.cost;
+  double all_delays = 0;
+  for (const Lateness& each : ranks) all_delays += each.delay;
   report.facts.emplace_back("straggler",
                             worst.cost > 0 ? Cell(static_cast<double>(worst.rank)) : Cell());
-  if (worst.cost == 0) {
-    report.findings.emplace_back("No rank waited for another in these traces.");
+  if (worst.calls == 0) {
+    report.findings.emplace_back("No collective is in two traces, so nothing tells who is late.");
     return;
   }
-  report.findings.push_back(
-      fmt::format("Rank {} holds the others up most: it arrives last in {} of {} calls ({:.0f}%).",
-                  worst.rank, worst.times_last, worst.calls, 100 * worst.times_last / worst.calls));
+  if (worst.cost == 0) {
+    report.findings.emplace_back("No rank waited for another in a collective.");
+    return;
+  }
+  const bool is_ambiguous = std::ranges::count(ranks, worst.rank, &Lateness::rank) > 1;
   report.findings.push_back(fmt::format(
-      "They waited {} for it in all, {:.0f}% of all waiting. It alone delayed the calls by {}.",
-      format_time(microseconds(worst.cost)), 100 * worst.cost / all_waits,
-      format_time(microseconds(worst.delay))));
+      "Rank {}{} holds the others up most: it arrives last in {} of {} calls ({:.0f}%).",
+      worst.rank, is_ambiguous ? " of " + worst.file : "", worst.times_last, worst.calls,
+      100 * worst.times_last / worst.calls));
+  report.findings.push_back(fmt::format(
+      "It delayed them by {}, {:.0f}% of all delay. The others together waited {} for it.",
+      format_time(microseconds(worst.delay)), 100 * worst.delay / std::max(all_delays, 1.0),
+      format_time(microseconds(worst.cost))));
+}
+
+void warn_of_blind_spots(std::span<const Profile> job, Report& report) {
+  size_t failures = 0;
+  double pairwise_wait = 0;
+  bool mixes_groups = false;
+  for (const Profile& profile : job) {
+    for (const Collective& call : profile.collectives) {
+      if (call.has_failed) ++failures;
+      if (call.is_pairwise) pairwise_wait += static_cast<double>(call.wait);
+      if (call.group == 0 && profile.has_subgroups) mixes_groups = true;
+    }
+  }
+  if (failures > 0)
+    report.warnings.push_back(fmt::format("left out {} calls that failed", failures));
+  if (pairwise_wait > 0) {
+    report.findings.push_back(
+        fmt::format("Sends and receives waited {}, which is put down to no rank.",
+                    format_time(microseconds(pairwise_wait))));
+  }
+  if (mixes_groups) {
+    report.warnings.emplace_back(
+        "the job has several groups, and these traces do not say which made a call, so calls may "
+        "be "
+        "mismatched and the wrong rank named; those of XFER_TRACE do");
+  }
 }
 
 }  // namespace
@@ -174,11 +211,10 @@ Report analyze(std::vector<Profile> profiles) {
   Report report{"xfer analyze"};
   const std::vector<Profile> job = latest_job(std::move(profiles), report.warnings);
   std::vector<Lateness> ranks;
-  size_t failures = 0;
   for (const Profile& profile : job) {
-    ranks.push_back({profile.rank.value_or(0)});
+    ranks.push_back({profile.rank.value_or(0),
+                     valid_utf8(std::filesystem::path(profile.path).filename().string())});
     add_input(report, fmt::format("rank {}", ranks.back().rank), profile);
-    failures += std::ranges::count(profile.collectives, true, &Collective::has_failed);
   }
 
   Bandwidths bandwidths;
@@ -191,11 +227,11 @@ Report analyze(std::vector<Profile> profiles) {
     if (meeting.is_aligned_on_ends) ++guesses;
   });
   if (meetings == 0) fail(XFER_INVALID_ARGUMENT, "the traces have no collective that succeeded");
-  if (failures > 0)
-    report.warnings.push_back(fmt::format("left out {} calls that failed", failures));
-
-  std::ranges::stable_sort(ranks, std::greater{}, &Lateness::cost);
+  std::ranges::stable_sort(ranks, std::greater{}, [](const Lateness& each) {
+    return std::tuple(each.delay, each.cost, each.calls);
+  });
   name_straggler(ranks, report);
+  warn_of_blind_spots(job, report);
   if (guesses > 0 && job.size() > 1) {
     report.findings.push_back(fmt::format(
         "The ranks share no clock in {} of {} calls, where all are taken to have ended at once.",

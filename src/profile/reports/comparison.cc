@@ -54,6 +54,7 @@ void Comparison::add_tables(const CompareOptions& options) {
   CompareOptions::Reports chosen = options.chosen;
   if (chosen == CompareOptions::Reports{}) chosen = {true, true, true, true, true, true};
   const bool with_modules = chosen.operators && !options.without_modules;
+  const bool are_whole = !base_.profile.is_one_step && !comparison_.profile.is_one_step;
   std::vector<Table>& tables = report_.tables;
   const auto add = [&](bool is_chosen, Topic topic, const auto& tally) {
     if (!is_chosen) return;
@@ -63,7 +64,7 @@ void Comparison::add_tables(const CompareOptions& options) {
 
   if (chosen.overall) tables.push_back(compare_overall(base_.overall, comparison_.overall));
   add(chosen.kernels, Topic::kKernels, [&](Subject& side) {
-    return tally_kernels(side.profile, options.by_kernel_type, side.keys);
+    return tally_kernels(side.profile, options.by_kernel_type, are_whole, side.keys);
   });
   add(chosen.operators, Topic::kOperators,
       [](Subject& side) { return tally_operators(side.operators, side.keys); });

@@ -87,6 +87,12 @@ Timeline device_timeline(const Profile& profile) {
     timeline.of(std::min({categories.of(kernel.name), categories.of(kernel.type), served}))
         .add(kernel.span);
   }
+  // xfer has no kernel that lasts as long as a call, as NCCL does.
+  for (const Collective& each : profile.collectives) {
+    if (profile.names[each.method] != "xfer") continue;
+    timeline.whole.cover(each.span);
+    timeline.communication.add(each.span);
+  }
   return timeline;
 }
 

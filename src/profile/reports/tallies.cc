@@ -92,7 +92,7 @@ Tally tally_host_calls(const Profile& profile, CallKeys& keys) {
   return tally;
 }
 
-Tally tally_kernels(const Profile& profile, bool by_type, CallKeys& keys) {
+Tally tally_kernels(const Profile& profile, bool by_type, bool may_use_types, CallKeys& keys) {
   const Names& names = profile.names;
   Tally tally;
   std::unordered_map<uint64_t, Key> types;
@@ -102,8 +102,9 @@ Tally tally_kernels(const Profile& profile, bool by_type, CallKeys& keys) {
     if (is_new) entry->second = keys.of(type_of(names, name, type));
     return tally[entry->second];
   };
-  const auto& listed =
-      by_type && !profile.listed_types.empty() ? profile.listed_types : profile.listed_kernels;
+  const auto& listed = by_type && may_use_types && !profile.listed_types.empty()
+                           ? profile.listed_types
+                           : profile.listed_kernels;
   for (const KernelTotal& each : listed) {
     sums_of(each.name, each.type).add(each.calls, each.total, each.least, each.most);
   }
@@ -122,8 +123,12 @@ Tally tally_kernels(const Profile& profile, bool by_type, CallKeys& keys) {
 
 Tally tally_collectives(const Profile& profile, CallKeys& keys) {
   Tally tally;
+  std::unordered_map<Name, Key> known;
   for (const Collective& collective : profile.collectives) {
-    Sums& sums = tally[keys.of(collective.name)];
+    const auto [entry, is_new] = known.try_emplace(collective.name);
+    // xfer's own traces tell all_to_allv from all_to_all, which others do not.
+    if (is_new) entry->second = keys.of(collective_name(profile.names[collective.name]));
+    Sums& sums = tally[entry->second];
     sums.add(collective.span.length());
     sums.bytes += collective.bytes;
   }

@@ -45,7 +45,8 @@ class CallKeys {
 Tally tally_operators(const CallTimes& operators, CallKeys& keys);
 Tally tally_modules(const CallTimes& modules, const CallTimes& operators, CallKeys& keys);
 Tally tally_host_calls(const Profile& profile, CallKeys& keys);
-Tally tally_kernels(const Profile& profile, bool by_type, CallKeys& keys);
+/// `may_use_types` allows Ascend's table of types, which sums all steps and leaves out collectives.
+Tally tally_kernels(const Profile& profile, bool by_type, bool may_use_types, CallKeys& keys);
 Tally tally_collectives(const Profile& profile, CallKeys& keys);
 Tally tally_allocations(const Profile& profile, CallKeys& keys);
 

@@ -1,5 +1,6 @@
 """Traces of real runs, by xfer and by torch's profiler."""
 
+import json
 import time
 
 import numpy as np
@@ -7,10 +8,13 @@ import pytest
 import torch
 import torch.distributed as dist
 from groups import run_group
-from ranks import run_ranks
+from ranks import run_ranks, wait_until
 from reporting import report_of
+from torch.nn.parallel import DistributedDataParallel
 from torch.profiler import profile
 from traces import named
+
+from xfer.torch import compress_gradients
 
 
 def test_a_delay_planted_on_one_rank_of_four_is_found(tmp_path):
@@ -91,3 +95,52 @@ def test_collectives_show_in_torchs_profiler(tmp_path, backend):
     assert rows["all_reduce"]["base"]["min_us"] > 100_000
     assert rows["send"]["base"]["calls"] == rows["recv"]["comparison"]["calls"] == 1
     assert report_of(tmp_path / "out", "analyze", tmp_path)["straggler"] == 1
+
+
+def test_a_call_that_outlives_the_profiler_ends_its_record_with_it(tmp_path):
+    def body(rank):
+        tensors = [torch.ones(100) for _ in range(50)]
+        if rank == 1:
+            wait_until((tmp_path / "rank0.json").exists)
+            for each in tensors:
+                dist.all_reduce(each)
+            return
+        with profile() as recorder:
+            works = [dist.all_reduce(each, async_op=True) for each in tensors]
+        canaries = [torch.zeros(size, dtype=torch.uint8) for size in [1000, 16000, 60000] * 60]
+        recorder.export_chrome_trace(str(tmp_path / "rank0.json"))
+        for work in works:
+            work.wait()
+        assert not any(each.any() for each in canaries)
+
+    run_group(2, body)
+    events = json.loads((tmp_path / "rank0.json").read_text())["traceEvents"]
+    calls = [each for each in events if each["name"] == "xfer:all_reduce_async"]
+    assert [each["args"].get("finished", True) for each in calls] == [True] * 50
+
+
+def test_compressed_gradients_show_in_torchs_profiler():
+    def body(_):
+        model = DistributedDataParallel(torch.nn.Linear(8, 8))
+        compress_gradients(model)
+        with profile() as recorder:
+            model(torch.ones(8)).sum().backward()
+        return [each.name for each in recorder.events()].count("xfer:all_reduce_async")
+
+    assert run_group(2, body) == [1, 1]
+
+
+def test_a_rank_that_is_late_in_its_pair_is_not_mistaken_for_its_partner(tmp_path):
+    def body(comm):
+        values = np.ones(16384, np.float32)
+        with comm.split(comm.rank // 2) as pair:
+            for _ in range(20):
+                if comm.rank == 3:
+                    time.sleep(0.05)
+                pair.all_reduce(values)
+                comm.all_reduce(values)
+
+    run_ranks(4, body, trace=str(tmp_path / "job"))
+    report = report_of(tmp_path, "analyze", tmp_path / "job")
+    assert report["straggler"] == 3
+    assert {row["name"] for row in report["bandwidth"]} == {"all_reduce"}

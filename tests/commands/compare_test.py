@@ -67,6 +67,7 @@ class Compare(TraceCase):
         self.assertEqual(report["operators"][0]["name"], "aten::mm")
         self.assertEqual(report["kernels"][0]["difference_us"], 30)
         self.assertRegex(self.result.stdout, r"Operators .*\n  aten::mm .* \+30.00 us +1.75\n")
+        self.assertNotIn("aten::linear", self.result.stdout)
 
     def test_a_trace_does_not_differ_from_itself(self):
         for trace in (gpu_step(), self.ascend()):

@@ -67,6 +67,9 @@ class TraceFiles(TraceCase):
                 "Excel": lambda rows: "\ufeff" + csv_text(resaved(rows)),
                 "German": lambda rows: csv_text(resaved(rows, ","), ";"),
                 "German with commas": lambda rows: csv_text(resaved(rows, ",")),
+                "German with times as text": lambda rows: re.sub(
+                    r"\.(?=\d+[;\r])", ",", csv_text(rows, ";").replace(";20.5", ";20.500")
+                ),
                 "separator named": lambda rows: "sep=;\n" + csv_text(rows, ";"),
                 "Unicode text": lambda rows: csv_text(resaved(rows), "\t").encode("utf-16"),
                 "Mac": lambda rows: csv_text(rows, ending="\r"),

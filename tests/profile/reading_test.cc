@@ -22,6 +22,7 @@ TEST(Reading, KeepsEveryDigitOfATimeOfDay) {
   EXPECT_EQ(nanos_in("1736408883733616.141"), 1736408883733616141);
   EXPECT_EQ(nanos_in("53.7410625"), 53741);
   EXPECT_EQ(nanos_in("0.0005"), 1);
+  EXPECT_EQ(integer_in("7.0"), 7);
   EXPECT_EQ(nanos_in("-1.5e3"), -1'500'000);
   for (const char* bad : {"", "nan", "inf", "1e300", "9000000000000000", "1.5x", "true"}) {
     EXPECT_EQ(nanos_in(bad), std::nullopt) << bad;

@@ -6,7 +6,6 @@
 #include "core/error.h"
 #include "core/sizes.h"
 #include "profile/input/csv_file.h"
-#include "profile/model/vocabulary.h"
 
 namespace xfer::impl::profile {
 namespace {
@@ -44,7 +43,6 @@ class Tables {
     const auto least = csv.find("Min Time(us)");
     const auto most = csv.find("Max Time(us)");
     while (csv.next()) {
-      if (lower_case(csv.text(type)) == "total") continue;  // Someone's own sum.
       const Name name = intern(csv.text(type));
       const double count = csv.number(calls).value_or(0);
       const double time = csv.number(total).value_or(0);

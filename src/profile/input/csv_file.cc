@@ -68,7 +68,12 @@ CsvFile::Column CsvFile::require(std::string_view heading) const {
   return find(heading);
 }
 
-bool CsvFile::next() { return read_row(); }
+bool CsvFile::next() {
+  while (read_row()) {
+    if (lower_case(text(0)) != "total") return true;
+  }
+  return false;
+}
 
 std::string_view CsvFile::text(Column column) const {
   const std::string_view cell = column < cells_.size() ? trim(cells_[column]) : "";
@@ -138,7 +143,8 @@ bool CsvFile::read_row() {
     if (std::ranges::all_of(cells_, [](const auto& cell) { return trim(cell).empty(); })) continue;
     if (separator_ == 0) separator_ = separator_in(line_);
     for (size_t at = 0; at < cells_.size() && decimal_mark_ == 0; ++at) {
-      decimal_mark_ = decimal_mark_in(trim(cells_[at]));
+      // Not trimmed: a tab makes a time of day text, which a spreadsheet leaves as it is.
+      decimal_mark_ = decimal_mark_in(cells_[at]);
     }
     is_cut_short_ = ending == Ending::kFileInQuotes ||
                     (ending == Ending::kFile && cells_.size() < headings_.size());

@@ -22,7 +22,7 @@ class CsvFile {
   Column find(std::string_view heading) const;
   Column require(std::string_view heading) const;
 
-  /// Goes to the next row that is not blank.
+  /// Goes to the next row that is neither blank nor someone's own total.
   bool next();
   /// Whether the file ended within a row, which was left out.
   bool is_cut_short() const { return is_cut_short_ || stream_.is_cut_short(); }

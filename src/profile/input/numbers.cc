@@ -40,7 +40,10 @@ std::optional<Nanos> nanos_in(std::string_view microseconds) {
   return std::llround(nanos);
 }
 
-std::optional<int64_t> integer_in(std::string_view text) { return number_in<int64_t>(text); }
+std::optional<int64_t> integer_in(std::string_view text) {
+  if (text.ends_with(".0")) text.remove_suffix(2);
+  return number_in<int64_t>(text);
+}
 
 std::optional<double> real_in(std::string_view text) {
   const auto real = number_in<double>(text);

@@ -67,24 +67,32 @@ class Grid {
   std::vector<std::vector<std::string>> lines_;
 };
 
+/// Whether an operator has changed only by way of another, whose row is next to its own.
+bool only_wraps(const Table& table, size_t index) {
+  if (table.key != "operators") return false;
+  const auto number = [&](size_t row, std::string_view key, Side side = Side::kNeither) {
+    return std::get<double>(table.row(row)[table.find(key, side)]);
+  };
+  const double change = number(index, table.charted);
+  const auto is_small = [&](double part) { return std::abs(part) <= 0.02 * std::abs(change); };
+  const auto is_alike = [&](size_t row) {
+    return row < table.rows && is_small(number(row, table.charted) - change);
+  };
+  return is_small(number(index, "self_us", Side::kComparison) -
+                  number(index, "self_us", Side::kBase)) &&
+         (is_alike(index - 1) || is_alike(index + 1));
+}
+
 /// A table's rows are sorted by their difference, so the largest are at its two ends.
 std::vector<Row> largest_changes(const Table& table, bool are_slower) {
-  const size_t base = table.find(table.compared, Side::kBase);
-  const size_t change = table.find(table.charted);
+  const size_t most = are_slower ? kSlowerShown : kFasterShown;
   std::vector<Row> rows;
-  for (size_t step = 0; step < table.rows; ++step) {
-    Row row = table.row(are_slower ? step : table.rows - 1 - step);
-    const double difference = std::get<double>(row[change]);
+  for (size_t step = 0; step < table.rows && rows.size() < most; ++step) {
+    const size_t index = are_slower ? step : table.rows - 1 - step;
+    Row row = table.row(index);
+    const double difference = std::get<double>(row[table.find(table.charted)]);
     if ((are_slower ? difference : -difference) < kLeastChange) break;
-    // Operators that only wrap another have the same figures.
-    if (table.key == "operators" && !rows.empty() && rows.back()[change] == row[change] &&
-        rows.back()[base] == row[base]) {
-      if (!are_slower) rows.back() = std::move(row);
-    } else if (rows.size() < (are_slower ? kSlowerShown : kFasterShown)) {
-      rows.push_back(std::move(row));
-    } else {
-      break;
-    }
+    if (!only_wraps(table, index)) rows.push_back(std::move(row));
   }
   return rows;
 }

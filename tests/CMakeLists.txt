@@ -164,7 +164,7 @@ endforeach()
 
 if(XFER_BUILD_PYTHON)
   # TEST_PYTHON names an interpreter of the same version with another PyTorch.
-  foreach(part arrays access life torch training profiles examples packages)
+  foreach(part arrays access life torch training profiles interface examples packages)
     add_test(NAME pytest.${part}
              COMMAND sh -c [[exec "${TEST_PYTHON:-$0}" -B -m pytest -q "$1"]]
                      ${Python_EXECUTABLE} tests/python/${part}

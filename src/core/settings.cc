@@ -96,7 +96,13 @@ struct Text {
 
 struct Folder {
   static std::string type() { return "folder"; }
-  static std::string parse(std::string_view text) { return std::string(trim(text)); }
+  static std::string parse(std::string_view text) {
+    constexpr size_t kLongest = 4000;  // A path has room for that and a file's name.
+    if (text.size() > kLongest) {
+      fail(XFER_INVALID_ARGUMENT, "it has {} bytes, and the most is {}", text.size(), kLongest);
+    }
+    return std::string(trim(text));
+  }
   static std::string print(const std::string& path) { return path; }
 };
 

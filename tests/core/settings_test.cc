@@ -47,12 +47,14 @@ TEST(Settings, ConfigBeatsEnvironmentBeatsDefault) {
 TEST(Settings, EveryMalformedVariableIsAnErrorThatNamesIt) {
   run_ranks(1, [](Rank&) {
     for (const impl::Setting& setting : impl::settings_table()) {
-      const std::string wrong = setting.type == "text" ? std::string(256, 'x') : "bana na";
+      const bool is_text = setting.type == "text" || setting.type == "folder";
+      const size_t length = setting.type == "text" ? 256 : 4001;
+      const std::string wrong = is_text ? std::string(length, 'x') : "bana na";
       ::setenv(setting.variable().c_str(), wrong.c_str(), 1);
-      EXPECT_THAT(
-          inner_error_of([] { impl::Config().resolve(); }),
-          is_error(XFER_INVALID_ARGUMENT,
-                   {setting.variable(), setting.type == "text" ? "256 bytes" : "'bana na'"}));
+      EXPECT_THAT(inner_error_of([] { impl::Config().resolve(); }),
+                  is_error(XFER_INVALID_ARGUMENT,
+                           {setting.variable(),
+                            is_text ? std::to_string(length) + " bytes" : "'bana na'"}));
       ::unsetenv(setting.variable().c_str());
     }
   });

@@ -73,7 +73,7 @@ class Tables {
   void read_peaks(CsvFile& csv) {
     const auto time = csv.find("Timestamp(us)");
     const auto allocated = csv.find("Total Allocated(MB)");
-    const auto reserved = csv.find("Total Reserved(MB)");
+    const auto reserved = csv.require("Total Reserved(MB)");
     const auto raise = [&](std::optional<double>& peak, CsvFile::Column column) {
       if (const auto size = csv.number(column)) {
         peak = std::max(peak.value_or(0), std::round(*size * kMiB));

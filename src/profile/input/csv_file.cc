@@ -143,8 +143,8 @@ bool CsvFile::read_row() {
     if (std::ranges::all_of(cells_, [](const auto& cell) { return trim(cell).empty(); })) continue;
     if (separator_ == 0) separator_ = separator_in(line_);
     for (size_t at = 0; at < cells_.size() && decimal_mark_ == 0; ++at) {
-      // Not trimmed: a tab makes a time of day text, which a spreadsheet leaves as it is.
-      decimal_mark_ = decimal_mark_in(cells_[at]);
+      // A spreadsheet leaves a time of day as it is, since it is too long for a number.
+      if (cells_[at].size() <= 16) decimal_mark_ = decimal_mark_in(trim(cells_[at]));
     }
     is_cut_short_ = ending == Ending::kFileInQuotes ||
                     (ending == Ending::kFile && cells_.size() < headings_.size());

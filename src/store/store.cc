@@ -98,16 +98,16 @@ void try_all(std::span<Item> items, Duration patience, Attempt attempt) {
   for (auto first = valid.begin(); first != valid.end();) {
     const auto last = first + std::min<ptrdiff_t>(valid.end() - first, kMaxKeysInMessage);
     Items left(std::exchange(first, last), last);
-    Time deadline = Clock::now() + patience;
+    Time deadline;
     for (int number = 0;; ++number) {
       const size_t tried = left.size();
       left = attempt(left, number);
       if (left.empty()) break;
-      if (left.size() < tried) {
-        deadline = Clock::now() + patience;
-        continue;
-      }
-      if (number > 0 && Clock::now() >= deadline) break;
+      // Patience begins with the first failure, however long that took: this process may have been
+      // stopped, and what it then left in doubt takes a moment to clear.
+      if (left.size() < tried || number == 0) deadline = Clock::now() + patience;
+      if (left.size() < tried) continue;
+      if (Clock::now() >= deadline) break;
       caller::check_interrupt();
       std::this_thread::sleep_for(std::chrono::microseconds(50 << std::min(number, 10)));
     }

@@ -52,7 +52,8 @@ def test_the_wheel_carries_its_libraries_and_registers_the_backend(built, tmp_pa
     (packages,) = tmp_path.glob("venv/lib/*/site-packages")
     for binary in [*packages.glob("xfer/_native*.so"), packages / "xfer/bin/xfer"]:
         outside = re.findall(rf"(\S+)\.so\S* => (?!{tmp_path})", output_of("ldd", binary))
-        assert set(outside) <= {"libc", "libm", "libstdc++", "libgcc_s"}
+        # The manylinux policy counts on the system for these.
+        assert set(outside) <= {"libc", "libm", "libstdc++", "libgcc_s", "libz"}
     assert (packages / "xfer/py.typed").exists()
     on_opencl = {"PYTHONPATH": "", "XFER_DEVICE_TYPE": "opencl"}
     name = output_of(

@@ -83,10 +83,12 @@ std::string_view checked(std::string_view text) {
   return text;
 }
 
+std::string_view raw_text_of(json::array array) { return array.raw_json(); }
+
 std::string_view text_of(json::value value) {
   switch (value.type()) {
     case json::json_type::string: return checked(value.get_string());
-    case json::json_type::array: return json::array(value.get_array()).raw_json();
+    case json::json_type::array: return raw_text_of(value.get_array());
     case json::json_type::object:
     case json::json_type::null: return {};
     default:

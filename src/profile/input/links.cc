@@ -31,7 +31,7 @@ void follow_flows(std::deque<FlowEnd>& flows, std::deque<Kernel>& kernels) {
   std::vector<Index> order(kernels.size());
   std::iota(order.begin(), order.end(), 0);
   const auto start_of = [&](Index kernel) { return kernels[kernel].start(); };
-  std::ranges::stable_sort(order, {}, start_of);
+  std::ranges::sort(order, {}, [&](Index kernel) { return std::pair(start_of(kernel), kernel); });
   pair_up(flows, [&](Moment start, Moment finish) {
     const auto next = std::ranges::upper_bound(order, finish, {}, start_of);
     if (next == order.begin()) return;
@@ -134,7 +134,9 @@ void link_allocations(Recording& recording, Span span) {
   if (std::ranges::any_of(events, &MemoryEvent::is_on_device)) {
     std::erase_if(events, [](const MemoryEvent& event) { return !event.is_on_device; });
   }
-  std::ranges::stable_sort(events, {}, [](const MemoryEvent& event) { return event.moment.time; });
+  std::ranges::sort(events, {}, [](const MemoryEvent& event) {
+    return std::pair(event.moment.time, event.order);
+  });
 
   std::unordered_map<uint64_t, std::pair<Allocation*, Nanos>> live;
   for (; !events.empty(); events.pop_front()) {

@@ -181,7 +181,8 @@ void Recorder::add_memory(const Event& event, Nanos time) {
        hash_of(event[Field::kAddress]) + 31 * hash_of(event[Field::kDevice]) + device,
        amount_in(event[Field::kAllocated]),
        amount_in(event[Field::kReserved]),
-       device != 0});
+       device != 0,
+       static_cast<Index>(recording_.memory.size())});
 }
 
 void Recorder::begin(const Event& event, Nanos time) {

@@ -23,6 +23,7 @@ struct MemoryEvent {
   double allocated;
   double reserved;
   bool is_on_device;
+  Index order;  ///< In the file.
 };
 
 /// An event whose meaning depends on the name of its process, which may come last in the file.

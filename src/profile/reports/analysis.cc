@@ -227,8 +227,8 @@ Report analyze(std::vector<Profile> profiles) {
     if (meeting.is_aligned_on_ends) ++guesses;
   });
   if (meetings == 0) fail(XFER_INVALID_ARGUMENT, "the traces have no collective that succeeded");
-  std::ranges::stable_sort(ranks, std::greater{}, [](const Lateness& each) {
-    return std::tuple(each.delay, each.cost, each.calls);
+  std::ranges::sort(ranks, std::greater{}, [](const Lateness& each) {
+    return std::tuple(each.delay, each.cost, each.calls, -each.rank);
   });
   name_straggler(ranks, report);
   warn_of_blind_spots(job, report);

@@ -35,8 +35,8 @@ void add_outermost(const CallTimes& times, Index parent, std::vector<Index>& fou
 }
 
 std::vector<Index> in_order_of_time(std::vector<Index> chosen, const Calls& calls) {
-  const auto begin_of = [&](Index call) { return calls[call].span.begin; };
-  if (!std::ranges::is_sorted(chosen, {}, begin_of)) std::ranges::stable_sort(chosen, {}, begin_of);
+  const auto order = [&](Index call) { return std::pair(calls[call].span.begin, call); };
+  if (!std::ranges::is_sorted(chosen, {}, order)) std::ranges::sort(chosen, {}, order);
   return chosen;
 }
 

@@ -42,7 +42,7 @@ std::vector<size_t> jobs_of(const std::vector<Profile>& profiles) {
 /// Other profilers write a file for each rank and cycle, with nothing that names the run.
 void drop_earlier_cycles(std::vector<Profile>& job) {
   if (job.front().profiler == Profiler::kXfer) return;
-  std::ranges::stable_sort(job, std::greater{}, end_of);
+  std::ranges::sort(job, std::greater{}, end_of);
   std::set<std::optional<int>> seen;
   std::erase_if(job, [&](const Profile& each) { return !seen.insert(each.rank).second; });
 }
@@ -89,7 +89,7 @@ std::vector<Profile> latest_job(std::vector<Profile> profiles, std::vector<std::
         "not all traces tell their rank; they are numbered by their names' order");
   }
   drop_earlier_cycles(job);
-  std::ranges::stable_sort(job, {}, &Profile::rank);
+  std::ranges::sort(job, {}, [](const Profile& each) { return std::tie(each.rank, each.path); });
   if (job.size() < profiles.size()) {
     warnings.push_back(fmt::format("left out {} of {} traces, which are of other runs",
                                    profiles.size() - job.size(), profiles.size()));

@@ -20,7 +20,9 @@ void add_parts(const Profile& profile, uint32_t trace, Names& groups, std::deque
   for (const Collective& call : profile.collectives) {
     if (!call.is_pairwise && !call.has_failed) calls.push_back(&call);
   }
-  std::ranges::stable_sort(calls, {}, [](const Collective* call) { return call->span.begin; });
+  std::ranges::sort(calls, {}, [](const Collective* call) {
+    return std::pair(call->span.begin, call->span.end);
+  });
 
   std::map<std::pair<Name, Name>, std::pair<Name, uint64_t>> series;
   for (const Collective* call : calls) {
@@ -83,7 +85,8 @@ void for_each_meeting(std::span<const Profile> job,
     if (is_aligned_on_ends) {
       for (Arrival& each : arrivals) each.span = {each.span.begin - each.span.end, 0};
     }
-    std::ranges::stable_sort(arrivals, {}, [](const Arrival& each) { return each.span.begin; });
+    std::ranges::sort(arrivals, {},
+                      [](const Arrival& each) { return std::pair(each.span.begin, each.trace); });
     visit({arrivals, is_aligned_on_ends});
   }
 }

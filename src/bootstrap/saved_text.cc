@@ -92,13 +92,15 @@ std::string join_surrogates(std::string_view text) {
 
 }  // namespace
 
+const char* utf16_of(std::string_view start) {
+  if (start.size() < 2) return nullptr;
+  if (start.starts_with("\xff\xfe") || (start[0] != 0 && start[1] == 0)) return "UTF-16LE";
+  if (start.starts_with("\xfe\xff") || (start[0] == 0 && start[1] != 0)) return "UTF-16BE";
+  return nullptr;
+}
+
 std::string clean_saved_text(std::string bytes) {
-  if (bytes.size() >= 2 && (bytes.starts_with("\xff\xfe") || (bytes[0] != 0 && bytes[1] == 0))) {
-    bytes = from_utf16(std::move(bytes), "UTF-16LE");
-  } else if (bytes.size() >= 2 &&
-             (bytes.starts_with("\xfe\xff") || (bytes[0] == 0 && bytes[1] != 0))) {
-    bytes = from_utf16(std::move(bytes), "UTF-16BE");
-  }
+  if (const char* const encoding = utf16_of(bytes)) bytes = from_utf16(std::move(bytes), encoding);
   if (bytes.find('\0') != std::string::npos) fail(XFER_INVALID_ARGUMENT, "the file is not text");
   std::string text = replaced(bytes, "\xef\xbb\xbf", "");  // Byte order marks.
   text = replaced(replaced(text, "\r\n", "\n"), "\r", "\n");

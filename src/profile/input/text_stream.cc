@@ -6,6 +6,7 @@
 #include <cstring>
 #include <utility>
 
+#include "bootstrap/saved_text.h"
 #include "core/error.h"
 #include "core/sizes.h"
 #include "core/text.h"
@@ -35,14 +36,6 @@ void check_file(const struct stat& status) {
     fail(XFER_INVALID_ARGUMENT, "its {} are over the limit of {}; {}", format_size(status.st_size),
          format_size(kLargestFile), kForce);
   }
-}
-
-/// Null unless the bytes start as UTF-16 does, with a byte order mark or a Latin letter.
-const char* utf16_of(std::string_view start) {
-  if (start.size() < 2) return nullptr;
-  if (start.starts_with("\xff\xfe") || (start[0] != 0 && start[1] == 0)) return "UTF-16LE";
-  if (start.starts_with("\xfe\xff") || (start[0] == 0 && start[1] != 0)) return "UTF-16BE";
-  return nullptr;
 }
 
 }  // namespace

@@ -83,12 +83,10 @@ std::string_view checked(std::string_view text) {
   return text;
 }
 
-std::string_view raw_text_of(json::array array) { return array.raw_json(); }
-
 std::string_view text_of(json::value value) {
   switch (value.type()) {
     case json::json_type::string: return checked(value.get_string());
-    case json::json_type::array: return raw_text_of(value.get_array());
+    case json::json_type::array: return value.get_array().value().raw_json().value();
     case json::json_type::object:
     case json::json_type::null: return {};
     default:

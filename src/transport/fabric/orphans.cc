@@ -11,7 +11,9 @@ namespace {
 /// Unlike its number, this is not given to another socket. 0 if it is none.
 ino_t identity_of(int descriptor) {
   struct stat status{};
-  return ::fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+  // By its path, since the descriptor may be another thread's, which is closing it.
+  const std::string path = "/proc/self/fd/" + std::to_string(descriptor);
+  return ::stat(path.c_str(), &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
 }
 
 bool is_bound_to(int socket, const Address& address) {

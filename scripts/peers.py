@@ -28,7 +28,6 @@ ON_LOOPBACK = {
     "UCX_NET_DEVICES": "lo",
     "FI_PROVIDER": "tcp",
     "FI_TCP_IFACE": "lo",
-    "PRTE_MCA_oob_tcp_if_include": "lo",
 }
 
 

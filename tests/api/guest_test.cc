@@ -8,6 +8,7 @@
 #include <csignal>
 #include <filesystem>
 #include <fstream>
+#include <future>
 
 #include "support/arrays.h"
 #include "support/ranks.h"
@@ -104,7 +105,14 @@ TEST(Guest, SleepsWhileItWaitsAndWhileItIsIdle) {
     const Stream idle;
     comm.barrier();
     const rusage before = usage();
-    if (comm.rank() == 0) sleep_for_ms(1000);
+    // In a second of the wait's midst. At its ends, a network connects and is polled for a moment.
+    auto wakes = std::async(std::launch::async, [&] {
+      sleep_for_ms(400);
+      const auto first = usage().ru_nvcsw;
+      sleep_for_ms(1000);
+      return usage().ru_nvcsw - first;
+    });
+    if (comm.rank() == 0) sleep_for_ms(1800);
     comm.barrier();
     const rusage after = usage();
     const auto seconds = [](const rusage& used) {
@@ -112,7 +120,7 @@ TEST(Guest, SleepsWhileItWaitsAndWhileItIsIdle) {
              (1e-6 * static_cast<double>(used.ru_utime.tv_usec + used.ru_stime.tv_usec));
     };
     EXPECT_LT(seconds(after) - seconds(before), 0.2) << "it spins";
-    EXPECT_LT(after.ru_nvcsw - before.ru_nvcsw, 20) << "it polls";
+    EXPECT_LT(wakes.get(), 20) << "it polls";
   });
 }
 

@@ -70,6 +70,9 @@ class TraceFiles(TraceCase):
                 "German with times as text": lambda rows: re.sub(
                     r"\.(?=\d+[;\r])", ",", csv_text(rows, ";").replace(";20.5", ";20.500")
                 ),
+                "German with a length as text": lambda rows: re.sub(
+                    r"\.(?=\d+[;\r])", ",", csv_text(rows, ";").replace(";20.5", ";20.500\t")
+                ),
                 "separator named": lambda rows: "sep=;\n" + csv_text(rows, ";"),
                 "Unicode text": lambda rows: csv_text(resaved(rows), "\t").encode("utf-16"),
                 "Mac": lambda rows: csv_text(rows, ending="\r"),

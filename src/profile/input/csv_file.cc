@@ -20,6 +20,11 @@ char separator_in(std::string_view heading) {
                           [&](char each) { return std::ranges::count(heading, each); });
 }
 
+/// A spreadsheet leaves a number as the profiler wrote it, if it has a tab or too many digits.
+bool is_kept_as_text(std::string_view cell) {
+  return (cell.ends_with('\t') || cell.size() > 16) && cell.find(',') == kNone;
+}
+
 /// 0 unless the cell shows which it is, as "1,959" does not.
 char decimal_mark_in(std::string_view cell) {
   const size_t last = cell.find_last_of(".,");
@@ -83,8 +88,8 @@ std::string_view CsvFile::text(Column column) const {
 std::optional<double> CsvFile::number(Column column) const {
   if (text(column).empty()) return std::nullopt;
   const char likely = separator_ != ',' && text(column).find('.') == kNone ? ',' : '.';
-  const auto number =
-      real_in(plain_number(text(column), decimal_mark_ != 0 ? decimal_mark_ : likely));
+  const bool is_known = decimal_mark_ != 0 && !is_kept_as_text(cells_[column]);
+  const auto number = real_in(plain_number(text(column), is_known ? decimal_mark_ : likely));
   if (!number) {
     fail(XFER_INVALID_ARGUMENT, "line {} has '{}' under '{}', which is no number", first_line_,
          shortened(text(column), 40), headings_[column]);
@@ -143,8 +148,7 @@ bool CsvFile::read_row() {
     if (std::ranges::all_of(cells_, [](const auto& cell) { return trim(cell).empty(); })) continue;
     if (separator_ == 0) separator_ = separator_in(line_);
     for (size_t at = 0; at < cells_.size() && decimal_mark_ == 0; ++at) {
-      // A spreadsheet leaves a time of day as it is, since it is too long for a number.
-      if (cells_[at].size() <= 16) decimal_mark_ = decimal_mark_in(trim(cells_[at]));
+      if (!is_kept_as_text(cells_[at])) decimal_mark_ = decimal_mark_in(trim(cells_[at]));
     }
     is_cut_short_ = ending == Ending::kFileInQuotes ||
                     (ending == Ending::kFile && cells_.size() < headings_.size());

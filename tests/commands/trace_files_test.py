@@ -116,10 +116,12 @@ class TraceFiles(TraceCase):
             (",", ["1,203", "1,959", ""]),
             (",", ["1.203", "1.959", "0,5"]),
             (";", ["1.203", "1.959,0", ""]),
+            (";", ["1203.0", "1959,000", "1,500"]),
         ]:
             self.write(table, csv_text([heading, ["Add", *cells], ["Total", *cells]], separator))
             (row,) = self.figures(folder, "--use_kernel_type")["kernels"]
             self.assertEqual((row["base"]["calls"], row["base"]["total_us"]), (1203, 1959))
+        self.assertEqual(row["base"]["min_us"], 1.5)
         self.write(table, "")
         self.assertIn("op_statistic.csv is empty", self.figures(folder)["warnings"][0])
 

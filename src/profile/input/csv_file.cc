@@ -88,7 +88,9 @@ std::string_view CsvFile::text(Column column) const {
 std::optional<double> CsvFile::number(Column column) const {
   if (text(column).empty()) return std::nullopt;
   const char likely = separator_ != ',' && text(column).find('.') == kNone ? ',' : '.';
-  const bool is_known = decimal_mark_ != 0 && !is_kept_as_text(cells_[column]);
+  // Semicolons are chosen because the comma is taken, whatever other columns may have.
+  const bool is_known = decimal_mark_ != 0 && !is_kept_as_text(cells_[column]) &&
+                        (separator_ != ';' || likely != ',');
   const auto number = real_in(plain_number(text(column), is_known ? decimal_mark_ : likely));
   if (!number) {
     fail(XFER_INVALID_ARGUMENT, "line {} has '{}' under '{}', which is no number", first_line_,

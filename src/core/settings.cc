@@ -18,8 +18,8 @@ namespace xfer::impl {
 namespace {
 
 // Each in the order of its enum.
-constexpr std::array<std::string_view, 6> kAlgorithms = {"auto", "one_shot", "two_shot",
-                                                         "tree", "chain",    "hierarchical"};
+constexpr std::array<std::string_view, 7> kAlgorithms = {"auto",  "one_shot", "two_shot",    "tree",
+                                                         "chain", "halving",  "hierarchical"};
 constexpr std::array<std::string_view, 3> kOrders = {"auto", "rank", "any"};
 constexpr std::array<std::string_view, 4> kTransports = {"auto", "shm", "tcp", "fabric"};
 constexpr std::array<std::string_view, 6> kSimdLevels = {"auto", "avx512", "avx2",
@@ -157,6 +157,10 @@ std::vector<Setting> make_table() {
       declare<&Settings::device_ipc, Switch>("device_ipc", Scope::kRank, "true",
                                              "Whether peers, and RDMA hardware, read this rank's "
                                              "device memory. If not, it is staged."),
+      declare<&Settings::host_ipc, Switch>(
+          "host_ipc", Scope::kRank, "true",
+          "Whether this rank and those on its host read each other's ordinary memory with "
+          "process_vm_readv, where Linux allows that. If not, it is staged."),
       declare<&Settings::simd, Choice<kSimdLevels, Simd>>(
           "simd", Scope::kRank, "auto",
           "The kernels' instruction set. All give the same bits; auto is the widest available."),

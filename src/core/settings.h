@@ -13,7 +13,15 @@
 
 namespace xfer::impl {
 
-enum class Algorithm : uint8_t { kAuto, kOneShot, kTwoShot, kTree, kChain, kHierarchical };
+enum class Algorithm : uint8_t {
+  kAuto,
+  kOneShot,
+  kTwoShot,
+  kTree,
+  kChain,
+  kHalving,
+  kHierarchical,
+};
 enum class ReductionOrder : uint8_t { kAuto, kRank, kAny };
 enum class TransportKind : uint8_t { kAuto, kShm, kTcp, kFabric };
 enum class Simd : uint8_t { kAuto, kAvx512, kAvx2, kSse4, kNeon, kPortable };
@@ -39,6 +47,7 @@ struct Settings {
   Duration heartbeat_timeout{};
   std::optional<int> device_id;
   bool device_ipc{};
+  bool host_ipc{};
   Simd simd{};
   uint64_t streaming_size{};
   uint64_t staging_size{};

@@ -10,6 +10,11 @@ target_link_libraries(xfer_bench_options PUBLIC xfer xfer_internal PRIVATE CLI11
 # Not worth the time that optimizing CLI11 and the JSON library takes.
 set_source_files_properties(flags.cc json_report.cc PROPERTIES COMPILE_OPTIONS -O0)
 
+# Times the library's schedules on a simulated cluster.
+add_library(xfer_scaling STATIC EXCLUDE_FROM_ALL scaling/script.cc scaling/simulation.cc)
+target_include_directories(xfer_scaling PUBLIC .)
+target_link_libraries(xfer_scaling PUBLIC xfer_internal)
+
 if(NOT XFER_BUILD_BENCH)
   return()
 endif()
@@ -21,6 +26,10 @@ find_package(nlohmann_json REQUIRED)
 
 add_executable(xfer-bench-codecs codecs.cc)
 target_link_libraries(xfer-bench-codecs PRIVATE xfer xfer_internal)
+
+add_executable(xfer-bench-scaling scaling/main.cc)
+target_link_libraries(xfer-bench-scaling PRIVATE xfer_scaling nlohmann_json::nlohmann_json)
+set_source_files_properties(scaling/main.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(xfer-bench-tracing tracing.cc)
 target_link_libraries(xfer-bench-tracing PRIVATE xfer fmt::fmt)

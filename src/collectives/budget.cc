@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include "core/error.h"
 #include "core/sizes.h"
-#include "core/text.h"
 
 namespace xfer::impl {
 namespace {
@@ -21,20 +19,16 @@ constexpr size_t kLeastPerRank = 16 * kKiB;
 }  // namespace
 
 Budget::Budget(const Settings& settings, int ranks)
-    : collectives(round_down(settings.staging_size / 4 * 3, kAlignment)),
+    : staging(std::max<size_t>(settings.staging_size, ranks * kLeastPerRank)),
+      collectives(round_down(staging / 4 * 3, kAlignment)),
       // Two ticks are in flight, and a ring wastes room where it wraps.
       tick(collectives / 4),
       chunk(settings.chunk_size),
-      eager_per_peer(
-          round_down(std::min(settings.staging_size / 8 / ranks, 256 * kKiB), kAlignment)),
-      bulk(round_down(settings.staging_size / 8, kAlignment)),
+      eager_per_peer(round_down(std::min(staging / 8 / ranks, 256 * kKiB), kAlignment)),
+      bulk(round_down(staging / 8, kAlignment)),
       bulk_chunk(std::min(settings.chunk_size, bulk / 4)),
       largest_payload(std::max(chunk + kMessageSlack, kLargestEager)) {
   static_assert(kLeastPerRank / 4 * 3 / 4 >= kSmallestChunk + kMessageSlack);
-  if (settings.staging_size < ranks * kLeastPerRank) {
-    fail(XFER_INVALID_ARGUMENT, "XFER_STAGING_SIZE is {}, and {} ranks need at least {}",
-         format_size(settings.staging_size), ranks, format_size(ranks * kLeastPerRank));
-  }
 }
 
 size_t Budget::message(size_t chunks) const {

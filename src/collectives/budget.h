@@ -12,12 +12,13 @@ inline constexpr size_t kLargestEager = 16 * kKiB;
 
 /// How a communicator divides its staging buffer. The same on all ranks.
 struct Budget {
-  /// Throws if the buffer is too small for so many ranks.
   Budget(const Settings& settings, int ranks);
 
   /// The largest chunk of a collective that has so many in a tick. 0 if they do not fit, which one
   /// for each rank always does.
   size_t message(size_t chunks) const;
+
+  size_t staging;  ///< The setting, or more if that is too small for so many ranks.
 
   size_t collectives;  ///< The first bytes of the buffer.
   size_t tick;         ///< The most that one tick of a collective stages, or fetches.

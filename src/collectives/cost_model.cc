@@ -1,16 +1,15 @@
 #include "collectives/cost_model.h"
 
 #include <algorithm>
+#include <bit>
 
-#include "collectives/algorithms/all_reduce.h"
 #include "collectives/algorithms/rooted.h"
+#include "collectives/algorithms/waves.h"
 
 namespace xfer::impl {
 namespace {
 
 using enum Algorithm;
-
-constexpr double kOperandByte = 0.03;  // A kernel's work on an operand, or on its result.
 
 /// A larger result does not stay in the cache.
 constexpr double kCacheBytes = 16 * kMiB;
@@ -18,118 +17,202 @@ constexpr double kCacheBytes = 16 * kMiB;
 /// Counts that vary are not known alike to all ranks, so those calls are priced at this one.
 constexpr uint64_t kTypicalCount = 1 << 16;
 
-struct Link {
-  double latency;  // A message's way, and the wait for the slowest rank.
-  double message;  // Handling one on both sides.
-  double byte;
-};
+/// Of some rounds, for one tile, on the rank that has most to do.
+struct Cost {
+  Cost operator+(const Cost& other) const {
+    return {alone + other.alone, work + other.work, wire + other.wire};
+  }
+  Cost operator*(double times) const { return {alone * times, work * times, wire * times}; }
 
-constexpr Link kSharedMemory{1000, 40, 0.08};
-constexpr Link kNetwork{20'000, 4000, 0.8};
+  double alone = 0;  ///< If nothing overlaps it.
+  double work = 0;   ///< What it takes of the processor, and of the host's link.
+  double wire = 0;
+};
 
 /// A team, and what joins it.
 struct Level {
-  double round(double messages) const { return link.latency + (messages * link.message); }
+  /// A rank sends and receives so many `messages` of `bytes`, and its kernels touch `operands`.
+  Cost round(double messages, double bytes, double operands = 0) const {
+    const double own = (messages * link.message) + (messages * bytes * link.byte);
+    const double wire = messages * (bytes + kHeaderBytes) * sharing * link.wire;
+    const double kernel = operands * kOperandByteCost;
+    // The first message is made before any crosses, and the last is taken in after all have.
+    const double ends = messages > 0 ? own / messages : 0;
+    return {link.latency + std::max(own, wire + ends) + kernel, own + kernel, wire};
+  }
   double others() const { return members - 1; }
-  /// What a byte costs while all members send at once.
-  double shared_byte() const { return link.byte * sharing; }
 
   int members;
-  Link link;
+  LinkCosts link;
   double sharing = 1;  // How many members' bytes go through one link.
 };
 
+/// Of a tile, or of a rail's share of one.
 struct Bytes {
+  Bytes operator/(double parts) const { return {operand / parts, partial / parts, result / parts}; }
+
   double operand;
   double partial;
   double result;
-  double chunk;
 };
 
-double cost_of_all_reduce(Algorithm algorithm, const Level& level, const Bytes& bytes) {
-  const double n = level.members;
-  if (algorithm == kTree) {
-    return all_reduce_rounds(kTree, level.members) *
-           (level.round(1) + (bytes.partial * (level.shared_byte() + (4 * kOperandByte))));
+Cost cost_in_pairs(Algorithm algorithm, const Level& level, const Bytes& bytes) {
+  const auto core = static_cast<int>(std::bit_floor(static_cast<unsigned>(level.members)));
+  Cost cost;
+  if (core < level.members) {
+    // A link carries one way in each of these two rounds.
+    cost = level.round(1, bytes.operand, 3 * bytes.partial) + level.round(1, bytes.result);
+    cost.wire /= 2;
   }
-  const double reduce_all = (level.others() * bytes.operand * level.shared_byte()) +
-                            (((n * bytes.operand) + bytes.result) * kOperandByte);
-  if (algorithm == kOneShot) return level.round(level.others()) + reduce_all;
-  const double collect = level.others() / n * bytes.result * (level.shared_byte() + kOperandByte);
-  // The second round waits for a first chunk, and what is passed on cannot bypass the cache.
-  const double delay = std::min(bytes.result / n, bytes.chunk) * kSharedMemory.byte;
-  const double write_back = bytes.result > kCacheBytes ? bytes.result / n * kSharedMemory.byte : 0;
-  return (2 * level.round(level.others())) + (reduce_all / n) + collect + delay + write_back;
+  for (int parts = 2; parts <= core; parts *= 2) {
+    const Bytes part = bytes / (algorithm == kTree ? 1 : parts);
+    cost = cost + level.round(1, part.partial, 3 * part.partial);
+    if (algorithm == kHalving) cost = cost + level.round(1, part.result);
+  }
+  return cost;
 }
 
-double cost_of_reduce(Algorithm algorithm, Level level, const Bytes& bytes) {
+Cost cost_of_all_reduce(Algorithm algorithm, const Level& level, const Bytes& bytes) {
+  if (algorithm > kTwoShot) return cost_in_pairs(algorithm, level, bytes);
+  const Bytes part = bytes / (algorithm == kOneShot ? 1 : level.members);
+  Cost cost =
+      level.round(level.others(), part.operand, (level.members * part.operand) + part.result);
+  if (algorithm == kOneShot) return cost;
+  // The second round waits for a first chunk.
+  cost.alone += part.result * kSharedMemoryCosts.byte;
+  return cost + level.round(level.others(), part.result, level.others() * part.result);
+}
+
+Cost cost_of_reduce(Algorithm algorithm, Level level, const Bytes& bytes) {
+  if (algorithm == kTree) {
+    return level.round(1, bytes.partial, 3 * bytes.partial) * tree_depth(level.members);
+  }
   // The root's link sets the pace, and its part is that of any member in an all-reduce.
   if (algorithm == kOneShot) level.sharing = 1;
   // Two shots spare it only arithmetic, and load every other link to do so.
   if (algorithm == kTwoShot) level.sharing *= 1.25;
-  if (algorithm != kTree) return cost_of_all_reduce(algorithm, level, bytes);
-  return tree_depth(level.members) *
-         (level.round(1) + (bytes.partial * (level.shared_byte() + (4 * kOperandByte))));
+  return cost_of_all_reduce(algorithm, level, bytes);
 }
 
-double cost_of_broadcast(Algorithm algorithm, const Level& level, const Bytes& sizes) {
-  const double bytes = sizes.result;
-  if (algorithm == kOneShot) {
-    return level.round(level.others()) + (level.others() * bytes * level.link.byte);
-  }
-  if (algorithm == kTree) {
-    return tree_depth(level.members) * (level.round(1) + (bytes * level.shared_byte()));
-  }
-  return (level.others() * (level.round(1) + (std::min(bytes, sizes.chunk) * level.link.byte))) +
-         (bytes * level.shared_byte());
+Cost cost_of_broadcast(Algorithm algorithm, Level level, double bytes) {
+  if (algorithm != kTree) level.sharing = 1;
+  if (algorithm == kOneShot) return level.round(level.others(), bytes);
+  // Each member has one round's work, however many rounds the data takes to reach the last.
+  Cost cost = level.round(algorithm == kTree ? std::min(2.0, level.others()) : 1, bytes);
+  cost.alone *= algorithm == kTree ? binary_tree_depth(level.members) : level.others();
+  return cost;
 }
+
+/// Prices the methods of one call, a tile at a time.
+class Pricing {
+ public:
+  Pricing(const Method& method, const Shape& shape, const Topology& ranks, const Bytes& tile)
+      : method_(method),
+        shape_(shape),
+        ranks_(ranks),
+        tile_(tile),
+        host_{ranks.largest_host(), kSharedMemoryCosts} {}
+
+  Cost of_tile() const {
+    switch (shape_.operation) {
+      case Operation::kBarrier:
+        return (method_.by_host ? host_.round(host_.others(), 0) * 2 : Cost()) +
+               (across(1).round(1, 0) * tree_depth(across(1).members));
+      case Operation::kAllReduce:
+      case Operation::kQuantAllReduce: return of_all_reduce();
+      case Operation::kReduce:
+        return !method_.by_host
+                   ? cost_of_reduce(method_.algorithm, across(1), tile_)
+                   : summing(tile_) + cost_of_reduce(method_.algorithm, across(1), summed(tile_));
+      case Operation::kBroadcast:
+        return cost_of_broadcast(method_.algorithm, across(1), tile_.result) +
+               (method_.by_host ? host_.round(1, tile_.result) : Cost());
+      default: return of_parts();
+    }
+  }
+
+ private:
+  /// The team that runs the algorithm. By host, so many `rails` run it side by side.
+  Level across(int rails) const {
+    const int size = ranks_.size();
+    if (ranks_.hosts() == 1) return host_;
+    if (method_.by_host) return {ranks_.hosts(), kNetworkCosts, static_cast<double>(rails)};
+    const double mates = host_.members;
+    return {size, kNetworkCosts, mates * (size - mates) / (size - 1)};
+  }
+
+  Cost summing(const Bytes& bytes) const {
+    return host_.round(host_.others(), bytes.operand,
+                       (host_.members * bytes.operand) + bytes.partial);
+  }
+  static Bytes summed(const Bytes& bytes) { return {bytes.partial, bytes.partial, bytes.result}; }
+
+  Cost of_all_reduce() const {
+    const int rails = method_.chunks_in_a_tile(shape_, ranks_);
+    if (!method_.by_host) return cost_of_all_reduce(method_.algorithm, across(1), tile_);
+    const Bytes share = tile_ / rails;
+    const Cost handing_round = host_.round(rails, share.result);
+    if (!method_.keeps_order) {
+      return summing(share) + cost_of_all_reduce(method_.algorithm, across(rails), summed(share)) +
+             handing_round;
+    }
+    // Each rail takes in its piece of all ranks' operands, and the other hosts' results.
+    const Bytes piece = share / ranks_.hosts();
+    const Level rail = across(rails);
+    return rail.round(ranks_.size() - ranks_.smallest_host(), piece.operand,
+                      ranks_.size() * piece.operand) +
+           rail.round(rail.others(), piece.result) + handing_round;
+  }
+
+  /// Here a tile is a chunk of each rank's part.
+  Cost of_parts() const {
+    const Level level = across(host_.members);
+    const bool reduces = takes_op(shape_.operation);
+    if (method_.algorithm == kTree) {
+      Cost cost;
+      for (int held = 1; held < level.members; held *= 2) {
+        cost = cost + level.round(1, std::min(held, level.members - held) * tile_.result);
+      }
+      return cost;
+    }
+    const double operands = reduces ? ranks_.size() * tile_.operand : 0;
+    if (!method_.by_host) return level.round(level.others(), tile_.operand, operands);
+    Cost cost = level.round(level.others(), reduces ? tile_.partial : tile_.operand) +
+                host_.round(ranks_.size() - ranks_.hosts(), tile_.operand, operands);
+    cost.alone += (Waves(ranks_).count() - 1) * level.link.latency;
+    return cost;
+  }
+
+  const Method& method_;
+  const Shape& shape_;
+  const Topology& ranks_;
+  Bytes tile_;
+  Level host_;
+};
 
 }  // namespace
 
 double cost_of(const Method& method, const Shape& shape, const Topology& ranks,
-               uint64_t chunk_bytes) {
-  const uint64_t count = has_varying_counts(shape.operation) ? kTypicalCount : shape.count;
+               const Budget& budget) {
+  const Operation operation = shape.operation;
   const Reduction& reduction = shape.reduction;
-  Bytes bytes{static_cast<double>(reduction.input.bytes(count)),
-              static_cast<double>(bytes_of(partial_type_of(reduction), count)),
-              static_cast<double>(bytes_of(reduction.output, count)),
-              static_cast<double>(chunk_bytes)};
-
-  const int size = ranks.size();
-  const double mates = ranks.largest_host();
-  const Level hosts{ranks.hosts(), kNetwork};
-  Level level = ranks.hosts() == 1 ? Level{size, kSharedMemory}
-                                   : Level{size, kNetwork, mates * (size - mates) / (size - 1)};
-  double within_host = 0;
-  if (method.by_host) {
-    const Level host{ranks.largest_host(), kSharedMemory};
-    within_host = (2 * host.round(host.others())) +
-                  ((bytes.operand + bytes.result) * (kSharedMemory.byte + kOperandByte));
-    if (method.keeps_order) {
-      // A host takes in its share of all other ranks' operands, and the other hosts' results.
-      const double crossing =
-          ((size - ranks.smallest_host()) * bytes.operand) + (hosts.others() * bytes.result);
-      return within_host + level.round(level.others()) + hosts.round(hosts.others()) +
-             (crossing / hosts.members * kNetwork.byte) +
-             (bytes.operand * size * kOperandByte / ranks.hosts());
-    }
-    level = hosts;
-    if (takes_op(shape.operation)) bytes.operand = bytes.partial;
-  }
-
-  switch (shape.operation) {
-    case Operation::kBarrier: return within_host + (tree_depth(level.members) * level.round(1));
-    case Operation::kAllReduce:
-    case Operation::kQuantAllReduce:
-      return within_host + cost_of_all_reduce(method.algorithm, level, bytes);
-    case Operation::kReduce: return within_host + cost_of_reduce(method.algorithm, level, bytes);
-    case Operation::kBroadcast:
-      return within_host + cost_of_broadcast(method.algorithm, level, bytes);
-    default:
-      // A part for each rank on another host crosses: once, or once for each rank of this one.
-      return within_host + level.round(level.others()) +
-             ((size - mates) * (method.by_host ? 1 : mates) * bytes.operand * kNetwork.byte);
-  }
+  const uint64_t count = has_varying_counts(operation) ? kTypicalCount : shape.count;
+  const bool is_tiled = operation == Operation::kAllReduce || operation == Operation::kReduce ||
+                        operation == Operation::kQuantAllReduce;
+  const uint64_t most =
+      method.chunk(shape, ranks, budget) * (is_tiled ? method.chunks_in_a_tile(shape, ranks) : 1);
+  const auto tiles = static_cast<double>(std::max<uint64_t>(1, divide_up(count, most)));
+  const Bytes whole{static_cast<double>(reduction.input.bytes(count)),
+                    static_cast<double>(bytes_of(partial_type_of(reduction), count)),
+                    static_cast<double>(bytes_of(reduction.output, count))};
+  const Cost tile = Pricing(method, shape, ranks, whole / tiles).of_tile();
+  // What is passed on cannot bypass the cache.
+  const double write_back =
+      method.algorithm == kTwoShot && !method.by_host && whole.result > kCacheBytes
+          ? whole.result / ranks.size() * kSharedMemoryCosts.byte
+          : 0;
+  // Tiles overlap, so that after the first the busier of the processor and the link sets the pace.
+  return tile.alone + ((tiles - 1) * std::max(tile.work, tile.wire)) + write_back;
 }
 
 }  // namespace xfer::impl

@@ -66,7 +66,8 @@ Progress Engine::advance() {
   }
   if (tick_ < plan_.ticks) {
     for (; step_ < steps.size() && steps[step_].lag <= tick_; ++step_) {
-      if (!run(steps[step_], tick_ - steps[step_].lag)) {
+      const std::optional<uint64_t> chunk = plan_.schedule.chunk_due(steps[step_], tick_);
+      if (chunk && !run(steps[step_], *chunk)) {
         lane_.drain();
         lane_.ring();
         return progress;
@@ -76,8 +77,7 @@ Progress Engine::advance() {
     step_ = 0;
     if (++tick_ < plan_.ticks) {
       lane_.settle();
-      // Ringing waits for this rank's stores to land, so a short call puts it off until it stalls.
-      if (tick_ > 1) lane_.ring();
+      lane_.ring();
       return Progress::kMoved;
     }
   }
@@ -87,8 +87,6 @@ Progress Engine::advance() {
 }
 
 bool Engine::run(const Step& step, uint64_t chunk) {
-  // An empty slice still makes one message, which carries the signature.
-  if (chunk > 0 && plan_.schedule.chunk_of(step.moved(), chunk).count == 0) return true;
   // A device may have yet to read what the host is about to overwrite there.
   if (step.to.is_scratch() && !scratch_.on_device() && call_->output.on_device()) lane_.drain();
   switch (step.kind) {
@@ -190,8 +188,7 @@ void Engine::keep(const Step& step, uint64_t chunk) {
   const Buffer source = parts_of(step.from, chunk)[0];
   const Buffer destination = parts_of(step.to, chunk)[0];
   if (source.data == destination.data) return;
-  // Peers need not sleep through this copy.
-  if (source.bytes >= 16 * kKiB) lane_.ring();
+  lane_.ring();  // Peers need not sleep through this copy.
   lane_.copy(destination, source, stores_for(step));
 }
 

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "collectives/algorithms/rooted.h"
+#include "collectives/algorithms/waves.h"
 #include "collectives/cost_model.h"
 
 namespace xfer::impl {
@@ -10,16 +11,11 @@ namespace {
 
 using enum Algorithm;
 
-/// Two ticks' messages must fit a channel, beside a few others.
-constexpr int kMaxRelayed = (Outbox::kCells / 2) - 8;
+/// A further rank of a host joins in the crossing only for this much.
+constexpr size_t kSmallestRail = 32 * kKiB;
 
 /// Elements from which a compressed broadcast goes down a chain.
 constexpr uint64_t kLongBroadcast = 1 << 20;
-
-bool has_room_to_relay(const Topology& ranks) {
-  return (ranks.hosts() - 1) * divide_up(ranks.largest_host(), ranks.smallest_host()) <=
-         kMaxRelayed;
-}
 
 /// Here the method changes the result, which therefore must not depend on the size.
 Method compressed_method(const Shape& shape, const Topology& ranks, const Settings& settings,
@@ -41,25 +37,26 @@ Method compressed_method(const Shape& shape, const Topology& ranks, const Settin
   const bool is_allowed = takes_op(shape.operation)
                               ? adds && settings.reduction_order != ReductionOrder::kRank
                               : shape.operation == Operation::kAllGather;
-  const bool fits = (shape.operation == Operation::kAllReduce || has_room_to_relay(ranks)) &&
+  const bool fits = (shape.operation == Operation::kAllReduce || Waves(ranks).count() == 1) &&
                     budget.message(by_host.chunks_in_a_tick(shape.operation, ranks)) > 0;
   return has_levels && is_allowed && fits ? by_host : among(ranks.size(), false);
 }
 
-/// Calls `consider` on each method that gives a right result.
 template <class Consider>
-void for_each_method(const Shape& shape, const Topology& ranks, bool reorders, Consider consider) {
+void for_each_right_method(const Shape& shape, const Topology& ranks, bool reorders,
+                           Consider consider) {
   const bool has_levels = ranks.hosts() > 1 && ranks.largest_host() > 1;
   const auto flat_and_by_host = [&](Algorithm algorithm, bool flat, bool by_host) {
     if (flat) consider({algorithm});
     if (by_host && has_levels) consider({algorithm, true});
   };
-  const bool can_relay = has_room_to_relay(ranks);
+  const bool can_relay = Waves(ranks).count() > 0;
   switch (shape.operation) {
     case Operation::kBarrier: flat_and_by_host(kTree, true, true); break;
     case Operation::kAllReduce:
     case Operation::kQuantAllReduce:
       if (has_levels) consider({kTwoShot, true, true});
+      flat_and_by_host(kHalving, reorders && ranks.size() > 2, reorders && ranks.hosts() > 2);
       [[fallthrough]];
     case Operation::kReduce:
       flat_and_by_host(kOneShot, true, reorders);
@@ -73,6 +70,8 @@ void for_each_method(const Shape& shape, const Topology& ranks, bool reorders, C
     case Operation::kReduceScatter:
     case Operation::kReduceScatterV: flat_and_by_host(kOneShot, true, reorders && can_relay); break;
     case Operation::kAllGather:
+      if (ranks.size() > 2) consider({kTree});
+      [[fallthrough]];
     case Operation::kAllGatherV: flat_and_by_host(kOneShot, true, can_relay); break;
     default: consider({}); break;
   }
@@ -91,14 +90,50 @@ bool may_reorder(const Reduction& reduction, ReductionOrder order) {
 size_t Method::chunks_in_a_tick(Operation operation, const Topology& ranks) const {
   const int size = ranks.size();
   if (!by_host) return algorithm <= kTwoShot ? size : tree_depth(size) + 2;
-  if (keeps_order || operation == Operation::kAllGather || operation == Operation::kAllGatherV) {
-    return size + 2;
+  // The pieces add up to a chunk for each rail. As much again is for rounding them up to groups.
+  if (keeps_order) return std::min(size + 2, 2 * (ranks.largest_host() + 3));
+  if (operation == Operation::kAllGather || operation == Operation::kAllGatherV) {
+    return Waves(ranks).most_ranks() + 2;
   }
   if (takes_op(operation) && operation != Operation::kAllReduce &&
       operation != Operation::kQuantAllReduce && operation != Operation::kReduce) {
-    return 2 * static_cast<size_t>(size);
+    return 2 * static_cast<size_t>(Waves(ranks).most_ranks());
   }
   return ranks.largest_host() + (algorithm <= kTwoShot ? ranks.hosts() : tree_depth(size)) + 3;
+}
+
+// The widest thing that any rank sends sets it.
+uint64_t Method::chunk(const Shape& shape, const Topology& ranks, const Budget& budget) const {
+  const Reduction& reduction = shape.reduction;
+  const bool makes_partials =
+      takes_op(shape.operation) && !keeps_order && (by_host || algorithm > kTwoShot);
+  uint64_t group_bytes = reduction.input.bytes(kLargeGroup);
+  if (makes_partials || algorithm == kTwoShot) {
+    const xfer_dtype sent = makes_partials ? partial_type_of(reduction) : reduction.output;
+    group_bytes = std::max(group_bytes, bytes_of(sent, kLargeGroup));
+  }
+  if (shape.compression.is_on()) {
+    // What it sends is narrower still, but its scratch holds a chunk of fp32.
+    group_bytes = bytes_of(by_host || ranks.size() == 1 ? XFER_FP32 : XFER_BF16, kLargeGroup);
+  }
+  return budget.message(chunks_in_a_tick(shape.operation, ranks)) / group_bytes * kLargeGroup;
+}
+
+int Method::chunks_in_a_tile(const Shape& shape, const Topology& ranks) const {
+  if (!by_host) return algorithm == kTwoShot ? ranks.size() : 1;
+  if (shape.operation == Operation::kReduce) return 1;
+  return static_cast<int>(std::clamp<uint64_t>(
+      bytes_of(shape.reduction.output, shape.count) / kSmallestRail, 1, ranks.smallest_host()));
+}
+
+void for_each_method(const Shape& shape, const Topology& ranks, ReductionOrder order,
+                     const Budget& budget, const std::function<void(const Method&)>& consider) {
+  const bool reorders = may_reorder(shape.reduction, order);
+  for_each_right_method(shape, ranks, reorders, [&](const Method& method) {
+    const bool is_one_chunk = shape.operation == Operation::kAllGather && method.algorithm == kTree;
+    const uint64_t least = is_one_chunk ? shape.count * ranks.size() : 0;
+    if (method.chunk(shape, ranks, budget) >= std::max<uint64_t>(least, 1)) consider(method);
+  });
 }
 
 Method choose_method(const Shape& shape, const Topology& ranks, const Settings& settings,
@@ -114,16 +149,13 @@ Method choose_method(const Shape& shape, const Topology& ranks, const Settings& 
         !(method.keeps_order && reorders);
     // Within one host peers read side by side, and rank order costs nothing.
     const bool is_needless = ranks.hosts() == 1 && method.algorithm > kTwoShot;
-    if ((is_needless && !is_forced && shape.operation != Operation::kBarrier) ||
-        budget.message(method.chunks_in_a_tick(shape.operation, ranks)) == 0) {
-      return;
-    }
-    const std::pair rating(!is_forced, cost_of(method, shape, ranks, settings.chunk_size));
+    if (is_needless && !is_forced && shape.operation != Operation::kBarrier) return;
+    const std::pair rating(!is_forced, cost_of(method, shape, ranks, budget));
     if (rating >= lowest) return;
     lowest = rating;
     best = method;
   };
-  for_each_method(shape, ranks, reorders, consider);
+  for_each_method(shape, ranks, settings.reduction_order, budget, std::ref(consider));
   return best;
 }
 

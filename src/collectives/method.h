@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 
 #include "collectives/budget.h"
 #include "collectives/call.h"
@@ -18,12 +19,21 @@ struct Method {
 
   /// The most chunks that a rank stages, or fetches for one reduction, in a tick.
   size_t chunks_in_a_tick(Operation operation, const Topology& ranks) const;
+  /// In elements: whole groups, and the same on all ranks. 0 if the staging is too small.
+  uint64_t chunk(const Shape& shape, const Topology& ranks, const Budget& budget) const;
+  /// For a reduction of a whole array: into how many chunks a tile is cut. By host, that many ranks
+  /// of each take part in the crossing.
+  int chunks_in_a_tile(const Shape& shape, const Topology& ranks) const;
 
   bool operator==(const Method&) const = default;
 };
 
 /// Whether a reduction need not go in rank order.
 bool may_reorder(const Reduction& reduction, ReductionOrder order);
+
+/// Calls `consider` on each method that gives a right result, and fits the staging.
+void for_each_method(const Shape& shape, const Topology& ranks, ReductionOrder order,
+                     const Budget& budget, const std::function<void(const Method&)>& consider);
 
 /// The cheapest that the settings allow. It depends on nothing that differs between ranks or runs.
 Method choose_method(const Shape& shape, const Topology& ranks, const Settings& settings,

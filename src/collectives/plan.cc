@@ -12,27 +12,19 @@ namespace {
 
 constexpr size_t kSmallestWindow = 256 * kKiB;
 
-/// A further rank of a host joins in the crossing only for this much.
-constexpr size_t kSmallestRail = 32 * kKiB;
-
 void write_all_reduce(Schedule& schedule, const Shape& shape, const Topology& ranks,
                       const Method& method) {
   const bool is_compressed = shape.compression.is_on();
   const auto compressed = [&](const Team& team, Slice from, Slice to) {
     compressed_all_reduce(schedule, shape, method.algorithm, team, from, to);
   };
+  const int rails = method.chunks_in_a_tile(shape, ranks);
+  const uint64_t tile = schedule.cut_into_tiles(shape.count, rails, kLargeGroup);
   if (!method.by_host) {
-    const int chunks = method.algorithm == Algorithm::kTwoShot ? ranks.size() : 1;
-    const uint64_t tile = schedule.cut_into_tiles(shape.count, chunks, kLargeGroup);
     const Team all = Team::of_all(ranks);
     is_compressed ? compressed(all, in({0, tile}), out({0, tile}))
                   : all_reduce(schedule, method.algorithm, all, in({0, tile}), out({0, tile}));
-    return;
-  }
-  const auto rails = static_cast<int>(std::clamp<uint64_t>(
-      bytes_of(shape.reduction.output, shape.count) / kSmallestRail, 1, ranks.smallest_host()));
-  const uint64_t tile = schedule.cut_into_tiles(shape.count, rails, kLargeGroup);
-  if (is_compressed) {
+  } else if (is_compressed) {
     within_hosts(schedule, ranks, rails, tile, all_reduce_rounds(method.algorithm, ranks.hosts()),
                  std::ref(compressed));
   } else if (method.keeps_order) {
@@ -44,9 +36,8 @@ void write_all_reduce(Schedule& schedule, const Shape& shape, const Topology& ra
 
 void write_reduce(Schedule& schedule, const Shape& shape, const Topology& ranks,
                   const Method& method) {
-  const bool is_wide = method.algorithm == Algorithm::kTwoShot && !method.by_host;
   const uint64_t tile =
-      schedule.cut_into_tiles(shape.count, is_wide ? ranks.size() : 1, kLargeGroup);
+      schedule.cut_into_tiles(shape.count, method.chunks_in_a_tile(shape, ranks), kLargeGroup);
   if (method.by_host) {
     reduce_by_host(schedule, method.algorithm, ranks, shape.root, tile);
   } else {
@@ -94,7 +85,12 @@ void write_schedule(Schedule& schedule, const Call& call, const Topology& ranks,
       break;
     case Operation::kAllGather:
     case Operation::kAllGatherV:
-      (method.by_host ? all_gather_by_host : direct_all_gather)(schedule, ranks, call.output_parts);
+      if (method.algorithm == Algorithm::kTree) {
+        doubling_all_gather(schedule, ranks, count);
+      } else {
+        (method.by_host ? all_gather_by_host : direct_all_gather)(schedule, ranks,
+                                                                  call.output_parts);
+      }
       break;
     case Operation::kAllToAll:
     case Operation::kAllToAllV:
@@ -103,26 +99,6 @@ void write_schedule(Schedule& schedule, const Call& call, const Topology& ranks,
     case Operation::kGather: direct_gather(schedule, ranks, call.output_parts, root); break;
     case Operation::kScatter: direct_scatter(schedule, ranks, call.input_parts, root); break;
   }
-}
-
-/// In elements: whole groups, and the same on all ranks. The widest thing that any sends sets it.
-uint64_t chunk_for(const Shape& shape, const Topology& ranks, const Budget& budget,
-                   const Method& method) {
-  const Reduction& reduction = shape.reduction;
-  const bool makes_partials = takes_op(shape.operation) && !method.keeps_order &&
-                              (method.by_host || method.algorithm == Algorithm::kTree);
-  uint64_t group_bytes = reduction.input.bytes(kLargeGroup);
-  if (makes_partials || method.algorithm == Algorithm::kTwoShot) {
-    const xfer_dtype sent = makes_partials ? partial_type_of(reduction) : reduction.output;
-    group_bytes = std::max(group_bytes, bytes_of(sent, kLargeGroup));
-  }
-  if (shape.compression.is_on()) {
-    // What it sends is narrower still, but its scratch holds a chunk of fp32.
-    group_bytes =
-        bytes_of(method.by_host || ranks.size() == 1 ? XFER_FP32 : XFER_BF16, kLargeGroup);
-  }
-  return budget.message(method.chunks_in_a_tick(shape.operation, ranks)) / group_bytes *
-         kLargeGroup;
 }
 
 Reduction reduction_of(const Step& step, const Shape& shape) {
@@ -147,7 +123,7 @@ Encoding encoding_of(Area area, const Shape& shape) {
 
 void Plan::make(const Call& call, const Topology& ranks, const Budget& budget,
                 const Method& method) {
-  schedule.clear(chunk_for(call.shape, ranks, budget, method));
+  schedule.clear(method.chunk(call.shape, ranks, budget));
   (call.shape.compression.is_on() ? write_compressed : write_schedule)(schedule, call, ranks,
                                                                        method);
 
@@ -162,13 +138,14 @@ void Plan::make(const Call& call, const Topology& ranks, const Budget& budget,
   size_t staged_per_tick = 0;
   for (const Step& step : schedule.steps()) {
     reductions.push_back(reduction_of(step, call.shape));
-    ticks = std::max(ticks, step.lag + schedule.chunks_in(step.moved()));
+    ticks = std::max(ticks, schedule.ticks_for(step));
     if (step.kind != Step::kSend) continue;
     const uint64_t elements = schedule.chunk_of(step.from, 0).count + kLargeGroup;
     staged_per_tick += encoding_of(step.from.area, call.shape).bytes(elements) + (2 * kApart);
     if (step.from.area == Area::kOutput) forwarded_lag = step.lag;
   }
-  window = std::max(kSmallestWindow, 4 * staged_per_tick);
+  window = std::max(kSmallestWindow,
+                    4 * divide_up(staged_per_tick, std::max(1U, schedule.period() - 1)));
 }
 
 }  // namespace xfer::impl

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -70,7 +71,8 @@ class Schedule {
     round_ = 0;
     chunk_ = chunk;
     tile_ = 0;
-    scratch_ = 0;
+    period_ = 1;
+    scratch_ = next_place_ = 0;
   }
 
   /// Has the steps describe the first tile of `count` elements, and be repeated for the others.
@@ -80,6 +82,10 @@ class Schedule {
     total_ = count;
     return tile_ = round_up(divide_up(count, tiles), unit);
   }
+
+  /// Has each step handle a chunk only once in so many ticks. Then rounds take turns, and a channel
+  /// or the staging need not hold a chunk for all of them at once.
+  void pace(uint32_t period) { period_ = period; }
 
   Step& send(std::span<const int> peers, Slice from) {
     return steps_.emplace_back(Step{Step::kSend, peers, from, {}, false, round_});
@@ -124,12 +130,17 @@ class Schedule {
 
   /// Scratch for what comes of the elements of `source`.
   Slice scratch(Area area, const Slice& source) {
-    const Slice slice{area, source.first, source.count, scratch_};
+    const Slice slice{area, source.first, source.count, next_place_};
     const uint64_t count = std::min(source.count, chunk_);
     // The scratch is counted in fp32 then, and a third of that holds the widest format.
-    scratch_ += round_up(area == Area::kPacked ? (count / 3) + 2 : count, kCacheLine);
+    next_place_ += round_up(area == Area::kPacked ? (count / 3) + 2 : count, kCacheLine);
+    scratch_ = std::max(scratch_, next_place_);
     return slice;
   }
+
+  /// Gives this round the scratch of the last but one, in a schedule that is paced so that they do
+  /// not run together. No round asks for more than so many `slices`.
+  void recycle_scratch(uint64_t slices) { next_place_ = round_ % 2 * slices * chunk_; }
 
   /// An empty list of ranks that lasts as long as the steps. Fill it before asking for another.
   std::vector<int>& new_list() {
@@ -149,6 +160,7 @@ class Schedule {
   }
 
   std::span<const Step> steps() const { return steps_; }
+  uint32_t period() const { return period_; }
   /// In elements, for one chunk of each slice.
   uint64_t scratch_size() const { return scratch_; }
 
@@ -157,6 +169,22 @@ class Schedule {
     if (slice.count == 0) return 1;
     return tile_ == 0 ? divide_up(slice.count, chunk_)
                       : std::max<uint64_t>(1, divide_up(left_of(slice.first), tile_));
+  }
+
+  /// How many ticks pass until `step` has handled its last chunk.
+  uint64_t ticks_for(const Step& step) const {
+    return step.lag + ((chunks_in(step.moved()) - 1) * period_) + 1;
+  }
+
+  /// The chunk that `step` handles in a tick that is not before its first, if it handles one.
+  std::optional<uint64_t> chunk_due(const Step& step, uint64_t tick) const {
+    uint64_t chunk = tick - step.lag;
+    if (chunk == 0) return 0;
+    if (period_ > 1) [[unlikely]] {
+      if (chunk % period_ != 0) return std::nullopt;
+      chunk /= period_;
+    }
+    return chunk_of(step.moved(), chunk).count > 0 ? std::optional(chunk) : std::nullopt;
   }
 
   /// Past the last, a chunk is empty.
@@ -175,10 +203,12 @@ class Schedule {
   std::vector<std::vector<int>> lists_;
   size_t lists_used_ = 0;
   uint32_t round_ = 0;
+  uint32_t period_ = 1;
   uint64_t chunk_ = 0;
   uint64_t tile_ = 0;
   uint64_t total_ = 0;
   uint64_t scratch_ = 0;
+  uint64_t next_place_ = 0;
 };
 
 }  // namespace xfer::impl

@@ -90,7 +90,7 @@ class StartUp {
       std::optional<Site> site = std::move(site_);
       const Communicator::Setup setup = settle();
       const std::span<const int> members = setup.ranks.own_host();
-      const size_t bytes = ControlBlock::bytes(std::ssize(members), settings_.staging_size);
+      const size_t bytes = ControlBlock::bytes(std::ssize(members), setup.budget.staging);
       std::unique_ptr<Memory> control = find_device(XFER_HOST).reserve(bytes);
       control->commit(0, bytes);
       std::vector<ShmLink> links = handshake->exchange(members, *control);
@@ -202,7 +202,7 @@ class StartUp {
 void log_summary(const Communicator::Setup& setup) {
   const Topology& ranks = setup.ranks;
   log(LogLevel::kInfo, "rank {} of {} on {}: {} of staging, {} kernels, {}", ranks.rank(),
-      ranks.size(), setup.host_names[ranks.rank()], format_size(setup.settings.staging_size),
+      ranks.size(), setup.host_names[ranks.rank()], format_size(setup.budget.staging),
       name_of(setup.kernels.level()), find_device(setup.device).name());
   std::vector<int> mates(ranks.own_host().begin(), ranks.own_host().end());
   std::erase(mates, ranks.rank());

@@ -40,6 +40,7 @@ class Topology {
   int deputy_of(int rank, int host) const {
     return hosts_[host][place_of(rank) % hosts_[host].size()];
   }
+  int local_deputy_of(int rank) const { return deputy_of(rank, host_of(rank_)); }
 
  private:
   struct Seat {

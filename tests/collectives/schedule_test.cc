@@ -159,9 +159,10 @@ class Rehearsal {
     for (const Step& step : schedule.steps()) {
       ASSERT_GE(step.lag, std::exchange(lag, step.lag));
       if (step.lag > tick_) break;
-      const uint64_t chunk = tick_ - step.lag;
+      const std::optional<uint64_t> due = schedule.chunk_due(step, tick_);
+      if (!due) continue;
+      const uint64_t chunk = *due;
       const Slice moved = schedule.chunk_of(step.moved(), chunk);
-      if (chunk > 0 && moved.count == 0) continue;
       ASSERT_LT(tick_, ranks_[rank].plan.ticks);
       if (step.kind != Step::kSend) {
         ASSERT_NO_FATAL_FAILURE(receive(rank, step, chunk));
@@ -217,7 +218,8 @@ void check(const Shape& shape, const std::vector<int>& first_ranks, const Method
   Rehearsal rehearsal(shape, first_ranks, method, budget);
   ASSERT_NO_FATAL_FAILURE(rehearsal.run());
 
-  const bool in_rank_order = method.keeps_order || (!method.by_host && method.algorithm != kTree);
+  const bool in_rank_order =
+      method.keeps_order || (!method.by_host && method.algorithm <= kTwoShot);
   const bool is_all_reduce =
       shape.operation == Operation::kAllReduce || shape.operation == Operation::kQuantAllReduce;
   for (int rank = 0; rank < size; ++rank) {
@@ -241,6 +243,8 @@ void check_flat(const std::vector<int>& layout, uint64_t count) {
     check({Operation::kQuantAllReduce, kInt8ToFp32, count}, layout, {algorithm});
     check({Operation::kReduce, kBf16, count, root}, layout, {algorithm});
   }
+  if (layout.size() > 1)
+    check({Operation::kQuantAllReduce, kInt8ToFp32, count}, layout, {kHalving});
   for (const Algorithm algorithm : {kOneShot, kTree, kChain}) {
     check({Operation::kBroadcast, kFp64, count, root}, layout, {algorithm});
   }
@@ -267,6 +271,7 @@ TEST(Schedules, ByHostGiveEachRankItsResultOnUnevenAndInterleavedHosts) {
     const int root = static_cast<int>(layout.size()) - 1;
     for (const uint64_t count : {0, 1, 1001, 25 * 1024 + 1}) {
       check({Operation::kQuantAllReduce, kInt8ToFp32, count}, layout, {kTwoShot, true, true});
+      check({Operation::kAllReduce, kBf16, count}, layout, {kHalving, true});
       for (const Algorithm algorithm : {kOneShot, kTwoShot, kTree}) {
         check({Operation::kAllReduce, kFp32, count}, layout, {algorithm, true});
         check({Operation::kReduce, kBf16, count, root}, layout, {algorithm, true});
@@ -282,10 +287,44 @@ TEST(Schedules, ByHostGiveEachRankItsResultOnUnevenAndInterleavedHosts) {
   }
 }
 
+TEST(Schedules, RelayForManyHostsInWavesThatFitAChannel) {
+  std::vector<int> uneven(20, 1);
+  uneven[3] = 5;
+  uneven[11] = 4;
+  for (const auto& layout :
+       {lay_out(std::vector(26, 2)), lay_out(std::vector(80, 2), true), lay_out(uneven)}) {
+    for (const uint64_t count : {0, 128, 1664}) {
+      check({Operation::kReduceScatter, kBf16, count}, layout, {kOneShot, true});
+      check({Operation::kAllGather, kFp64, count}, layout, {kOneShot, true});
+    }
+  }
+}
+
+TEST(Schedules, GatherSmallPartsByDoubling) {
+  constexpr Reduction kBytes{Encoding::plain(XFER_UINT8), XFER_UINT8, XFER_SUM};
+  for (int size = 2; size <= 32; ++size) {
+    for (const uint64_t count : {0, 128})
+      check({Operation::kAllGather, kBytes, count}, lay_out({size}), {kTree});
+  }
+}
+
+TEST(Schedules, HalvingAddsInTheOrderOfTheTree) {
+  for (const int size : {2, 3, 8, 13}) {
+    const Budget budget(settings_with({}), size);
+    const Shape shape{Operation::kAllReduce, kFp32, 4000};
+    Rehearsal tree(shape, lay_out({size}), {kTree}, budget);
+    Rehearsal halving(shape, lay_out({size}), {kHalving}, budget);
+    tree.run();
+    halving.run();
+    EXPECT_TRUE(tree.output_of(0) == halving.output_of(0)) << size;
+  }
+}
+
 TEST(Schedules, CoverCountsPast32BitsWithinTheStaging) {
   constexpr uint64_t kCount = (uint64_t{1} << 33) + 1;
   const Settings settings = settings_with({});
-  for (const auto& layout : {lay_out({2}), lay_out({100}), lay_out(std::vector(64, 8))}) {
+  for (const auto& layout :
+       {lay_out({2}), lay_out({100}), lay_out(std::vector(64, 8)), lay_out(std::vector(512, 8))}) {
     const Topology ranks(1, layout);
     const Budget budget(settings, ranks.size());
     for (const Reduction& reduction : {kInt8ToFp32, kFp64}) {

@@ -27,7 +27,7 @@ class Conformance(unittest.TestCase):
             self.conform("aaa", XFER_TRANSPORT="fabric", XFER_FABRIC_PROVIDER=provider)
 
     def test_by_each_algorithm(self):
-        for algorithm in ["two_shot", "tree", "chain"]:
+        for algorithm in ["two_shot", "tree", "chain", "halving"]:
             self.conform("aab", XFER_ALGORITHM=algorithm, XFER_REDUCTION_ORDER="any")
         self.conform("abacb", XFER_ALGORITHM="hierarchical", XFER_REDUCTION_ORDER="any")
         self.conform("aabb", XFER_ALGORITHM="hierarchical", XFER_REDUCTION_ORDER="rank")

@@ -25,7 +25,7 @@ SimulatedJob::Layout draw_layout(Dice& dice) {
   }
   layout.settings.staging_size = (16 * kKiB * ranks) << dice.below(3);
   layout.settings.chunk_size = kKiB << dice.below(4);
-  layout.settings.algorithm = static_cast<Algorithm>(dice.below(6));
+  layout.settings.algorithm = static_cast<Algorithm>(dice.below(7));
   layout.settings.reduction_order = static_cast<ReductionOrder>(dice.below(3));
   layout.settings.timeout = 30s;
   layout.count_from = dice.one_in(2) ? 0 : (uint64_t{1} << (31 + dice.below(2))) - dice.below(40);

@@ -44,30 +44,62 @@ void two_shot(Schedule& schedule, const Team& team, Slice from, Slice to) {
   hand_round(schedule, team, team.size(), to);
 }
 
+/// Ends a round by reducing `from` with the others' operands. Returns where the result is: in `to`,
+/// or without that in the scratch.
+Slice fold(Schedule& schedule, std::span<const int> ranks, Slice from, const Slice* to = nullptr) {
+  const Slice result = to != nullptr ? *to : schedule.scratch(Area::kPartial, from);
+  schedule.reduce(ranks, from, result);
+  schedule.end_round();
+  return result;
+}
+
+/// Among the first `core` members, a power of two.
+void recursive_doubling(Schedule& schedule, const Team& team, int core, Slice from, Slice to) {
+  for (int distance = 1; distance < core; distance *= 2) {
+    const int partner = team.place() ^ distance;
+    schedule.send(team.at(partner), from).overwritten_early = true;
+    from = fold(schedule, team.pair_with(schedule, partner), from,
+                2 * distance == core ? &to : nullptr);
+  }
+}
+
+/// Likewise. The halves are largest between the nearest members, which may share a switch. Operands
+/// meet in the same order as in recursive_doubling(), so both give the same bits.
+void recursive_halving(Schedule& schedule, const Team& team, int core, Slice from, Slice to,
+                       int distance = 1) {
+  const int partner = team.place() ^ distance;
+  const int own = team.place() < partner ? 0 : 1;
+  const Slice half = share_of(to, own, 2);
+  const bool is_last = 2 * distance == core;
+  schedule.send(team.at(partner), share_of(from, 1 - own, 2));
+  from = fold(schedule, team.pair_with(schedule, partner), share_of(from, own, 2),
+              is_last ? &half : nullptr);
+  if (!is_last) recursive_halving(schedule, team, core, from, half, 2 * distance);
+  schedule.send(team.at(partner), half);
+  schedule.copy(team.at(partner), share_of(to, 1 - own, 2));
+  schedule.end_round();
+}
+
 /// The members past the largest power of two leave their operands with a partner, and sit out.
-void recursive_doubling(Schedule& schedule, const Team& team, Slice from, Slice to) {
+void in_pairs(Schedule& schedule, Algorithm algorithm, const Team& team, Slice from, Slice to) {
   const int place = team.place();
   const int core = power_of_two_in(team.size());
   const int partner = place ^ core;
   if (place >= core) {
     schedule.send(team.at(partner), from);
-    schedule.end_round(all_reduce_rounds(Algorithm::kTree, team.size()) - 1);
+    schedule.end_round(all_reduce_rounds(algorithm, team.size()) - 1);
     schedule.copy(team.at(partner), to);
     schedule.end_round();
     return;
   }
-  const auto fold = [&](std::span<const int> ranks, bool is_last) {
-    const Slice result = is_last ? to : schedule.scratch(Area::kPartial, from);
-    schedule.reduce(ranks, from, result);
-    schedule.end_round();
-    from = result;
-  };
   if (core < team.size()) {
-    fold(partner < team.size() ? team.pair_with(schedule, partner) : team.at(place), false);
+    from = fold(schedule,
+                partner < team.size() ? team.pair_with(schedule, partner) : team.at(place), from);
   }
-  for (int distance = 1; distance < core; distance *= 2) {
-    schedule.send(team.at(place ^ distance), from).overwritten_early = true;
-    fold(team.pair_with(schedule, place ^ distance), 2 * distance == core);
+  if (algorithm == Algorithm::kTree) {
+    recursive_doubling(schedule, team, core, from, to);
+  } else {
+    recursive_halving(schedule, team, core, from, to);
   }
   if (partner < team.size()) schedule.send(team.at(partner), to);
   if (core < team.size()) schedule.end_round();
@@ -76,17 +108,18 @@ void recursive_doubling(Schedule& schedule, const Team& team, Slice from, Slice 
 }  // namespace
 
 void all_reduce(Schedule& schedule, Algorithm algorithm, const Team& team, Slice from, Slice to) {
-  if (algorithm == Algorithm::kTree) {
-    recursive_doubling(schedule, team, from, to);
+  if (algorithm > Algorithm::kTwoShot) {
+    in_pairs(schedule, algorithm, team, from, to);
   } else {
     (algorithm == Algorithm::kTwoShot ? two_shot : one_shot)(schedule, team, from, to);
   }
 }
 
 uint32_t all_reduce_rounds(Algorithm algorithm, int members) {
-  if (algorithm != Algorithm::kTree) return algorithm == Algorithm::kTwoShot ? 2 : 1;
+  if (algorithm <= Algorithm::kTwoShot) return algorithm == Algorithm::kTwoShot ? 2 : 1;
   const int core = power_of_two_in(members);
-  return std::countr_zero(static_cast<unsigned>(core)) + (core < members ? 2 : 0);
+  const int pairings = std::countr_zero(static_cast<unsigned>(core));
+  return ((algorithm == Algorithm::kTree ? 1 : 2) * pairings) + (core < members ? 2 : 0);
 }
 
 void all_reduce_by_host(Schedule& schedule, Algorithm algorithm, const Topology& ranks, int rails,

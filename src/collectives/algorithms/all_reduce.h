@@ -15,6 +15,8 @@ namespace xfer::impl {
 /// one_shot: every member reads all operands whole, in one round.
 /// two_shot: each reduces a part, then collects the others' parts. There is less to read.
 /// tree: recursive doubling, with a message in each of log2 n rounds. Not in the members' order.
+/// halving: pairs reduce ever smaller halves, then collect them. The bytes of two_shot, and the
+/// peers and the bits of tree.
 void all_reduce(Schedule& schedule, Algorithm algorithm, const Team& team, Slice from, Slice to);
 
 /// How many rounds that takes.

@@ -60,7 +60,10 @@ void compressed_reduce_scatter(Schedule& schedule, const Call& call, const Topol
     if (owner != rank) schedule.send(ranks.only(owner), packed);
   };
   if (by_host) {
-    reduce_parts_within_host(schedule, ranks, call.input_parts, std::ref(contribute));
+    send_parts_to_deputies(schedule, ranks, call.input_parts, ranks.everyone());
+    const HostSums sums(schedule, ranks, call.input_parts, ranks.everyone());
+    schedule.end_round();
+    sums.for_each(schedule, contribute);
   } else {
     for (int i = 1; i <= ranks.size(); ++i)
       contribute(ranks.after(i), in(call.input_parts[ranks.after(i)]));

@@ -1,5 +1,9 @@
 #include "collectives/algorithms/parted.h"
 
+#include <utility>
+
+#include "collectives/algorithms/waves.h"
+
 namespace xfer::impl {
 
 void direct_reduce_scatter(Schedule& schedule, const Topology& ranks, const Partition& input) {
@@ -44,64 +48,114 @@ void direct_scatter(Schedule& schedule, const Topology& ranks, const Partition& 
   }
 }
 
-void reduce_parts_within_host(Schedule& schedule, const Topology& ranks, const Partition& input,
-                              const std::function<void(int owner, Slice partial)>& contribute) {
-  const int rank = ranks.rank();
-  const auto deputy = [&](int owner) { return ranks.deputy_of(owner, ranks.host_of(rank)); };
-  for (const int owner : ranks.everyone()) {
-    if (deputy(owner) != rank) schedule.send(ranks.only(deputy(owner)), in(input[owner]));
+void doubling_all_gather(Schedule& schedule, const Topology& ranks, uint64_t count) {
+  // The parts of so many ranks, up to `last`, as one or two runs of the output.
+  const auto for_each_run = [&](int last, int parts, auto use) {
+    const int wrapped = std::max(0, parts - (last + 1));
+    if (wrapped > 0) use(out({(ranks.size() - wrapped) * count, wrapped * count}));
+    use(out({(last + 1 + wrapped - parts) * count, (parts - wrapped) * count}));
+  };
+  for (int held = 1; held < ranks.size(); held *= 2) {
+    const int parts = std::min(held, ranks.size() - held);
+    const std::span<const int> next = ranks.only(ranks.after(held));
+    const int previous = ranks.after(-held);
+    if (held == 1) {
+      schedule.send(next, in({0, count}));
+      schedule.keep(in({0, count}), out({ranks.rank() * count, count}));
+    } else {
+      for_each_run(ranks.rank(), parts, [&](Slice run) { schedule.send(next, run); });
+    }
+    for_each_run(previous, parts, [&](Slice run) { schedule.copy(ranks.only(previous), run); });
+    schedule.end_round();
   }
-  const size_t first_partial = schedule.steps().size();
-  for (const int owner : ranks.everyone()) {
-    if (deputy(owner) != rank) continue;
+}
+
+void send_parts_to_deputies(Schedule& schedule, const Topology& ranks, const Partition& input,
+                            std::span<const int> owners) {
+  for (const int owner : owners) {
+    const int deputy = ranks.local_deputy_of(owner);
+    if (deputy != ranks.rank()) schedule.send(ranks.only(deputy), in(input[owner]));
+  }
+}
+
+HostSums::HostSums(Schedule& schedule, const Topology& ranks, const Partition& input,
+                   std::span<const int> owners)
+    : first_step_(schedule.steps().size()) {
+  std::vector<int>& served = schedule.new_list();
+  for (const int owner : owners) {
+    if (ranks.local_deputy_of(owner) != ranks.rank()) continue;
+    served.push_back(owner);
     schedule.reduce(ranks.own_host(), in(input[owner]),
                     schedule.scratch(Area::kPartial, in(input[owner])));
   }
-  schedule.end_round();
-
-  size_t next = first_partial;
-  for (const int owner : ranks.everyone()) {
-    if (deputy(owner) == rank) contribute(owner, schedule.steps()[next++].to);
-  }
+  owners_ = served;
 }
 
 void reduce_scatter_by_host(Schedule& schedule, const Topology& ranks, const Partition& input) {
   const int rank = ranks.rank();
+  const Waves waves(ranks);
+  schedule.pace(waves.count());
+  HostSums sums;
   Slice own;
-  const auto contribute = [&](int owner, Slice partial) {
-    if (owner == rank) own = partial;
-    if (owner != rank) schedule.send(ranks.only(owner), partial);
-  };
-  reduce_parts_within_host(schedule, ranks, input, std::ref(contribute));
-  schedule.reduce(Team::deputies_of(schedule, ranks, rank), own, out({0, own.count}));
+  // A round takes one wave's operands to their deputies, and the sums of the last to their owners.
+  for (int wave = 0; wave <= waves.count(); ++wave) {
+    schedule.recycle_scratch(waves.most_relayed() + 1);
+    const std::span<const int> owners = waves.ranks_ahead(schedule, wave);
+    send_parts_to_deputies(schedule, ranks, input, owners);
+    sums.for_each(schedule, [&](int owner, Slice sum) {
+      if (owner == rank) own = sum;
+      if (owner != rank) schedule.send(ranks.only(owner), sum);
+    });
+    sums = HostSums(schedule, ranks, input, owners);
+    if (wave > 0) {
+      std::vector<int>& deputies = schedule.new_list();
+      for (int host = 0; host < ranks.hosts(); ++host) {
+        if (host == ranks.host_of(rank) || waves.from(host) == wave - 1)
+          deputies.push_back(ranks.deputy_of(rank, host));
+      }
+      const Slice sum =
+          wave == waves.count() ? out({0, own.count}) : schedule.scratch(Area::kPartial, own);
+      schedule.reduce(deputies, std::exchange(own, sum), sum);
+    }
+    schedule.end_round();
+  }
 }
 
 void all_gather_by_host(Schedule& schedule, const Topology& ranks, const Partition& output) {
   const int rank = ranks.rank();
-  const int host = ranks.host_of(rank);
-  const auto is_remote = [&](int owner) { return ranks.host_of(owner) != host; };
+  const Waves waves(ranks);
+  schedule.pace(waves.count());
   const std::span<const int> neighbours = Team::of_host(ranks).others(schedule);
   const Slice own = in({0, output[rank].count});
+  // Whether a part comes straight from its owner.
+  const auto is_direct = [&](int owner) {
+    return ranks.host_of(owner) == ranks.host_of(rank) || ranks.local_deputy_of(owner) == rank;
+  };
+  std::span<const int> earlier;
+  // A round takes one wave's parts to their deputies, and those of the last on to their neighbours.
+  for (int wave = 0; wave <= waves.count(); ++wave) {
+    std::vector<int>& deputies = schedule.new_list();
+    for (int step = 1; step < ranks.hosts(); ++step) {
+      const int host = (ranks.host_of(rank) + step) % ranks.hosts();
+      if (waves.to(host) == wave) deputies.push_back(ranks.deputy_of(rank, host));
+    }
+    if (!deputies.empty()) schedule.send(deputies, own);
+    if (wave == 0) schedule.send(neighbours, own);
+    for (const int owner : earlier) {
+      if (ranks.host_of(owner) != ranks.host_of(rank) && is_direct(owner))
+        schedule.send(neighbours, out(output[owner]));
+    }
 
-  schedule.send(Team(Team::deputies_of(schedule, ranks, rank), rank).others(schedule), own);
-  schedule.send(neighbours, own);
-  schedule.keep(own, out(output[rank]));
-  for (const int owner : ranks.others()) {
-    if (!is_remote(owner) || ranks.deputy_of(owner, host) == rank) {
-      schedule.copy(ranks.only(owner), out(output[owner]));
+    const std::span<const int> owners = waves.ranks_behind(schedule, wave);
+    for (const int owner : owners) {
+      if (owner == rank) schedule.keep(own, out(output[rank]));
+      if (owner != rank && is_direct(owner)) schedule.copy(ranks.only(owner), out(output[owner]));
     }
-  }
-  schedule.end_round();
-
-  for (const int owner : ranks.everyone()) {
-    if (is_remote(owner) && ranks.deputy_of(owner, host) == rank) {
-      schedule.send(neighbours, out(output[owner]));
+    for (const int owner : std::exchange(earlier, owners)) {
+      if (!is_direct(owner))
+        schedule.copy(ranks.only(ranks.local_deputy_of(owner)), out(output[owner]));
     }
-  }
-  for (const int owner : ranks.everyone()) {
-    if (is_remote(owner) && ranks.deputy_of(owner, host) != rank) {
-      schedule.copy(ranks.only(ranks.deputy_of(owner, host)), out(output[owner]));
-    }
+    schedule.end_round();
   }
 }
 

@@ -3,8 +3,6 @@
 // The collectives whose arrays have a part for each rank. Each algorithm writes one rank's
 // schedule.
 
-#include <functional>
-
 #include "collectives/algorithms/team.h"
 
 namespace xfer::impl {
@@ -23,9 +21,32 @@ void reduce_scatter_by_host(Schedule& schedule, const Topology& ranks, const Par
 /// A rank's part crosses once to each host, to its deputy, from which the others there read.
 void all_gather_by_host(Schedule& schedule, const Topology& ranks, const Partition& output);
 
-/// The first round of reduce_scatter_by_host(). In the second it hands `contribute` this host's
-/// partial result for each rank that this one stands for.
-void reduce_parts_within_host(Schedule& schedule, const Topology& ranks, const Partition& input,
-                              const std::function<void(int owner, Slice partial)>& contribute);
+/// In log2 n rounds, in each of which the run of parts that a rank has doubles. The whole output
+/// must fit one chunk.
+void doubling_all_gather(Schedule& schedule, const Topology& ranks, uint64_t count);
+
+// The two halves of the first round of reduce_scatter_by_host(), for the parts of some `owners`.
+
+void send_parts_to_deputies(Schedule& schedule, const Topology& ranks, const Partition& input,
+                            std::span<const int> owners);
+
+/// This host's partial results, for those of the owners that this rank stands for.
+class HostSums {
+ public:
+  HostSums() = default;
+  HostSums(Schedule& schedule, const Topology& ranks, const Partition& input,
+           std::span<const int> owners);
+
+  /// For the next round.
+  template <class Use>
+  void for_each(const Schedule& schedule, Use use) const {
+    for (size_t i = 0; i < owners_.size(); ++i)
+      use(owners_[i], schedule.steps()[first_step_ + i].to);
+  }
+
+ private:
+  std::span<const int> owners_;
+  size_t first_step_ = 0;
+};
 
 }  // namespace xfer::impl

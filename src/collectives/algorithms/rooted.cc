@@ -40,7 +40,7 @@ void tree_reduce(Schedule& schedule, const Team& team, int root, Slice from, Sli
 }
 
 uint32_t spread_rounds(Algorithm algorithm, int members) {
-  if (algorithm == Algorithm::kTree) return tree_depth(members);
+  if (algorithm == Algorithm::kTree) return binary_tree_depth(members);
   return algorithm == Algorithm::kChain ? members - 1 : 1;
 }
 
@@ -55,17 +55,20 @@ void spread(Schedule& schedule, Algorithm algorithm, const Team& team, int root,
     schedule.end_round();
     return;
   }
-  // The members less than `reached` behind the root have it, and some pass it `distance` on.
-  for (int reached = 1, distance = 1; reached < team.size(); reached += distance) {
-    if (algorithm == Algorithm::kTree) distance = reached;
-    const auto receives = [&](int each) {
-      return each >= reached && each < std::min(reached + distance, team.size());
-    };
-    if (receives(behind + distance))
-      schedule.send(team.at(place + distance), behind == 0 ? from : to);
-    if (receives(behind)) schedule.copy(team.at(place - distance), to);
+  // A chain is a tree in which each has one child. Members are numbered level by level.
+  const int width = algorithm == Algorithm::kTree ? 2 : 1;
+  const uint32_t depth = spread_rounds(algorithm, behind + 1);
+  if (behind > 0) {
+    schedule.end_round(depth - 1);
+    schedule.copy(team.at(root + ((behind - 1) / width)), to);
     schedule.end_round();
   }
+  std::vector<int>& children = schedule.new_list();
+  for (int i = 1; i <= width && (behind * width) + i < team.size(); ++i) {
+    children.push_back(team.at(root + (behind * width) + i)[0]);
+  }
+  if (!children.empty()) schedule.send(children, behind == 0 ? from : to);
+  schedule.end_round(spread_rounds(algorithm, team.size()) - depth);
 }
 
 }  // namespace
@@ -73,6 +76,8 @@ void spread(Schedule& schedule, Algorithm algorithm, const Team& team, int root,
 int tree_depth(int members) {
   return static_cast<int>(std::bit_width(static_cast<unsigned>(members - 1)));
 }
+
+int binary_tree_depth(int members) { return tree_depth(members + 1) - 1; }
 
 void reduce(Schedule& schedule, Algorithm algorithm, const Team& team, int root, Slice from,
             Slice to) {
@@ -89,7 +94,7 @@ void reduce(Schedule& schedule, Algorithm algorithm, const Team& team, int root,
 
 void reduce_by_host(Schedule& schedule, Algorithm algorithm, const Topology& ranks, int root,
                     uint64_t count) {
-  const int deputy = ranks.deputy_of(root, ranks.host_of(ranks.rank()));
+  const int deputy = ranks.local_deputy_of(root);
   if (ranks.rank() != deputy) {
     schedule.send(ranks.only(deputy), in({0, count}));
     return;
@@ -109,7 +114,7 @@ void broadcast(Schedule& schedule, Algorithm algorithm, const Team& team, int ro
 
 void broadcast_by_host(Schedule& schedule, Algorithm algorithm, const Topology& ranks, int root,
                        uint64_t count) {
-  const int deputy = ranks.deputy_of(root, ranks.host_of(ranks.rank()));
+  const int deputy = ranks.local_deputy_of(root);
   if (ranks.rank() == deputy) {
     const Team deputies(Team::deputies_of(schedule, ranks, root), deputy);
     spread(schedule, algorithm, deputies, ranks.host_of(root), in({0, count}));

@@ -21,7 +21,7 @@ void reduce_by_host(Schedule& schedule, Algorithm algorithm, const Topology& ran
                     uint64_t count);
 
 /// one_shot: all members read the root's array.
-/// tree: those that have it double in each round.
+/// tree: each passes it to two more.
 /// chain: each passes it to the next, so that no link carries it twice.
 void broadcast(Schedule& schedule, Algorithm algorithm, const Team& team, int root, uint64_t count);
 
@@ -31,5 +31,6 @@ void broadcast_by_host(Schedule& schedule, Algorithm algorithm, const Topology& 
 
 /// How many rounds a binomial tree takes.
 int tree_depth(int members);
+int binary_tree_depth(int members);
 
 }  // namespace xfer::impl

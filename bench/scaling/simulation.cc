@@ -1,0 +1,190 @@
+#include "scaling/simulation.h"
+
+#include <algorithm>
+#include <array>
+#include <queue>
+
+#include "core/error.h"
+#include "scaling/script.h"
+
+namespace xfer::bench {
+namespace {
+
+using namespace impl;
+using Action = Script::Action;
+
+/// The links that a message passes, in order. Within a rack it skips the middle two.
+enum Hop : uint8_t { kLeaveHost, kLeaveRack, kEnterRack, kEnterHost, kArrive };
+
+struct Event {
+  bool operator>(const Event& other) const { return head > other.head; }
+
+  double head;  ///< When its first byte reaches the hop.
+  double tail;  ///< Its last byte has not left the hops before until then.
+  uint32_t bytes;
+  uint16_t from;
+  uint16_t to;
+  Hop hop;
+};
+
+class Simulation {
+ public:
+  Simulation(const Cluster& cluster, std::vector<Script> scripts, int calls)
+      : cluster_(cluster),
+        scripts_(std::move(scripts)),
+        calls_(calls),
+        ranks_(scripts_.size()),
+        arrived_(ranks_.size() * ranks_.size()),
+        cores_(cluster.shared_cores < cluster.size() ? cluster.shared_cores : 0) {
+    for (std::vector<double>& links : free_at_) links.resize(cluster.hosts);
+  }
+
+  double run() {
+    for (int rank = 0; rank < cluster_.size(); ++rank) resume(rank, 0);
+    while (!events_.empty()) {
+      const Event event = events_.top();
+      events_.pop();
+      event.hop == kArrive ? deliver(event) : forward(event);
+    }
+    if (std::ranges::any_of(ranks_, [&](const Rank& rank) { return rank.call < calls_; })) {
+      fail(XFER_INTERNAL_ERROR, "a rank waits for a message that no rank sends");
+    }
+    return std::ranges::max(ranks_, {}, &Rank::clock).clock / calls_;
+  }
+
+ private:
+  struct Rank {
+    double clock = 0;
+    int call = 0;
+    uint64_t tick = 0;
+    size_t next = 0;
+    int awaited = -1;
+  };
+
+  /// Runs a rank until it has to wait, or is done.
+  void resume(int index, double now) {
+    Rank& rank = ranks_[index];
+    rank.clock = std::max(rank.clock, now);
+    const auto core = std::ranges::min_element(cores_);
+    if (core != cores_.end()) rank.clock = std::max(rank.clock, *core) + cluster_.hand_over;
+    rank.awaited = -1;
+    while (rank.call < calls_ && finish_tick(index)) {
+      if (++rank.tick < scripts_[index].ticks) continue;
+      rank.tick = 0;
+      ++rank.call;
+    }
+    if (core != cores_.end()) *core = rank.clock;
+  }
+
+  bool finish_tick(int index) {
+    Rank& rank = ranks_[index];
+    const Script& script = scripts_[index];
+    for (; rank.next < script.actions.size() && script.actions[rank.next].lag <= rank.tick;
+         ++rank.next) {
+      const Action& action = script.actions[rank.next];
+      if (script.is_due(action, rank.tick) && !act(index, action)) return false;
+    }
+    rank.next = 0;
+    return true;
+  }
+
+  bool act(int index, const Action& action) {
+    Rank& rank = ranks_[index];
+    if (action.kind == Action::kWork) {
+      rank.clock += action.bytes * cluster_.operand_byte;
+      return true;
+    }
+    if (action.kind == Action::kReceive) {
+      uint32_t& waiting = arrived(action.peer, index);
+      if (waiting == 0) {
+        rank.awaited = action.peer;
+        return false;
+      }
+      --waiting;
+    }
+    const bool is_local = cluster_.host_of(index) == cluster_.host_of(action.peer);
+    const LinkCosts& link = is_local ? cluster_.shared_memory : cluster_.network;
+    rank.clock += (link.message + (action.bytes * link.byte)) / 2;
+    if (action.kind == Action::kSend) {
+      const double time = rank.clock + (is_local ? link.latency : 0);
+      events_.push({time, time, action.bytes, static_cast<uint16_t>(index), action.peer,
+                    is_local ? kArrive : kLeaveHost});
+    }
+    return true;
+  }
+
+  void forward(Event event) {
+    const int source = cluster_.host_of(event.from);
+    const int target = cluster_.host_of(event.to);
+    const int rack = cluster_.hosts_per_rack;
+    const int host = event.hop <= kLeaveRack ? source : target;
+    const bool joins_racks = event.hop == kLeaveRack || event.hop == kEnterRack;
+    double& free_at = free_at_[event.hop][joins_racks ? host / rack : host];
+    const double wire =
+        cluster_.network.wire * (joins_racks ? cluster_.oversubscription / rack : 1);
+    event.head = std::max(event.head, free_at);
+    free_at = event.head + ((event.bytes + kHeaderBytes) * wire);
+    event.tail = std::max(event.tail, free_at);
+
+    const bool is_short_cut = source / rack == target / rack || cluster_.oversubscription <= 1;
+    event.hop =
+        event.hop == kLeaveHost && is_short_cut ? kEnterHost : static_cast<Hop>(event.hop + 1);
+    if (event.hop == kArrive) event.head = event.tail + cluster_.network.latency;
+    events_.push(event);
+  }
+
+  void deliver(const Event& event) {
+    ++arrived(event.from, event.to);
+    if (ranks_[event.to].awaited == event.from) resume(event.to, event.head);
+  }
+
+  uint32_t& arrived(int from, int to) { return arrived_[(to * ranks_.size()) + from]; }
+
+  const Cluster& cluster_;
+  std::vector<Script> scripts_;
+  int calls_;
+  std::vector<Rank> ranks_;
+  std::vector<uint32_t> arrived_;  ///< For each pair: the messages that wait to be taken.
+  std::vector<double> cores_;      ///< When each shared one is free.
+  std::array<std::vector<double>, kArrive> free_at_;
+  std::priority_queue<Event, std::vector<Event>, std::greater<>> events_;
+};
+
+void count_traffic(const Cluster& cluster, int rank, const Script& script, Simulated& result) {
+  std::vector<bool> is_peer(cluster.size());
+  for (const Action& action : script.actions) {
+    if (action.kind == Action::kWork || cluster.host_of(action.peer) == cluster.host_of(rank))
+      continue;
+    is_peer[action.peer] = true;
+    if (action.kind != Action::kSend) continue;
+    result.network_messages += action.chunks;
+    result.network_bytes += uint64_t{action.chunks} * action.bytes;
+  }
+  result.network_peers =
+      std::max(result.network_peers, static_cast<int>(std::ranges::count(is_peer, true)));
+}
+
+}  // namespace
+
+std::optional<Simulated> simulate(const Cluster& cluster, const Shape& shape, const Method& method,
+                                  const Settings& settings, int calls, uint64_t max_messages) {
+  const std::vector<int> first_ranks = cluster.first_ranks();
+  const Budget budget(settings, cluster.size());
+  const Call call{shape, {}, {}, Partition(shape.count), Partition(shape.count)};
+  Simulated result;
+  std::vector<Script> scripts;
+  Plan plan;
+  uint64_t messages = 0;
+  for (int rank = 0; rank < cluster.size(); ++rank) {
+    const Topology ranks(rank, first_ranks);
+    plan.make(call, ranks, budget, method);
+    const Script& script = scripts.emplace_back(plan, shape, ranks);
+    messages += script.messages * calls;
+    if (messages > max_messages) return std::nullopt;
+    count_traffic(cluster, rank, script, result);
+  }
+  result.nanoseconds = Simulation(cluster, std::move(scripts), calls).run();
+  return result;
+}
+
+}  // namespace xfer::bench

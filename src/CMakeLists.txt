@@ -99,6 +99,7 @@ add_library(xfer_internal STATIC
   transport/network/path.cc
   transport/network/site.cc
   transport/network/waker.cc
+  transport/process_memory.cc
   transport/shm/handshake.cc
   transport/shm/local_socket.cc
   transport/shm/progress_thread.cc

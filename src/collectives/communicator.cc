@@ -24,8 +24,12 @@ std::unique_ptr<Transport> connect(Faults& faults, const Communicator::MakeTrans
 }
 
 Lane::Options lane_options(const Communicator::Setup& setup) {
-  return {setup.kernels, setup.settings.device_ipc, setup.budget.tick, setup.count_from,
-          device_type() != DeviceType::kEmulated};
+  return {setup.kernels,
+          setup.settings.device_ipc,
+          setup.budget.tick,
+          setup.count_from,
+          device_type() != DeviceType::kEmulated,
+          setup.settings.host_ipc ? setup.budget.largest_payload : 0};
 }
 
 std::string after_timeout(const Waiter& waiter) {
@@ -50,11 +54,10 @@ Communicator::Communicator(const Setup& setup, const MakeTransport& make_transpo
       engine_(ranks(), setup_.settings, setup_.budget, collective_lane_,
               transport_->staging().slice(0, setup.budget.collectives)),
       transfer_lane_(*transport_, rank(), size(), Traffic::kTransfer, lane_options(setup)),
-      point_to_point_(
-          ranks(), setup_.settings, setup_.budget, transfer_lane_,
-          transport_->staging().slice(setup.budget.collectives,
-                                      setup.settings.staging_size - setup.budget.collectives),
-          setup.origin.epoch) {
+      point_to_point_(ranks(), setup_.settings, setup_.budget, transfer_lane_,
+                      transport_->staging().slice(setup.budget.collectives,
+                                                  setup.budget.staging - setup.budget.collectives),
+                      setup.origin.epoch) {
   if (!setup.settings.trace.empty()) {
     tracer_.emplace(
         setup.settings,

@@ -9,6 +9,8 @@ namespace {
 
 /// Below this, copying host memory costs less than waiting for its readers to give it back.
 constexpr size_t kSmallestLoan = 4 * kKiB;
+/// Below this, staging costs less than the receiver's system call.
+constexpr size_t kSmallestUnmapped = 16 * kKiB;
 
 }  // namespace
 
@@ -29,6 +31,7 @@ Channel& Lane::open(int peer) {
   Channel& opened =
       channels_[peer].emplace(transport_, peer, traffic_, bytes_sent_[peer], options_.count_from);
   if (opened.carrier() != nullptr) carried_.push_back(&opened);
+  if (options_.max_unmapped > 0) opened.offer_to_read_unmapped(options_.max_unmapped);
   return opened;
 }
 
@@ -51,6 +54,14 @@ bool Lane::can_lend(std::span<const int> peers, const Buffer& part, size_t messa
   });
 }
 
+bool Lane::can_lend_unmapped(std::span<const int> peers, const Parts& parts) {
+  const size_t bytes = parts[0].bytes + parts[1].bytes;
+  // Several readers share one staged copy, which they read faster than the kernel copies.
+  return bytes >= kSmallestUnmapped && bytes <= options_.max_unmapped &&
+         parts[0].memory == nullptr && !parts[1].on_device() && peers.size() == 1 &&
+         channel(peers[0]).peer_reads_unmapped();
+}
+
 Lane::Sent Lane::send(std::span<const int> peers, const Label& label, Parts parts, bool may_lend,
                       Staging staging) {
   if (!std::ranges::all_of(peers, [&](int peer) { return channel(peer).has_room(); })) {
@@ -63,6 +74,8 @@ Lane::Sent Lane::send(std::span<const int> peers, const Label& label, Parts part
 
   if (peers.empty() || bytes == 0 || (bytes <= Cell::kInlineBytes && on_host)) {
     host();  // Copying into the cell is host work too.
+  } else if (may_lend && can_lend_unmapped(peers, parts)) {
+    carriage = Carriage::kUnmapped;
   } else {
     carriage = Carriage::kStaged;
     for (size_t i = 0; i < kParts; ++i) {
@@ -84,7 +97,7 @@ Lane::Sent Lane::send(std::span<const int> peers, const Label& label, Parts part
     after_work(to, Action::kPublish);
   }
   if (stages) staging.ring.prepare_next(staged[0] + staged[1]);
-  return carriage == Carriage::kLent ? Sent::kLent : Sent::kCopied;
+  return carriage >= Carriage::kLent ? Sent::kLent : Sent::kCopied;
 }
 
 bool Lane::stage(Parts& parts, const std::array<size_t, kParts>& bytes, std::span<const int> peers,
@@ -174,7 +187,7 @@ void Lane::encode(const EncodeJob& job, int where) {
 }
 
 bool Lane::fetch(Channel& channel, const Buffer& destination) {
-  if (channel.carrier() == nullptr) return true;
+  if (!channel.must_fetch()) return true;
   if (destination.on_device()) return channel.fetch();
   host();  // Writing there is host work too.
   return channel.fetch(destination.data);
@@ -238,10 +251,7 @@ void Lane::after_work(Channel& channel, Action action) {
 
 void Lane::act(Channel& channel, Action action) {
   const int peer = channel.peer();
-  if (action == Action::kReturnLoan && !channel.loan_held()) {
-    throw Error(XFER_PEER_FAILED, fmt::format("rank {} failed while its data was being read", peer),
-                {peer});
-  }
+  if (action == Action::kReturnLoan && !channel.loan_held()) throw loan_withdrawn(peer);
   if (action == Action::kPublish) {
     channel.publish();
   } else {
@@ -267,10 +277,10 @@ void Lane::drain() {
 }
 
 void Lane::ring() {
-  if (to_ring_.empty()) return;
-  std::atomic_thread_fence(std::memory_order_seq_cst);
+  // A fence would wait for each line that a peer is watching. Waiter makes up for the lack of it.
+  std::atomic_signal_fence(std::memory_order_seq_cst);
   for (const Channel* const channel : to_ring_) {
-    channel->doorbell().ring_after_fence();
+    channel->doorbell().ring_unfenced();
     will_ring_[channel->peer()] = 0;
   }
   to_ring_.clear();

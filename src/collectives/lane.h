@@ -26,6 +26,8 @@ class Lane {
     size_t scratch_bytes;  ///< The most that one reduction fetches.
     uint64_t count_from = 0;
     bool has_cards = false;
+    /// The longest message that is read from a peer's process. 0 if none is, nor lent to be.
+    size_t max_unmapped = 0;
   };
 
   /// Where a send stages what it does not lend.
@@ -121,6 +123,7 @@ class Lane {
   Channel& open(int peer);
   bool flush_carriers();
   bool can_lend(std::span<const int> peers, const Buffer& part, size_t message_bytes);
+  bool can_lend_unmapped(std::span<const int> peers, const Parts& parts);
   /// Moves the parts that have `bytes` into one slot.
   bool stage(Parts& parts, const std::array<size_t, kParts>& bytes, std::span<const int> peers,
              Staging staging);

@@ -25,12 +25,18 @@ void Waiter::wait(Progress progress) {
   if (waited_ / kLongStall < waited / kLongStall) has_stalled_long_ = true;
   waited_ = waited;
   if (timed_out_ || progress == Progress::kBusy) return;
-  // The attempt between arming and sleeping catches whatever came just before the arming.
-  if (const auto ticket = std::exchange(ticket_, std::nullopt)) {
-    const Duration period = sleeps_in_naps_ ? kNap : kLongStall;
-    time_.sleep(doorbell_, *ticket, std::min(timeout_ - waited, period - (waited % period)));
-  } else {
+  if (!ticket_) {
     ticket_ = doorbell_.arm();
+    armed_at_ = time_.now();
+  } else if (!may_sleep_) {
+    // The next attempt catches whatever came just before the arming.
+    may_sleep_ = now - armed_at_ >= Doorbell::kStoreTime;
+    if (!may_sleep_) time_.yield();
+  } else {
+    const Duration period = sleeps_in_naps_ ? kNap : kLongStall;
+    time_.sleep(doorbell_, *ticket_, std::min(timeout_ - waited, period - (waited % period)));
+    ticket_.reset();
+    may_sleep_ = false;
   }
 }
 

@@ -29,6 +29,7 @@ class Waiter {
       spins_ = 0;
       stalled_since_.reset();
       ticket_.reset();
+      may_sleep_ = false;
       waited_ = {};
       is_long_ = timed_out_ = false;
     } else if (spins_ < max_spins_) {
@@ -43,7 +44,7 @@ class Waiter {
   /// for which this was true.
   bool is_long() const { return is_long_; }
   /// Whether the next pause may sleep, so that only the doorbell ends it.
-  bool is_armed() const { return ticket_.has_value(); }
+  bool is_armed() const { return may_sleep_; }
   Duration timeout() const { return timeout_; }
   bool timed_out() const { return timed_out_; }
   void sleep_in_naps() { sleeps_in_naps_ = true; }
@@ -72,6 +73,8 @@ class Waiter {
   uint32_t spins_ = 0;
   std::optional<Time> stalled_since_;
   std::optional<uint32_t> ticket_;
+  Time armed_at_;
+  bool may_sleep_ = false;
   Duration waited_{};
   bool sleeps_in_naps_ = false;
   bool has_napped_ = false;

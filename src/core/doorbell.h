@@ -14,6 +14,9 @@ namespace xfer::impl {
 /// rings. With a full fence on both sides, one of them sees what the other wrote.
 class Doorbell {
  public:
+  /// Many times what a store takes to reach the other cores.
+  static constexpr Duration kStoreTime = std::chrono::microseconds(10);
+
   uint32_t arm() {
     const uint32_t ticket = word_.fetch_or(kArmed) | kArmed;
     std::atomic_thread_fence(std::memory_order_seq_cst);
@@ -25,8 +28,9 @@ class Doorbell {
 
   bool has_rung_since(uint32_t ticket) const { return word_ != ticket; }
 
-  /// For a caller that rings several bells after one fence.
-  void ring_after_fence() {
+  /// It may miss a sleeper that arms while the caller's stores are on their way. So that one must
+  /// look again kStoreTime after arming, and not count on the ring for more than being prompt.
+  void ring_unfenced() {
     uint32_t word = word_.load(std::memory_order_relaxed);
     // Adding 1 disarms and counts at once. If the exchange fails, another waker has rung.
     if ((word & kArmed) != 0 && word_.compare_exchange_strong(word, word + 1)) wake_all();
@@ -34,7 +38,7 @@ class Doorbell {
 
   void ring() {
     std::atomic_thread_fence(std::memory_order_seq_cst);
-    ring_after_fence();
+    ring_unfenced();
   }
 
  private:

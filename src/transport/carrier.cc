@@ -130,12 +130,8 @@ bool Carrier::fetch(std::byte* into) {
   auto& [elements, scales] = head_.parts;
   const size_t bytes = elements.bytes + scales.bytes;
   if (fetched_ == bytes) return true;
-  if (into == nullptr) {
-    if (landed_ <= popped_ && landed_ > released_) return false;
-    landed_ = popped_ + 1;
-    if (landing_.size() < bytes + kCacheLine) landing_.resize(bytes + kCacheLine);
-    into = landing_.data() + (-reinterpret_cast<uintptr_t>(landing_.data()) % kCacheLine);
-  }
+  if (into == nullptr) into = landing_.room_for(popped_ + 1, bytes, released_);
+  if (into == nullptr) return false;
   const size_t at_hand = std::min(bytes - fetched_, ahead_end_ - ahead_first_);
   std::memcpy(into + fetched_, ahead_.data() + ahead_first_, at_hand);
   ahead_first_ += at_hand;

@@ -3,9 +3,9 @@
 #include <array>
 #include <cstdint>
 #include <optional>
-#include <vector>
 
 #include "transport/byte_stream.h"
+#include "transport/landing.h"
 #include "transport/message.h"
 
 namespace xfer::impl {
@@ -22,7 +22,7 @@ class Carrier {
       : slot_(slot), peer_(peer), max_payload_(max_payload) {}
 
   /// Before any use.
-  void count_from(uint64_t number) { sent_ = landed_ = popped_ = released_ = number; }
+  void count_from(uint64_t number) { sent_ = popped_ = released_ = number; }
 
   /// The places in its cells are plain addresses: of host memory, or of what the stream has
   /// admitted.
@@ -88,8 +88,7 @@ class Carrier {
   bool has_head_ = false;
   Message head_;
   size_t fetched_ = 0;
-  std::vector<std::byte> landing_;  ///< The slot.
-  uint64_t landed_ = 0;             ///< The number of the last message in it.
+  Landing landing_;
   uint64_t popped_ = 0;
   uint64_t released_ = 0;
 };

@@ -2,10 +2,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <cerrno>
+#include <system_error>
 
 #include "core/error.h"
+#include "core/log.h"
 #include "core/prefetch.h"
 #include "device/pinned_pages.h"
+#include "transport/process_memory.h"
 
 namespace xfer::impl {
 namespace {
@@ -16,7 +20,26 @@ namespace {
               {peer});
 }
 
+constexpr size_t kInFirstLine = kCacheLine - offsetof(Cell, payload);
+
+/// Writes the first line last, and all at once. The receiver takes that line back whenever it can.
+void fill(Cell& cell, const Parts& parts) {
+  std::array<std::byte, Cell::kInlineBytes> payload;
+  std::fill_n(payload.data(), kInFirstLine, std::byte{0});
+  std::byte* end = payload.data();
+  for (const Buffer& part : parts) end = std::copy_n(part.data, part.bytes, end);
+  if (end > payload.data() + kInFirstLine) {
+    std::copy(payload.data() + kInFirstLine, end, cell.payload.data() + kInFirstLine);
+  }
+  std::copy_n(payload.data(), kInFirstLine, cell.payload.data());
+}
+
 }  // namespace
+
+Error loan_withdrawn(int peer) {
+  return {
+      XFER_PEER_FAILED, fmt::format("rank {} failed while its data was being read", peer), {peer}};
+}
 
 Channel::Channel(Transport& transport, int peer, Traffic traffic, std::atomic<uint64_t>& bytes_sent,
                  uint64_t count_from)
@@ -34,15 +57,37 @@ Channel::Channel(Transport& transport, int peer, Traffic traffic, std::atomic<ui
   out_ = ends.out;
   in_ = ends.in;
   carrier_ = std::move(ends.carrier);
+  process_ = ends.process;
   if (carrier_) carrier_->count_from(count_from);
+}
+
+void Channel::offer_to_read_unmapped(size_t max_payload) {
+  if (process_ == 0) return;
+  const uint64_t address = peer_state_->own_address;
+  uint64_t found = 0;
+  const int error =
+      read_process_memory(process_, {Buffer{std::bit_cast<std::byte*>(address), sizeof found}},
+                          reinterpret_cast<std::byte*>(&found));
+  if (error != 0 || found != address) {
+    log(LogLevel::kInfo,
+        "the ordinary memory of rank {} is staged, since process_vm_readv says: {}", peer_,
+        std::generic_category().message(error));
+    return;
+  }
+  max_unmapped_ = max_payload;
+  out_->reads_unmapped = true;
 }
 
 uint64_t Channel::reserve(const Label& label, const Parts& parts, Carriage carriage) {
   Cell& cell = out_->cells[++reserved_ % Outbox::kCells];
   if (carriage == Carriage::kInline) {
-    std::byte* to = cell.payload.data();
-    for (const Buffer& part : parts) to = std::copy_n(part.data, part.bytes, to);
-  } else if (carrier_) {
+    fill(cell, parts);
+    // The next message is likely to be as long. Its first line is the one that the peer watches.
+    const auto* const next =
+        reinterpret_cast<std::byte*>(&out_->cells[(reserved_ + 1) % Outbox::kCells]);
+    prefetch_for_writing(next + kCacheLine,
+                         std::max(parts[0].bytes + parts[1].bytes, kInFirstLine) - kInFirstLine);
+  } else if (carrier_ || carriage == Carriage::kUnmapped) {
     cell.places = {std::bit_cast<uint64_t>(parts[0].data), std::bit_cast<uint64_t>(parts[1].data)};
   } else {
     for (size_t i = 0; i < kParts; ++i) {
@@ -84,12 +129,17 @@ void Channel::read_head(const Cell& cell) {
   const size_t scale_bytes = cell.scale_bytes;
   const Carriage carriage = cell.carriage;
   head_.label = cell.label;
-  head_.lent = carriage == Carriage::kLent;
+  head_.lent = carriage >= Carriage::kLent;
   if (carriage == Carriage::kInline) {
     if (element_bytes + scale_bytes > Cell::kInlineBytes) fail_malformed(peer_);
     // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): a receiver only reads the parts.
     auto* const payload = const_cast<std::byte*>(cell.payload.data());
     head_.parts = {Buffer{payload, element_bytes}, Buffer{payload + element_bytes, scale_bytes}};
+  } else if (carriage == Carriage::kUnmapped) {
+    if (element_bytes == 0 || element_bytes + scale_bytes > max_unmapped_) fail_malformed(peer_);
+    head_.parts = {Buffer{std::bit_cast<std::byte*>(cell.places[0]), element_bytes},
+                   Buffer{std::bit_cast<std::byte*>(cell.places[1]), scale_bytes}};
+    is_unmapped_ = true;
   } else {
     head_.parts = {resolve(cell.places[0], element_bytes), resolve(cell.places[1], scale_bytes)};
     // The kernels prefetch for themselves once they are under way.
@@ -98,6 +148,28 @@ void Channel::read_head(const Cell& cell) {
     }
   }
   has_head_ = true;
+}
+
+bool Channel::read_unmapped(std::byte* into) {
+  auto& [elements, scales] = head_.parts;
+  if (into == nullptr)
+    into = landing_.room_for(popped_ + 1, elements.bytes + scales.bytes, released_);
+  if (into == nullptr) return false;
+  const int error = read_process_memory(process_, head_.parts, into);
+  // A process's id is given to another only after that sign shows, so the bytes are the peer's.
+  if (error == ESRCH || peer_state_->life.has_holder_died() || !loan_held()) {
+    throw loan_withdrawn(peer_);
+  }
+  if (error != 0) {
+    fail(XFER_SYSTEM_ERROR,
+         "reading the buffer of rank {} with process_vm_readv: {}; if both ranks' buffers are "
+         "valid, set XFER_HOST_IPC=false",
+         peer_, std::generic_category().message(error));
+  }
+  elements.data = into;
+  scales.data = into + elements.bytes;
+  is_unmapped_ = false;
+  return true;
 }
 
 Buffer Channel::resolve(uint64_t place, size_t bytes) {

@@ -10,6 +10,9 @@
 
 namespace xfer::impl {
 
+/// The error for what was read from a peer whose call has failed meanwhile.
+Error loan_withdrawn(int peer);
+
 /// A queue of messages in each direction between this rank and one peer. Every word of it has a
 /// single writer, and each rank writes only its own control block. For a peer that cannot map that,
 /// a Carrier stands in. One thread uses it at a time.
@@ -39,8 +42,15 @@ class Channel {
     return buffer.memory != nullptr && index_of(*buffer.memory) != kUnreachable;
   }
 
+  /// Tries whether this rank can read a mapped peer's process, and if so lets the peer know.
+  void offer_to_read_unmapped(size_t max_payload);
+  /// Whether the peer has done that.
+  bool peer_reads_unmapped() const {
+    return !carrier_ && in_->reads_unmapped.load(std::memory_order_relaxed);
+  }
+
   /// Needs room. The parts are host memory of up to Cell::kInlineBytes if they go inline, and
-  /// otherwise empty or reachable. Returns the message's number.
+  /// otherwise empty, reachable or unmapped. Returns the message's number.
   uint64_t reserve(const Label& label, const Parts& parts, Carriage carriage);
 
   uint64_t last_reserved() const { return reserved_; }
@@ -72,9 +82,13 @@ class Channel {
     return &head_;
   }
 
-  /// Whether the parts of that message can be read. If they have to be brought here, they are put
-  /// at `into`, which is host memory or null.
-  bool fetch(std::byte* into = nullptr) { return !carrier_ || carrier_->fetch(into); }
+  /// Whether the parts of that message have yet to be brought here, or may have.
+  bool must_fetch() const { return carrier_ || is_unmapped_; }
+  /// Whether they can be read. What is brought here is put at `into`, which is host memory or null.
+  bool fetch(std::byte* into = nullptr) {
+    if (carrier_) return carrier_->fetch(into);
+    return !is_unmapped_ || read_unmapped(into);
+  }
 
   /// Set if peek() or fetch() has found that nothing more will come.
   const Error* end() const { return carrier_ ? carrier_->end() : nullptr; }
@@ -83,6 +97,8 @@ class Channel {
     if (carrier_) carrier_->pop();
     has_head_ = false;
     ++popped_;
+    // A sender may be far ahead, and then the misses overlap.
+    if (!carrier_) __builtin_prefetch(&in_->cells[(popped_ + 3) % Outbox::kCells]);
   }
 
   /// Whether what was just read from lent memory can be trusted. If not, the sender's call has
@@ -111,6 +127,7 @@ class Channel {
   uint32_t share(const Memory& memory);
   const Memory& attach(uint32_t index);
   void read_head(const Cell& cell);
+  bool read_unmapped(std::byte* into);
   Buffer resolve(uint64_t place, size_t bytes);
 
   Transport* transport_;
@@ -129,6 +146,11 @@ class Channel {
   uint64_t released_;
   bool has_head_ = false;
   Message head_;
+
+  int process_ = 0;
+  size_t max_unmapped_ = 0;   ///< 0 unless this rank reads the peer's process.
+  bool is_unmapped_ = false;  ///< The head's parts still have the addresses of the peer's process.
+  Landing landing_;
 
   // What the transport has answered of host memory, so that the usual case takes no lock.
   std::vector<std::pair<const Memory*, uint32_t>> shared_;

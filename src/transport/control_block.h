@@ -27,6 +27,8 @@ enum class Carriage : uint8_t {
   kInline,  ///< The parts follow each other in the cell.
   kStaged,  ///< The cell says where they are, in memory of the library.
   kLent,    ///< Likewise, but some is the caller's memory, which is taken back if its call fails.
+  /// Lent too, but not mapped by the receiver, which has the kernel copy it.
+  kUnmapped,
 };
 
 /// One message. A tiny one shares a cache line with its stamp and label.
@@ -42,7 +44,8 @@ struct alignas(256) Cell {
   Carriage carriage : 2;
   union {
     std::array<std::byte, kInlineBytes> payload;
-    /// A shared memory's index above kOffsetBits, and an offset into it below.
+    /// A shared memory's index above kOffsetBits, and an offset into it below. If unmapped, an
+    /// address.
     std::array<uint64_t, kParts> places;
   };
 };
@@ -59,6 +62,8 @@ struct Outbox {
   alignas(kApart) std::atomic<uint64_t> released;
   /// This rank's host_frees(), as of its last loan.
   alignas(kApart) std::atomic<uint64_t> frees;
+  /// This rank has found that it can read the peer's process.
+  std::atomic<bool> reads_unmapped;
   std::array<Cell, kCells> cells;
 };
 
@@ -87,6 +92,7 @@ struct RankState {
   // For mapped peers alone.
   alignas(kApart) std::atomic<uint64_t> beats;
   LifeSign life;
+  std::atomic<uint64_t> own_address;  ///< Of this word in the rank's process, for peers to try.
   /// The labels of its collectives, as far back as it can have left one unchecked.
   alignas(kApart) RecentRecords<std::tuple_size_v<Label>, (Outbox::kCells / 2) + 2> calls;
 };

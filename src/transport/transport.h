@@ -47,6 +47,7 @@ class Transport {
     Outbox* out = nullptr;
     const Outbox* in = nullptr;
     std::unique_ptr<Carrier> carrier;
+    int process = 0;  ///< A mapped peer's id, unless this rank's namespace has none for it.
   };
 
   enum class Audience : uint8_t {

@@ -166,7 +166,7 @@ SimulatedJob::SimulatedJob(Dice& dice, Layout layout, const Program& program)
     : dice_(dice), layout_(std::move(layout)), scheduler_(dice) {
   const Settings& settings = layout_.settings;
   for (int rank = 0; rank < size(); ++rank) {
-    processes_.push_back(std::make_unique<Process>(settings.staging_size));
+    processes_.push_back(std::make_unique<Process>(Budget(settings, size()).staging));
     for (int peer = 0; peer < size(); ++peer) links_.push_back(std::make_unique<Link>());
   }
   for (int rank = 0; rank < size(); ++rank) {

@@ -57,6 +57,12 @@ Dialed connect_local(std::string_view name) {
   fail_errno("connecting to a local socket");
 }
 
+int process_behind(const Descriptor& socket) {
+  ucred peer{};
+  socklen_t length = sizeof peer;
+  return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 ? peer.pid : 0;
+}
+
 Delivery send_local(const Descriptor& socket, std::span<const std::byte> message, int fd) {
   Envelope envelope(message.data(), message.size());
   if (fd < 0) {

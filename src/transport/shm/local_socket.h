@@ -23,6 +23,9 @@ struct Dialed {
 
 Dialed connect_local(std::string_view name);
 
+/// The process at the other end, or 0 if that is unknown or has no id in this namespace.
+int process_behind(const Descriptor& socket);
+
 /// `fd` is -1 to attach no descriptor.
 Delivery send_local(const Descriptor& socket, std::span<const std::byte> message, int fd);
 

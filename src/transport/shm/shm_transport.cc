@@ -70,6 +70,7 @@ ShmTransport::ShmTransport(int rank, std::span<const int> members, std::unique_p
     Peer& peer = peers_[i];
     peer.place = place;
     peer.link = std::move(links[i]);
+    if (peer.link.socket) peer.process = process_behind(peer.link.socket);
     peer.shared[own] = kControlBlock;
     peer.attached[kControlBlock].memory = std::move(peer.link.control);
     epoll_event event{.events = EPOLLIN, .data = {.u64 = i}};
@@ -78,6 +79,8 @@ ShmTransport::ShmTransport(int rank, std::span<const int> members, std::unique_p
       fail_errno("watching a peer's socket");
     }
   }
+  std::atomic<uint64_t>& word = ControlBlock(*own).state().own_address;
+  word = reinterpret_cast<uintptr_t>(&word);
 }
 
 ShmTransport::~ShmTransport() { recaller_->end(); }
@@ -90,7 +93,7 @@ void ShmTransport::start() {
 
 Transport::Ends ShmTransport::open(int peer, Traffic traffic) {
   return {&control_of(rank_).outbox(peers_[peer].place, traffic),
-          &control_of(peer).outbox(peers_[rank_].place, traffic), nullptr};
+          &control_of(peer).outbox(peers_[rank_].place, traffic), nullptr, peers_[peer].process};
 }
 
 std::optional<uint32_t> ShmTransport::share(int peer, const Memory& memory) {

@@ -61,6 +61,7 @@ class ShmTransport final : public Transport {
   struct Peer {
     ShmLink link;
     int place = 0;  ///< Among the members.
+    int process = 0;
     // This rank's memory and the peer's, with their indices, which are never used again.
     std::map<const Memory*, uint32_t> shared;
     std::map<uint32_t, Attached> attached;

@@ -118,7 +118,7 @@ void Trace::leave(const std::string& group) {
 void Trace::finish() {
   write(true);
   const std::scoped_lock lock(file_mutex_);
-  file_.note_finished(true);
+  file_.note_finished();
 }
 
 void Trace::finish_all() {
@@ -206,7 +206,7 @@ void Trace::write(bool everything) {
 
   const bool is_idle = taken_.empty();
   const bool must_wait = !backlog_.empty() || allowance_ <= 0;
-  if (must_wait && !everything && !is_full_ && backlog_.push(taken_, scale_)) taken_.clear();
+  if (must_wait && !everything && !file_.is_full() && backlog_.push(taken_, scale_)) taken_.clear();
   // What the backlog has not taken comes after all that it has.
   const auto may_go_on = [&] {
     const std::scoped_lock queue_lock(queue_mutex_);
@@ -222,11 +222,10 @@ void Trace::write(bool everything) {
 void Trace::print(std::span<const TracedCall> calls, const TickScale& scale) {
   std::string text;
   size_t written = 0;
-  for (size_t printed = 0; printed < calls.size() && !is_full_;) {
+  for (size_t printed = 0; printed < calls.size() && !file_.is_full();) {
     text.reserve(kPiece + 2 * kKiB);
     while (printed < calls.size() && text.size() < kPiece) print(calls[printed++], scale, text);
-    is_full_ = !file_.append(text);
-    if (!is_full_) written = printed;
+    if (file_.append(text)) written = printed;
     text.clear();
   }
   if (written < calls.size()) file_.note_dropped(calls.size() - written);

@@ -84,7 +84,6 @@ class Trace {
   TickScale scale_;
   Duration clock_offset_ = local_clock_offset();
   bool is_aligned_ = false;
-  bool is_full_ = false;
 
   std::thread writer_;
 };

@@ -16,15 +16,6 @@
 namespace xfer::impl {
 namespace {
 
-std::string as_json(std::string_view text) {
-  std::string json = "\"";
-  for (const char letter : text) {
-    const bool is_plain = static_cast<uint8_t>(letter) >= ' ' && letter != '"' && letter != '\\';
-    json += is_plain ? std::string(1, letter) : fmt::format("\\u{:04x}", letter);
-  }
-  return json + '"';
-}
-
 int64_t last_midnight() {
   const auto day = std::chrono::floor<std::chrono::days>(std::chrono::system_clock::now());
   return std::chrono::nanoseconds(day.time_since_epoch()).count();
@@ -56,8 +47,8 @@ TraceFile::TraceFile(const std::string& folder, int rank, int ranks, std::string
                      R"("displayTimeUnit":"ns","baseTimeNanoseconds":{5},"traceEvents":[)"
                      "\n"
                      R"({{"ph":"M","name":"process_name","pid":{3},"args":{{"name":{6}}}}})",
-                     kVersion, as_json(host), ::getpid(), rank, ranks, base_time_,
-                     as_json(fmt::format("rank {} on {}", rank, host))));
+                     kVersion, json_string(host), ::getpid(), rank, ranks, base_time_,
+                     json_string(fmt::format("rank {} on {}", rank, host))));
 }
 
 bool TraceFile::append(std::string_view events) {
@@ -81,8 +72,8 @@ void TraceFile::note_dropped(uint64_t calls) {
   write({});
 }
 
-void TraceFile::note_finished(bool is_finished) {
-  is_finished_ = is_finished;
+void TraceFile::note_finished() {
+  is_finished_ = true;
   write({});
 }
 

@@ -20,13 +20,14 @@ class TraceFile {
   const std::string& path() const { return path_; }
   /// The time of day from which its events count, in nanoseconds.
   int64_t base_time() const { return base_time_; }
+  bool is_full() const { return is_full_; }
 
   /// Each event has a comma before it. False, now and ever after, if there is no room for them.
   bool append(std::string_view events);
   /// Says in the file how many calls it lacks.
   void note_dropped(uint64_t calls);
-  /// Says in the file whether all calls are there, or more may come.
-  void note_finished(bool is_finished);
+  /// Says in the file that its rank has ended in order.
+  void note_finished();
 
  private:
   bool write(std::string_view events);

@@ -51,5 +51,10 @@ TEST(Text, SizesAndRanksReadWell) {
   EXPECT_THAT(impl::format_ranks(many), testing::EndsWith("14, 15 and 84 more"));
 }
 
+TEST(Text, AJsonStringEscapesWhatWouldEndItOrAScript) {
+  EXPECT_EQ(impl::json_string(""), R"("")");
+  EXPECT_EQ(impl::json_string("a\"b\\\n</é"), R"("a\u0022b\u005c\u000a\u003c/é")");
+}
+
 }  // namespace
 }  // namespace xfer::test

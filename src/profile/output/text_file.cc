@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "core/sizes.h"
+#include "core/text.h"
 
 namespace xfer::impl::profile {
 
@@ -21,18 +22,7 @@ TextFile& TextFile::raw(std::string_view text) {
   return *this;
 }
 
-TextFile& TextFile::string(std::string_view text) {
-  pending_ += '"';
-  size_t plain = 0;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const auto letter = static_cast<uint8_t>(text[at]);
-    if (letter >= ' ' && letter != '"' && letter != '\\' && letter != '<') continue;
-    pending_.append(text.substr(plain, at - plain)).append(fmt::format("\\u{:04x}", letter));
-    plain = at + 1;
-  }
-  pending_.append(text.substr(plain)) += '"';
-  return *this;
-}
+TextFile& TextFile::string(std::string_view text) { return raw(json_string(text)); }
 
 TextFile& TextFile::cell(const Cell& value) {
   if (const auto* text = std::get_if<std::string>(&value)) return string(*text);

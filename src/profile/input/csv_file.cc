@@ -37,7 +37,6 @@ char decimal_mark_in(std::string_view cell) {
 
 /// "1959.079" from "1,959.079", "1.959,079" or "1 959,079".
 std::string plain_number(std::string_view text, char decimal_mark) {
-  if (const char shown = decimal_mark_in(text); shown != 0) decimal_mark = shown;
   const size_t point = text.rfind(decimal_mark);
   std::string plain;
   for (size_t at = 0; at < text.size(); ++at) {
@@ -87,16 +86,21 @@ std::string_view CsvFile::text(Column column) const {
 
 std::optional<double> CsvFile::number(Column column) const {
   if (text(column).empty()) return std::nullopt;
-  const char likely = separator_ != ',' && text(column).find('.') == kNone ? ',' : '.';
-  // Semicolons are chosen because the comma is taken, whatever other columns may have.
-  const bool is_known = decimal_mark_ != 0 && !is_kept_as_text(cells_[column]) &&
-                        (separator_ != ';' || likely != ',');
-  const auto number = real_in(plain_number(text(column), is_known ? decimal_mark_ : likely));
+  const auto number = real_in(plain_number(text(column), decimal_mark_of(column)));
   if (!number) {
     fail(XFER_INVALID_ARGUMENT, "line {} has '{}' under '{}', which is no number", first_line_,
          shortened(text(column), 40), headings_[column]);
   }
   return number;
+}
+
+char CsvFile::decimal_mark_of(Column column) const {
+  if (const char shown = decimal_mark_in(text(column)); shown != 0) return shown;
+  const bool has_point = text(column).find('.') != kNone;
+  // Semicolons are chosen because the comma is taken, whatever other columns may have.
+  if (separator_ == ';' && !has_point) return ',';
+  if (decimal_mark_ != 0 && !is_kept_as_text(cells_[column])) return decimal_mark_;
+  return separator_ == ',' || has_point ? '.' : ',';
 }
 
 std::optional<char> CsvFile::peek() {

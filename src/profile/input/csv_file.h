@@ -35,6 +35,8 @@ class CsvFile {
  private:
   enum class Ending : uint8_t { kLine, kFile, kFileInQuotes };
 
+  /// The cell's own if it shows one, or else the table's, or else the likelier.
+  char decimal_mark_of(Column column) const;
   std::optional<char> peek();
   Ending read_line();
   void split_line();

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <array>
 #include <csignal>
+#include <span>
+#include <vector>
 
 namespace xfer::impl {
 
@@ -9,27 +10,36 @@ namespace xfer::impl {
 /// own when they start, which end the process or take SIGINT from Python.
 class SignalHandlers {
  public:
+  /// Of all signals but the real-time ones.
   SignalHandlers() {
-    for (int signal = 1; signal < kSignals; ++signal)
-      ::sigaction(signal, nullptr, &before_[signal]);
+    for (int signal = 1; signal < 32; ++signal) remember(signal);
+  }
+  /// Of these alone, so that what another thread installs meanwhile for the rest stays.
+  explicit SignalHandlers(std::span<const int> signals) {
+    for (const int signal : signals) remember(signal);
   }
   SignalHandlers(const SignalHandlers&) = delete;
   SignalHandlers& operator=(const SignalHandlers&) = delete;
 
   ~SignalHandlers() {
-    for (int signal = 1; signal < kSignals; ++signal) {
+    for (const auto& [signal, action] : before_) {
       struct sigaction now{};
       ::sigaction(signal, nullptr, &now);
-      if (now.sa_sigaction != before_[signal].sa_sigaction) {
-        ::sigaction(signal, &before_[signal], nullptr);
-      }
+      if (now.sa_sigaction != action.sa_sigaction) ::sigaction(signal, &action, nullptr);
     }
   }
 
  private:
-  static constexpr int kSignals = 32;  ///< The real-time ones follow.
+  struct Handler {
+    int signal;
+    struct sigaction action;
+  };
 
-  std::array<struct sigaction, kSignals> before_{};
+  void remember(int signal) {
+    ::sigaction(signal, nullptr, &before_.emplace_back(Handler{signal, {}}).action);
+  }
+
+  std::vector<Handler> before_;
 };
 
 }  // namespace xfer::impl

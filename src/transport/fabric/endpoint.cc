@@ -12,6 +12,7 @@
 #include "bootstrap/admission.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/signal_handlers.h"
 #include "device/device.h"
 #include "transport/fabric/providers.h"
 
@@ -33,7 +34,7 @@ constexpr Duration kLongestInterval = std::chrono::milliseconds(50);
 FabricEndpoint::FabricEndpoint(const std::string& provider, std::span<const Interface> interfaces,
                                int ranks, bool for_cards)
     : library_(FabricLibrary::get()), info_(nullptr, library_.freeinfo) {
-  const SignalKeeper keeper;
+  const SignalHandlers restored(kFabricSignals);
   info_.reset(find_provider(library_, provider, interfaces));
   if (fi_info* const variant = for_cards ? find_variant_for_cards(library_, *info_) : nullptr) {
     info_.reset(variant);

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "core/error.h"
+#include "core/signal_handlers.h"
 
 namespace xfer::impl {
 namespace {
@@ -18,7 +19,7 @@ void bind(Function& function, void* library, const char* name, const char* versi
 }
 
 FabricLibrary load() {
-  const SignalKeeper keeper;
+  const SignalHandlers restored(kFabricSignals);
   void* const library = ::dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) fail(XFER_UNSUPPORTED, "libfabric cannot be loaded: {}", ::dlerror());
   FabricLibrary functions{};
@@ -39,18 +40,6 @@ const FabricLibrary& FabricLibrary::get() {
 
 void FabricLibrary::check(ssize_t result, std::string_view what) const {
   if (result < 0) fail(XFER_SYSTEM_ERROR, "{}: {}", what, strerror(static_cast<int>(-result)));
-}
-
-SignalKeeper::SignalKeeper() {
-  for (size_t i = 0; i < kSignals.size(); ++i) ::sigaction(kSignals[i], nullptr, &before_[i]);
-}
-
-SignalKeeper::~SignalKeeper() {
-  for (size_t i = 0; i < kSignals.size(); ++i) {
-    struct sigaction now{};
-    ::sigaction(kSignals[i], nullptr, &now);
-    if (now.sa_sigaction != before_[i].sa_sigaction) ::sigaction(kSignals[i], &before_[i], nullptr);
-  }
 }
 
 }  // namespace xfer::impl

@@ -24,19 +24,7 @@ struct FabricLibrary {
   decltype(&::fi_strerror) strerror;
 };
 
-/// Puts back the signal handlers that were changed while it existed. libfabric and some libraries
-/// that it loads install their own, which end the process or take SIGINT from Python.
-class SignalKeeper {
- public:
-  SignalKeeper();
-  SignalKeeper(const SignalKeeper&) = delete;
-  SignalKeeper& operator=(const SignalKeeper&) = delete;
-  ~SignalKeeper();
-
- private:
-  static constexpr std::array kSignals = {SIGABRT, SIGBUS, SIGILL, SIGINT, SIGSEGV, SIGTERM};
-
-  std::array<struct sigaction, kSignals.size()> before_{};
-};
+/// Those for which libfabric, and some libraries that it loads, install handlers.
+inline constexpr std::array kFabricSignals = {SIGABRT, SIGBUS, SIGILL, SIGINT, SIGSEGV, SIGTERM};
 
 }  // namespace xfer::impl

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "core/error.h"
+#include "core/signal_handlers.h"
 #include "transport/fabric/library.h"
 
 namespace xfer::impl {
@@ -108,7 +109,7 @@ fi_info* find_variant_for_cards(const FabricLibrary& library, const fi_info& pla
 
 std::string find_provider_name(const std::string& name, std::span<const Interface> interfaces) {
   const FabricLibrary& library = FabricLibrary::get();
-  const SignalKeeper keeper;
+  const SignalHandlers restored(kFabricSignals);
   return Info(find_provider(library, name, interfaces), library.freeinfo)->fabric_attr->prov_name;
 }
 

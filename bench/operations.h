@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "collectives/operation.h"
+
 namespace xfer::bench {
 
 /// Whose input ends up where.
@@ -49,23 +51,27 @@ struct Operation {
 };
 
 inline constexpr std::array<Operation, 18> kOperations = {{
-    {"quant_all_reduce", Pattern::kAllReduce, Operation::kQuantized,
+    {name_of(impl::Operation::kQuantAllReduce), Pattern::kAllReduce, Operation::kQuantized,
      "xfer's dequantize, then MPI_Allreduce in place"},
-    {"quant_reduce_scatter", Pattern::kReduceScatter, Operation::kQuantized,
+    {name_of(impl::Operation::kQuantReduceScatter), Pattern::kReduceScatter, Operation::kQuantized,
      "xfer's dequantize, then MPI_Reduce_scatter_block"},
-    {"all_reduce", Pattern::kAllReduce, Operation::kPlain, "MPI_Allreduce"},
-    {"reduce", Pattern::kReduce, Operation::kPlain, "MPI_Reduce"},
-    {"reduce_scatter", Pattern::kReduceScatter, Operation::kPlain, "MPI_Reduce_scatter_block"},
-    {"reduce_scatterv", Pattern::kReduceScatter, Operation::kVarying, "MPI_Reduce_scatter"},
-    {"broadcast", Pattern::kBroadcast, Operation::kPlain, "MPI_Bcast"},
-    {"gather", Pattern::kGather, Operation::kPlain, "MPI_Gather"},
-    {"scatter", Pattern::kScatter, Operation::kPlain, "MPI_Scatter"},
-    {"all_gather", Pattern::kAllGather, Operation::kPlain, "MPI_Allgather"},
-    {"all_gatherv", Pattern::kAllGather, Operation::kVarying, "MPI_Allgatherv"},
-    {"all_to_all", Pattern::kAllToAll, Operation::kPlain, "MPI_Alltoall"},
-    {"all_to_allv", Pattern::kAllToAll, Operation::kVarying, "MPI_Alltoallv"},
+    {name_of(impl::Operation::kAllReduce), Pattern::kAllReduce, Operation::kPlain, "MPI_Allreduce"},
+    {name_of(impl::Operation::kReduce), Pattern::kReduce, Operation::kPlain, "MPI_Reduce"},
+    {name_of(impl::Operation::kReduceScatter), Pattern::kReduceScatter, Operation::kPlain,
+     "MPI_Reduce_scatter_block"},
+    {name_of(impl::Operation::kReduceScatterV), Pattern::kReduceScatter, Operation::kVarying,
+     "MPI_Reduce_scatter"},
+    {name_of(impl::Operation::kBroadcast), Pattern::kBroadcast, Operation::kPlain, "MPI_Bcast"},
+    {name_of(impl::Operation::kGather), Pattern::kGather, Operation::kPlain, "MPI_Gather"},
+    {name_of(impl::Operation::kScatter), Pattern::kScatter, Operation::kPlain, "MPI_Scatter"},
+    {name_of(impl::Operation::kAllGather), Pattern::kAllGather, Operation::kPlain, "MPI_Allgather"},
+    {name_of(impl::Operation::kAllGatherV), Pattern::kAllGather, Operation::kVarying,
+     "MPI_Allgatherv"},
+    {name_of(impl::Operation::kAllToAll), Pattern::kAllToAll, Operation::kPlain, "MPI_Alltoall"},
+    {name_of(impl::Operation::kAllToAllV), Pattern::kAllToAll, Operation::kVarying,
+     "MPI_Alltoallv"},
     {"sendrecv", Pattern::kRing, Operation::kPlain, "MPI_Sendrecv"},
-    {"barrier", Pattern::kBarrier, Operation::kPlain, "MPI_Barrier"},
+    {name_of(impl::Operation::kBarrier), Pattern::kBarrier, Operation::kPlain, "MPI_Barrier"},
     {"put", Pattern::kPut, Operation::kPlain, ""},
     {"get", Pattern::kGet, Operation::kPlain, ""},
     {"store", Pattern::kStore, Operation::kPlain, ""},

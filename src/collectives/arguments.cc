@@ -207,7 +207,7 @@ Call compressed(Call call, const Topology& ranks, const xfer_compression* how) {
   const auto& [input, type, op] = shape.reduction;
   shape.compression = Compression::checked(how);
   require_one_of("type for compression", type, kQuantOutputs);
-  require_one_of("op for compression", op, std::array{XFER_SUM, XFER_AVG, XFER_MAX, XFER_MIN});
+  require_one_of("op for compression", op, kCompressedOps);
   call.seed = how->seed;
   call.residual = locate_residual(*how, call.input[0], call.input[0].bytes / bytes_of(type, 1));
   require_apart("the residual", call.residual, "recv", call.output);

@@ -1,39 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <string_view>
 #include <vector>
 
+#include "collectives/operation.h"
 #include "quant/kernels.h"
 #include "transport/channel.h"
 
 namespace xfer::impl {
-
-enum class Operation : uint8_t {
-  kBarrier,
-  kAllReduce,
-  kQuantAllReduce,
-  kQuantReduceScatter,
-  kReduce,
-  kReduceScatter,
-  kReduceScatterV,
-  kBroadcast,
-  kAllGather,
-  kAllGatherV,
-  kAllToAll,
-  kAllToAllV,
-  kGather,
-  kScatter,
-};
-
-std::string_view name_of(Operation operation);
-bool takes_op(Operation operation);
-
-/// Whether each message has a count of its own, on which only its two ends must agree.
-constexpr bool has_varying_counts(Operation operation) {
-  return operation == Operation::kReduceScatterV || operation == Operation::kAllGatherV ||
-         operation == Operation::kAllToAllV;
-}
 
 inline constexpr int kNoRoot = -1;
 

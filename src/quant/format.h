@@ -18,6 +18,7 @@ inline constexpr std::array kQuantElements = {XFER_INT8, XFER_INT4, XFER_E2M1,
 inline constexpr std::array kQuantScales = {XFER_FP32, XFER_E8M0};
 inline constexpr std::array kQuantOutputs = {XFER_FP32, XFER_FP16, XFER_BF16};
 inline constexpr std::array kQuantOps = {XFER_SUM, XFER_MAX, XFER_MIN};
+inline constexpr std::array kCompressedOps = {XFER_SUM, XFER_AVG, XFER_MAX, XFER_MIN};
 
 inline constexpr uint32_t kSmallGroup = 32;
 inline constexpr uint32_t kLargeGroup = 128;

@@ -58,7 +58,9 @@ struct Size {
 
 struct Seconds {
   static std::string type() { return "seconds"; }
-  static Duration parse(std::string_view text) { return from_seconds(parse_real(text, 1e-3, 1e9)); }
+  static Duration parse(std::string_view text) {
+    return from_seconds(parse_real(text, kShortestTimeout, kLongestTimeout));
+  }
   static std::string print(Duration value) { return fmt::format("{}", to_seconds(value)); }
 };
 
@@ -225,8 +227,8 @@ std::vector<Setting> make_table() {
           "device_type", Scope::kProcess, "auto",
           "The kind of device, fixed at the first use of one. auto is a CUDA card, else a GPU of "
           "OpenCL, else the emulated device."),
-      declare<&Settings::segment_size, Size<kHugePage, kTiB>>(
-          "segment_size", Scope::kProcess, "1G",
+      declare<&Settings::alloc_segment_size, Size<kHugePage, kTiB>>(
+          "alloc_segment_size", Scope::kProcess, "1G",
           "The address space that xfer_alloc reserves at a time. Pages are taken as allocated."),
       declare<&Settings::memory_limit, Size<0, 1024 * kTiB>>(
           "memory_limit", Scope::kProcess, "0",

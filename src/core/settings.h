@@ -69,7 +69,7 @@ struct Settings {
   uint64_t trace_size{};
   LogLevel log{};
   DeviceType device_type{};
-  uint64_t segment_size{};
+  uint64_t alloc_segment_size{};
   uint64_t memory_limit{};
   bool huge_pages{};
 };

@@ -30,7 +30,7 @@ Descriptor create_file(size_t bytes) {
   if (::getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes) {
     fail(XFER_OUT_OF_MEMORY,
          "a segment of {} is over the file size limit of {}; raise `ulimit -f` or lower "
-         "XFER_SEGMENT_SIZE",
+         "XFER_ALLOC_SEGMENT_SIZE",
          format_size(bytes), format_size(limit.rlim_cur));
   }
   Descriptor file(::memfd_create("xfer", MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create");

@@ -30,8 +30,8 @@ class SegmentList {
   void append(std::unique_ptr<Segment> segment) {
     const size_t count = count_.load(std::memory_order_relaxed);
     if (count == kCapacity) {
-      fail(XFER_OUT_OF_MEMORY, "the process has {} segments, the most; raise XFER_SEGMENT_SIZE",
-           count);
+      fail(XFER_OUT_OF_MEMORY,
+           "the process has {} segments, the most; raise XFER_ALLOC_SEGMENT_SIZE", count);
     }
     segments_[count] = segment.release();
     count_.store(count + 1, std::memory_order_release);
@@ -189,7 +189,7 @@ class Heap {
       }
       // Powers of two keep the segments few when oversized buffers come in growing sizes.
       const size_t size =
-          bytes <= settings.segment_size ? settings.segment_size : std::bit_ceil(bytes);
+          bytes <= settings.alloc_segment_size ? settings.alloc_segment_size : std::bit_ceil(bytes);
       // Making memory takes other fork-safe mutexes. At worst, two threads each add a segment.
       lock.unlock();
       auto segment = std::make_unique<Segment>(owner.reserve(size));

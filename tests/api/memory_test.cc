@@ -66,7 +66,7 @@ TEST(Memory, PagesAreTakenAsAllocatedAndReturnedAsFreed) {
 
 TEST(Memory, FreedNeighboursJoinAndMoreSegmentsComeOnDemand) {
   alone([] {
-    ::setenv("XFER_SEGMENT_SIZE", "8M", 1);
+    ::setenv("XFER_ALLOC_SEGMENT_SIZE", "8M", 1);
     std::vector<Buffer<std::byte>> quarters;
     quarters.reserve(4);
     for (int i = 0; i < 4; ++i) quarters.emplace_back(2 * kMiB);
@@ -179,7 +179,7 @@ TEST(Memory, WrongFreesAreErrorsThatFreeNothing) {
 
 TEST(Memory, ThreadsNeverGetOverlappingBuffers) {
   alone([] {
-    ::setenv("XFER_SEGMENT_SIZE", "16M", 1);
+    ::setenv("XFER_ALLOC_SEGMENT_SIZE", "16M", 1);
     const auto churn = [](int id) {
       std::mt19937 random(id);
       std::array<Buffer<int>, 4> held;

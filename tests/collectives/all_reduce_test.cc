@@ -63,7 +63,7 @@ TEST_P(AllReduce, WorksInPlaceAndOutOfPlaceOnEverySchema) {
 
 TEST(AllReduce, CrossesDevicesAndSegments) {
   run_ranks(2, [](Rank& rank) {
-    Communicator comm = rank.connect({{"segment_size", "2M"}});
+    Communicator comm = rank.connect({{"alloc_segment_size", "2M"}});
     for (int device = 0; device < device_count(); ++device) {
       const Placed send(Bytes(5000, std::byte(device)), Where::kDevice, device);
       const Placed recv(5000, Where::kDevice, (device + rank.rank() + 1) % device_count());

@@ -15,7 +15,7 @@ class Info(unittest.TestCase):
         self.assertRegex(report, r"transports +shm, tcp, fabric")
         self.assertRegex(report, r"SIMD +portable")
         self.assertIn("XFER_STAGING_SIZE = 4 MiB  [from the environment]", report)
-        self.assertIn("XFER_SEGMENT_SIZE = 1 GiB\n", report)
+        self.assertIn("XFER_ALLOC_SEGMENT_SIZE = 1 GiB\n", report)
 
     def test_shows_the_fabrics_provider_and_hides_the_token(self):
         report = output_of(XFER, "info", XFER_FABRIC_PROVIDER="shm", XFER_TOKEN="open sesame")

@@ -11,7 +11,7 @@ namespace {
 
 TEST(Settings, HaveTheDocumentedDefaults) {
   const impl::Settings settings = impl::Config().resolve();
-  EXPECT_EQ(settings.segment_size, 1U << 30);
+  EXPECT_EQ(settings.alloc_segment_size, 1U << 30);
   EXPECT_EQ(settings.staging_size, 20U << 20);
   EXPECT_EQ(settings.log, impl::LogLevel::kWarn);
   EXPECT_EQ(settings.device_id, std::nullopt);

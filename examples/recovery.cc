@@ -11,8 +11,6 @@
 
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr int kRanks = 3;
 constexpr int kSteps = 8;
 constexpr int kFatalStep = 3;
@@ -42,7 +40,7 @@ void train(xfer::Communicator comm, int step) {
       if (step == kFatalStep && comm.rank() == 1 && comm.origin().epoch == 0) std::raise(SIGKILL);
       if (step >= kReturnStep && comm.size() < kRanks) {
         // With no wait, a job would just look whether anyone has come.
-        if (auto grown = comm.grow(kRanks - comm.size(), 30s)) {
+        if (auto grown = comm.grow(kRanks - comm.size(), 30)) {
           comm = std::move(*grown);
           is_new = true;
           continue;

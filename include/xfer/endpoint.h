@@ -12,12 +12,13 @@
 extern "C" {
 #endif
 
+/* What exposes a process's memory, and attaches that of others. */
 typedef struct xfer_endpoint xfer_endpoint;
 
 /* Where an exposure is, and the secret that admits to it. Copy it as bytes; zeros at its end may be
  * dropped and put back. */
 typedef struct xfer_handle {
-  char bytes[1024];
+  char bytes[1024]; /* opaque */
 } xfer_handle;
 
 /* With a null `listen`, its handles work on this host alone. Otherwise that is HOST or HOST:PORT,
@@ -44,14 +45,16 @@ XFER_API xfer_status xfer_endpoint_expose(xfer_endpoint* endpoint, const xfer_te
 XFER_API xfer_status xfer_endpoint_revoke(xfer_endpoint* endpoint, const xfer_handle* handle,
                                           double seconds);
 
-/* Fails with XFER_BAD_HANDLE, XFER_REVOKED, or XFER_PEER_FAILED if the owner has gone. Once a
- * connection to the owner has broken, its tensors fail for good: attach the handle again. */
+/* Makes the remote tensor of a handle. Fails with XFER_BAD_HANDLE, XFER_REVOKED, or
+ * XFER_PEER_FAILED if the owner has gone. Once a connection to the owner has broken, its tensors
+ * fail for good: attach the handle again. */
 XFER_API xfer_status xfer_endpoint_attach(xfer_endpoint* endpoint, const xfer_handle* handle,
                                           xfer_tensor** remote);
 
+/* What a guest's request has brought the owner: see xfer_request_options. */
 typedef struct xfer_notification {
-  size_t bytes;
-  char data[XFER_MAX_NOTIFICATION];
+  size_t bytes;                     /* how much of `data` is filled */
+  char data[XFER_MAX_NOTIFICATION]; /* not terminated */
 } xfer_notification;
 
 /* Takes the oldest notification, waiting up to `seconds` for one, and sets `*found`. While 16,384

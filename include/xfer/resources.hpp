@@ -20,11 +20,14 @@
 
 namespace xfer {
 
+/// What every failed call throws. what() has the cause in words.
 class Error : public std::runtime_error {
  public:
+  /// For a program's own failures too.
   Error(xfer_status status, const std::string& text, std::vector<int> ranks = {})
       : std::runtime_error(text), status_(status), ranks_(std::move(ranks)) {}
 
+  /// The kind of failure.
   xfer_status status() const { return status_; }
   /// The ranks at fault, if a communicator's own call failed it. See also Communicator::error().
   const std::vector<int>& ranks() const { return ranks_; }
@@ -42,12 +45,14 @@ inline void check(xfer_status status) {
   throw Error(status, xfer_last_error(), {ranks, ranks + count});
 }
 
-/// The bits of the 16-bit floats, for which C++20 has no type.
+/// An XFER_FP16 element, for which C++20 has no type.
 struct Fp16 {
-  uint16_t bits;
+  uint16_t bits;  ///< Its encoding.
 };
+
+/// An XFER_BF16 element, for which C++20 has no type.
 struct Bf16 {
-  uint16_t bits;
+  uint16_t bits;  ///< Its encoding.
 };
 
 /// The xfer_dtype of an element type. Specialize it for a framework's own.
@@ -69,6 +74,7 @@ struct DtypeOf<T>
     : std::integral_constant<xfer_dtype, xfer_dtype((2 * std::countr_zero(sizeof(T))) +
                                                     (std::is_signed_v<T> ? 0 : 1))> {};
 
+/// What calls take as an array, such as std::vector, std::span or Buffer.
 template <class R>
 concept Array = std::ranges::contiguous_range<R> && std::ranges::sized_range<R>;
 
@@ -103,7 +109,10 @@ size_t bytes_in(const R& array) {
 
 }  // namespace detail
 
+/// How many devices this process has.
 inline int device_count() { return detail::made_by(xfer_device_count); }
+
+/// Such as "emulated device 3".
 inline std::string device_name(int device) { return detail::made_by(xfer_device_name, device); }
 
 /// A named format, such as "int8" or "mxfp4".
@@ -111,36 +120,43 @@ inline xfer_quant quant(const std::string& name) {
   return detail::made_by(xfer_quant_from_name, name.c_str());
 }
 
+/// The sizes of the two arrays of quantized data, in bytes.
 struct QuantBytes {
-  size_t elements = 0;
-  size_t scales = 0;
+  size_t elements = 0;  ///< Of `x`.
+  size_t scales = 0;    ///< Of `scales`.
 };
 
+/// What `count` elements take in `format`.
 inline QuantBytes quant_bytes(xfer_quant format, uint64_t count) {
   QuantBytes bytes;
   check(xfer_quant_bytes(format, count, &bytes.elements, &bytes.scales));
   return bytes;
 }
 
-/// Such as Compression("mxfp4").stochastic(step).with_residual(residual).
+/// How floats are quantized, such as Compression("mxfp4").stochastic(step).with_residual(residual).
 struct Compression : xfer_compression {
+  /// Rounds to nearest, with neither rotation nor residual.
   explicit Compression(xfer_quant chosen) : xfer_compression XFER_COMPRESSION_INIT {
     format = chosen;
   }
+  /// The same for a named format.
   explicit Compression(const std::string& name) : Compression(quant(name)) {}
 
-  Compression stochastic(uint64_t from_seed) const {
+  /// A copy that rounds at random. Change the seed with each step.
+  [[nodiscard]] Compression stochastic(uint64_t from_seed) const {
     Compression changed = *this;
     changed.rounding = XFER_STOCHASTIC;
     changed.seed = from_seed;
     return changed;
   }
-  Compression rotated() const {
+  /// A copy with XFER_HADAMARD.
+  [[nodiscard]] Compression rotated() const {
     Compression changed = *this;
     changed.rotation = XFER_HADAMARD;
     return changed;
   }
-  Compression with_residual(std::span<float> array) const {
+  /// A copy with error feedback through `array`, which starts as zeros.
+  [[nodiscard]] Compression with_residual(std::span<float> array) const {
     Compression changed = *this;
     changed.residual = array.data();
     changed.residual_count = array.size();
@@ -148,13 +164,17 @@ struct Compression : xfer_compression {
   }
 };
 
+/// Settings that override the environment.
 class Config {
  public:
+  /// Sets nothing.
   Config() : handle_(detail::made_by(xfer_config_create)) {}
+  /// From keys and values, such as {{"timeout", "60"}}.
   Config(std::initializer_list<std::pair<std::string, std::string>> values) : Config() {
     for (const auto& [key, value] : values) set(key, value);
   }
 
+  /// Throws on an unknown key or a malformed value.
   Config& set(const std::string& key, const std::string& value) {
     check(xfer_config_set(get(), key.c_str(), value.c_str()));
     return *this;
@@ -164,6 +184,7 @@ class Config {
     check(xfer_config_load(get(), path.c_str()));
     return *this;
   }
+  /// For the C interface. This still owns it.
   xfer_config* get() const { return handle_.get(); }
 
  private:
@@ -175,18 +196,24 @@ template <class T>
   requires std::is_trivially_copyable_v<T>
 class Buffer {
  public:
+  /// An empty one.
   Buffer() = default;
+  /// Of `count` elements, on a device or on XFER_HOST.
   explicit Buffer(size_t count, int device = XFER_HOST)
       : data_(static_cast<T*>(detail::made_by(xfer_alloc, bytes_for(count), device))),
         count_(count) {}
 
+  /// The first element, or null if it is empty.
   T* data() { return data_.get(); }
   const T* data() const { return data_.get(); }
+  /// The number of elements.
   size_t size() const { return data_ ? count_ : 0; }
+  /// Its iterators, which are pointers.
   T* begin() { return data(); }
   const T* begin() const { return data(); }
   T* end() { return data() + size(); }
   const T* end() const { return data() + size(); }
+  /// An element in host memory. The index is not checked.
   T& operator[](size_t index) { return data()[index]; }
   const T& operator[](size_t index) const { return data()[index]; }
 
@@ -203,7 +230,9 @@ class Buffer {
 /// Keeps a program's own array registered: see xfer_register().
 class Registration {
  public:
+  /// The array must outlive this.
   template <Array R>
+    requires std::ranges::borrowed_range<R>
   explicit Registration(R&& array) {
     check(xfer_register(std::ranges::data(array), detail::bytes_in(array)));
     data_.reset(std::ranges::data(array));
@@ -215,20 +244,26 @@ class Registration {
 
 class Event;
 
-/// Its destructor waits, but cannot report a failure: call synchronize() first.
+/// Runs calls one after another, in the background. Its destructor waits, but cannot report a
+/// failure: call synchronize() first.
 class Stream {
  public:
+  /// Of a device, or of XFER_HOST. Either takes arrays of every kind.
   explicit Stream(int device = XFER_HOST) : handle_(detail::made_by(xfer_stream_create, device)) {}
   /// Around a cudaStream_t or a cl_command_queue: see xfer_stream_wrap().
   Stream(int device, void* native) : handle_(detail::made_by(xfer_stream_wrap, device, native)) {}
 
+  /// Whether all queued calls have run. Throws if one has failed.
   bool query() {
     int done = 0;
     check(xfer_stream_query(get(), &done));
     return done != 0;
   }
+  /// Waits for all queued calls, and throws the first failure among them.
   void synchronize() { check(xfer_stream_synchronize(get())); }
-  void wait(const Event& event);
+  /// Holds back later calls until the event is reached.
+  void wait_event(const Event& event);
+  /// For the C interface. This still owns it.
   xfer_stream* get() const { return handle_.get(); }
 
  private:
@@ -238,37 +273,49 @@ class Stream {
 /// A call's last argument: a Stream, or nothing to return when done.
 class StreamRef {
  public:
+  /// No stream.
   StreamRef() = default;
+  /// Does not own the stream.
   StreamRef(Stream& stream) : handle_(stream.get()) {}  // NOLINT(*-explicit-constructor)
+  /// For the C interface. Null for no stream.
   xfer_stream* get() const { return handle_; }
 
  private:
   xfer_stream* handle_ = nullptr;
 };
 
+/// A point in a stream.
 class Event {
  public:
+  /// It counts as reached until it is recorded.
   Event() : handle_(detail::made_by(xfer_event_create)) {}
 
+  /// Moves it to the present end of the stream.
   void record(Stream& stream) { check(xfer_event_record(get(), stream.get())); }
+  /// Whether it is reached. Throws if a call before it has failed.
   bool query() {
     int done = 0;
     check(xfer_event_query(get(), &done));
     return done != 0;
   }
+  /// As query(), after waiting up to `seconds`.
   bool wait_for(double seconds) {
     int done = 0;
     check(xfer_event_wait_for(get(), seconds, &done));
     return done != 0;
   }
+  /// Waits until it is reached. Throws if a call before it has failed.
   void synchronize() { check(xfer_event_synchronize(get())); }
+  /// For the C interface. This still owns it.
   xfer_event* get() const { return handle_.get(); }
 
  private:
   detail::Owner<xfer_event, xfer_event_destroy> handle_;
 };
 
-inline void Stream::wait(const Event& event) { check(xfer_stream_wait_event(get(), event.get())); }
+inline void Stream::wait_event(const Event& event) {
+  check(xfer_stream_wait_event(get(), event.get()));
+}
 
 /// Copies between arrays of the same size in bytes, in any kinds of memory.
 template <Array To, Array From>
@@ -297,7 +344,7 @@ inline void require_quant_bytes(const char* call, size_t x, size_t scales, xfer_
 
 }  // namespace detail
 
-/// `x` and `scales` may have any element type.
+/// Encodes floats into `x` and `scales`, which may have any element type.
 template <Array From, Array X, Array Scales>
 void quantize(const From& from, X&& x, Scales&& scales, const Compression& how,
               StreamRef stream = {}) {
@@ -308,6 +355,7 @@ void quantize(const From& from, X&& x, Scales&& scales, const Compression& how,
                       count, detail::kDtype<From>, &how, stream.get()));
 }
 
+/// The inverse of quantize(). `to` gives the count and the type.
 template <Array X, Array Scales, Array To>
 void dequantize(const X& x, const Scales& scales, To&& to, const Compression& how,
                 StreamRef stream = {}) {

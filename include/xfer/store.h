@@ -15,10 +15,10 @@ extern "C" {
 /* One member's access to a store. */
 typedef struct xfer_store xfer_store;
 
-/* A key has 1 to this many bytes, which in a batch may be any. A longer one is XFER_KEY_TOO_LONG.
- */
+/* A key has 1 to this many bytes, which in a batch may be any. More is XFER_KEY_TOO_LONG. */
 #define XFER_MAX_KEY 1024
 
+/* What a member brings to the store. */
 typedef struct xfer_store_options {
   size_t size;           /* sizeof(xfer_store_options), set by the caller */
   uint64_t segment_size; /* the host memory that it lends; 0 for a pure client */
@@ -29,6 +29,7 @@ typedef struct xfer_store_options {
   const char* listen;
 } xfer_store_options;
 
+/* A segment of 1 GiB, a local buffer of 20 MiB, and no directory of its own. */
 #define XFER_STORE_OPTIONS_INIT {sizeof(xfer_store_options), 1 << 30, 20 << 20, 0, NULL}
 
 /* Joins the store whose directory is at HOST:PORT, waiting up to XFER_TIMEOUT for it. XFER_TOKEN
@@ -43,12 +44,14 @@ XFER_API void xfer_store_close(xfer_store* store);
 /* The directory's HOST:PORT, valid until the store is closed. */
 XFER_API xfer_status xfer_store_address(const xfer_store* store, const char** address);
 
+/* How an object is kept. */
 typedef struct xfer_put_options {
   size_t size;       /* sizeof(xfer_put_options), set by the caller */
   uint32_t replicas; /* 1 to 16, each on another member */
   int pinned;        /* it is never evicted */
 } xfer_put_options;
 
+/* One copy, which may be evicted. */
 #define XFER_PUT_OPTIONS_INIT {sizeof(xfer_put_options), 1, 0}
 
 /* Stores an object, which is seen only once it is whole. To make room, the least recently used are
@@ -57,25 +60,29 @@ typedef struct xfer_put_options {
 XFER_API xfer_status xfer_store_put(xfer_store* store, const char* key, const void* data,
                                     size_t bytes, const xfer_put_options* options);
 
-/* The same, in place of any value that the key has. Unless that is evicted to make room, it stays
- * until the new one is whole. It is never seen again once this has returned. So it waits as
- * xfer_store_remove() does. */
+/* As xfer_store_put(), in place of any value that the key has. Unless that is evicted to make room,
+ * it stays until the new one is whole. It is never seen again once this has returned. So it waits
+ * as xfer_store_remove() does. */
 XFER_API xfer_status xfer_store_upsert(xfer_store* store, const char* key, const void* data,
                                        size_t bytes, const xfer_put_options* options);
 
 /* Reads an object into the start of `data`, and sets `*bytes` to its size, also with
  * XFER_BUFFER_TOO_SMALL. `bytes` may be null. */
-XFER_API xfer_status xfer_store_get(xfer_store* store, const char* key, void* data, size_t capacity,
-                                    uint64_t* bytes);
+XFER_API xfer_status xfer_store_get_into(xfer_store* store, const char* key, void* data,
+                                         size_t capacity, uint64_t* bytes);
 
-/* These two do not count as a use of the object. */
+/* Sets `*exists` to whether an object has the key. That does not count as a use of it. */
 XFER_API xfer_status xfer_store_exists(xfer_store* store, const char* key, int* exists);
+
+/* Sets `*bytes` to an object's size, or fails with XFER_NOT_FOUND. That does not count as a use. */
 XFER_API xfer_status xfer_store_size(xfer_store* store, const char* key, uint64_t* bytes);
 
-/* Waits until each member that holds the object has dropped it, has died or has outlived its lease,
- * so that not even a restarted directory finds it again. That holds with XFER_NOT_FOUND too. */
+/* Removes an object. Waits until each member that holds it has dropped it, has died or has outlived
+ * its lease, so that not even a restarted directory finds it again. That holds with XFER_NOT_FOUND
+ * too. */
 XFER_API xfer_status xfer_store_remove(xfer_store* store, const char* key);
 
+/* Keeps an object from being evicted, or allows that again. XFER_NOT_FOUND if there is none. */
 XFER_API xfer_status xfer_store_set_pinned(xfer_store* store, const char* key, int pinned);
 
 /* ---- Batches ------------------------------------------------------------------------------------
@@ -85,31 +92,41 @@ XFER_API xfer_status xfer_store_set_pinned(xfer_store* store, const char* key, i
  * that of the first object that failed.
  */
 
+/* Some of an object's bytes. */
 typedef struct xfer_span {
-  void* data; /* a put only reads it */
-  size_t bytes;
+  void* data;   /* a put only reads it */
+  size_t bytes; /* its length */
 } xfer_span;
 
 /* An object's bytes are those of its spans, one after another, in any kinds of memory. */
 typedef struct xfer_object {
-  const char* key;
-  size_t key_bytes;
-  const xfer_span* spans;
-  size_t span_count;
-  xfer_status status;
-  uint64_t bytes;
+  const char* key;        /* it needs no terminator */
+  size_t key_bytes;       /* its length */
+  const xfer_span* spans; /* for a put or a get */
+  size_t span_count;      /* how many they are */
+  xfer_status status;     /* set by the call: what became of this object */
+  uint64_t bytes;         /* set by the call: the object's size */
 } xfer_object;
 
+/* xfer_store_put() for each object, from its spans. */
 XFER_API xfer_status xfer_store_batch_put_from(xfer_store* store, xfer_object* objects,
                                                size_t count, const xfer_put_options* options);
+
+/* xfer_store_upsert() for each object, from its spans. */
 XFER_API xfer_status xfer_store_batch_upsert_from(xfer_store* store, xfer_object* objects,
                                                   size_t count, const xfer_put_options* options);
+
+/* xfer_store_get_into() for each object, into its spans. */
 XFER_API xfer_status xfer_store_batch_get_into(xfer_store* store, xfer_object* objects,
                                                size_t count);
 
-/* These three take no spans. */
+/* xfer_store_size() for each object. It takes no spans. */
 XFER_API xfer_status xfer_store_batch_size(xfer_store* store, xfer_object* objects, size_t count);
+
+/* xfer_store_remove() for each object. It takes no spans. */
 XFER_API xfer_status xfer_store_batch_remove(xfer_store* store, xfer_object* objects, size_t count);
+
+/* xfer_store_set_pinned() for each object. It takes no spans. */
 XFER_API xfer_status xfer_store_batch_set_pinned(xfer_store* store, xfer_object* objects,
                                                  size_t count, int pinned);
 
@@ -117,21 +134,23 @@ XFER_API xfer_status xfer_store_batch_set_pinned(xfer_store* store, xfer_object*
 
 /* Of the whole store. The last five count from the directory's start. */
 typedef struct xfer_store_stats {
-  size_t size; /* sizeof(xfer_store_stats), set by the caller */
-  uint64_t members;
-  uint64_t objects;
-  uint64_t capacity_bytes;
-  uint64_t used_bytes; /* with replicas, and 64 to 127 bytes of overhead for each */
-  uint64_t pinned_bytes;
-  uint64_t hits;
-  uint64_t misses;
-  uint64_t puts;
-  uint64_t evictions;
-  uint64_t losses; /* objects whose last holder has gone */
+  size_t size;             /* sizeof(xfer_store_stats), set by the caller */
+  uint64_t members;        /* pure clients among them */
+  uint64_t objects;        /* that can be got */
+  uint64_t capacity_bytes; /* what the members lend */
+  uint64_t used_bytes;     /* with replicas, and 64 to 127 bytes of overhead for each */
+  uint64_t pinned_bytes;   /* what pinned objects take */
+  uint64_t hits;           /* gets that found their key */
+  uint64_t misses;         /* gets that did not */
+  uint64_t puts;           /* objects stored */
+  uint64_t evictions;      /* objects evicted to make room */
+  uint64_t losses;         /* objects whose last holder has gone */
 } xfer_store_stats;
 
+/* What an xfer_store_stats starts as. */
 #define XFER_STORE_STATS_INIT {sizeof(xfer_store_stats), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 
+/* Asks the directory, and fills in `stats`. */
 XFER_API xfer_status xfer_store_get_stats(xfer_store* store, xfer_store_stats* stats);
 
 #ifdef __cplusplus

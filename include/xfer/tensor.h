@@ -7,7 +7,7 @@
  *           owner take effect in the order in which they were made. On a local tensor a request has
  *           ended when the call returns.
  * Devices.  A call first waits for the default streams of the devices that hold its local memory,
- * as one with a null stream does. It cannot know of an owner's work on exposed memory.
+ *           as one with a null stream does. It cannot know of an owner's work on exposed memory.
  */
 #ifndef XFER_TENSOR_H
 #define XFER_TENSOR_H
@@ -21,10 +21,13 @@ extern "C" {
 
 /* ---- Requests -------------------------------------------------------------------------------- */
 
+/* A move of data that goes on after its call has returned. */
 typedef struct xfer_request xfer_request;
 
+/* The most bytes that a notification has. */
 #define XFER_MAX_NOTIFICATION 4096
 
+/* What any call that moves data may be given. */
 typedef struct xfer_request_options {
   size_t size; /* sizeof(xfer_request_options), set by the caller */
   /* Seconds after which the request is cancelled, and fails with XFER_TIMED_OUT. 0 for no limit. It
@@ -33,16 +36,19 @@ typedef struct xfer_request_options {
   /* Null, or up to XFER_MAX_NOTIFICATION bytes for the owner, who gets them once all the data has
    * been written or read. They are not needed after the call returns. */
   const void* notification;
-  size_t notification_bytes;
+  size_t notification_bytes; /* its length, which may be 0 */
 } xfer_request_options;
 
+/* No timeout, and no notification. */
 #define XFER_REQUEST_OPTIONS_INIT {sizeof(xfer_request_options), 0, NULL, 0}
 
-/* These two return the request's failure, as often as they are called. Part of a failed write may
- * have been done, but nothing more will be, unless the failure is XFER_IN_DOUBT. That doubt also
- * ends when a later request to the same owner has moved data. A request that fails after all its
- * data has moved may still have notified. */
+/* Waits for the request's end, and returns its failure, as often as it is called. Part of a failed
+ * write may have been done, but nothing more will be, unless the failure is XFER_IN_DOUBT. That
+ * doubt also ends when a later request to the same owner has moved data. A request that fails after
+ * all its data has moved may still have notified. */
 XFER_API xfer_status xfer_request_wait(xfer_request* request);
+
+/* As xfer_request_wait() for up to `seconds`, and sets `*done` to whether the request has ended. */
 XFER_API xfer_status xfer_request_wait_for(xfer_request* request, double seconds, int* done);
 
 /* Ends the request with XFER_CANCELLED, unless it has ended. Its local buffer is then free,
@@ -60,6 +66,7 @@ XFER_API void xfer_request_destroy(xfer_request* request);
  * the tensor of which it is a view. Nor does a request or a batch. */
 typedef struct xfer_tensor xfer_tensor;
 
+/* The most axes that a tensor has. */
 #define XFER_MAX_AXES 8
 
 /* Describes host or device memory. `type` has 8 bits or more. `strides` count elements, and may be
@@ -67,23 +74,26 @@ typedef struct xfer_tensor xfer_tensor;
 XFER_API xfer_status xfer_tensor_wrap(xfer_tensor** tensor, void* data, xfer_dtype type,
                                       size_t axes, const uint64_t* shape, const int64_t* strides);
 
-/* Null is ignored. */
+/* Frees the description, and not the memory. Null is ignored. */
 XFER_API void xfer_tensor_destroy(xfer_tensor* tensor);
 
+/* What xfer_tensor_describe() tells of a tensor. */
 typedef struct xfer_tensor_info {
-  size_t size; /* sizeof(xfer_tensor_info), set by the caller */
-  xfer_dtype type;
-  size_t axes;
-  uint64_t shape[XFER_MAX_AXES];
+  size_t size;                         /* sizeof(xfer_tensor_info), set by the caller */
+  xfer_dtype type;                     /* of its elements */
+  size_t axes;                         /* how many entries the two shapes have */
+  uint64_t shape[XFER_MAX_AXES];       /* with any overhang */
   uint64_t valid_shape[XFER_MAX_AXES]; /* after a reshape, the same as `shape` */
-  int writable;
+  int writable;                        /* 0 if its handle is read-only */
   /* "local"; "mapped" if this process copies from and to the owner's memory itself; or else the
    * transport to the owner's thread that does: "shm", "tcp" or "fabric". It is never freed. */
   const char* path;
 } xfer_tensor_info;
 
+/* What an xfer_tensor_info starts as. */
 #define XFER_TENSOR_INFO_INIT {sizeof(xfer_tensor_info), XFER_UINT8, 0, {0}, {0}, 0, NULL}
 
+/* Fills in `info`. Does not wait. */
 XFER_API xfer_status xfer_tensor_describe(const xfer_tensor* tensor, xfer_tensor_info* info);
 
 /* The tile of `shape` that starts at `offsets`; `axes` is the tensor's. It may overhang the edge.
@@ -127,7 +137,8 @@ XFER_API xfer_status xfer_tensor_index_put(const xfer_tensor* tensor,
                                            const xfer_request_options* options,
                                            xfer_request** request);
 
-/* The inverse: dst = tensor[indices[0], ...], in row-major order. `dst` has exactly its size. */
+/* The inverse of xfer_tensor_index_put(): dst = tensor[indices[0], ...], in row-major order. `dst`
+ * has exactly its size. */
 XFER_API xfer_status xfer_tensor_index_select(const xfer_tensor* tensor,
                                               const xfer_tensor* const* indices, size_t count,
                                               void* dst, size_t bytes,
@@ -138,30 +149,37 @@ XFER_API xfer_status xfer_tensor_index_select(const xfer_tensor* tensor,
 
 /* Some bytes of a local buffer, and as many of a contiguous tensor. */
 typedef struct xfer_piece {
-  uint64_t local_offset;
-  uint64_t remote_offset;
-  uint64_t bytes;
+  uint64_t local_offset;  /* in bytes, from the buffer's start */
+  uint64_t remote_offset; /* in bytes, from the tensor's start */
+  uint64_t bytes;         /* its length */
 } xfer_piece;
 
-/* If one piece is XFER_OUT_OF_RANGE, nothing is moved. Where pieces that are written overlap,
- * either may win. The array of pieces is not needed after the call returns. */
+/* Copies pieces of a contiguous tensor into `local`. If one is XFER_OUT_OF_RANGE, nothing is moved.
+ * Where pieces that are written overlap, either may win. The array of pieces is not needed after
+ * the call returns. */
 XFER_API xfer_status xfer_tensor_read(const xfer_tensor* tensor, void* local, size_t local_bytes,
                                       const xfer_piece* pieces, size_t count,
                                       const xfer_request_options* options, xfer_request** request);
+
+/* As xfer_tensor_read(), from `local` into the tensor. */
 XFER_API xfer_status xfer_tensor_write(const xfer_tensor* tensor, const void* local,
                                        size_t local_bytes, const xfer_piece* pieces, size_t count,
                                        const xfer_request_options* options, xfer_request** request);
 
-/* One of those two, checked once, to be posted any number of times. */
+/* A read or a write of pieces, checked once, to be posted any number of times. */
 typedef struct xfer_batch xfer_batch;
 
+/* Checks the arguments of xfer_tensor_read(), and moves nothing. Each post uses `local`. */
 XFER_API xfer_status xfer_batch_prepare_read(xfer_batch** batch, const xfer_tensor* tensor,
                                              void* local, size_t local_bytes,
                                              const xfer_piece* pieces, size_t count);
+
+/* Checks the arguments of xfer_tensor_write(), and moves nothing. Each post uses `local`. */
 XFER_API xfer_status xfer_batch_prepare_write(xfer_batch** batch, const xfer_tensor* tensor,
                                               const void* local, size_t local_bytes,
                                               const xfer_piece* pieces, size_t count);
 
+/* Does the batch's read or write once more. */
 XFER_API xfer_status xfer_batch_post(const xfer_batch* batch, const xfer_request_options* options,
                                      xfer_request** request);
 

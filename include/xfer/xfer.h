@@ -12,6 +12,8 @@
  *           failure the output's contents are unspecified.
  * Threads.  Every function may be called from any thread. An object must not be destroyed while
  *           another thread is in a call on it.
+ * Structs.  One that begins with `size` may gain fields at its end in a later release. Start from
+ *           its _INIT macro, and then set fields by name. No other struct ever changes.
  */
 #ifndef XFER_XFER_H
 #define XFER_XFER_H
@@ -20,10 +22,16 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* The major version of these headers. xfer_version() has the library's. */
 #define XFER_VERSION_MAJOR 0
+
+/* Their minor version. */
 #define XFER_VERSION_MINOR 1
+
+/* Their patch level. */
 #define XFER_VERSION_PATCH 0
 
+/* Marks what the library exports. It is for these headers alone. */
 #define XFER_API __attribute__((visibility("default")))
 
 #ifdef __cplusplus
@@ -37,32 +45,33 @@ extern "C" {
 /* ---- Errors ---------------------------------------------------------------------------------- */
 
 /* clang-format off */
+/* How a call has ended. A later release may add kinds of failure. */
 typedef XFER_ENUM(xfer_status) {
-  XFER_OK = 0,
-  XFER_INVALID_ARGUMENT = 1, /* an argument or a setting of this rank is wrong */
-  XFER_OUT_OF_MEMORY = 2,
-  XFER_UNSUPPORTED = 3,      /* valid, but not possible in this build or on this machine */
-  XFER_TIMED_OUT = 4,        /* nothing moved for XFER_TIMEOUT seconds */
-  XFER_ABORTED = 5,          /* some rank called xfer_comm_abort(), or a wait was interrupted */
-  XFER_MISMATCH = 6,         /* ranks disagree on a call or on a setting */
-  XFER_PEER_FAILED = 7,      /* another rank died, fell silent, left, or had an error of its own */
-  XFER_SYSTEM_ERROR = 8,     /* the operating system or a callback refused */
-  XFER_INTERNAL_ERROR = 9,   /* a bug in xfer */
-  XFER_EXCLUDED = 10,        /* the other ranks have gone on without this one */
-  XFER_NO_QUORUM = 11,       /* too few ranks are in reach to go on; the others may */
+  XFER_OK = 0,                /* success */
+  XFER_INVALID_ARGUMENT = 1,  /* an argument or a setting of this rank is wrong */
+  XFER_OUT_OF_MEMORY = 2,     /* of the host or of a device, or over XFER_MEMORY_LIMIT */
+  XFER_UNSUPPORTED = 3,       /* valid, but not possible in this build or on this machine */
+  XFER_TIMED_OUT = 4,         /* nothing moved for XFER_TIMEOUT seconds */
+  XFER_ABORTED = 5,           /* some rank called xfer_comm_abort(), or a wait was interrupted */
+  XFER_MISMATCH = 6,          /* ranks disagree on a call or on a setting */
+  XFER_PEER_FAILED = 7,       /* another rank died, fell silent, left, or had an error of its own */
+  XFER_SYSTEM_ERROR = 8,      /* the operating system or a callback refused */
+  XFER_INTERNAL_ERROR = 9,    /* a bug in xfer */
+  XFER_EXCLUDED = 10,         /* the other ranks have gone on without this one */
+  XFER_NO_QUORUM = 11,        /* too few ranks are in reach to go on; the others may */
   /* Of one-sided access: see <xfer/endpoint.h>. */
-  XFER_CANCELLED = 12,
-  XFER_IN_DOUBT = 13,        /* a peer has neither answered nor died, and may still write */
-  XFER_BAD_HANDLE = 14,      /* damaged, or no handle at all */
-  XFER_REVOKED = 15,
-  XFER_READ_ONLY = 16,
-  XFER_OUT_OF_RANGE = 17,    /* an offset or an index lies outside what was exposed */
+  XFER_CANCELLED = 12,        /* by xfer_request_cancel() */
+  XFER_IN_DOUBT = 13,         /* a peer has neither answered nor died, and may still write */
+  XFER_BAD_HANDLE = 14,       /* damaged, or no handle at all */
+  XFER_REVOKED = 15,          /* the owner has withdrawn the handle */
+  XFER_READ_ONLY = 16,        /* the handle does not allow writing */
+  XFER_OUT_OF_RANGE = 17,     /* an offset or an index lies outside what was exposed */
   /* Of the store: see <xfer/store.h>. */
-  XFER_NOT_FOUND = 18,
-  XFER_EXISTS = 19,          /* a put has kept the key's old value */
-  XFER_STORE_FULL = 20,
-  XFER_BUFFER_TOO_SMALL = 21,
-  XFER_KEY_TOO_LONG = 22
+  XFER_NOT_FOUND = 18,        /* no object has the key */
+  XFER_EXISTS = 19,           /* a put has kept the key's old value */
+  XFER_STORE_FULL = 20,       /* too few members have room, even after evicting */
+  XFER_BUFFER_TOO_SMALL = 21, /* an object or a tensor is larger than the buffer for it */
+  XFER_KEY_TOO_LONG = 22      /* it has over XFER_MAX_KEY bytes */
 } xfer_status;
 /* clang-format on */
 
@@ -75,12 +84,14 @@ XFER_API int xfer_last_error_ranks(const int** ranks);
 /* A short name, such as "timed out". Never null. */
 XFER_API const char* xfer_status_name(xfer_status status);
 
+/* Returns nonzero to interrupt a wait: see xfer_set_interrupt(). */
+typedef int (*xfer_interrupt_fn)(void* context);
+
 /* Lets the calling thread's waits be interrupted, as by Ctrl-C. While one of its calls waits for
  * other ranks, xfer calls `check` on that thread about five times a second. If that returns
  * nonzero, which it must then go on doing, the call fails with XFER_ABORTED, and so does its
  * communicator. `check` must make no call that waits, and destroy nothing that is in use. Waits for
  * streams and events do not ask it. A null `check` ends this. */
-typedef int (*xfer_interrupt_fn)(void* context);
 XFER_API void xfer_set_interrupt(xfer_interrupt_fn check, void* context);
 
 /* The version of the loaded library, as "major.minor.patch". */
@@ -89,36 +100,38 @@ XFER_API const char* xfer_version(void);
 /* ---- Types and formats ----------------------------------------------------------------------- */
 
 /* clang-format off */
+/* The type of an array's elements. */
 typedef XFER_ENUM(xfer_dtype) {
-  XFER_INT8 = 0,
-  XFER_UINT8 = 1,
-  XFER_INT16 = 2,
-  XFER_UINT16 = 3,
-  XFER_INT32 = 4,
-  XFER_UINT32 = 5,
-  XFER_INT64 = 6,
-  XFER_UINT64 = 7,
-  XFER_FP16 = 8,
-  XFER_BF16 = 9,
-  XFER_FP32 = 10,
-  XFER_FP64 = 11,
-  XFER_INT4 = 12, /* two a byte, low nibble first */
-  XFER_E2M1 = 13, /* FP4; two a byte, low nibble first */
-  XFER_E4M3 = 14, /* FP8 without infinities ("fn") */
-  XFER_E5M2 = 15,
-  XFER_HIF8 = 16, /* HiFloat8 */
-  XFER_E8M0 = 17  /* the MX scale: 2^(code - 127) */
+  XFER_INT8 = 0,   /* int8_t */
+  XFER_UINT8 = 1,  /* uint8_t */
+  XFER_INT16 = 2,  /* int16_t */
+  XFER_UINT16 = 3, /* uint16_t */
+  XFER_INT32 = 4,  /* int32_t */
+  XFER_UINT32 = 5, /* uint32_t */
+  XFER_INT64 = 6,  /* int64_t */
+  XFER_UINT64 = 7, /* uint64_t */
+  XFER_FP16 = 8,   /* IEEE half precision */
+  XFER_BF16 = 9,   /* bfloat16 */
+  XFER_FP32 = 10,  /* float */
+  XFER_FP64 = 11,  /* double */
+  XFER_INT4 = 12,  /* two a byte, low nibble first */
+  XFER_E2M1 = 13,  /* FP4; two a byte, low nibble first */
+  XFER_E4M3 = 14,  /* FP8 without infinities ("fn") */
+  XFER_E5M2 = 15,  /* FP8 with infinities */
+  XFER_HIF8 = 16,  /* HiFloat8 */
+  XFER_E8M0 = 17   /* the MX scale: 2^(code - 127) */
 } xfer_dtype;
 
+/* How a reduction combines the ranks' elements. */
 typedef XFER_ENUM(xfer_op) {
-  XFER_SUM = 0,
-  XFER_PROD = 1,
-  XFER_MAX = 2,
-  XFER_MIN = 3,
+  XFER_SUM = 0,  /* the sum */
+  XFER_PROD = 1, /* the product */
+  XFER_MAX = 2,  /* the largest */
+  XFER_MIN = 3,  /* the smallest */
   XFER_AVG = 4,  /* the sum divided by the number of ranks; toward zero for integers */
-  XFER_BAND = 5, /* the bitwise ops take integers alone */
-  XFER_BOR = 6,
-  XFER_BXOR = 7
+  XFER_BAND = 5, /* bitwise and, for integers alone */
+  XFER_BOR = 6,  /* bitwise or, likewise */
+  XFER_BXOR = 7  /* bitwise exclusive or, likewise */
 } xfer_op;
 /* clang-format on */
 
@@ -138,38 +151,43 @@ XFER_API xfer_status xfer_quant_bytes(xfer_quant format, uint64_t count, size_t*
                                       size_t* scale_bytes);
 
 /* clang-format off */
-typedef XFER_ENUM(xfer_rounding) { XFER_NEAREST = 0, XFER_STOCHASTIC = 1 } xfer_rounding;
+/* How a value that lies between two codes is rounded. */
+typedef XFER_ENUM(xfer_rounding) {
+  XFER_NEAREST = 0,   /* to the nearest code */
+  XFER_STOCHASTIC = 1 /* up or down at random, so that the mean is right */
+} xfer_rounding;
 
-/* For XFER_E8M0 scales. */
+/* Which power of two an XFER_E8M0 scale is. */
 typedef XFER_ENUM(xfer_scale_rule) {
   XFER_SCALE_UP = 0, /* the smallest that clips nothing */
   XFER_SCALE_OCP = 1 /* that of OCP Microscaling, which may clip a group's largest values */
 } xfer_scale_rule;
 
+/* What is done to each group before it is quantized, and undone when it is decoded. */
 typedef XFER_ENUM(xfer_rotation) {
-  XFER_NO_ROTATION = 0,
-  XFER_HADAMARD = 1 /* spreads an outlier over its group; only for what xfer also decodes */
+  XFER_NO_ROTATION = 0, /* nothing */
+  XFER_HADAMARD = 1     /* spreads an outlier over its group; only for what xfer also decodes */
 } xfer_rotation;
 /* clang-format on */
 
 /* How floats are quantized. */
 typedef struct xfer_compression {
-  size_t size; /* sizeof(xfer_compression), set by the caller */
-  xfer_quant format;
-  xfer_rounding rounding;
-  xfer_scale_rule scale_rule;
-  xfer_rotation rotation;
-  uint64_t
-      seed; /* of stochastic rounding; change it with each step. Collectives mix in the rank. */
+  size_t size;                /* sizeof(xfer_compression), set by the caller */
+  xfer_quant format;          /* of the elements and the scales */
+  xfer_rounding rounding;     /* of the elements */
+  xfer_scale_rule scale_rule; /* ignored for XFER_FP32 scales */
+  xfer_rotation rotation;     /* of each group */
+  /* Of stochastic rounding; change it with each step. Collectives mix in the rank. */
+  uint64_t seed;
   /* Null, or error feedback: what earlier calls have lost, which this one adds to its input. It
    * starts as zeros, has a float for each element of the input, and lives where that does. Keep it
    * for calls of one kind and count on one communicator. */
   float* residual;
-  uint64_t residual_count;
+  uint64_t residual_count; /* its elements, or 0 without one */
 } xfer_compression;
 
-/* int8, rounded to nearest. */
 /* clang-format off */
+/* int8, rounded to nearest. */
 #define XFER_COMPRESSION_INIT \
   {sizeof(xfer_compression), {XFER_INT8, XFER_FP32, 128}, XFER_NEAREST, XFER_SCALE_UP, \
    XFER_NO_ROTATION, 0, NULL, 0}
@@ -180,9 +198,10 @@ typedef struct xfer_compression {
 /* Settings that override the environment. `xfer info` lists the keys. */
 typedef struct xfer_config xfer_config;
 
+/* Makes a config that sets nothing. */
 XFER_API xfer_status xfer_config_create(xfer_config** config);
 
-/* Fails, changing nothing, on an unknown key or a malformed value. */
+/* Sets one setting. Fails, changing nothing, on an unknown key or a malformed value. */
 XFER_API xfer_status xfer_config_set(xfer_config* config, const char* key, const char* value);
 
 /* Reads a config file, in YAML or JSON, or an HCCL rank table, in place of any earlier one. The
@@ -263,12 +282,17 @@ XFER_API xfer_status xfer_event_create(xfer_event** event);
 /* Moves the event to the present end of the stream. */
 XFER_API xfer_status xfer_event_record(xfer_event* event, xfer_stream* stream);
 
-/* These three fail if a call before the event failed. */
+/* Sets *done to whether the event is reached. Fails if a call before it failed. */
 XFER_API xfer_status xfer_event_query(xfer_event* event, int* done);
+
+/* As xfer_event_query(), after waiting up to `seconds`. With it, a wait for a stream can be given
+ * up. */
 XFER_API xfer_status xfer_event_wait_for(xfer_event* event, double seconds, int* done);
+
+/* Waits until the event is reached. Fails if a call before it failed. */
 XFER_API xfer_status xfer_event_synchronize(xfer_event* event);
 
-/* Does not wait. Null is ignored. */
+/* Frees an event without waiting for it. Null is ignored. */
 XFER_API void xfer_event_destroy(xfer_event* event);
 
 /* Copies between any two kinds of memory. The ranges must not overlap. */
@@ -283,7 +307,8 @@ XFER_API xfer_status xfer_quantize(const void* src, void* x, void* scales, uint6
                                    xfer_dtype type, const xfer_compression* how,
                                    xfer_stream* stream);
 
-/* The way back, to any of the three types. Of `how` it reads the format and the rotation. */
+/* The inverse of xfer_quantize(), to any of its three types. Of `how` it reads the format and the
+ * rotation. */
 XFER_API xfer_status xfer_dequantize(const void* x, const void* scales, void* dst, uint64_t count,
                                      xfer_dtype type, const xfer_compression* how,
                                      xfer_stream* stream);
@@ -305,13 +330,14 @@ XFER_API xfer_status xfer_comm_init(xfer_comm** comm, const xfer_config* config)
 
 /* Where the ranks of one communicator meet, and the secret that admits them. Copy it as bytes. */
 typedef struct xfer_root_info {
-  char bytes[1024];
+  char bytes[1024]; /* opaque */
 } xfer_root_info;
 
 /* One process calls this, and hands the result to all ranks. It serves their meeting, so it must
  * live until they have started. The first must come within XFER_TIMEOUT. */
 XFER_API xfer_status xfer_root_info_create(xfer_root_info* info, const xfer_config* config);
 
+/* Makes this process `rank` of the `size` that pass the same `info`. */
 XFER_API xfer_status xfer_comm_init_root_info(xfer_comm** comm, int rank, int size,
                                               const xfer_root_info* info,
                                               const xfer_config* config);
@@ -338,8 +364,9 @@ XFER_API xfer_status xfer_comm_init_all_gather(xfer_comm** comm, int rank, int s
 XFER_API xfer_status xfer_comm_split(xfer_comm* comm, int color, int key, xfer_comm** part,
                                      const xfer_config* config);
 
-/* The same for the listed ranks of `comm`, which alone call it, with the same list. Its order gives
- * their new ranks. A wrong list fails `comm`, since the other members may be waiting. */
+/* As xfer_comm_split() for the listed ranks of `comm`, which alone call it, with the same list. Its
+ * order gives their new ranks. A wrong list fails `comm`, since the other members may be
+ * waiting. */
 XFER_API xfer_status xfer_comm_create_group(xfer_comm* comm, const int* ranks, size_t count,
                                             xfer_comm** group, const xfer_config* config);
 
@@ -350,14 +377,19 @@ XFER_API xfer_status xfer_comm_set_name(xfer_comm* comm, const char* name);
 /* Finds a communicator by name. It still belongs to whoever made it. */
 XFER_API xfer_status xfer_comm_find(xfer_comm** comm, const char* name);
 
+/* This process's rank, from 0 to the size less 1. */
 XFER_API xfer_status xfer_comm_rank(const xfer_comm* comm, int* rank);
+
+/* The number of ranks. */
 XFER_API xfer_status xfer_comm_size(const xfer_comm* comm, int* size);
 
 /* This rank's device: XFER_DEVICE_ID, or else its local rank modulo the number of devices. */
 XFER_API xfer_status xfer_comm_device(const xfer_comm* comm, int* device);
 
-/* This rank's XFER_TIMEOUT. A new one holds for the calls that begin from then on. */
+/* This rank's XFER_TIMEOUT. */
 XFER_API xfer_status xfer_comm_timeout(const xfer_comm* comm, double* seconds);
+
+/* Changes this rank's XFER_TIMEOUT, for the calls that begin from then on. */
 XFER_API xfer_status xfer_comm_set_timeout(xfer_comm* comm, double seconds);
 
 /* How this rank reaches another. The pointers are valid until the communicator is destroyed. */
@@ -368,19 +400,22 @@ typedef struct xfer_peer {
   uint64_t bytes_sent;   /* the elements and scales that this rank has sent it */
 } xfer_peer;
 
+/* What an xfer_peer starts as. */
 #define XFER_PEER_INIT {sizeof(xfer_peer), NULL, NULL, 0}
 
+/* Fills in `peer` for one rank. Does not wait. */
 XFER_API xfer_status xfer_comm_peer(const xfer_comm* comm, int rank, xfer_peer* peer);
 
 /* Why a communicator failed. The pointers are valid until it is destroyed. */
 typedef struct xfer_error {
   size_t size;        /* sizeof(xfer_error), set by the caller */
   xfer_status status; /* XFER_OK while the communicator works */
-  int rank_count;
-  const int* ranks; /* the ranks at fault */
-  const char* text;
+  int rank_count;     /* the length of `ranks` */
+  const int* ranks;   /* the ranks at fault */
+  const char* text;   /* the cause in words, or "" while it works */
 } xfer_error;
 
+/* What an xfer_error starts as. */
 #define XFER_ERROR_INIT {sizeof(xfer_error), XFER_OK, 0, NULL, NULL}
 
 /* Fills in `error` with the communicator's failure, or else with the death of a rank, which fails
@@ -432,16 +467,18 @@ XFER_API xfer_status xfer_comm_join(xfer_comm** comm, const xfer_config* config)
 
 /* What a communicator's ranks were in its predecessor. All zeros if it has none. */
 typedef struct xfer_origin {
-  size_t size;    /* sizeof(xfer_origin), set by the caller */
-  uint32_t epoch; /* how many predecessors it has */
-  int former_size;
+  size_t size;               /* sizeof(xfer_origin), set by the caller */
+  uint32_t epoch;            /* how many predecessors it has */
+  int former_size;           /* the predecessor's number of ranks */
   const int* former_ranks;   /* one for each rank; valid until the communicator is destroyed */
   uint64_t last_common_call; /* the predecessor's last collective that all old ranks completed */
   uint64_t last_own_call;    /* and the last that this one did */
 } xfer_origin;
 
+/* What an xfer_origin starts as. */
 #define XFER_ORIGIN_INIT {sizeof(xfer_origin), 0, 0, NULL, 0, 0}
 
+/* Fills in `origin`. Does not wait. */
 XFER_API xfer_status xfer_comm_origin(const xfer_comm* comm, xfer_origin* origin);
 
 /* The number of the last collective that this rank has completed, or 0. Each communicator numbers
@@ -462,7 +499,8 @@ XFER_API xfer_status xfer_comm_last_call(const xfer_comm* comm, uint64_t* number
  *
  * Reductions give all ranks the same bits, run after run. They go in rank order, but for fp32 and
  * fp64 across hosts; see XFER_REDUCTION_ORDER. fp16 and bf16 accumulate in fp32 and round once. NaN
- * passes through every op and comes out canonical; for max and min, -0 < +0. Integers wrap.
+ * passes through every op and comes out canonical; for max and min, -0 < +0. Integers wrap. The
+ * calls that only move data take any type of 8 bits or more.
  */
 
 /* Returns once every rank has called it. */
@@ -473,25 +511,24 @@ XFER_API xfer_status xfer_barrier(xfer_comm* comm, xfer_stream* stream);
 XFER_API xfer_status xfer_all_reduce(const void* send, void* recv, uint64_t count, xfer_dtype type,
                                      xfer_op op, xfer_comm* comm, xfer_stream* stream);
 
-/* The same, with the result on `root` alone. */
+/* As xfer_all_reduce(), with the result on `root` alone. */
 XFER_API xfer_status xfer_reduce(const void* send, void* recv, uint64_t count, xfer_dtype type,
                                  xfer_op op, int root, xfer_comm* comm, xfer_stream* stream);
 
-/* The same for a `send` of size * recv_count elements, leaving rank r the r-th part of the result.
- * In place when `recv` is this rank's part of `send`. */
+/* As xfer_all_reduce() for a `send` of size * recv_count elements, leaving rank r the r-th part of
+ * the result. In place when `recv` is this rank's part of `send`. */
 XFER_API xfer_status xfer_reduce_scatter(const void* send, void* recv, uint64_t recv_count,
                                          xfer_dtype type, xfer_op op, xfer_comm* comm,
                                          xfer_stream* stream);
 
-/* In the calls that end in v, rank r's part of the array before `counts` has counts[r] elements and
- * starts at element displacements[r]. With null displacements the parts follow one another. Parts
- * that are written must not overlap. The two arrays are not needed after the call returns. */
+/* As xfer_reduce_scatter(), for parts of any lengths. In the calls that end in v, rank r's part of
+ * the array before `counts` has counts[r] elements and starts at element displacements[r]. With
+ * null displacements the parts follow one another. Parts that are written must not overlap. The two
+ * arrays are not needed after the call returns. */
 XFER_API xfer_status xfer_reduce_scatterv(const void* send, const uint64_t* counts,
                                           const uint64_t* displacements, void* recv,
                                           xfer_dtype type, xfer_op op, xfer_comm* comm,
                                           xfer_stream* stream);
-
-/* The next seven only move data, and take any type of 8 bits or more. */
 
 /* Every rank gets the root's `send`. In place when send == recv. */
 XFER_API xfer_status xfer_broadcast(const void* send, void* recv, uint64_t count, xfer_dtype type,
@@ -500,11 +537,13 @@ XFER_API xfer_status xfer_broadcast(const void* send, void* recv, uint64_t count
 /* Part r of `recv` is rank r's `send`. In place when `send` is this rank's part of `recv`. */
 XFER_API xfer_status xfer_all_gather(const void* send, void* recv, uint64_t send_count,
                                      xfer_dtype type, xfer_comm* comm, xfer_stream* stream);
+
+/* As xfer_all_gather(), for parts of `recv` as xfer_reduce_scatterv() describes them. */
 XFER_API xfer_status xfer_all_gatherv(const void* send, void* recv, const uint64_t* counts,
                                       const uint64_t* displacements, xfer_dtype type,
                                       xfer_comm* comm, xfer_stream* stream);
 
-/* The same, with the result on `root` alone. */
+/* As xfer_all_gather(), with the result on `root` alone. */
 XFER_API xfer_status xfer_gather(const void* send, void* recv, uint64_t send_count, xfer_dtype type,
                                  int root, xfer_comm* comm, xfer_stream* stream);
 
@@ -516,6 +555,9 @@ XFER_API xfer_status xfer_scatter(const void* send, void* recv, uint64_t recv_co
  * In place when send == recv and both have the same parts. */
 XFER_API xfer_status xfer_all_to_all(const void* send, void* recv, uint64_t count, xfer_dtype type,
                                      xfer_comm* comm, xfer_stream* stream);
+
+/* As xfer_all_to_all(), for parts as xfer_reduce_scatterv() describes them. What one rank sends to
+ * another must have the count that the other expects. */
 XFER_API xfer_status xfer_all_to_allv(const void* send, const uint64_t* send_counts,
                                       const uint64_t* send_displacements, void* recv,
                                       const uint64_t* recv_counts,
@@ -529,8 +571,9 @@ XFER_API xfer_status xfer_quant_all_reduce(const void* x, const void* scales, vo
                                            uint64_t count, xfer_quant format, xfer_dtype output,
                                            xfer_op op, xfer_comm* comm, xfer_stream* stream);
 
-/* Likewise for an `x` of size * recv_count elements, leaving rank r the r-th part of the result.
- * Groups run through the whole of `x`, so a part may begin within a group or a byte. */
+/* As xfer_quant_all_reduce() for an `x` of size * recv_count elements, leaving rank r the r-th part
+ * of the result. Groups run through the whole of `x`, so a part may begin within a group or a
+ * byte. */
 XFER_API xfer_status xfer_quant_reduce_scatter(const void* x, const void* scales, void* recv,
                                                uint64_t recv_count, xfer_quant format,
                                                xfer_dtype output, xfer_op op, xfer_comm* comm,
@@ -547,20 +590,30 @@ XFER_API xfer_status xfer_compressed_all_reduce(const void* send, void* recv, ui
                                                 xfer_dtype type, xfer_op op,
                                                 const xfer_compression* how, xfer_comm* comm,
                                                 xfer_stream* stream);
+
+/* xfer_reduce_scatter(), compressed as xfer_compressed_all_reduce() describes. */
 XFER_API xfer_status xfer_compressed_reduce_scatter(const void* send, void* recv,
                                                     uint64_t recv_count, xfer_dtype type,
                                                     xfer_op op, const xfer_compression* how,
                                                     xfer_comm* comm, xfer_stream* stream);
+
+/* xfer_broadcast(), compressed as xfer_compressed_all_reduce() describes. */
 XFER_API xfer_status xfer_compressed_broadcast(const void* send, void* recv, uint64_t count,
                                                xfer_dtype type, int root,
                                                const xfer_compression* how, xfer_comm* comm,
                                                xfer_stream* stream);
+
+/* xfer_all_gather(), compressed as xfer_compressed_all_reduce() describes. */
 XFER_API xfer_status xfer_compressed_all_gather(const void* send, void* recv, uint64_t send_count,
                                                 xfer_dtype type, const xfer_compression* how,
                                                 xfer_comm* comm, xfer_stream* stream);
+
+/* xfer_all_to_all(), compressed as xfer_compressed_all_reduce() describes. */
 XFER_API xfer_status xfer_compressed_all_to_all(const void* send, void* recv, uint64_t count,
                                                 xfer_dtype type, const xfer_compression* how,
                                                 xfer_comm* comm, xfer_stream* stream);
+
+/* xfer_all_to_allv(), compressed as xfer_compressed_all_reduce() describes. */
 XFER_API xfer_status xfer_compressed_all_to_allv(const void* send, const uint64_t* send_counts,
                                                  const uint64_t* send_displacements, void* recv,
                                                  const uint64_t* recv_counts,
@@ -581,9 +634,11 @@ XFER_API xfer_status xfer_comm_refuse(xfer_comm* comm, const char* reason);
  * side by side. A wrong argument fails the communicator, since a peer may be waiting.
  */
 
+/* Sends `count` elements to `peer`. The buffer is free again once the call has completed. */
 XFER_API xfer_status xfer_send(const void* buffer, uint64_t count, xfer_dtype type, int peer,
                                int tag, xfer_comm* comm, xfer_stream* stream);
 
+/* Receives the oldest message from `peer` with `tag`. */
 XFER_API xfer_status xfer_recv(void* buffer, uint64_t count, xfer_dtype type, int peer, int tag,
                                xfer_comm* comm, xfer_stream* stream);
 
@@ -594,22 +649,29 @@ XFER_API xfer_status xfer_recv_any(void* buffer, uint64_t count, xfer_dtype type
                                    int tag, xfer_comm* comm, xfer_stream* stream);
 
 /* clang-format off */
-typedef XFER_ENUM(xfer_direction) { XFER_SEND = 0, XFER_RECV = 1 } xfer_direction;
+/* Which way a transfer goes. */
+typedef XFER_ENUM(xfer_direction) {
+  XFER_SEND = 0, /* as xfer_send() */
+  XFER_RECV = 1  /* as xfer_recv() */
+} xfer_direction;
 /* clang-format on */
 
+/* One send or receive of xfer_send_recv_batch(). */
 typedef struct xfer_transfer {
-  xfer_direction direction;
-  void* buffer; /* a send only reads it */
-  uint64_t count;
-  xfer_dtype type;
-  int peer;
-  int tag;
+  xfer_direction direction; /* from or into `buffer` */
+  void* buffer;             /* a send only reads it */
+  uint64_t count;           /* in elements */
+  xfer_dtype type;          /* of the elements */
+  int peer;                 /* the other rank */
+  int tag;                  /* 0 or more */
 } xfer_transfer;
 
 /* Runs sends and receives side by side, so that their order cannot deadlock. A receive's buffer
  * must overlap no other in the batch. The array itself is not needed after the call returns. */
 XFER_API xfer_status xfer_send_recv_batch(const xfer_transfer* transfers, size_t count,
                                           xfer_comm* comm, xfer_stream* stream);
+
+#undef XFER_ENUM
 
 #ifdef __cplusplus
 }

@@ -6,7 +6,6 @@
 #ifndef XFER_XFER_HPP
 #define XFER_XFER_HPP
 
-#include <chrono>
 #include <numeric>
 #include <optional>
 #include <span>
@@ -14,13 +13,14 @@
 
 namespace xfer {
 
+/// Two arrays whose elements have the same xfer_dtype.
 template <class Send, class Recv>
 concept SameType = Array<Send> && Array<Recv> && detail::kDtype<Send> == detail::kDtype<Recv>;
 
 /// A count for each rank. The parts follow one another; the C interface also takes displacements.
 using Counts = std::span<const uint64_t>;
 
-/// The entries of Communicator::send_recv_batch().
+/// A send, for Communicator::send_recv_batch().
 template <Array R>
 xfer_transfer send_to(int peer, const R& array, int tag = 0) {
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): a send only reads its buffer.
@@ -28,72 +28,79 @@ xfer_transfer send_to(int peer, const R& array, int tag = 0) {
   return {XFER_SEND, data, std::ranges::size(array), detail::kDtype<R>, peer, tag};
 }
 
+/// A receive, for Communicator::send_recv_batch().
 template <Array R>
 xfer_transfer recv_from(int peer, R&& array, int tag = 0) {
   return {XFER_RECV, std::ranges::data(array), std::ranges::size(array), detail::kDtype<R>, peer,
           tag};
 }
 
-inline xfer_root_info make_root_info(const Config& config = {}) {
+/// A place to meet, and its secret. This process must live until the ranks have started.
+inline xfer_root_info create_root_info(const Config& config = {}) {
   xfer_root_info info;
   check(xfer_root_info_create(&info, config.get()));
   return info;
 }
 
-/// xfer_origin.
+/// What a communicator's ranks were in its predecessor. Empty if it has none.
 struct Origin {
-  uint32_t epoch = 0;
-  int former_size = 0;
-  std::vector<int> former_ranks;
-  uint64_t last_common_call = 0;
-  uint64_t last_own_call = 0;
+  uint32_t epoch = 0;             ///< How many predecessors it has.
+  int former_size = 0;            ///< The predecessor's number of ranks.
+  std::vector<int> former_ranks;  ///< One for each rank, or XFER_NEWCOMER.
+  uint64_t last_common_call = 0;  ///< The last collective that all old ranks completed.
+  uint64_t last_own_call = 0;     ///< The last that this one did.
 };
 
+/// A group of processes, from init() or one of its like. Its first failure reaches every rank, and
+/// is final.
 class Communicator {
  public:
-  /// Takes over a communicator of the C interface. See init(), and init_mpi() in <xfer/mpi.h>.
+  /// Takes over a communicator of the C interface.
   explicit Communicator(xfer_comm* comm) : handle_(comm) {}
-  Communicator(int rank, int size, xfer_all_gather_fn exchange, void* context,
-               const Config& config = {})
-      : handle_(detail::made_by(xfer_comm_init_all_gather, rank, size, exchange, context,
-                                config.get())) {}
-  Communicator(int rank, int size, const xfer_root_info& info, const Config& config = {})
-      : handle_(detail::made_by(xfer_comm_init_root_info, rank, size, &info, config.get())) {}
 
+  /// For the C interface. This still owns it.
   xfer_comm* get() const { return handle_.get(); }
+  /// This process's, from 0.
   int rank() const { return ask(xfer_comm_rank); }
+  /// The number of ranks.
   int size() const { return ask(xfer_comm_size); }
+  /// This rank's device.
   int device() const { return ask(xfer_comm_device); }
 
+  /// How this rank reaches another.
   xfer_peer peer(int rank) const {
     xfer_peer found = XFER_PEER_INIT;
     check(xfer_comm_peer(get(), rank, &found));
     return found;
   }
 
-  /// Nothing for XFER_NO_COLOR.
+  /// The ranks that pass each color, ordered by `key`. Nothing for XFER_NO_COLOR.
   std::optional<Communicator> split(int color, int key = 0, const Config& config = {}) {
     xfer_comm* part = nullptr;
     check(xfer_comm_split(get(), color, key, &part, config.get()));
     return part == nullptr ? std::nullopt : std::optional(Communicator(part));
   }
 
+  /// The listed ranks, in that order. They alone call it.
   Communicator create_group(const std::vector<int>& ranks, const Config& config = {}) {
     xfer_comm* group = nullptr;
     check(xfer_comm_create_group(get(), ranks.data(), ranks.size(), &group, config.get()));
     return Communicator(group);
   }
 
-  /// For xfer_comm_find().
+  /// Names it within this process, for xfer_comm_find().
   void set_name(const std::string& name) { check(xfer_comm_set_name(get(), name.c_str())); }
 
+  /// In seconds.
   double timeout() const {
     double seconds = 0;
     check(xfer_comm_timeout(get(), &seconds));
     return seconds;
   }
+  /// For this rank's calls that begin from then on.
   void set_timeout(double seconds) { check(xfer_comm_set_timeout(get(), seconds)); }
 
+  /// Fails it on every rank, and ends the calls that are under way.
   void abort() { check(xfer_comm_abort(get())); }
 
   /// Why the communicator has failed, if it has.
@@ -104,20 +111,22 @@ class Communicator {
     return Error(error.status, error.text, {error.ranks, error.ranks + error.rank_count});
   }
 
+  /// Fails it if it has not failed, and makes its successor of the ranks that call this.
   Communicator shrink() {
     xfer_comm* survivors = nullptr;
     check(xfer_comm_shrink(get(), &survivors));
     return Communicator(survivors);
   }
 
-  /// Nothing if nobody has come.
-  std::optional<Communicator> grow(int count, std::chrono::duration<double> wait = {},
-                                   const Config& config = {}) {
+  /// Its successor, with up to `count` processes that come to join() within `wait` seconds. Nothing
+  /// if none has come.
+  std::optional<Communicator> grow(int count, double wait = 0, const Config& config = {}) {
     xfer_comm* grown = nullptr;
-    check(xfer_comm_grow(get(), count, wait.count(), &grown, config.get()));
+    check(xfer_comm_grow(get(), count, wait, &grown, config.get()));
     return grown == nullptr ? std::nullopt : std::optional(Communicator(grown));
   }
 
+  /// What its ranks were before a shrink or a grow.
   Origin origin() const {
     xfer_origin found = XFER_ORIGIN_INIT;
     check(xfer_comm_origin(get(), &found));
@@ -129,10 +138,13 @@ class Communicator {
             found.last_own_call};
   }
 
+  /// The number of the last collective that this rank has completed, or 0.
   uint64_t last_call() const { return ask(xfer_comm_last_call); }
 
+  /// Completes once every rank has called it.
   void barrier(StreamRef stream = {}) { check(xfer_barrier(get(), stream.get())); }
 
+  /// Every rank gets the reduction of all ranks' `send`.
   template <Array Send, SameType<Send> Recv>
   void all_reduce(const Send& send, Recv&& recv, xfer_op op = XFER_SUM, StreamRef stream = {}) {
     require_count("all_reduce", "send", send, length(recv));
@@ -140,12 +152,13 @@ class Communicator {
                           stream.get()));
   }
 
-  /// In place.
+  /// The same in place.
   template <Array Data>
   void all_reduce(Data&& data, xfer_op op = XFER_SUM, StreamRef stream = {}) {
     all_reduce(data, data, op, stream);
   }
 
+  /// The reduction, on `root` alone. The others' `recv` is ignored.
   template <Array Send, SameType<Send> Recv>
   void reduce(const Send& send, Recv&& recv, int root, xfer_op op = XFER_SUM,
               StreamRef stream = {}) {
@@ -154,6 +167,7 @@ class Communicator {
                       stream.get()));
   }
 
+  /// Rank r gets the r-th of equal parts of the reduction.
   template <Array Send, SameType<Send> Recv>
   void reduce_scatter(const Send& send, Recv&& recv, xfer_op op = XFER_SUM, StreamRef stream = {}) {
     require_count("reduce_scatter", "send", send, for_all(length(recv)));
@@ -161,6 +175,7 @@ class Communicator {
                               get(), stream.get()));
   }
 
+  /// Rank r gets the r-th part of the reduction, of counts[r] elements.
   template <Array Send, SameType<Send> Recv>
   void reduce_scatterv(const Send& send, Counts counts, Recv&& recv, xfer_op op = XFER_SUM,
                        StreamRef stream = {}) {
@@ -170,6 +185,7 @@ class Communicator {
                                detail::kDtype<Send>, op, get(), stream.get()));
   }
 
+  /// Every rank gets the root's `send`. The others' is ignored.
   template <Array Send, SameType<Send> Recv>
   void broadcast(const Send& send, Recv&& recv, int root, StreamRef stream = {}) {
     if (rank() == root) require_count("broadcast", "send", send, length(recv));
@@ -177,12 +193,13 @@ class Communicator {
                          stream.get()));
   }
 
-  /// In place.
+  /// The same in place.
   template <Array Data>
   void broadcast(Data&& data, int root, StreamRef stream = {}) {
     broadcast(data, data, root, stream);
   }
 
+  /// Part r of `recv` is rank r's `send`.
   template <Array Send, SameType<Send> Recv>
   void all_gather(const Send& send, Recv&& recv, StreamRef stream = {}) {
     require_count("all_gather", "recv", recv, for_all(length(send)));
@@ -190,6 +207,7 @@ class Communicator {
                           stream.get()));
   }
 
+  /// Part r of `recv` is rank r's `send`, of counts[r] elements.
   template <Array Send, SameType<Send> Recv>
   void all_gatherv(const Send& send, Recv&& recv, Counts counts, StreamRef stream = {}) {
     require_parts("all_gatherv", "recv", recv, counts);
@@ -198,6 +216,7 @@ class Communicator {
                            get(), stream.get()));
   }
 
+  /// As all_gather(), on `root` alone. The others' `recv` is ignored.
   template <Array Send, SameType<Send> Recv>
   void gather(const Send& send, Recv&& recv, int root, StreamRef stream = {}) {
     if (rank() == root) require_count("gather", "recv", recv, for_all(length(send)));
@@ -205,6 +224,7 @@ class Communicator {
                       stream.get()));
   }
 
+  /// Rank r gets part r of the root's `send`. The others' is ignored.
   template <Array Send, SameType<Send> Recv>
   void scatter(const Send& send, Recv&& recv, int root, StreamRef stream = {}) {
     if (rank() == root) require_count("scatter", "send", send, for_all(length(recv)));
@@ -212,6 +232,7 @@ class Communicator {
                        stream.get()));
   }
 
+  /// Part r of `send` goes to rank r, and part r of `recv` comes from it.
   template <Array Send, SameType<Send> Recv>
   void all_to_all(const Send& send, Recv&& recv, StreamRef stream = {}) {
     const uint64_t part = length(send) / for_all(1);
@@ -221,6 +242,7 @@ class Communicator {
         xfer_all_to_all(start(send), start(recv), part, detail::kDtype<Send>, get(), stream.get()));
   }
 
+  /// As all_to_all(), for parts of any lengths.
   template <Array Send, SameType<Send> Recv>
   void all_to_allv(const Send& send, Counts send_counts, Recv&& recv, Counts recv_counts,
                    StreamRef stream = {}) {
@@ -230,7 +252,8 @@ class Communicator {
                            recv_counts.data(), nullptr, detail::kDtype<Send>, get(), stream.get()));
   }
 
-  /// `recv` gives the count and the output type. `x` and `scales` may have any element type.
+  /// Decodes and reduces all ranks' `x`. `recv` gives the count and the output type. `x` and
+  /// `scales` may have any element type.
   template <Array X, Array Scales, Array Recv>
   void quant_all_reduce(const X& x, const Scales& scales, Recv&& recv, xfer_quant format,
                         xfer_op op = XFER_SUM, StreamRef stream = {}) {
@@ -239,6 +262,7 @@ class Communicator {
                                 detail::kDtype<Recv>, op, get(), stream.get()));
   }
 
+  /// Rank r gets the r-th part of quant_all_reduce()'s result.
   template <Array X, Array Scales, Array Recv>
   void quant_reduce_scatter(const X& x, const Scales& scales, Recv&& recv, xfer_quant format,
                             xfer_op op = XFER_SUM, StreamRef stream = {}) {
@@ -247,6 +271,7 @@ class Communicator {
                                     detail::kDtype<Recv>, op, get(), stream.get()));
   }
 
+  /// all_reduce() of floats, which travel as `how` says.
   template <Array Send, SameType<Send> Recv>
   void compressed_all_reduce(const Send& send, Recv&& recv, const Compression& how,
                              xfer_op op = XFER_SUM, StreamRef stream = {}) {
@@ -255,6 +280,7 @@ class Communicator {
                                      op, &how, get(), stream.get()));
   }
 
+  /// reduce_scatter() of floats, which travel as `how` says.
   template <Array Send, SameType<Send> Recv>
   void compressed_reduce_scatter(const Send& send, Recv&& recv, const Compression& how,
                                  xfer_op op = XFER_SUM, StreamRef stream = {}) {
@@ -263,6 +289,7 @@ class Communicator {
                                          detail::kDtype<Send>, op, &how, get(), stream.get()));
   }
 
+  /// broadcast() of floats, which travel as `how` says.
   template <Array Send, SameType<Send> Recv>
   void compressed_broadcast(const Send& send, Recv&& recv, int root, const Compression& how,
                             StreamRef stream = {}) {
@@ -271,6 +298,7 @@ class Communicator {
                                     root, &how, get(), stream.get()));
   }
 
+  /// all_gather() of floats, which travel as `how` says.
   template <Array Send, SameType<Send> Recv>
   void compressed_all_gather(const Send& send, Recv&& recv, const Compression& how,
                              StreamRef stream = {}) {
@@ -279,6 +307,7 @@ class Communicator {
                                      &how, get(), stream.get()));
   }
 
+  /// all_to_all() of floats, which travel as `how` says.
   template <Array Send, SameType<Send> Recv>
   void compressed_all_to_all(const Send& send, Recv&& recv, const Compression& how,
                              StreamRef stream = {}) {
@@ -289,6 +318,7 @@ class Communicator {
                                      get(), stream.get()));
   }
 
+  /// all_to_allv() of floats, which travel as `how` says.
   template <Array Send, SameType<Send> Recv>
   void compressed_all_to_allv(const Send& send, Counts send_counts, Recv&& recv, Counts recv_counts,
                               const Compression& how, StreamRef stream = {}) {
@@ -299,19 +329,21 @@ class Communicator {
                                       get(), stream.get()));
   }
 
+  /// A small send may complete before its receive is made. Any other waits for it.
   template <Array R>
   void send(const R& array, int peer, int tag = 0, StreamRef stream = {}) {
     check(
         xfer_send(start(array), length(array), detail::kDtype<R>, peer, tag, get(), stream.get()));
   }
 
+  /// Takes the oldest message from `peer` with `tag`, which must have the array's count and type.
   template <Array R>
   void recv(R&& array, int peer, int tag = 0, StreamRef stream = {}) {
     check(
         xfer_recv(start(array), length(array), detail::kDtype<R>, peer, tag, get(), stream.get()));
   }
 
-  /// Returns the rank that sent it.
+  /// Receives from any rank, and returns the one that sent it.
   template <Array R>
   int recv_any(R&& array, int tag = 0) {
     int peer = 0;
@@ -320,9 +352,11 @@ class Communicator {
     return peer;
   }
 
+  /// Runs transfers from send_to() and recv_from() side by side.
   void send_recv_batch(std::span<const xfer_transfer> transfers, StreamRef stream = {}) {
     check(xfer_send_recv_batch(transfers.data(), transfers.size(), get(), stream.get()));
   }
+  /// The same for a list in braces.
   void send_recv_batch(std::initializer_list<xfer_transfer> transfers, StreamRef stream = {}) {
     send_recv_batch(std::span(transfers.begin(), transfers.size()), stream);
   }
@@ -375,12 +409,25 @@ class Communicator {
   detail::Owner<xfer_comm, xfer_comm_destroy> handle_;
 };
 
-/// xfer_comm_init().
+/// Starts from `config`, or from the environment of torchrun, mpirun or Slurm.
 inline Communicator init(const Config& config = {}) {
   return Communicator(detail::made_by(xfer_comm_init, config.get()));
 }
 
-/// xfer_comm_join().
+/// Starts with what one process has got from create_root_info().
+inline Communicator init_root_info(int rank, int size, const xfer_root_info& info,
+                                   const Config& config = {}) {
+  return Communicator(detail::made_by(xfer_comm_init_root_info, rank, size, &info, config.get()));
+}
+
+/// Starts through the caller's own all-gather.
+inline Communicator init_all_gather(int rank, int size, xfer_all_gather_fn all_gather,
+                                    void* context, const Config& config = {}) {
+  return Communicator(
+      detail::made_by(xfer_comm_init_all_gather, rank, size, all_gather, context, config.get()));
+}
+
+/// Finds a running job, and waits for its grow().
 inline Communicator join(const Config& config = {}) {
   return Communicator(detail::made_by(xfer_comm_join, config.get()));
 }

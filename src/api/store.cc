@@ -121,8 +121,8 @@ xfer_status xfer_store_upsert(xfer_store* store, const char* key, const void* da
   return run_one(__func__, store, key, data, bytes, putting(options, true)).status;
 }
 
-xfer_status xfer_store_get(xfer_store* store, const char* key, void* data, size_t capacity,
-                           uint64_t* bytes) {
+xfer_status xfer_store_get_into(xfer_store* store, const char* key, void* data, size_t capacity,
+                                uint64_t* bytes) {
   const xfer_object object = run_one(__func__, store, key, data, capacity, kGet);
   if (bytes != nullptr) *bytes = object.bytes;
   return object.status;

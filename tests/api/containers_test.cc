@@ -122,8 +122,9 @@ TEST_F(Container, IsLeftEmptyWhenAllRanksAreKilledAtAnyStageOfStartUp) {
       run_ranks(3,
                 [&](Rank& rank) {
                   Doomed doomed{rank, stage};
-                  Communicator comm(rank.rank(), 3, Doomed::all_gather, &doomed,
-                                    {{"host_id", std::to_string(rank.rank() / 2)}});
+                  Communicator comm =
+                      init_all_gather(rank.rank(), 3, Doomed::all_gather, &doomed,
+                                      {{"host_id", std::to_string(rank.rank() / 2)}});
                   expect_large_sums(comm);
                   std::ofstream(mark).close();
                   rank.meet();

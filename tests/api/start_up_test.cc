@@ -100,14 +100,14 @@ TEST(StartUp, ARankOfAnotherProtocolVersionIsNamed) {
     return status;
   };
   run_ranks(2, [&](Rank& rank) {
-    EXPECT_THAT(error_of([&] { Communicator(rank.rank(), 2, from_the_future, &rank); }),
+    EXPECT_THAT(error_of([&] { init_all_gather(rank.rank(), 2, from_the_future, &rank); }),
                 is_error(XFER_MISMATCH, {"rank 1 speaks protocol version 99"}));
   });
 }
 
 TEST(StartUp, ChecksItsOwnArguments) {
   const auto start = [](int rank, int size) {
-    return error_of([&] { Communicator(rank, size, nullptr, nullptr).barrier(); });
+    return error_of([&] { init_all_gather(rank, size, nullptr, nullptr).barrier(); });
   };
   run_ranks(1, [&](Rank&) {
     EXPECT_THAT(start(0, 1), is_error(XFER_OK));

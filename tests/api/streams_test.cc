@@ -48,7 +48,7 @@ TEST(Streams, AnEventHoldsBackAnotherStream) {
     if (comm.rank() == 1) sleep_for_ms(50);
     comm.all_reduce(value, XFER_SUM, first);
     event.record(first);
-    second.wait(event);
+    second.wait_event(event);
     xfer::copy(copied, value, second);
     second.synchronize();
     EXPECT_EQ(copied[0], 3);
@@ -96,7 +96,7 @@ TEST(Streams, AFailureShowsOnTheStreamItsEventsAndThoseWhoWaitForThem) {
       Event event;
       for (int i = 0; i < 3; ++i) comm.barrier(stream);
       event.record(stream);
-      follower.wait(event);
+      follower.wait_event(event);
       comm.abort();
       EXPECT_THAT(error_of([&] { event.synchronize(); }), is_error(XFER_ABORTED));
       EXPECT_THAT(error_of([&] { stream.query(); }), is_error(XFER_ABORTED));

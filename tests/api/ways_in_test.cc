@@ -247,7 +247,7 @@ TEST(Rendezvous, AtAPortInUseSaysSo) {
   run_ranks(1, [&](Rank& rank) {
     const Config holder{{"interface", "127.0.0.1"},
                         {"port_range", place.substr(place.find(':') + 1)}};
-    make_root_info(holder);
+    create_root_info(holder);
     EXPECT_THAT(error_of([&] { init(meeting_at(place, rank).set("world_size", "2")); }),
                 is_error(XFER_SYSTEM_ERROR, {place, "in use"}));
   });
@@ -272,7 +272,7 @@ TEST(Rendezvous, ARankThatDiesWhileOthersAreAwaitedIsNamedAtOnce) {
 xfer_root_info hand_round(Rank& rank, int maker) {
   std::vector<xfer_root_info> all(rank.size());
   const xfer_root_info own =
-      rank.rank() == maker ? make_root_info({{"interface", "lo"}}) : xfer_root_info{};
+      rank.rank() == maker ? create_root_info({{"interface", "lo"}}) : xfer_root_info{};
   EXPECT_EQ(Rank::all_gather(&own, all.data(), sizeof own, 100, &rank), XFER_OK);
   return all[maker];
 }
@@ -283,7 +283,8 @@ TEST(RootInfo, FromAnyRankStartsSeveralCommunicatorsAtOnce) {
     std::vector<std::jthread> threads;
     threads.reserve(infos.size());
     for (const xfer_root_info& info : infos) {
-      threads.emplace_back([&] { expect_working({rank.rank(), rank.size(), info}, rank); });
+      threads.emplace_back(
+          [&] { expect_working(init_root_info(rank.rank(), rank.size(), info), rank); });
     }
     threads.clear();
     EXPECT_THAT(listening_addresses(), testing::IsEmpty());
@@ -293,16 +294,16 @@ TEST(RootInfo, FromAnyRankStartsSeveralCommunicatorsAtOnce) {
 TEST(RootInfo, MayComeFromAProcessThatIsNoRank) {
   run_ranks(3, [](Rank& rank) {
     const xfer_root_info info = hand_round(rank, 2);
-    if (rank.rank() < 2) Communicator(rank.rank(), 2, info).barrier();
+    if (rank.rank() < 2) init_root_info(rank.rank(), 2, info).barrier();
     rank.meet();
   });
 }
 
 TEST(RootInfo, ThatIsDamagedOrAwaitsARankSaysSo) {
   run_ranks(1, [](Rank& rank) {
-    EXPECT_THAT(error_of([] { Communicator(0, 1, xfer_root_info{}); }),
+    EXPECT_THAT(error_of([] { init_root_info(0, 1, xfer_root_info{}); }),
                 is_error(XFER_INVALID_ARGUMENT, {"this is no root info"}));
-    EXPECT_THAT(error_of([&] { Communicator(0, 2, hand_round(rank, 0), {{"timeout", "0.5"}}); }),
+    EXPECT_THAT(error_of([&] { init_root_info(0, 2, hand_round(rank, 0), {{"timeout", "0.5"}}); }),
                 is_error(XFER_TIMED_OUT, {"rank 1 did not arrive"}));
   });
 }

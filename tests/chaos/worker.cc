@@ -94,7 +94,7 @@ class Worker {
       exercise(comm, common);
       if (call == kProof) say(fmt::format("working {} {}", epoch, fmt::join(pids, ",")));
       if (comm.size() < ranks_ && call > kProof) {
-        if (auto grown = comm.grow(ranks_ - comm.size(), 2ms)) return grown;
+        if (auto grown = comm.grow(ranks_ - comm.size(), 0.002)) return grown;
       }
       // Leaves the cores to ranks that are starting, and to the heartbeats of other jobs.
       if (common() % 4 == 0) std::this_thread::sleep_for(5ms);

@@ -13,7 +13,6 @@
 namespace xfer::test {
 namespace {
 
-using namespace std::chrono_literals;
 using testing::ElementsAre;
 using testing::ElementsAreArray;
 
@@ -287,7 +286,7 @@ TEST_F(Grow, TakesInNewcomersAfterTheOldRanksWithTheJobsSettings) {
     Communicator comm(nullptr);
     if (rank.rank() < 2) {
       Communicator small = init(config(rank.rank(), 2));
-      comm = small.grow(2, 60s).value();
+      comm = small.grow(2, 60).value();
       EXPECT_EQ(comm.rank(), rank.rank());
       EXPECT_THAT(error_of([&] { small.barrier(); }), is_error(XFER_ABORTED, {"has a successor"}));
     } else {
@@ -326,7 +325,7 @@ TEST_F(Grow, ReplacesARankZeroThatHasDied) {
               if (rank.rank() == 0) die();
               if (rank.rank() < 3) {
                 work_until_failure(comm);
-                comm = comm.shrink().grow(1, 60s).value();
+                comm = comm.shrink().grow(1, 60).value();
               } else {
                 comm = join(config(3, 3));
               }
@@ -345,7 +344,7 @@ TEST_F(Grow, GoesOnWithoutANewcomerThatCannotStart) {
       EXPECT_THAT(error_of([&] { join(own); }), is_error(XFER_INVALID_ARGUMENT, {"99"}));
       return;
     }
-    Communicator same = init(own).grow(1, 60s).value();
+    Communicator same = init(own).grow(1, 60).value();
     EXPECT_THAT(same.origin().former_ranks, ElementsAre(0, 1));
     expect_to_work(same);
   });
@@ -376,10 +375,10 @@ TEST_F(Grow, TurnsAwayAWrongTokenAndAnInitAndTimesOutThoseItNeverCallsIn) {
 TEST_F(Grow, WithWrongArgumentsOrNoPlaceToListenLeavesTheCommunicatorWorking) {
   run_connected(2, [](Communicator& comm) {
     EXPECT_THAT(error_of([&] { comm.grow(0); }), is_error(XFER_INVALID_ARGUMENT, {"count is 0"}));
-    EXPECT_THAT(error_of([&] { comm.grow(1, 100s); }),
+    EXPECT_THAT(error_of([&] { comm.grow(1, 100); }),
                 is_error(XFER_INVALID_ARGUMENT, {"XFER_TIMEOUT"}));
     EXPECT_THAT(
-        error_of([&] { comm.grow(1, 0s, {{"rendezvous", "node7:4000"}}); }),
+        error_of([&] { comm.grow(1, 0, {{"rendezvous", "node7:4000"}}); }),
         is_error(comm.rank() == 0 ? XFER_INVALID_ARGUMENT : XFER_PEER_FAILED,
                  {"rank 0 cannot let newcomers in", "XFER_REQUIRE_TOKEN=false to admit anyone"}));
     expect_to_work(comm);

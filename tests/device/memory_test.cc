@@ -90,6 +90,9 @@ TEST(DeviceMemory, OfARankThatIsKilledMidCallLeavesTheOthersTheirDevice) {
             {2});
 }
 
+// A temporary array would be gone before its registration.
+static_assert(!std::is_constructible_v<Registration, std::vector<float>>);
+
 TEST(Registration, OfHostMemoryKeepsCopiesRightAndNamesWhatIsWrong) {
   run_ranks(1, [](Rank&) {
     const Bytes sent = random_bytes(kMiB, 2);
@@ -125,7 +128,7 @@ TEST(WrappedStream, ReturnsEachCallsFailure) {
     Event done;
     other.all_reduce(array.span(), XFER_SUM, side);
     done.record(side);
-    EXPECT_THAT(error_of([&] { wrapped.wait(done); }), is_error(XFER_MISMATCH));
+    EXPECT_THAT(error_of([&] { wrapped.wait_event(done); }), is_error(XFER_MISMATCH));
   });
 }
 
@@ -141,11 +144,11 @@ TEST(WrappedStream, HasRunEachCallWhenThatReturns) {
     Event forked;
     Event joined;
     forked.record(wrapped);
-    side.wait(forked);
+    side.wait_event(forked);
     if (comm.rank() == 0) sleep_for_ms(50);
     comm.all_reduce(array.span(), XFER_SUM, side);
     joined.record(side);
-    wrapped.wait(joined);
+    wrapped.wait_event(joined);
     EXPECT_EQ(array.read(), Bytes(1000, std::byte{12}));
   });
 }

@@ -199,14 +199,14 @@ TEST(Store, HasCallsOnOneObjectInC) {
     uint64_t bytes = 0;
     EXPECT_EQ(xfer_store_put(store, "key", "one", 3, nullptr), XFER_OK);
     EXPECT_EQ(xfer_store_put(store, "key", "two", 3, nullptr), XFER_EXISTS);
-    EXPECT_EQ(xfer_store_get(store, "key", got.data(), 4, &bytes), XFER_OK);
+    EXPECT_EQ(xfer_store_get_into(store, "key", got.data(), 4, &bytes), XFER_OK);
     EXPECT_EQ(got, "one.");
     EXPECT_EQ(xfer_store_upsert(store, "key", "three", 5, nullptr), XFER_OK);
     EXPECT_EQ(xfer_store_set_pinned(store, "key", 1), XFER_OK);
     EXPECT_EQ(xfer_store_size(store, "key", &bytes), XFER_OK);
     EXPECT_EQ(bytes, 5);
     EXPECT_EQ(xfer_store_remove(store, "key"), XFER_OK);
-    EXPECT_EQ(xfer_store_get(store, "key", nullptr, 0, nullptr), XFER_NOT_FOUND);
+    EXPECT_EQ(xfer_store_get_into(store, "key", nullptr, 0, nullptr), XFER_NOT_FOUND);
     EXPECT_EQ(xfer_store_remove(store, std::string(5000, 'k').c_str()), XFER_KEY_TOO_LONG);
     EXPECT_EQ(xfer_store_remove(store, nullptr), XFER_INVALID_ARGUMENT);
   });

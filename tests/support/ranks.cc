@@ -56,7 +56,7 @@ constexpr double kMeetingSeconds = 120;
 pid_t Rank::pid_of(int rank) const { return board_.pids[rank]; }
 
 Communicator Rank::connect(const Config& config) {
-  return {rank_, size_, all_gather, this, config};
+  return init_all_gather(rank_, size_, all_gather, this, config);
 }
 
 xfer_status Rank::all_gather(const void* send, void* recv, size_t bytes, double timeout,

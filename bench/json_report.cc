@@ -34,7 +34,7 @@ Json to_json(const Options& options, const Series& series) {
   Json json = {
       {"schema", series.schema.name},
       {"type", impl::describe(series.variant.input)},
-      {"output_type", impl::name_of(series.variant.output)},
+      {"output_dtype", impl::name_of(series.variant.output)},
       {"op", options.operation.reduces() ? Json(impl::name_of(series.variant.op)) : Json()},
       {"root", options.operation.has_root() ? Json(series.variant.root) : Json()}};
   if (const impl::Compression& how = series.variant.compression; how.is_on()) {

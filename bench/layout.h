@@ -23,8 +23,8 @@ struct Layout {
   Layout(const Operation& operation, uint64_t elements, int rank, int ranks, int root);
 
   uint64_t total = 0;  ///< `elements`, rounded.
-  uint64_t count =
-      0;  ///< What the call takes: a part where there are parts. Their mean if they vary.
+  /// What the call takes: a part where there are parts. Their mean if they vary.
+  uint64_t count = 0;
   uint64_t input_count = 0;
   uint64_t output_count = 0;
   std::vector<uint64_t> counts;  ///< The parts of the arrays that have any.

@@ -62,23 +62,6 @@ __all__ = [
 ]
 
 # So that tracebacks and pickles have the public names.
-for _public in (
-    ArgumentError,
-    Batch,
-    Communicator,
-    Compression,
-    Endpoint,
-    Error,
-    Format,
-    Handle,
-    Origin,
-    Peer,
-    Request,
-    Result,
-    Status,
-    Store,
-    StoreStats,
-    Tensor,
-    WaitTimeout,
-):
-    _public.__module__ = __name__
+for _public in map(globals().get, __all__):
+    if isinstance(_public, type):
+        _public.__module__ = __name__

@@ -92,10 +92,12 @@ class Member:
 
     @property
     def rank(self) -> int:
+        """This process's, from 0."""
         return self._rank
 
     @property
     def size(self) -> int:
+        """The number of ranks."""
         return self._size
 
     def submit(

@@ -10,7 +10,9 @@ from xfer._operands import A, Array, Operand, Shape, output, source
 from xfer._parts import Rows, divided, joined
 from xfer._quantized import Quantized
 
+# How a reduction combines the ranks' elements. The last three are bitwise.
 Op = Literal["sum", "prod", "max", "min", "avg", "band", "bor", "bxor"]
+# The ops of the quantized collectives.
 QuantOp = Literal["sum", "max", "min"]
 
 
@@ -66,7 +68,7 @@ class Collectives(Member):
 
     @collective
     def reduce(self, a: A, root: int = 0, op: Op = "sum", *, out: A | None = None) -> A | None:
-        """The same, with the result on `root` alone. The others get None."""
+        """As all_reduce, with the result on `root` alone. The others get None."""
         is_root = self._rank == root
         send, recv = _in_place_or_out(a, out) if is_root else (source("a", a),) * 2
         element = send.element
@@ -188,7 +190,9 @@ class Collectives(Member):
         x: A,
         scales: Array,
         format: str | Format | None = None,
-        op: QuantOp = "sum",
+        op:
+        # The ops of the quantized collectives.
+        QuantOp = "sum",
         output_dtype: Any = None,
         out: A | None = None,
     ) -> A:
@@ -210,7 +214,9 @@ class Collectives(Member):
         x: A,
         scales: Array,
         format: str | Format | None = None,
-        op: QuantOp = "sum",
+        op:
+        # The ops of the quantized collectives.
+        QuantOp = "sum",
         output_dtype: Any = None,
         out: A | None = None,
     ) -> A:

@@ -3,7 +3,8 @@
 import itertools
 import weakref
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import Self
 
 from xfer import _native
 from xfer._calls import collective
@@ -15,20 +16,24 @@ from xfer._transfers import Transfers
 _NO_COLOR = _NEWCOMER = -1
 
 
-class Peer(NamedTuple):
-    host: str
+@dataclass(frozen=True)
+class Peer:
+    """How this rank reaches another."""
+
+    host: str  # Its XFER_HOST_ID, or else its host's name.
     transport: str  # "shm", "tcp" or "fabric"; "none" until the two have exchanged data.
-    bytes_sent: int
+    bytes_sent: int  # The elements and scales that this rank has sent it.
 
 
-class Origin(NamedTuple):
+@dataclass(frozen=True)
+class Origin:
     """What a communicator's ranks were in its predecessor."""
 
     epoch: int  # How many predecessors it has.
-    former_size: int
+    former_size: int  # The predecessor's number of ranks.
     former_ranks: list[int | None]  # None for a process that has joined.
     last_common_call: int  # The predecessor's last collective that all old ranks completed.
-    last_own_call: int
+    last_own_call: int  # The last that this one did.
 
 
 class Communicator(Collectives, Transfers):

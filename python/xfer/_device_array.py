@@ -20,21 +20,26 @@ class DeviceArray:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Its length along each axis."""
         return self._shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The type of its elements."""
         return self._dtype
 
     @property
     def device(self) -> int:
+        """The number of the device that holds it."""
         return self._device
 
     @property
     def nbytes(self) -> int:
+        """Its size in bytes."""
         return math.prod(self.shape) * self.dtype.itemsize
 
     def data_ptr(self) -> int:
+        """Its address, which the host cannot dereference."""
         return self._memory.address
 
     def numpy(self) -> NDArray[Any]:

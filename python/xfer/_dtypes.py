@@ -17,6 +17,7 @@ CODES = {
         "int4 e2m1 e4m3 e5m2 hif8 e8m0".split()
     )
 }
+NAMES = list(CODES)
 
 _FLOAT_OPS = {"sum": 0, "prod": 1, "max": 2, "min": 3, "avg": 4}
 _INTEGER_OPS = _FLOAT_OPS | {"band": 5, "bor": 6, "bxor": 7}
@@ -35,7 +36,7 @@ _SHORT_NAMES = {
     "float8_e8m0fnu": "e8m0",
     "hifloat8": "hif8",
 }
-LONG_NAMES = {short: long for long, short in _SHORT_NAMES.items()}
+_LONG_NAMES = {short: long for long, short in _SHORT_NAMES.items()}
 _HALVES = {"complex32": "fp16", "complex64": "fp32", "complex128": "fp64"}
 
 
@@ -87,6 +88,6 @@ def numpy_dtype(dtype: Any) -> np.dtype[Any]:
     if is_torch_dtype(dtype):
         dtype = element_of(dtype).name
     found: np.dtype[Any] = np.dtype(
-        LONG_NAMES.get(dtype, dtype) if isinstance(dtype, str) else dtype
+        _LONG_NAMES.get(dtype, dtype) if isinstance(dtype, str) else dtype
     )
     return found

@@ -22,7 +22,10 @@ def _as_handle(handle: bytes) -> bytes:
 
 
 class Endpoint:
-    """With `listen`, as HOST or HOST:PORT, other hosts reach it too. Keywords are settings."""
+    """Exposes this process's arrays, and attaches those of others. It needs no communicator.
+
+    With `listen`, as HOST or HOST:PORT, other hosts reach it too. Keywords are settings.
+    """
 
     @checked
     def __init__(
@@ -56,6 +59,7 @@ class Endpoint:
 
     @checked
     def attach(self, handle: bytes) -> Tensor:
+        """The owner's array as a Tensor. Attach again if the connection to the owner breaks."""
         return Tensor._of(self._native.attach(_as_handle(handle)))
 
     @checked

@@ -44,6 +44,9 @@ class Status(enum.IntEnum):
 class Error(RuntimeError):
     """A failed call. `status` is its kind, and `ranks` are the ranks at fault."""
 
+    status: Status
+    ranks: list[int]
+
     def __init__(
         self, text: str, status: Status = Status.INVALID_ARGUMENT, ranks: Iterable[int] = ()
     ) -> None:

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal, NamedTuple
 
 from xfer import _native
-from xfer._dtypes import CODES
+from xfer._dtypes import CODES, NAMES
 from xfer._errors import Error, choose
 from xfer._operands import Array, Operand
 
@@ -15,7 +15,7 @@ _SCALES = {name: CODES[name] for name in ("fp32", "e8m0")}
 
 
 class Format(NamedTuple):
-    """For the combinations that have no name. Any of them is valid."""
+    """A quantized format, for the combinations that have no name. Any of them is valid."""
 
     element: str  # int8, int4, e2m1, e4m3, e5m2 or hif8.
     scale: str  # fp32 or e8m0.
@@ -31,15 +31,16 @@ class Compression:
     rounding with each call.
     """
 
-    format: str | Format = "int8"
+    format: str | Format = "int8"  # Of the elements and the scales.
     _: KW_ONLY
-    rounding: Literal["nearest", "stochastic"] = "nearest"
-    scale_rule: Literal["up", "ocp"] = "up"
-    rotation: Literal["none", "hadamard"] = "none"
-    seed: int = 0
-    residual: Array | None = None
+    rounding: Literal["nearest", "stochastic"] = "nearest"  # Of the elements.
+    scale_rule: Literal["up", "ocp"] = "up"  # For e8m0 scales. "ocp" may clip the largest values.
+    rotation: Literal["none", "hadamard"] = "none"  # "hadamard" spreads an outlier over its group.
+    seed: int = 0  # Of stochastic rounding.
+    residual: Array | None = None  # What earlier calls have lost.
 
 
+# What `compress` takes: a format, by name or not, or a format and its options.
 CompressionLike = str | Format | Compression
 
 
@@ -50,7 +51,7 @@ def format_of(format: str | Format) -> Format:
             element, scale, group_size = _native.format_from_name(format)
         except Error as error:
             raise ValueError(str(error).removeprefix("xfer_quant_from_name: ")) from None
-        return Format(list(CODES)[element], list(CODES)[scale], group_size)
+        return Format(NAMES[element], NAMES[scale], group_size)
     if not isinstance(format, Format):
         raise TypeError(f"{format!r} is no format; pass a name such as 'int8', or a Format")
     choose("element", format.element, _ELEMENTS)

@@ -19,6 +19,7 @@ _HOST = -1
 
 
 def device_count() -> int:
+    """How many devices this process has, of the type that XFER_DEVICE_TYPE chooses."""
     return _native.device_count()
 
 
@@ -80,7 +81,6 @@ def copy(destination: Array, source: Array) -> None:
     if not (to.on_device or given.on_device):
         to.items()[...] = given.items()
         return
-    nbytes = math.prod(to.shape) * to.element.itemsize
     given.stage().keep_apart(to.stage(reads=False), None)
-    _native.memcpy(to.address, given.address, nbytes)
+    _native.memcpy(to.address, given.address, to.nbytes)
     to.finish()

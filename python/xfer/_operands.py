@@ -20,10 +20,12 @@ class Array(Protocol):
     """A NumPy array, a torch tensor on the CPU or on a CUDA card, or a DeviceArray."""
 
     @property
-    def shape(self) -> Sequence[int]: ...
+    def shape(self) -> Sequence[int]:
+        """Its length along each axis."""
 
     @property
-    def dtype(self) -> Any: ...
+    def dtype(self) -> Any:
+        """The type of its elements, in its own library's terms."""
 
 
 A = TypeVar("A", bound=Array)
@@ -98,6 +100,10 @@ class Operand:
     @property
     def on_device(self) -> bool:
         return self.device is not None
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.element.itemsize
 
     def items(self) -> NDArray[Any]:
         """The array's own memory, on the host, whatever its library and type, before stage()."""
@@ -220,6 +226,13 @@ def _overlaps_itself(operand: Operand) -> bool:
             return operand.count > 0
         reach += step * (length - 1)
     return False
+
+
+def as_array(value: Any) -> Any:
+    """Bytes and their like as an array over the same memory, and anything else as it is."""
+    if isinstance(value, (bytes, bytearray, memoryview)):
+        return np.asarray(memoryview(value))
+    return value
 
 
 def source(name: str, array: Any) -> Operand:

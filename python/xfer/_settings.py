@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from xfer import _native
 
+# The value of a setting as a keyword. None leaves it to the environment.
 Setting = str | int | float | bool | datetime.timedelta | None
 Path = str | os.PathLike[str]
 

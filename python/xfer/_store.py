@@ -9,9 +9,8 @@ import numpy as np
 
 from xfer import _native
 from xfer._errors import Status, checked, from_library
-from xfer._operands import Operand
+from xfer._operands import Operand, as_array
 from xfer._settings import Path, Setting, make_config
-from xfer._tensor import as_array, nbytes_of
 
 Key = str | bytes
 _Results = tuple[list[tuple[int, int]], bytes]
@@ -21,8 +20,8 @@ _STATUSES = {status.value: status for status in Status}
 class Result(NamedTuple):
     """What became of one key of a batch. It is true if the status is OK."""
 
-    status: Status
-    nbytes: int
+    status: Status  # OK, or why not.
+    nbytes: int  # The object's size.
 
     def __bool__(self) -> bool:
         return self.status == Status.OK
@@ -32,16 +31,16 @@ class Result(NamedTuple):
 class StoreStats:
     """Of the whole store. The last five count from the directory's start."""
 
-    members: int
-    objects: int
-    capacity_bytes: int
-    used_bytes: int
-    pinned_bytes: int
-    hits: int
-    misses: int
-    puts: int
-    evictions: int
-    losses: int
+    members: int  # Pure clients among them.
+    objects: int  # Those that can be got.
+    capacity_bytes: int  # What the members lend.
+    used_bytes: int  # With replicas, and 64 to 127 bytes of overhead for each.
+    pinned_bytes: int  # What pinned objects take.
+    hits: int  # Gets that found their key.
+    misses: int  # Gets that did not.
+    puts: int  # Objects stored.
+    evictions: int  # Objects evicted to make room.
+    losses: int  # Objects whose last holder has gone.
 
 
 def _encode(keys: Sequence[Key]) -> list[bytes]:
@@ -76,7 +75,7 @@ class _Pieces:
                 return _native.address_of(piece), piece.nbytes
         operand = Operand("the value", as_array(piece), writes=self._writes).stage()
         self.operands.append(operand)
-        return operand.address, nbytes_of(operand)
+        return operand.address, operand.nbytes
 
 
 def _listed(results: _Results) -> list[Result]:
@@ -100,7 +99,8 @@ class Store:
     """A member of the store whose directory is at `address`, which with `serve` it runs itself.
 
     The store is a cache in its members' memory. A value is an array, bytes, or a list of those,
-    which stands for their bytes one after another. Keywords are settings.
+    which stands for their bytes one after another. It lends `segment_size` bytes, and keeps
+    `local_buffer` for staging. Other members reach it at `listen`. Keywords are settings.
     """
 
     @checked
@@ -122,20 +122,22 @@ class Store:
 
     @property
     def address(self) -> str:
+        """The directory's HOST:PORT."""
         return self._native.address()
 
     @checked
     def put(self, key: Key, value: Any, *, replicas: int = 1, pinned: bool = False) -> bool:
-        """False if the key exists, and has kept its value."""
+        """Stores an object. False if the key exists, and has kept its value."""
         return bool(_only(self._put([key], [value], replicas, pinned, False), Status.EXISTS))
 
     @checked
     def upsert(self, key: Key, value: Any, *, replicas: int = 1, pinned: bool = False) -> None:
+        """Stores an object in place of any that the key has."""
         _only(self._put([key], [value], replicas, pinned, True))
 
     @checked
     def get(self, key: Key) -> bytes | None:
-        """None if there is no such object."""
+        """A copy of the object's bytes, or None if there is none."""
         nbytes = self.size(key) or 0
         while True:
             room = np.empty(nbytes, np.uint8)
@@ -152,17 +154,19 @@ class Store:
 
     @checked
     def size(self, key: Key) -> int | None:
+        """The object's size in bytes, or None if there is none. It does not count as a use."""
         result = _only(self._native.size(_encode([key])), Status.NOT_FOUND)
         return result.nbytes if result else None
 
     def exists(self, key: Key) -> bool:
+        """As `key in store`. It does not count as a use."""
         return self.size(key) is not None
 
     __contains__ = exists
 
     @checked
     def remove(self, key: Key) -> bool:
-        """False if there was no such object."""
+        """Removes an object for good. False if there was none."""
         return bool(_only(self._native.remove(_encode([key])), Status.NOT_FOUND))
 
     @checked
@@ -174,31 +178,38 @@ class Store:
     def batch_put_from(
         self, keys: Sequence[Key], arrays: Sequence[Any], *, replicas: int = 1, pinned: bool = False
     ) -> list[Result]:
+        """`put` for each key. A batch raises only if it fails as a whole."""
         return _listed(self._put(keys, arrays, replicas, pinned, False))
 
     @checked
     def batch_upsert_from(
         self, keys: Sequence[Key], arrays: Sequence[Any], *, replicas: int = 1, pinned: bool = False
     ) -> list[Result]:
+        """`upsert` for each key."""
         return _listed(self._put(keys, arrays, replicas, pinned, True))
 
     @checked
     def batch_get_into(self, keys: Sequence[Key], arrays: Sequence[Any]) -> list[Result]:
+        """`get_into` for each key."""
         return _listed(self._get(keys, arrays))
 
     @checked
     def batch_size(self, keys: Sequence[Key]) -> list[Result]:
+        """`size` for each key."""
         return _listed(self._native.size(_encode(keys)))
 
     @checked
     def batch_remove(self, keys: Sequence[Key]) -> list[Result]:
+        """`remove` for each key."""
         return _listed(self._native.remove(_encode(keys)))
 
     @checked
     def batch_set_pinned(self, keys: Sequence[Key], pinned: bool) -> list[Result]:
+        """`set_pinned` for each key."""
         return _listed(self._native.set_pinned(_encode(keys), bool(pinned)))
 
     def stats(self) -> StoreStats:
+        """Asks the directory for the whole store's use and hit rate."""
         return StoreStats(*self._native.stats())
 
     def close(self) -> None:

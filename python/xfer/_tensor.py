@@ -9,23 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from xfer import _native
-from xfer._dtypes import CODES, element_of, numpy_dtype
+from xfer._dtypes import NAMES, element_of, numpy_dtype
 from xfer._errors import checked
-from xfer._operands import A, Array, Operand, Shape
+from xfer._operands import A, Array, Operand, Shape, as_array
 from xfer._requests import Batch, Notification, Request, follow_streams, options_for
-
-_NAMES = {code: name for name, code in CODES.items()}
-
-
-def as_array(value: Any) -> Any:
-    """Bytes and their like as an array over the same memory, and anything else as it is."""
-    if isinstance(value, (bytes, bytearray, memoryview)):
-        return np.asarray(memoryview(value))
-    return value
-
-
-def nbytes_of(operand: Operand) -> int:
-    return math.prod(operand.shape) * operand.element.itemsize
 
 
 def _is_array(value: object) -> bool:
@@ -65,7 +52,7 @@ class Tensor:
     def __init__(self, array: Array | bytes | bytearray | memoryview) -> None:
         operand = Operand("array", as_array(array))
         element = operand.element
-        if element != element_of(_NAMES[element.code]):
+        if element != element_of(NAMES[element.code]):
             raise TypeError(f"a tensor cannot be of {element.name}; view the array as another type")
         if any(step % element.itemsize for step in operand.strides or ()):
             raise ValueError("the array's strides are not whole elements; pass a copy")
@@ -88,6 +75,7 @@ class Tensor:
 
     @property
     def shape(self) -> Shape:
+        """Its length along each axis, with any overhang."""
         return self._shape
 
     @property
@@ -97,19 +85,21 @@ class Tensor:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return numpy_dtype(_NAMES[self._code])
+        """The type of its elements."""
+        return numpy_dtype(NAMES[self._code])
 
     @property
     def writable(self) -> bool:
+        """False for a read-only array or handle."""
         return self._writable
 
     @property
     def path(self) -> str:
-        """ "local", "mapped" if this process copies by itself, or else "shm", "tcp" or "fabric"."""
+        """One of "local", "mapped" (this process copies by itself), "shm", "tcp" and "fabric"."""
         return self._path
 
     def __repr__(self) -> str:
-        return f"Tensor({self.shape}, {_NAMES[self._code]}, {self.path})"
+        return f"Tensor({self.shape}, {NAMES[self._code]}, {self.path})"
 
     @checked
     def view(
@@ -145,7 +135,7 @@ class Tensor:
         """A contiguous copy: in `out`, or like the local array, or else of NumPy."""
         result = self._output(out, self.shape)
         follow_streams(self._local)
-        self._native.clone(result.address, nbytes_of(result), options_for(notify, timeout))
+        self._native.clone(result.address, result.nbytes, options_for(notify, timeout))
         result.finish()
         return result.array
 
@@ -198,7 +188,7 @@ class Tensor:
         result = self._output(out, shape)
         natives, options = [pick._native for pick in picks], options_for(notify, timeout)
         follow_streams(*(tensor._local for tensor in (self, *picks)))
-        self._native.index_select(natives, result.address, nbytes_of(result), options)
+        self._native.index_select(natives, result.address, result.nbytes, options)
         result.finish()
         return result.array
 
@@ -228,7 +218,7 @@ class Tensor:
         *,
         timeout: float | None = None,
     ) -> Request:
-        """The same, out of `local`."""
+        """As `read`, out of `local` and into the tensor."""
         batch = self._prepare(True, local, local_offsets, remote_offsets, lengths)
         return batch.post(notify, timeout=timeout)
 
@@ -236,12 +226,14 @@ class Tensor:
     def prepare_read(
         self, local: Any, local_offsets: ArrayLike, remote_offsets: ArrayLike, lengths: ArrayLike
     ) -> Batch:
+        """Checks a `read`, to be posted any number of times."""
         return self._prepare(False, local, local_offsets, remote_offsets, lengths)
 
     @checked
     def prepare_write(
         self, local: Any, local_offsets: ArrayLike, remote_offsets: ArrayLike, lengths: ArrayLike
     ) -> Batch:
+        """Checks a `write`, to be posted any number of times."""
         return self._prepare(True, local, local_offsets, remote_offsets, lengths)
 
     def _prepare(
@@ -254,7 +246,7 @@ class Tensor:
             raise ValueError("offsets in bytes need a contiguous local array")
         pieces = _list_pieces(local_offsets=near, remote_offsets=far, lengths=lengths)
         native = self._native.prepare(
-            writes, operand.address, nbytes_of(operand), _native.address_of(pieces), len(pieces)
+            writes, operand.address, operand.nbytes, _native.address_of(pieces), len(pieces)
         )
         return Batch(native, (operand, self._local))
 
@@ -268,7 +260,7 @@ class Tensor:
         return Tensor(value if _is_array(value) else np.asarray(value, self.dtype))
 
     def _output(self, out: Any, shape: Shape) -> Operand:
-        element = element_of(_NAMES[self._code])
+        element = element_of(NAMES[self._code])
         if out is None:
             local = self._local
             out = local.make_like(shape, element) if local else np.empty(shape, self.dtype)

@@ -14,4 +14,6 @@ __all__ = [
     "set_default_group",
 ]
 
+CompressionState.__module__ = __name__
+
 register()

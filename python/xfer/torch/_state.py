@@ -30,13 +30,16 @@ class CompressionState:
     It is a `Stateful` for torch.distributed.checkpoint. With torch.save, each rank saves its own.
     """
 
+    residuals: dict[str, Tensor]  # Flat, by the name of a parameter or a module.
+
     def __init__(self) -> None:
-        self.residuals: dict[str, Tensor] = {}  # Flat, by the name of a parameter or a module.
+        self.residuals = {}
         self._calls = 0
         # A checkpoint keeps one value for each key, so each rank has its own.
         self._key = f"rank_{dist.get_rank()}_of_{dist.get_world_size()}"
 
     def state_dict(self) -> dict[str, Any]:
+        """A copy of it, under a key that names this rank."""
         residuals = {name: residual.clone() for name, residual in self.residuals.items()}
         return {"version": _VERSION, self._key: {"calls": self._calls, "residuals": residuals}}
 

@@ -95,11 +95,8 @@ void Communicator::close() {
   std::shared_ptr<xfer_comm> comm = std::exchange(comm_, nullptr);
   if (innermost != nullptr) return;
   Wait wait;
-  wait.run([&] {
-    // The deleter expects the GIL.
-    wait.call_back([&] { comm.reset(); });
-    return XFER_OK;
-  });
+  comm.reset();  // The deleter releases the GIL.
+  wait.rethrow();
 }
 
 }  // namespace xfer::python

@@ -57,8 +57,13 @@ class Wait {
       const WithoutGil released;
       status = call();
     }
-    if (raised_) std::rethrow_exception(raised_);
+    rethrow();
     check(status);
+  }
+
+  /// Throws what a signal's handler or a callback has raised, if any has.
+  void rethrow() const {
+    if (raised_) std::rethrow_exception(raised_);
   }
 
   /// Runs Python code from within the call. False if that has raised, which run() then does too.

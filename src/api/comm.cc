@@ -23,7 +23,8 @@ xfer_status xfer_comm_timeout(const xfer_comm* comm, double* seconds) {
 }
 
 xfer_status xfer_comm_set_timeout(xfer_comm* comm, double seconds) {
-  return enter(__func__, [&] { open(comm).set_timeout(require_seconds(seconds, 1e-3)); });
+  return enter(__func__,
+               [&] { open(comm).set_timeout(require_seconds(seconds, kShortestTimeout)); });
 }
 
 xfer_status xfer_comm_peer(const xfer_comm* comm, int rank, xfer_peer* peer) {

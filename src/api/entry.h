@@ -13,6 +13,7 @@
 #include "collectives/recovery/succession.h"
 #include "collectives/status_desk.h"
 #include "core/error.h"
+#include "core/pointers.h"
 #include "core/settings.h"
 #include "device/stream.h"
 
@@ -43,25 +44,10 @@ xfer_status enter(std::string_view context, Body body) noexcept {
   }
 }
 
-template <class T>
-T* require(std::string_view name, T* pointer) {
-  if (pointer == nullptr) fail(XFER_INVALID_ARGUMENT, "{} is null", name);
-  return pointer;
-}
-
-/// For a struct that carries its size.
-template <class Struct>
-void require_sized(std::string_view name, const Struct* value, std::string_view initializer) {
-  if (require(name, value)->size < sizeof(Struct)) {
-    fail(XFER_INVALID_ARGUMENT, "{}->size is {}; start from {}, which sets {}", name, value->size,
-         initializer, sizeof(Struct));
-  }
-}
-
 inline Duration require_seconds(double seconds, double least) {
-  constexpr double kMost = 1e9;
-  if (std::isnan(seconds) || seconds < least || seconds > kMost) {
-    fail(XFER_INVALID_ARGUMENT, "the time is {:g} s; choose {:g} to {:g}", seconds, least, kMost);
+  if (std::isnan(seconds) || seconds < least || seconds > kLongestTimeout) {
+    fail(XFER_INVALID_ARGUMENT, "the time is {:g} s; choose {:g} to {:g}", seconds, least,
+         kLongestTimeout);
   }
   return from_seconds(seconds);
 }

@@ -24,8 +24,15 @@ void run_on(int device, const Kernels& kernels, Stream* stream, Work work) {
   stream == nullptr ? task() : stream->enqueue(std::move(task));
 }
 
-inline Stores stores_for(size_t bytes, const Settings& settings) {
-  return bytes >= settings.streaming_size ? Stores::kStreaming : Stores::kCached;
+/// For `simd` and `streaming_size`, which stay as the process first read them. Unlike
+/// process_settings(), this takes no lock and copies nothing.
+inline const Settings& local_settings() {
+  static const auto* const settings = new Settings(process_settings());
+  return *settings;
+}
+
+inline Stores stores_for(size_t bytes) {
+  return bytes >= local_settings().streaming_size ? Stores::kStreaming : Stores::kCached;
 }
 
 }  // namespace xfer::impl

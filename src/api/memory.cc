@@ -42,13 +42,11 @@ xfer_status xfer_memcpy(void* dst, const void* src, size_t bytes, xfer_stream* s
     const Buffer from = locate("src", src, bytes);
     require_apart("dst", to, "src", from);
     static const Kernels kernels;
-    const Settings settings = process_settings();
+    const Stores stores = stores_for(bytes);
     if (stream == nullptr && to.on_device() && from.device() != to.device()) {
       find_device(from.device()).wait_for_default_stream();
     }
     run_on((to.on_device() ? to : from).device(), kernels, stream,
-           [=, stores = stores_for(bytes, settings)](Executor& executor) {
-             executor.copy(to.data, from.data, bytes, stores);
-           });
+           [=](Executor& executor) { executor.copy(to.data, from.data, bytes, stores); });
   });
 }

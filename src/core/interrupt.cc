@@ -5,9 +5,6 @@
 namespace xfer::impl::caller {
 namespace {
 
-/// A check may be costly, as Python's is, which takes the interpreter's lock.
-constexpr Duration kPause = std::chrono::milliseconds(100);
-
 struct Check {
   xfer_interrupt_fn function = nullptr;
   void* context = nullptr;

@@ -14,9 +14,13 @@ namespace xfer::impl {
 /// The check that this thread has given to xfer_set_interrupt().
 namespace caller {
 
+/// Between two checks, which may be costly: Python's takes the interpreter's lock. No wait that can
+/// be interrupted sleeps for longer at a time.
+inline constexpr Duration kPause = std::chrono::milliseconds(100);
+
 void set_interrupt(xfer_interrupt_fn check, void* context);
 bool may_interrupt();
-/// Cheap enough for any loop that sleeps: it asks at most ten times a second.
+/// Cheap enough for any loop that sleeps: it asks at most once in kPause.
 bool has_interrupted();
 [[noreturn]] void fail_interrupted();
 
@@ -37,6 +41,13 @@ class Interrupt {
 
   static Interrupt of_caller() {
     return caller::may_interrupt() ? Interrupt(caller::check_interrupt) : Interrupt();
+  }
+  /// The caller's check, and then `check`.
+  static Interrupt of_caller_and(std::function<void()> check) {
+    return Interrupt([check = std::move(check)] {
+      caller::check_interrupt();
+      check();
+    });
   }
 
   void check() const {

@@ -1,6 +1,7 @@
 #include "quant/compression.h"
 
 #include "core/error.h"
+#include "core/pointers.h"
 
 namespace xfer::impl {
 namespace {
@@ -13,11 +14,7 @@ bool is_second(std::string_view what, int value, std::string_view first, std::st
 }  // namespace
 
 Compression Compression::checked(const xfer_compression* how) {
-  if (how == nullptr) fail(XFER_INVALID_ARGUMENT, "how is null");
-  if (how->size < sizeof *how) {
-    fail(XFER_INVALID_ARGUMENT, "how->size is {}; start from XFER_COMPRESSION_INIT, which sets {}",
-         how->size, sizeof *how);
-  }
+  require_sized("how", how, "XFER_COMPRESSION_INIT");
   return {Encoding::quantized(how->format),
           is_second("rounding", how->rounding, "XFER_NEAREST", "XFER_STOCHASTIC"),
           is_second("scale rule", how->scale_rule, "XFER_SCALE_UP", "XFER_SCALE_OCP") &&

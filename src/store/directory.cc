@@ -97,7 +97,7 @@ void Directory::dismiss(Seat& seat) {
 
 void Directory::tick() {
   const Time now = Clock::now();
-  const Duration interval = std::min(lease_ / 8, kHandover / 8);
+  const Duration interval = beat_interval(lease_);
   // After a pause of its own, the beats that have come meanwhile are read first.
   const bool was_paused = now - std::exchange(ticked_at_, now) > 2 * interval;
   for (auto next = seats_.begin(); next != seats_.end() && !was_paused;) {

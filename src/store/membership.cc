@@ -222,7 +222,7 @@ void Membership::join(const proto::ToMember::Greeting& greeting) {
   const bool returns = !directory_.empty() && directory_ != greeted_by_;
   if (shelf_ && !returns) shelf_->drop_all();
   keep_in_touch(in_touch_at_);
-  lease_ = from_seconds(std::clamp(greeting.lease(), 1e-3, 1e9));
+  lease_ = from_seconds(std::clamp(greeting.lease(), kShortestTimeout, kLongestTimeout));
   orders_obeyed_ = 0;
 
   proto::ToDirectory message;
@@ -300,7 +300,7 @@ void Membership::keep_in_touch(Time proof) {
 }
 
 void Membership::tick() {
-  timer_.set(std::min(lease_ / 8, kHandover / 8), [this] { tick(); });
+  timer_.set(beat_interval(lease_), [this] { tick(); });
   const Time now = Clock::now();
   if (!connection_) {
     keep_in_touch(in_touch_at_);

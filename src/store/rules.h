@@ -2,6 +2,7 @@
 
 // What members and the directory agree on.
 
+#include <algorithm>
 #include <cstdint>
 
 #include "core/clock.h"
@@ -37,5 +38,8 @@ inline uint64_t stamp_of(uint64_t version) { return random_key(version, 0) | 1; 
 /// directory takes objects for this long, and meanwhile answers nobody. So no member can have
 /// missed a removal.
 inline constexpr Duration kHandover = std::chrono::seconds(2);
+
+/// Between a member's beats, and between the directory's looks at the leases.
+constexpr Duration beat_interval(Duration lease) { return std::min(lease, kHandover) / 8; }
 
 }  // namespace xfer::impl::store

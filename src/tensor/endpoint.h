@@ -24,8 +24,6 @@ class Endpoint {
   Endpoint& operator=(const Endpoint&) = delete;
   ~Endpoint();
 
-  const Birthplace& birthplace() const { return hub_->birthplace; }
-
   /// Returns the handle.
   std::string expose(const Tensor& tensor, bool is_writable);
   /// Whether nobody can write it any more by `deadline`.

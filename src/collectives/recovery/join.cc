@@ -22,14 +22,12 @@ std::unique_ptr<Communicator> take_seat(Applicant& applicant, Config config,
   options.file = std::move(file);
   options.epoch = invitation.epoch();
   options.former_size = invitation.former_size();
-  options.interrupt = Interrupt([&] {
-    caller::check_interrupt();
+  options.interrupt = Interrupt::of_caller_and([&] {
     if (applicant.is_sent_away()) fail(XFER_PEER_FAILED, "the job has sent this process away");
   });
   try {
     successor = start_successor(invitation.seat(), secret, {config}, options);
-    const Interrupt on_failure([&] {
-      caller::check_interrupt();
+    const Interrupt on_failure = Interrupt::of_caller_and([&] {
       if (const Error* const failure = successor->failure()) throw Error(*failure);
     });
     if (applicant.await_confirmation(deadline, on_failure)) return successor;

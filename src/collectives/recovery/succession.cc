@@ -83,11 +83,10 @@ bool Succession::call_in_newcomers(int count, Duration wait, const JobConfig& co
         const auto& file = config.file ? config.file : parent_.setup().file;
         lobby_ = std::make_unique<Lobby>(entrance_of_job(file.get(), settings));
       }
-      party_ = lobby_->call_in(count, Clock::now() + wait, Interrupt([this] {
-                                 caller::check_interrupt();
-                                 if (const Error* const failure = parent_.failure())
-                                   throw Error(*failure);
-                               }));
+      const Interrupt on_failure = Interrupt::of_caller_and([this] {
+        if (const Error* const failure = parent_.failure()) throw Error(*failure);
+      });
+      party_ = lobby_->call_in(count, Clock::now() + wait, on_failure);
       outcome.newcomers = party_.size;
     }
   } catch (const Error& error) {

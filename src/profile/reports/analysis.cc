@@ -200,8 +200,7 @@ void warn_of_blind_spots(std::span<const Profile> job, Report& report) {
   if (mixes_groups) {
     report.warnings.emplace_back(
         "the job has several groups, and these traces do not say which made a call, so calls may "
-        "be "
-        "mismatched and the wrong rank named; those of XFER_TRACE do");
+        "be mismatched and the wrong rank named; those of XFER_TRACE do");
   }
 }
 

@@ -97,9 +97,7 @@ void Courier::copy_step(Task& task) {
   const Grant& grant = *task.grant;
   const Work& work = task.work;
   const auto require_grant = [&] {
-    if (commons_->grants[grant.slot] != grant.attachment) {
-      fail(XFER_REVOKED, "the owner has revoked the handle");
-    }
+    if (commons_->grants[grant.slot] != grant.attachment) throw revoked();
     if (is_owner_gone_) fail_gone();
   };
   Mover& mover = Mover::of_this_thread();
@@ -192,7 +190,7 @@ void Courier::review() {
   next_deadline_ = Time::max();
   for (const std::shared_ptr<Task>& task : std::deque(tasks_)) {
     if (task->is_cancelled) {
-      end(task, Error(XFER_CANCELLED, "the request was cancelled"));
+      end(task, cancelled());
     } else if (task->deadline <= now) {
       end(task,
           Error(XFER_TIMED_OUT, fmt::format("the request was not done within {:g} s",

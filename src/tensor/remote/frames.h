@@ -12,10 +12,15 @@
 #include <string_view>
 #include <vector>
 
+#include "core/error.h"
 #include "tensor/mover.h"
 #include "transport/byte_stream.h"
 
 namespace xfer::impl::tensor {
+
+// Either end may be the one that finds these.
+inline Error revoked() { return {XFER_REVOKED, "the owner has revoked the handle"}; }
+inline Error cancelled() { return {XFER_CANCELLED, "the request was cancelled"}; }
 
 struct Header {
   static constexpr uint32_t kMaxDescription = kMiB;

@@ -9,8 +9,6 @@
 namespace xfer::impl::tensor {
 namespace {
 
-/// Between looks at the caller's interrupt.
-constexpr Duration kTurn = std::chrono::milliseconds(100);
 /// A mapped copy of up to this takes less time than waking a thread.
 constexpr uint64_t kSmallCopy = 128 * kKiB;
 
@@ -80,7 +78,7 @@ bool Link::wait(Task& task, Time deadline) {
   while (!task.ended_at) {
     const Time now = Clock::now();
     if (now >= deadline) return false;
-    attend(lock, task, std::min(deadline, now + kTurn));
+    attend(lock, task, std::min(deadline, now + caller::kPause));
     if (task.ended_at) break;
     lock.unlock();
     caller::check_interrupt();
@@ -102,7 +100,7 @@ void Link::stop(Task& task) {
   has_cancellations_ = true;
   has_news_ = true;
   line_.pipe().wake();
-  while (!task.ended_at) attend(lock, task, Clock::now() + kTurn);
+  while (!task.ended_at) attend(lock, task, Clock::now() + caller::kPause);
 }
 
 void Link::settle(Task& task, Time deadline, const Interrupt& interrupt) {

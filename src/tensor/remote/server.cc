@@ -6,12 +6,6 @@
 #include "core/thread.h"
 
 namespace xfer::impl::tensor {
-namespace {
-
-Error revoked() { return {XFER_REVOKED, "the owner has revoked the handle"}; }
-Error cancelled() { return {XFER_CANCELLED, "the request was cancelled"}; }
-
-}  // namespace
 
 Server::Server(Pipe& pipe, StagingPool& pool, Inbox& inbox)
     : pipe_(pipe),

@@ -89,7 +89,7 @@ void Session::answer(const std::string& message) {
 
 void Session::attach(const proto::Question& question, proto::Answer& answer) {
   const auto found = context_.exposures.find(question.attach());
-  if (found == context_.exposures.end()) fail(XFER_REVOKED, "the owner has revoked the handle");
+  if (found == context_.exposures.end()) throw revoked();
   if (!server_ || question.number() == 0 || attachments_.contains(question.number())) {
     fail(XFER_PEER_FAILED, "the owner does not serve this connection");
   }

@@ -6,22 +6,29 @@ A release may add lines to that file. It may neither remove nor change one.
 """
 
 import argparse
-import dataclasses
 import enum
 import importlib
 import inspect
 import re
 import subprocess
 import tempfile
+import typing
 from collections.abc import Iterator
 from pathlib import Path
 from types import FunctionType, ModuleType
 
+from cpp_declarations import declarations
+
 ROOT = Path(__file__).resolve().parents[1]
-# mpi.h is all inline, and needs MPI.
-HEADERS = sorted(path for path in (ROOT / "include/xfer").glob("*.h") if path.name != "mpi.h")
+ALL_HEADERS = sorted((ROOT / "include/xfer").iterdir())
+# mpi.h is all inline, and needs MPI. So it is read as the C++ headers are.
+C_HEADERS = [path for path in ALL_HEADERS if path.suffix == ".h" and path.name != "mpi.h"]
 MODULES = ["xfer", "xfer.ascend", "xfer.torch"]
 COMMANDS = ["", "info", "check", "status", "store serve", "store stats", "compare", "analyze"]
+# Their constructors are private: programs get them from xfer's functions.
+MADE_BY_XFER = {"Batch", "Communicator", "CompressionState", "DeviceArray", "Handle", "Request"}
+MADE_BY_XFER |= {"Array", "Origin", "Peer", "StoreStats"}
+PROTOCOLS = {"__await__", "__bool__", "__contains__", "__cuda_array_interface__", "__enter__"}
 
 
 def output_of(*command: str | Path) -> str:
@@ -53,8 +60,10 @@ def c_printers(code: str) -> Iterator[str]:
 
 
 def c_facts() -> Iterator[str]:
-    code = re.sub(r"/\*.*?\*/", "", "".join(path.read_text() for path in HEADERS), flags=re.DOTALL)
-    includes = "".join(f'#include "{path}"\n' for path in [*HEADERS, "stdio.h"])
+    code = re.sub(
+        r"/\*.*?\*/", "", "".join(path.read_text() for path in C_HEADERS), flags=re.DOTALL
+    )
+    includes = "".join(f'#include "{path}"\n' for path in [*C_HEADERS, "stdio.h"])
     with tempfile.TemporaryDirectory() as name:
         source, program, prototypes = (Path(name, each) for each in ("a.c", "a", "a.txt"))
         source.write_text(f"{includes}int main(void) {{ {''.join(c_printers(code))} }}")
@@ -64,6 +73,17 @@ def c_facts() -> Iterator[str]:
             yield f"function {prototype}"
     for callback in re.findall(r"typedef ([^;{]*\(\*xfer_\w+\)[^;]*);", code):
         yield f"callback {' '.join(callback.split())}"
+    # Field by field, since a struct that has an initializer may grow.
+    for name, values in re.findall(r"#define (\w+_INIT)[\s\\]+\{((?:.|\\\n)*)\}", code):
+        for place, value in enumerate(re.findall(r"\{.*?\}|\w[^,]*", values)):
+            yield f"initializer {name}[{place}] = {value}"
+
+
+def inline_facts() -> Iterator[str]:
+    for path in ALL_HEADERS:
+        yield f"header {path.name}"
+        if path not in C_HEADERS:
+            yield from (f"inline {each}" for each in declarations(path.read_text()))
 
 
 def parameters(name: str, function: FunctionType) -> Iterator[str]:
@@ -83,15 +103,27 @@ def python_facts(name: str, value: object) -> Iterator[str]:
         yield from parameters(name, function)
     elif isinstance(value, enum.Enum):
         yield f"python {name} = {value.value!r}"
+    elif isinstance(value, property) and value.fset:
+        yield f"python {name} may be set"
+    elif typing.get_origin(value) is typing.Literal:
+        yield from (f"python {name} may be {each!r}" for each in typing.get_args(value))
     elif isinstance(value, type) and value.__module__.startswith("xfer"):
-        members: dict[str, object] = {}
-        for base in reversed(value.__mro__):
-            members |= vars(base) if base.__module__.startswith("xfer") else {}
-        if dataclasses.is_dataclass(value):
-            members = dict.fromkeys(each.name for each in dataclasses.fields(value)) | members
-        for member, inner in members.items():
-            if not member.startswith("_") or member == "__init__":
-                yield from python_facts(f"{name}.{member}", inner)
+        yield from class_facts(name, value)
+
+
+def class_facts(name: str, value: type) -> Iterator[str]:
+    members: dict[str, object] = {}
+    for base in reversed(value.__mro__):
+        if base.__module__.startswith("xfer"):
+            members |= dict.fromkeys(inspect.get_annotations(base)) | dict(vars(base))
+        if base is not value and (issubclass(base, Exception) or base is tuple):
+            yield f"python {name} is a {base.__name__}"
+    special = PROTOCOLS if value.__name__ in MADE_BY_XFER else PROTOCOLS | {"__init__"}
+    for member, inner in members.items():
+        if not member.startswith("_") or member in special:
+            yield from python_facts(f"{name}.{member}", inner)
+    for place, field in enumerate(getattr(value, "_fields", ())):
+        yield f"python {name}.{field} at {place}"
 
 
 def module_facts(module: ModuleType) -> Iterator[str]:
@@ -105,8 +137,25 @@ def flags(build: Path) -> Iterator[str]:
         manual = output_of(build / "bin" / program, *words, "--help")
         for names in re.findall(r"^ {2,}(-[\w-]+(?:, *-[\w-]+)*)", manual, re.MULTILINE):
             yield from (f"flag {command} {each.strip()}" for each in names.split(","))
-    settings = output_of(build / "bin/xfer", "info", "--markdown")
-    yield from (f"setting {key}" for key in re.findall(r"^\| `(\w+)`", settings, re.MULTILINE))
+
+
+def settings(build: Path) -> Iterator[str]:
+    table = output_of(build / "bin/xfer", "info", "--markdown")
+    for key, values in re.findall(r"^\| `(\w+)` \| (.*?) \|", table, re.MULTILINE):
+        yield f"setting {key}"
+        if re.fullmatch(r"([a-z]\w+, )*[a-z]\w+ or [a-z]\w+", values):
+            yield from (f"setting {key} may be {each}" for each in re.split(", | or ", values))
+
+
+def config_keys() -> Iterator[str]:
+    """Those of a file's sections, each of which is named by the function that reads it."""
+    source = (ROOT / "src/bootstrap/config_file.cc").read_text()
+    for section, body in re.findall(r"^\S.* read_(\w+)\(.*\{\n((?:(?: .*)?\n)*)", source, re.M):
+        for keys in re.findall(r"allow_only\(Keys\{(.*?)\}", body, re.DOTALL):
+            yield from (f"config key {section} {key}" for key in re.findall(r'"(\w+)"', keys))
+    header = (ROOT / "src/bootstrap/config_file.h").read_text()
+    (keys,) = re.findall(r"kCaseKeys = \{(.*?)\}", header, re.DOTALL)
+    yield from (f"config key case {key}" for key in re.findall(r'"(\w+)"', keys))
 
 
 def wire_version() -> Iterator[str]:
@@ -115,7 +164,8 @@ def wire_version() -> Iterator[str]:
 
 
 def facts(build: Path) -> list[str]:
-    found = {*symbols(build), *c_facts(), *flags(build), *wire_version()}
+    found = {*symbols(build), *c_facts(), *inline_facts(), *wire_version()}
+    found |= {*flags(build), *settings(build), *config_keys()}
     for name in MODULES:
         found.update(module_facts(importlib.import_module(name)))
     return sorted(found)

@@ -31,6 +31,9 @@ add_executable(xfer-bench-scaling scaling/main.cc)
 target_link_libraries(xfer-bench-scaling PRIVATE xfer_scaling nlohmann_json::nlohmann_json)
 set_source_files_properties(scaling/main.cc PROPERTIES COMPILE_OPTIONS -O0)
 
+add_executable(xfer-bench-start start.cc)
+target_link_libraries(xfer-bench-start PRIVATE xfer xfer_internal)
+
 add_executable(xfer-bench-tracing tracing.cc)
 target_link_libraries(xfer-bench-tracing PRIVATE xfer fmt::fmt)
 

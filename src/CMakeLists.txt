@@ -81,6 +81,7 @@ add_library(xfer_internal STATIC
   bootstrap/meeting_point.cc
   bootstrap/rank_profile.cc
   bootstrap/rank_table.cc
+  bootstrap/relay.cc
   bootstrap/rendezvous.cc
   bootstrap/root_info.cc
   bootstrap/saved_text.cc
@@ -120,6 +121,7 @@ add_library(xfer_internal STATIC
   collectives/cost_model.cc
   collectives/engine.cc
   collectives/faults.cc
+  collectives/gathering.cc
   collectives/groups.cc
   collectives/lane.cc
   collectives/method.cc

@@ -28,6 +28,7 @@ endfunction()
 add_gtest(unit_tests
   bootstrap/admission_test.cc
   bootstrap/job_file_test.cc
+  bootstrap/meeting_test.cc
   bootstrap/sockets_test.cc
   collectives/schedule_test.cc
   core/free_memory_test.cc

@@ -14,6 +14,7 @@ void Acceptor::listen(Descriptor socket) {
 void Acceptor::close() {
   doors_.clear();
   strangers_.clear();
+  admitted_.clear();
 }
 
 void Acceptor::accept(Door& door) {
@@ -34,18 +35,25 @@ void Acceptor::add_stranger(Descriptor socket) {
   if (strangers_.size() == kMaxStrangers) strangers_.pop_front();
   auto connection =
       std::make_unique<Connection>(loop_, std::move(socket), credentials_, Connection::Events{});
-  const auto place = strangers_.insert(strangers_.end(), std::move(connection));
-  (*place)->set_events({[] {},
-                        [this, place](const std::string& message) {
+  attend(strangers_, strangers_.insert(strangers_.end(), std::move(connection)));
+}
+
+void Acceptor::attend(Queue& queue, Queue::iterator place) {
+  (*place)->set_events({[this, place] {
+                          if (admitted_.size() >= reserved_) return;
+                          admitted_.splice(admitted_.end(), strangers_, place);
+                          attend(admitted_, place);
+                        },
+                        [this, &queue, place](const std::string& message) {
                           std::unique_ptr<Connection> arrived = std::move(*place);
-                          strangers_.erase(place);
+                          queue.erase(place);
                           on_arrival_(std::move(arrived), message);
                         },
-                        [this, place](const Closing& closing) {
+                        [this, &queue, place](const Closing& closing) {
                           if (closing.kind == Closing::kDenied) {
                             complain("turned away a connection from " + closing.text);
                           }
-                          strangers_.erase(place);
+                          queue.erase(place);
                         },
                         kMaxFirstMessage});
 }

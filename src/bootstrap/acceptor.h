@@ -26,6 +26,13 @@ class Acceptor {
   /// Takes a bound socket.
   void listen(Descriptor socket);
 
+  /// From now on, up to `count` admitted connections wait for their first message apart from the
+  /// strangers. A dialer that was not admitted tries again, but one that was cannot tell being
+  /// dropped from this process's end.
+  void reserve(size_t count) { reserved_ = count; }
+  /// The connections that it has not handed on.
+  size_t waiting() const { return strangers_.size() + admitted_.size(); }
+
   /// Stops listening, and drops the strangers.
   void close();
 
@@ -33,6 +40,8 @@ class Acceptor {
   const std::string& last_complaint() const { return last_complaint_; }
 
  private:
+  using Queue = std::list<std::unique_ptr<Connection>>;
+
   struct Door {
     Door(EventLoop& loop, Descriptor bound)
         : socket(std::move(bound)), watch(loop, socket.get()), pause(loop) {}
@@ -44,13 +53,16 @@ class Acceptor {
 
   void accept(Door& door);
   void add_stranger(Descriptor socket);
+  void attend(Queue& queue, Queue::iterator place);
   void complain(const std::string& text);
 
   EventLoop& loop_;
   Credentials credentials_;
   Arrival on_arrival_;
   std::list<Door> doors_;
-  std::list<std::unique_ptr<Connection>> strangers_;
+  Queue strangers_;
+  Queue admitted_;
+  size_t reserved_ = 0;
   std::string last_complaint_;
 };
 

@@ -3,8 +3,10 @@
 #include <endian.h>
 #include <netinet/in.h>
 
+#include <array>
 #include <boost/asio/generic/stream_protocol.hpp>
 #include <boost/asio/read.hpp>
+#include <list>
 
 #include "bootstrap/admission.h"
 #include "bootstrap/sockets.h"
@@ -20,6 +22,14 @@ using boost::system::error_code;
 /// Long enough for a first packet that was lost to be sent twice more.
 constexpr Duration kConnectTime = std::chrono::seconds(4);
 constexpr Duration kAdmissionTime = std::chrono::seconds(10);
+
+/// Bytes to be sent: a connection's own, and then perhaps some that it shares with others.
+struct Piece {
+  std::string_view tail() const { return shared ? *shared : std::string_view(); }
+
+  std::string own;
+  std::shared_ptr<const std::string> shared;
+};
 
 }  // namespace
 
@@ -53,19 +63,23 @@ class Connection::State : public std::enable_shared_from_this<State> {
     await_admission();
   }
 
-  void send(std::string_view message) {
+  /// One message, of `own` and then `shared`.
+  void send(std::string_view own, std::shared_ptr<const std::string> shared = nullptr) {
     if (!descriptor) return;
-    const bool was_idle = unsent.empty();
-    const uint32_t length = htole32(static_cast<uint32_t>(message.size()));
-    unsent.append(reinterpret_cast<const char*>(&length), sizeof length).append(message);
-    queued += sizeof length + message.size();
+    const bool was_idle = pieces_.empty();
+    Piece& piece = was_idle || pieces_.back().shared ? pieces_.emplace_back() : pieces_.back();
+    piece.shared = std::move(shared);
+    const size_t bytes = own.size() + piece.tail().size();
+    const uint32_t length = htole32(static_cast<uint32_t>(bytes));
+    piece.own.append(reinterpret_cast<const char*>(&length), sizeof length).append(own);
+    unsent += sizeof length + bytes;
+    queued += sizeof length + bytes;
     if (was_idle) write();
   }
 
   Descriptor release() {
     deadline_.cancel();
-    unsent.clear();
-    written = 0;
+    drop_unsent();
     error_code ignored;
     socket_.release(ignored);
     return std::move(descriptor);
@@ -74,8 +88,7 @@ class Connection::State : public std::enable_shared_from_this<State> {
   Events events;
   Descriptor descriptor;
   Address peer;
-  std::string unsent;
-  size_t written = 0;  ///< Of `unsent`.
+  size_t unsent = 0;
   uint64_t queued = 0;
 
  private:
@@ -138,18 +151,32 @@ class Connection::State : public std::enable_shared_from_this<State> {
   }
 
   void write() {
-    error_code error;
-    written += socket_.write_some(asio::buffer(unsent) + written, error);
-    const bool full = error == asio::error::would_block || error == asio::error::interrupted;
-    // A broken socket is left to the reader, which first hands on what had arrived.
-    if (written == unsent.size() || (error && !full)) {
-      if (!write_error_) write_error_ = error;
-      unsent.clear();
-      written = 0;
-      return;
+    for (; !pieces_.empty(); pieces_.pop_front(), written_ = 0) {
+      const Piece& piece = pieces_.front();
+      const size_t own = std::min(written_, piece.own.size());
+      const std::array rest = {asio::buffer(piece.own) + own,
+                               asio::buffer(piece.tail()) + (written_ - own)};
+      error_code error;
+      const size_t bytes = socket_.write_some(rest, error);
+      written_ += bytes;
+      unsent -= bytes;
+      if (error && error != asio::error::would_block && error != asio::error::interrupted) {
+        // A broken socket is left to the reader, which first hands on what had arrived.
+        if (!write_error_) write_error_ = error;
+        drop_unsent();
+        return;
+      }
+      if (bytes < asio::buffer_size(rest)) {
+        socket_.async_wait(Protocol::socket::wait_write,
+                           handler([](State& self, const error_code&) { self.write(); }));
+        return;
+      }
     }
-    socket_.async_wait(Protocol::socket::wait_write,
-                       handler([](State& self, const error_code&) { self.write(); }));
+  }
+
+  void drop_unsent() {
+    pieces_.clear();
+    unsent = written_ = 0;
   }
 
   void read_length() {
@@ -219,6 +246,8 @@ class Connection::State : public std::enable_shared_from_this<State> {
   bool must_check_user_;
   uint32_t length_ = 0;
   std::string message_;
+  std::list<Piece> pieces_;
+  size_t written_ = 0;  ///< Of the first piece.
   error_code write_error_;
 };
 
@@ -240,7 +269,10 @@ Connection::~Connection() { state_->release(); }
 
 void Connection::set_events(Events events) { state_->events = std::move(events); }
 void Connection::send(std::string_view message) { state_->send(message); }
-size_t Connection::unsent_bytes() const { return state_->unsent.size() - state_->written; }
+void Connection::send(std::shared_ptr<const std::string> message) {
+  state_->send({}, std::move(message));
+}
+size_t Connection::unsent_bytes() const { return state_->unsent; }
 uint64_t Connection::queued_bytes() const { return state_->queued; }
 uint64_t Connection::acknowledged_bytes() const {
   return queued_bytes() - unsent_bytes() - unacknowledged_bytes(state_->descriptor);

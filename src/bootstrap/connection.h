@@ -59,6 +59,8 @@ class Connection {
 
   /// Queues what the socket does not take at once. Does nothing once the connection is over.
   void send(std::string_view message);
+  /// The same without a copy, for a long message that many connections send.
+  void send(std::shared_ptr<const std::string> message);
   size_t unsent_bytes() const;
   /// Since it was opened: the bytes given to it, and those that the other host has acknowledged.
   uint64_t queued_bytes() const;

@@ -1,6 +1,7 @@
 #include "bootstrap/exchange.h"
 
-#include "bootstrap/meeting_point.h"
+#include <algorithm>
+
 #include "core/error.h"
 
 namespace xfer::impl {
@@ -26,7 +27,7 @@ class CallbackExchange final : public Exchange {
     std::vector<std::string> items;
     for (size_t at = 0; at < all.size(); at += kSlot) {
       const size_t length = static_cast<uint8_t>(all[at]) | static_cast<uint8_t>(all[at + 1]) << 8;
-      items.push_back(all.substr(at + 2, std::min(length, MeetingPoint::kMaxItem)));
+      items.push_back(all.substr(at + 2, std::min(length, kMaxItem)));
     }
     return items;
   }
@@ -35,7 +36,7 @@ class CallbackExchange final : public Exchange {
   /// An item after its length in two bytes. The same in all versions, since ranks of two versions
   /// must get through one all-gather to find that out.
   static constexpr size_t kSlot = 2048;
-  static_assert(kSlot == 2 + MeetingPoint::kMaxItem);
+  static_assert(kSlot == 2 + kMaxItem);
 
   int size_;
   xfer_all_gather_fn function_;

@@ -9,19 +9,28 @@
 
 #include "bootstrap/address.h"
 #include "core/clock.h"
+#include "core/settings.h"
 
 namespace xfer::impl {
 
 /// A way for ranks that are not yet connected to hear from each other.
 class Exchange {
  public:
+  /// The most that a rank gives to one all-gather.
+  static constexpr size_t kMaxItem = 2046;
+  /// The most that so many items take in a message.
+  static constexpr size_t max_bytes(size_t items) { return (items + 1) * (kMaxItem + 8); }
+
   Exchange() = default;
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
   virtual ~Exchange() = default;
 
-  /// Every rank's item, in rank order. Each has up to MeetingPoint::kMaxItem bytes.
+  /// Every rank's item, in rank order.
   virtual std::vector<std::string> all_gather(const std::string& item, Duration timeout) = 0;
+
+  /// Before the first all-gather: the ports on which it may listen, until the second has ended.
+  virtual void allow_ports(PortRange /*ports*/) {}
 
   /// The address of this host from which it reached the others, if that is known.
   virtual std::optional<Address> own_address() const { return std::nullopt; }

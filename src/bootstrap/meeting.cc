@@ -1,5 +1,7 @@
 #include "bootstrap/meeting.h"
 
+#include <thread>
+
 #include "bootstrap/wire.h"
 
 namespace xfer::impl {
@@ -7,18 +9,33 @@ namespace {
 
 /// For the meeting point to say who is missing.
 constexpr Duration kVerdictTime = std::chrono::seconds(2);
+constexpr Duration kLingerInterval = std::chrono::milliseconds(1);
 
 }  // namespace
 
 Meeting::Meeting(int rank, int size, Venue venue)
-    : rank_(rank), size_(size), venue_(std::move(venue)) {
+    : rank_(rank),
+      size_(size),
+      venue_(std::move(venue)),
+      relay_(loop_, venue_.credentials,
+             {std::bind_front(&Meeting::hear, this), [this] { ask_point(); }, max_bytes(size)}) {
   dialer_.emplace(loop_, venue_.addresses, venue_.credentials,
                   Dialer::Events{std::bind_front(&Meeting::enter, this),
                                  std::bind_front(&Meeting::note_failure, this)});
   loop_.start("xfer-start");
 }
 
-Meeting::~Meeting() { loop_.stop(); }
+Meeting::~Meeting() {
+  // A start-up that succeeds ends with a short reply. One that fails sends all ranks away at once,
+  // and those that had yet to learn why would all turn to the point.
+  const Time deadline = Clock::now() + venue_.patience;
+  for (bool is_needed = true; Clock::now() < deadline;
+       std::this_thread::sleep_for(kLingerInterval)) {
+    loop_.call([&] { is_needed = was_referred_ && relay_.is_needed(); });
+    if (!is_needed) break;
+  }
+  loop_.stop();
+}
 
 void Meeting::update(const std::function<void()>& change) {
   const std::scoped_lock lock(mutex_);
@@ -28,12 +45,8 @@ void Meeting::update(const std::function<void()>& change) {
 
 void Meeting::enter(std::unique_ptr<Connection> connection) {
   connection_ = std::move(connection);
-  connection_->set_events(
-      {nullptr, [this](const std::string& reply) { update([&] { replies_.push_back(reply); }); },
-       [this](const Closing& closing) {
-         update([&] { end_ = blame_host(XFER_PEER_FAILED, "has gone", closing.text); });
-       },
-       (size_ + 1) * (MeetingPoint::kMaxItem + 8)});
+  connection_->set_events({nullptr, std::bind_front(&Meeting::hear, this),
+                           std::bind_front(&Meeting::note_closing, this), max_bytes(size_)});
   update([&] { own_address_ = Address::of_socket(connection_->socket()); });
 }
 
@@ -46,6 +59,49 @@ void Meeting::note_failure(const Dialer::Round& round) {
   if (denied) dialer_.reset();
 }
 
+void Meeting::hear(const std::string& message) {
+  wire::MeetingReply reply;
+  if (!reply.ParseFromString(message)) reply.Clear();
+  if (reply.has_failure()) {
+    Error error = from_wire(reply.failure(), size_);
+    if (error.status() == XFER_SYSTEM_ERROR && venue_.host_rank) {
+      error = Error(error.status(), error.what(), {*venue_.host_rank});
+    }
+    update([&] { end_ = end_.value_or(error); });
+    return;
+  }
+  // Once the second round is complete, every child has called. The rank may need the port itself.
+  if (rounds_ > 1 || (reply.has_referral() && reply.referral().children() == 0))
+    relay_.close_door();
+  if (reply.has_referral()) {
+    update([&] { was_referred_ = is_fetching_ = true; });
+    relay_.fetch(reply.referral(), patience_ * reply.referral().depth());
+    return;
+  }
+  if (is_fetching_) relay_.hold(message);
+  auto items = from_wire(reply.items(), size_);
+  update([&] {
+    was_referred_ = std::exchange(is_fetching_, false);
+    items_ = std::move(items);
+    if (items_ || end_) return;
+    end_ = blame_host(XFER_PEER_FAILED, "sent a malformed message", "it holds the rendezvous");
+  });
+}
+
+void Meeting::ask_point() {
+  wire::MeetingRequest request;
+  request.set_wants_items(true);
+  send(request);
+  if (connection_->socket() < 0) update([&] { is_fetching_ = false; });
+}
+
+void Meeting::note_closing(const Closing& closing) {
+  update([&] {
+    if (!end_) end_ = blame_host(XFER_PEER_FAILED, "has gone", closing.text);
+    is_fetching_ = relay_.is_fetching();
+  });
+}
+
 Error Meeting::blame_host(xfer_status status, std::string_view what, std::string_view why) const {
   if (!venue_.host_rank) {
     return {status, fmt::format("the process that made the root info {} ({})", what, why)};
@@ -54,13 +110,21 @@ Error Meeting::blame_host(xfer_status status, std::string_view what, std::string
       status, fmt::format("rank {} {} ({})", *venue_.host_rank, what, why), {*venue_.host_rank}};
 }
 
-void Meeting::send(const std::string& item, double gave_up_after) {
-  wire::MeetingRequest request;
+void Meeting::send(wire::MeetingRequest request) {
   request.set_rank(rank_);
   request.set_size(size_);
+  connection_->send(request.SerializeAsString());
+}
+
+void Meeting::give(const std::string& item, Duration timeout) {
+  // The ranks that have the items sooner are waiting for this one in the next round.
+  patience_ = std::min(venue_.patience, timeout / 8);
+  wire::MeetingRequest request;
   request.set_item(item);
-  request.set_gave_up_after(gave_up_after);
-  loop_.post([this, bytes = request.SerializeAsString()] { connection_->send(bytes); });
+  if (++rounds_ == 1 && ports_ && size_ > venue_.most_without_relays) {
+    request.set_relay(relay_.open_door(Address::of_socket(connection_->socket()), *ports_));
+  }
+  send(request);
 }
 
 std::vector<std::string> Meeting::all_gather(const std::string& item, Duration timeout) {
@@ -73,25 +137,32 @@ std::vector<std::string> Meeting::all_gather(const std::string& item, Duration t
     throw blame_host(XFER_TIMED_OUT, fmt::format("did not arrive within {:g} s", seconds),
                      dial_failure_ + std::string(venue_.hint));
   }
-  if (own_address_) send(item, 0);
+  if (own_address_) loop_.post([this, item, timeout] { give(item, timeout); });
 
-  const auto is_answered = [this] { return !replies_.empty() || end_; };
+  const auto silence = [&] {
+    return blame_host(XFER_TIMED_OUT, fmt::format("did not answer within {:g} s", seconds),
+                      "it holds the rendezvous");
+  };
+  const auto is_answered = [this] { return items_ || is_fetching_ || end_; };
   if (!interrupt.wait(changed_, lock, deadline, is_answered)) {
-    send("", seconds);
-    if (!changed_.wait_for(lock, kVerdictTime, is_answered)) {
-      throw blame_host(XFER_TIMED_OUT, fmt::format("did not answer within {:g} s", seconds),
-                       "it holds the rendezvous");
-    }
+    wire::MeetingRequest request;
+    request.set_gave_up_after(seconds);
+    loop_.post([this, request] { send(request); });
+    if (!changed_.wait_for(lock, kVerdictTime, is_answered)) throw silence();
   }
-  if (replies_.empty() && end_) throw Error(*end_);
+  if (!interrupt.wait(changed_, lock, Clock::now() + std::max(timeout, kVerdictTime),
+                      [this] { return !is_fetching_; })) {
+    throw silence();
+  }
+  if (auto items = std::exchange(items_, std::nullopt)) return std::move(*items);
+  throw end_.value_or(silence());
+}
 
-  auto reply = parse_from_rank<wire::MeetingReply>(replies_.front(), venue_.host_rank.value_or(0));
-  replies_.pop_front();
-  if (reply.has_failure()) throw from_wire(reply.failure(), size_);
-  if (reply.items_size() != size_) {
-    throw blame_host(XFER_PEER_FAILED, "sent a malformed message", "it holds the rendezvous");
-  }
-  return {reply.items().begin(), reply.items().end()};
+uint64_t Meeting::bytes_sent() {
+  uint64_t bytes = 0;
+  loop_.call(
+      [&] { bytes = relay_.bytes_sent() + (connection_ ? connection_->queued_bytes() : 0); });
+  return bytes;
 }
 
 std::optional<Address> Meeting::own_address() const {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <condition_variable>
-#include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -10,6 +9,7 @@
 #include "bootstrap/dialer.h"
 #include "bootstrap/exchange.h"
 #include "bootstrap/meeting_point.h"
+#include "bootstrap/relay.h"
 #include "core/interrupt.h"
 
 namespace xfer::impl {
@@ -25,35 +25,53 @@ class Meeting final : public Exchange {
     std::unique_ptr<MeetingPoint> point;  ///< If that is this process.
     std::string_view hint;                ///< Ends the error for a venue that never opens.
     Interrupt interrupt = Interrupt::of_caller();
+    int most_without_relays = 32;  ///< In a meeting of more ranks, this one offers a Relay.
+    Duration patience = std::chrono::seconds(1);  ///< For each relay on the way to this rank.
   };
 
   Meeting(int rank, int size, Venue venue);
+  /// If the last items came by relay, gives this rank's children a moment to take them.
   ~Meeting() override;
 
   std::vector<std::string> all_gather(const std::string& item, Duration timeout) override;
+  void allow_ports(PortRange ports) override { ports_ = ports; }
   std::optional<Address> own_address() const override;
+
+  /// Those of a point in this process apart.
+  uint64_t bytes_sent();
 
  private:
   // On the loop's thread.
   void enter(std::unique_ptr<Connection> connection);
   void note_failure(const Dialer::Round& round);
+  void send(wire::MeetingRequest request);
+  void give(const std::string& item, Duration timeout);
+  void hear(const std::string& message);
+  void ask_point();
+  void note_closing(const Closing& closing);
   void update(const std::function<void()>& change);
 
-  void send(const std::string& item, double gave_up_after);
   Error blame_host(xfer_status status, std::string_view what, std::string_view why) const;
 
   int rank_;
   int size_;
   Venue venue_;
+  std::optional<PortRange> ports_;
   EventLoop loop_;
   std::optional<Dialer> dialer_;
   std::unique_ptr<Connection> connection_;
+  Relay relay_;
+  int rounds_ = 0;
+  Duration patience_{};  ///< The venue's, or less for a round with a short timeout.
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::optional<Address> own_address_;  ///< Set once admitted.
   std::string dial_failure_ = "no answer";
-  std::deque<std::string> replies_;
+  bool was_referred_ = false;  ///< In the latest round.
+  bool is_fetching_ = false;   ///< That round is complete, and its items are on their way.
+  std::optional<std::vector<std::string>> items_;
+  /// The first thing to go wrong. It spares a round that was complete before.
   std::optional<Error> end_;
 };
 

@@ -1,5 +1,12 @@
 #include "bootstrap/meeting_point.h"
 
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "bootstrap/exchange.h"
+#include "bootstrap/relay.h"
 #include "bootstrap/wire.h"
 #include "core/settings.h"
 
@@ -15,6 +22,13 @@ std::string failure_reply(const Error& error) {
   return reply.SerializeAsString();
 }
 
+/// 0 if the system does not say.
+size_t count_descriptors() {
+  std::error_code error;
+  const auto count = std::distance(std::filesystem::directory_iterator("/proc/self/fd", error), {});
+  return error ? 0 : count - 1;  // The listing has one of its own.
+}
+
 }  // namespace
 
 MeetingPoint::MeetingPoint(Doors doors, const Credentials& credentials, Duration timeout)
@@ -23,6 +37,7 @@ MeetingPoint::MeetingPoint(Doors doors, const Credentials& credentials, Duration
       late_timer_(loop_),
       deadline_(loop_),
       over_(set_over_.get_future()) {
+  acceptor_.reserve(kMaxRanks);
   for (Descriptor& socket : doors.now) acceptor_.listen(std::move(socket));
   late_timer_.set(kLateDoorDelay, [this] {
     for (Descriptor& socket : std::exchange(late_doors_, {})) acceptor_.listen(std::move(socket));
@@ -40,6 +55,14 @@ MeetingPoint::~MeetingPoint() {
   loop_.stop();
 }
 
+uint64_t MeetingPoint::bytes_sent() {
+  uint64_t bytes = 0;
+  loop_.call([&] {
+    for (const auto& [rank, guest] : guests_) bytes += guest.connection->queued_bytes();
+  });
+  return bytes;
+}
+
 void MeetingPoint::arrive(std::unique_ptr<Connection> connection, const std::string& message) {
   wire::MeetingRequest request;
   if (!request.ParseFromString(message) || request.size() > kMaxRanks || request.rank() < 0 ||
@@ -50,7 +73,7 @@ void MeetingPoint::arrive(std::unique_ptr<Connection> connection, const std::str
   if (size_ == 0) {
     size_ = request.size();
     first_rank_ = rank;
-    deadline_.cancel();  // The ranks have their own.
+    if (has_descriptors_for(size_)) deadline_.cancel();  // The ranks have their own.
   }
   if (request.size() != size_) {
     fail_all({XFER_MISMATCH,
@@ -70,21 +93,68 @@ void MeetingPoint::arrive(std::unique_ptr<Connection> connection, const std::str
   connection->set_events({nullptr, std::bind_front(&MeetingPoint::hear, this, rank),
                           [this, rank](const Closing&) { leave(rank); },
                           Acceptor::kMaxFirstMessage});
-  guests_[rank].connection = std::move(connection);
+  Guest& guest = guests_[rank];
+  guest.connection = std::move(connection);
+  // Behind a translation of addresses, its relay is out of the others' reach.
+  const Address& seen = guest.connection->peer();
+  guest.relay = relay_address(request.relay());
+  if (guest.relay && guest.relay->ip() != seen.ip()) guest.relay.reset();
   if (std::ssize(guests_) == size_) {
     // Before any reply, so that a rank that goes on to a second meeting here cannot enter this one.
     late_doors_.clear();
     acceptor_.close();
+    plant_trees();
   }
   hear(rank, message);
 }
 
+// Without this check, the last ranks would wait in the kernel's queue until the timeout.
+bool MeetingPoint::has_descriptors_for(int ranks) {
+  const size_t open = count_descriptors();
+  const size_t needed = ranks + open - std::min(open, acceptor_.waiting() + 1);
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || needed <= limit.rlim_cur) return true;
+  fail_all({XFER_SYSTEM_ERROR,
+            fmt::format("the process that holds the rendezvous needs over {} descriptors for {} "
+                        "ranks, and may open {}; raise `ulimit -n`",
+                        needed, ranks, limit.rlim_cur)});
+  return false;
+}
+
+// Ranks can reach each other's relays only if they came the same way: by a local socket, by
+// loopback, or over the network in one family of addresses. So each way has a tree of its own.
+void MeetingPoint::plant_trees() {
+  std::map<std::pair<int, bool>, std::vector<Guest*>> trees;
+  for (const bool relays : {true, false}) {
+    for (auto& [rank, guest] : guests_) {
+      const Address& seen = guest.connection->peer();
+      if (guest.relay.has_value() != relays) continue;
+      trees[{seen.family(), seen.is_loopback()}].push_back(&guest);
+    }
+  }
+  for (const auto& [way, tree] : trees) {
+    for (size_t place = kFanOut; place < tree.size(); ++place) {
+      Guest& parent = *tree[(place / kFanOut) - 1];
+      if (!parent.relay) break;
+      tree[place]->referral.set_parent(parent.relay->text());
+      tree[place]->referral.set_depth(parent.referral.depth() + 1);
+      parent.referral.set_children(parent.referral.children() + 1);
+      has_relays_ = true;
+    }
+  }
+}
+
 void MeetingPoint::hear(int rank, const std::string& message) {
   wire::MeetingRequest request;
-  std::optional<std::string>& item = guests_[rank].item;
-  if (!request.ParseFromString(message) || request.item().size() > kMaxItem ||
-      (item && request.gave_up_after() == 0)) {
+  Guest& guest = guests_[rank];
+  std::optional<std::string>& item = guest.item;
+  if (!request.ParseFromString(message) || request.item().size() > Exchange::kMaxItem ||
+      (item && request.gave_up_after() == 0) || (request.wants_items() && !guest.may_ask)) {
     fail_all({XFER_PEER_FAILED, fmt::format("rank {} sent a malformed message", rank), {rank}});
+  } else if (request.wants_items()) {
+    // Even after a failure, which came too late for that round.
+    guest.may_ask = false;
+    guest.connection->send(reply_);
   } else if (request.gave_up_after() != 0) {
     // Without an item, its reply is on the way.
     if (item) fail_all(absence(request.gave_up_after()));
@@ -96,11 +166,24 @@ void MeetingPoint::hear(int rank, const std::string& message) {
 
 void MeetingPoint::finish_round() {
   if (!failure_.empty()) return;
-  wire::MeetingReply reply;
-  for (auto& [rank, guest] : guests_) reply.add_items(std::exchange(guest.item, {}).value_or(""));
+  std::vector<std::string> items;
+  items.reserve(size_);
+  for (auto& [rank, guest] : guests_) items.push_back(std::exchange(guest.item, {}).value_or(""));
   items_ = 0;
-  const std::string bytes = reply.SerializeAsString();
-  for (auto& [rank, guest] : guests_) guest.connection->send(bytes);
+  wire::MeetingReply reply;
+  *reply.mutable_items() = to_wire(items);
+  reply_ = std::make_shared<const std::string>(reply.SerializeAsString());
+  if (!has_relays_ || reply_->size() <= kShortReply) {
+    for (auto& [rank, guest] : guests_) guest.connection->send(reply_);
+    return;
+  }
+  const std::string digest = digest_of(*reply_);
+  for (auto& [rank, guest] : guests_) {
+    guest.may_ask = true;
+    guest.referral.set_digest(digest);
+    *reply.mutable_referral() = guest.referral;
+    guest.connection->send(reply.SerializeAsString());
+  }
 }
 
 void MeetingPoint::leave(int rank) {

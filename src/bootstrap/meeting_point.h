@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "bootstrap/acceptor.h"
+#include "bootstrap/messages.pb.h"
 #include "core/error.h"
 #include "core/fork.h"
 
@@ -15,10 +16,15 @@ namespace xfer::impl {
 
 /// Serves the all-gathers of one job's start-up, on a thread of its own. Every rank connects to it,
 /// that of its own process too. It listens only until all have.
+///
+/// Where the ranks offer relays, it answers with a Referral to one in place of long items. So the
+/// bytes that it sends grow with the ranks, and not with their square.
 class MeetingPoint {
  public:
-  /// The most that a rank gives to one all-gather.
-  static constexpr size_t kMaxItem = 2046;
+  /// How many ranks get the items from the point itself, and from each relay.
+  static constexpr size_t kFanOut = 8;
+  /// Items of up to this size in all are not worth a referral.
+  static constexpr size_t kShortReply = 1024;
 
   struct Doors {
     std::vector<Descriptor> now;
@@ -39,16 +45,22 @@ class MeetingPoint {
 
   bool is_over() const { return over_.wait_for(Duration()) == std::future_status::ready; }
   bool inherited() const { return birthplace_.inherited(); }
+  uint64_t bytes_sent();
 
  private:
   struct Guest {
     std::unique_ptr<Connection> connection;
     std::optional<std::string> item;
+    std::optional<Address> relay;
+    wire::Referral referral;
+    bool may_ask = false;  ///< For the last round's items.
   };
 
   void arrive(std::unique_ptr<Connection> connection, const std::string& message);
   void hear(int rank, const std::string& message);
   void leave(int rank);
+  bool has_descriptors_for(int ranks);
+  void plant_trees();
   void finish_round();
   Error absence(double waited) const;
   void fail_all(const Error& error);
@@ -63,6 +75,8 @@ class MeetingPoint {
   int first_rank_ = 0;  ///< To arrive, which gave the size.
   std::map<int, Guest> guests_;
   int items_ = 0;
+  bool has_relays_ = false;
+  std::shared_ptr<const std::string> reply_;  ///< With the last round's items.
   int departures_ = 0;
   bool is_dismissed_ = false;
   std::string failure_;  ///< The reply to anything more, once the meeting has failed.

@@ -14,11 +14,17 @@
 #include "core/error.h"
 
 namespace xfer::impl {
+namespace {
 
-wire::Profile profile_of_this_process(const Settings& settings) {
+/// For what ranks only compare. Every rank gets every profile, so their bytes count.
+std::string shortened(const std::string& id) { return authenticate("xfer id", id).substr(0, 12); }
+
+}  // namespace
+
+wire::Profile profile_of_this_process(int rank, const Settings& settings) {
   wire::Profile profile;
-  profile.set_machine(machine_id());
-  profile.set_network_stack(network_stack_id());
+  profile.set_machine(shortened(machine_id()));
+  profile.set_network_stack(shortened(network_stack_id()));
   utsname system{};
   ::uname(&system);
   profile.set_host_name(std::string(system.nodename));
@@ -26,8 +32,7 @@ wire::Profile profile_of_this_process(const Settings& settings) {
   profile.set_host_id(settings.host_id);
   for (const Setting& setting : settings_table()) {
     if (setting.scope == Scope::kJob) {
-      *profile.mutable_job_settings() +=
-          fmt::format("{} is {}\n", setting.key, setting.print(settings));
+      *profile.mutable_job_settings() += setting.print(settings) + '\n';
     }
   }
   cpu_set_t cores;
@@ -35,19 +40,27 @@ wire::Profile profile_of_this_process(const Settings& settings) {
   if (::sched_getaffinity(0, sizeof cores, &cores) != 0) std::memset(&cores, 0xff, sizeof cores);
   profile.set_cores(&cores, sizeof cores);
   profile.mutable_cores()->erase(profile.cores().find_last_not_of('\0') + 1);
-  profile.set_nonce(random_bytes(kSecretBytes));
+  if (rank == 0) profile.set_nonce(random_bytes(kSecretBytes));
   return profile;
 }
 
 void require_same_settings(Profiles profiles) {
   for (int rank = 1; std::cmp_less(rank, profiles.size()); ++rank) {
+    if (profiles[rank].job_settings() == profiles.front().job_settings()) continue;
     std::istringstream expected(profiles.front().job_settings());
     std::istringstream found(profiles[rank].job_settings());
-    for (std::string a, b; std::getline(expected, a) && std::getline(found, b);) {
+    for (const Setting& setting : settings_table()) {
+      if (setting.scope != Scope::kJob) continue;
+      std::string a;
+      std::string b;
+      std::getline(expected, a);
+      std::getline(found, b);
       if (a == b) continue;
-      throw Error(XFER_MISMATCH,
-                  fmt::format("on rank {} {}, and on rank 0 {}; all ranks must agree", rank, b, a),
-                  {rank});
+      throw Error(
+          XFER_MISMATCH,
+          fmt::format("on rank {0} {1} is {2}, and on rank 0 {1} is {3}; all ranks must agree",
+                      rank, setting.key, b, a),
+          {rank});
     }
   }
 }

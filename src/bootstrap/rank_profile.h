@@ -12,7 +12,7 @@ namespace xfer::impl {
 
 using Profiles = std::span<const wire::Profile>;
 
-wire::Profile profile_of_this_process(const Settings& settings);
+wire::Profile profile_of_this_process(int rank, const Settings& settings);
 
 /// Throws, alike on all ranks, unless they agree on the job's settings.
 void require_same_settings(Profiles profiles);

@@ -4,13 +4,12 @@
 #include <optional>
 
 #include "bootstrap/admission.h"
-#include "bootstrap/meeting_point.h"
 #include "core/settings.h"
 
 namespace xfer::impl {
 namespace {
 
-wire::Report read_report(const std::string& bytes, int rank) {
+wire::Report read_report(const std::string& bytes, int rank, bool is_first) {
   auto report = parse_from_rank<wire::Report>(bytes, rank);
   if (report.version() != kProtocolVersion) {
     throw Error(XFER_MISMATCH,
@@ -18,6 +17,7 @@ wire::Report read_report(const std::string& bytes, int rank) {
                             report.version(), kProtocolVersion),
                 {rank});
   }
+  if (!is_first) report.set_rank(rank);
   if (report.rank() != rank) {
     throw Error(XFER_MISMATCH,
                 fmt::format("the process in place {} of the all-gather calls itself rank {}", rank,
@@ -58,21 +58,27 @@ Rendezvous::Rendezvous(int rank, int size, std::unique_ptr<Exchange> exchange, s
   require_membership(rank, size);
 }
 
-void Rendezvous::agree(const std::function<void()>& step) const {
+void Rendezvous::follow(const Settings& settings) {
+  timeout_ = settings.timeout;
+  exchange_->allow_ports(settings.port_range);
+}
+
+void Rendezvous::agree(const std::function<void()>& step) {
   exchange([&] {
     step();
     return std::string();
   });
 }
 
-std::vector<std::string> Rendezvous::exchange(const std::function<std::string()>& step) const {
+std::vector<std::string> Rendezvous::exchange(const std::function<std::string()>& step) {
+  const bool is_first = std::exchange(is_first_step_, false);
   wire::Report mine;
   mine.set_version(kProtocolVersion);
-  mine.set_rank(rank_);
+  if (is_first) mine.set_rank(rank_);
   std::optional<Error> own_failure;
   try {
     mine.set_result(step());
-    if (mine.ByteSizeLong() > MeetingPoint::kMaxItem) {
+    if (mine.ByteSizeLong() > Exchange::kMaxItem) {
       fail(XFER_INTERNAL_ERROR, "a report of {} bytes is too long", mine.ByteSizeLong());
     }
   } catch (...) {
@@ -88,13 +94,16 @@ std::vector<std::string> Rendezvous::exchange(const std::function<std::string()>
     if (own_failure) throw Error(*own_failure);
     throw;
   }
+  mine.set_rank(rank_);
   if (own_failure && blames_itself(mine)) throw Error(*own_failure);
 
   std::vector<wire::Report> reports;
   reports.reserve(size_);
-  for (int rank = 0; rank < size_; ++rank) reports.push_back(read_report(items[rank], rank));
+  for (int rank = 0; rank < size_; ++rank) {
+    reports.push_back(read_report(items[rank], rank, is_first));
+  }
   require_success(reports);
-  for (int rank = 0; rank < size_; ++rank) items[rank] = reports[rank].result();
+  for (int rank = 0; rank < size_; ++rank) items[rank] = std::move(*reports[rank].mutable_result());
   return items;
 }
 

@@ -25,11 +25,12 @@ class Rendezvous {
   int size() const { return size_; }
   const std::string& key() const { return key_; }
   std::optional<Address> own_address() const { return exchange_->own_address(); }
-  void set_timeout(Duration timeout) { timeout_ = timeout; }
+  /// Takes the timeout and the ports. From within the first step.
+  void follow(const Settings& settings);
 
   /// Runs `step` and returns every rank's message. If it threw anywhere, this throws everywhere.
   template <class Message>
-  std::vector<Message> gather(const std::function<Message()>& step) const {
+  std::vector<Message> gather(const std::function<Message()>& step) {
     std::vector<Message> messages;
     for (const std::string& bytes : exchange([&] { return step().SerializeAsString(); })) {
       messages.push_back(parse_from_rank<Message>(bytes, static_cast<int>(messages.size())));
@@ -38,16 +39,17 @@ class Rendezvous {
   }
 
   /// The same for a step without a result.
-  void agree(const std::function<void()>& step) const;
+  void agree(const std::function<void()>& step);
 
  private:
-  std::vector<std::string> exchange(const std::function<std::string()>& step) const;
+  std::vector<std::string> exchange(const std::function<std::string()>& step);
 
   int rank_;
   int size_;
   std::unique_ptr<Exchange> exchange_;
   std::string key_;
   Duration timeout_ = std::chrono::seconds(60);  ///< Until the settings have been read.
+  bool is_first_step_ = true;
 };
 
 }  // namespace xfer::impl

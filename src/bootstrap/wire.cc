@@ -1,5 +1,8 @@
 #include "bootstrap/wire.h"
 
+#include <numeric>
+
+#include "bootstrap/exchange.h"
 #include "core/log.h"
 
 namespace xfer::impl {
@@ -25,17 +28,44 @@ Error from_wire(const wire::Failure& failure, int size) {
           std::move(ranks)};
 }
 
+wire::Items to_wire(std::span<const std::string> items) {
+  wire::Items runs;
+  for (size_t first = 0, end = 0; first < items.size(); first = end) {
+    while (end < items.size() && items[end] == items[first]) ++end;
+    runs.add_items(items[first]);
+    runs.add_counts(end - first);
+  }
+  return runs;
+}
+
+std::optional<std::vector<std::string>> from_wire(const wire::Items& items, size_t count) {
+  if (items.counts_size() != items.items_size() ||
+      std::accumulate(items.counts().begin(), items.counts().end(), uint64_t{0}) != count) {
+    return std::nullopt;
+  }
+  std::vector<std::string> all;
+  all.reserve(count);
+  for (int run = 0; run < items.items_size(); ++run) {
+    if (items.items(run).size() > Exchange::kMaxItem) return std::nullopt;
+    all.insert(all.end(), items.counts(run), items.items(run));
+  }
+  return all;
+}
+
+std::optional<Address> address_from_wire(const std::string& text) {
+  try {
+    return Address::numeric(parse_host_port(text));
+  } catch (const Error& error) {
+    log(LogLevel::kInfo, "passing over a peer's address: {}", error.what());
+    return std::nullopt;
+  }
+}
+
 std::vector<Address> addresses_from_wire(
     const google::protobuf::RepeatedPtrField<std::string>& texts) {
   std::vector<Address> addresses;
   for (const std::string& text : texts) {
-    try {
-      if (const auto address = Address::numeric(parse_host_port(text))) {
-        addresses.push_back(*address);
-      }
-    } catch (const Error& error) {
-      log(LogLevel::kInfo, "passing over a peer's address: {}", error.what());
-    }
+    if (const auto address = address_from_wire(text)) addresses.push_back(*address);
   }
   return addresses;
 }

@@ -2,6 +2,8 @@
 
 // Between the library's own types and its protobuf messages.
 
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -15,6 +17,12 @@ wire::Failure to_wire(const Error& error);
 /// Whatever was sent, the result is a failure, and names only ranks below `size`.
 Error from_wire(const wire::Failure& failure, int size);
 
+wire::Items to_wire(std::span<const std::string> items);
+/// Nothing unless there are `count` of them.
+std::optional<std::vector<std::string>> from_wire(const wire::Items& items, size_t count);
+
+/// Nothing if it is malformed.
+std::optional<Address> address_from_wire(const std::string& text);
 /// Those that are well formed.
 std::vector<Address> addresses_from_wire(
     const google::protobuf::RepeatedPtrField<std::string>& texts);

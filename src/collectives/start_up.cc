@@ -29,11 +29,11 @@ class StartUp {
     profiles_ = rendezvous_.gather<wire::Profile>([&] {
       const Config config = job_config.for_rank(rank_, rendezvous_.size());
       settings_ = config.resolve();
-      rendezvous_.set_timeout(settings_.timeout);
+      rendezvous_.follow(settings_);
       options_.check_arguments();
       config.apply_to_process();
       handshake_.emplace(rank_, rendezvous_.size(), settings_.timeout, options_.interrupt);
-      wire::Profile profile = profile_of_this_process(settings_);
+      wire::Profile profile = profile_of_this_process(rank_, settings_);
       profile.set_local_name(handshake_->name());
       if (options_.past) *profile.mutable_past() = *options_.past;
       profile.set_aligns_clock(!settings_.trace.empty() && !options_.parent_trace &&

@@ -1,6 +1,7 @@
 // Starting without a caller's all-gather: from the environment, a file, or a root info.
 
 #include <fmt/core.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -162,6 +163,37 @@ TEST(Rendezvous, TakesRanksInAnyOrderInBothFamilies) {
       sleep_for_ms(30 * (rank.size() - rank.rank()));
       expect_working(init(meeting_at(fmt::format("{}:{}", host, port), rank)), rank);
     }
+  });
+}
+
+TEST(Rendezvous, OfEnoughRanksForRelaysNamesAWrongSettingAndStarts) {
+  const std::array places = {free_place(), free_place()};
+  run_ranks(40, [&](Rank& rank) {
+    const auto config = [&](const std::string& place) {
+      return Config(std::move(meeting_at(place, rank)
+                                  .set("token", "ours")
+                                  .set("staging_size", "1M")
+                                  .set("host_id", std::to_string(rank.rank() / 4))));
+    };
+    EXPECT_THAT(error_of([&] {
+                  init(config(places[0]).set("chunk_size", rank.rank() == 37 ? "8K" : "4K"));
+                }),
+                is_error(XFER_MISMATCH, {"on rank 37 chunk_size is 8 KiB"}));
+    expect_working(init(config(places[1])), rank);
+  });
+}
+
+TEST(Rendezvous, WithTooFewDescriptorsForTheRanksSaysSoAtOnce) {
+  const std::string place = free_place();
+  run_ranks(2, [&](Rank& rank) {
+    const rlimit few{200, 200};
+    if (rank.rank() == 0) {
+      ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &few), 0);
+    }
+    rank.meet();
+    const Error error = error_of([&] { init(meeting_at(place, rank).set("world_size", "199")); });
+    EXPECT_THAT(error, is_error(XFER_SYSTEM_ERROR, {"199 ranks, and may open 200", "ulimit -n"}));
+    EXPECT_THAT(error.ranks(), ElementsAre(0));
   });
 }
 

@@ -1,3 +1,4 @@
+#include <csignal>
 #include <thread>
 
 #include "support/arrays.h"
@@ -73,6 +74,46 @@ TEST(Group, NeedsOnlyItsMembersAndOutlivesItsParent) {
     comm = Communicator(nullptr);
     group.barrier();
   });
+}
+
+TEST(Group, EachMemberSendsToOnlyAFewOfTheOthers) {
+  run_ranks(19, [](Rank& rank) {
+    Communicator comm = rank.connect({{"staging_size", "1M"}});
+    Numbers members(comm.size());
+    for (int place = 0; place < comm.size(); ++place) members[place] = place * 7 % comm.size();
+    Communicator group = comm.create_group(members);
+    EXPECT_EQ(members_of(group, comm), members);
+    const auto was_sent_to = [&](int peer) { return comm.peer(peer).bytes_sent > 0; };
+    EXPECT_EQ(std::ranges::count_if(members, was_sent_to), 5);
+  });
+}
+
+TEST(Group, AMemberThatNeverComesIsNamedByAllEvenThroughOthers) {
+  run_ranks(8, [](Rank& rank) {
+    Communicator comm = rank.connect({{"staging_size", "1M"}});
+    // The first to give up is the furthest from rank 5, with which it has nothing to do.
+    if (rank.rank() == 0) comm.set_timeout(8);
+    rank.meet();
+    if (rank.rank() != 5) {
+      const Error error = error_of([&] { comm.create_group({0, 1, 2, 3, 4, 5, 6, 7}); });
+      EXPECT_THAT(error, is_error(XFER_TIMED_OUT, {"rank 5 did not arrive"}));
+      EXPECT_EQ(error.ranks(), Numbers{5});
+    }
+    rank.meet();
+  });
+}
+
+TEST(Group, AMemberThatDiesIsNamedByAll) {
+  run_ranks(8,
+            [](Rank& rank) {
+              Communicator comm = rank.connect({{"staging_size", "1M"}});
+              rank.meet();
+              if (rank.rank() == 5) ::raise(SIGKILL);
+              const Error error = error_of([&] { comm.create_group({0, 1, 2, 3, 4, 5, 6, 7}); });
+              EXPECT_THAT(error, is_error(XFER_PEER_FAILED, {"rank 5"}));
+              EXPECT_EQ(error.ranks(), Numbers{5});
+            },
+            {5});
 }
 
 TEST(Group, SeveralAreMadeAndUsedFromSeveralThreads) {

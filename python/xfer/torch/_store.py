@@ -1,6 +1,7 @@
 """Start-up through torch's store."""
 
 import time
+import zlib
 
 from torch._C._distributed_c10d import Store
 
@@ -11,6 +12,9 @@ _RANKS_NAMED = 16
 
 class StoreExchange:
     """An all-gather that takes a few requests for each rank: the last to come collects for all.
+
+    Every rank reads what was collected, so that is compressed: items are mostly padding, and the
+    rest is much alike.
 
     It polls, since neither Ctrl-C nor a shorter deadline would end the store's own wait.
     """
@@ -27,18 +31,27 @@ class StoreExchange:
         self._round += 1
         store, prefix = self._store, f"xfer/{self._use}/{self._round}/"
         keys = [f"{prefix}{rank}" for rank in range(self._size)]
-        store.set(keys[self._rank], item)  # type: ignore[arg-type]
+        store.set(keys[self._rank], zlib.compress(item))  # type: ignore[arg-type]
         if store.add(prefix + "arrived", 1) == self._size:
-            store.set(prefix + "all", b"".join(store.multi_get(keys)))  # type: ignore[arg-type]
+            items = b"".join(map(zlib.decompress, store.multi_get(keys)))
+            store.set(prefix + "all", zlib.compress(items))  # type: ignore[arg-type]
 
         deadline, pause = time.monotonic() + timeout, 1e-4
         while not store.check([prefix + "all"]):
             if time.monotonic() > deadline:
-                raise _timed_out(
-                    [rank for rank, key in enumerate(keys) if not store.check([key])], timeout
-                )
+                raise _timed_out(_missing(store, keys, range(self._size)), timeout)
             time.sleep(pause := min(1.3 * pause, 0.1))
-        return [store.get(prefix + "all")]
+        return [zlib.decompress(store.get(prefix + "all"))]
+
+
+def _missing(store: Store, keys: list[str], ranks: range) -> list[int]:
+    """By halves, since all ranks ask at once, and usually few are missing."""
+    if store.check(keys[ranks.start : ranks.stop]):
+        return []
+    if len(ranks) == 1:
+        return [ranks.start]
+    half = len(ranks) // 2
+    return _missing(store, keys, ranks[:half]) + _missing(store, keys, ranks[half:])
 
 
 def _timed_out(missing: list[int], timeout: float) -> Error:

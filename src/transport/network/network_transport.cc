@@ -1,5 +1,7 @@
 #include "transport/network/network_transport.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 
 #include "bootstrap/wire.h"
@@ -18,6 +20,8 @@ constexpr Duration kLingerInterval = std::chrono::microseconds(500);
 struct NetworkTransport::Remote {
   Remote(NetworkTransport& owner, int peer)
       : rank(peer),
+        state(owner.state(peer)),
+        pulse(owner.pulses_[peer]),
         link(owner.context_, peer,
              {[&owner, peer] { return owner.addresses_of(peer); },
               [&owner, this] { owner.on_up(*this); },
@@ -40,12 +44,12 @@ struct NetworkTransport::Remote {
 
   Path& path(Traffic traffic) { return paths[static_cast<size_t>(traffic)]; }
 
-  RankState state{};
   int rank;
+  RankState& state;
+  Pulse& pulse;
   ControlLink link;
   Path::Pair pair;
   std::array<Path, kTrafficKinds> paths;
-  Pulse pulse;
   bool is_needed = false;          ///< So that silence counts even while it is being dialed.
   bool has_lost_paths = false;     ///< For good, even if the link comes up after all.
   std::deque<wire::Control> held;  ///< The latest notices for it alone, until the link is up.
@@ -69,11 +73,13 @@ NetworkTransport::NetworkTransport(Setup setup, Site site, std::unique_ptr<Trans
       site_(std::move(site)),
       acceptor_(loop_, context_.credentials, std::bind_front(&NetworkTransport::arrive, this)),
       beat_timer_(loop_),
-      remotes_(setup_.peers.size()),
-      last_sequence_(setup_.peers.size()) {
-  for (int peer = 0; peer < std::ssize(remotes_); ++peer) {
-    if (!local_->is_mapped(peer)) remotes_[peer] = std::make_unique<Remote>(*this, peer);
-  }
+      is_mapped_(size()),
+      states_(Mapping::of_private_pages(size() * sizeof(RankState))),
+      pulses_(size()),
+      remotes_(size()),
+      last_sequence_(size()) {
+  ::madvise(states_.base(), states_.size(), MADV_NOHUGEPAGE);
+  for (int peer = 0; peer < size(); ++peer) is_mapped_[peer] = local_->is_mapped(peer);
   for (Descriptor& socket : site_.listeners) acceptor_.listen(std::move(socket));
 }
 
@@ -81,6 +87,22 @@ NetworkTransport::~NetworkTransport() {
   // Both threads call the listener, which calls in here.
   stop();
   local_->close({});
+}
+
+NetworkTransport::Remote& NetworkTransport::remote_for(int peer) {
+  if (Remote* const known = remotes_[peer]) return *known;
+  const std::scoped_lock lock(made_mutex_);
+  if (remotes_[peer] == nullptr) {
+    remotes_[peer] = made_.emplace_back(std::make_unique<Remote>(*this, peer)).get();
+  }
+  return *remotes_[peer];
+}
+
+std::vector<NetworkTransport::Remote*> NetworkTransport::remotes() const {
+  const std::scoped_lock lock(made_mutex_);
+  std::vector<Remote*> all(made_.size());
+  std::ranges::transform(made_, all.begin(), [](const auto& remote) { return remote.get(); });
+  return all;
 }
 
 void NetworkTransport::start() {
@@ -95,7 +117,7 @@ void NetworkTransport::start() {
   const Duration timeout = setup_.settings.timeout;
   if (ask_until({&anchor, 1}, Clock::now() + timeout, setup_.interrupt).empty()) return;
   const std::scoped_lock lock(mutex_);
-  throw remotes_[anchor]->loss.value_or(
+  throw remote_for(anchor).loss.value_or(
       Error(XFER_TIMED_OUT,
             fmt::format("rank {} did not answer within {:g} s; check XFER_INTERFACE, and "
                         "that a firewall lets XFER_PORT_RANGE through",
@@ -113,8 +135,8 @@ void NetworkTransport::beat() {
   note_separation();
   last_beat_ = Clock::now();
   std::vector<int> silent;
-  for (const auto& remote : remotes_) {
-    if (!remote || remote->link.is_down() || !(remote->link.is_up() || remote->is_needed)) continue;
+  for (Remote* const remote : remotes()) {
+    if (remote->link.is_down() || !(remote->link.is_up() || remote->is_needed)) continue;
     remote->link.want();
     remote->link.beat();
     if (is_watching_ && remote->pulse.miss()) silent.push_back(remote->rank);
@@ -147,8 +169,8 @@ void NetworkTransport::close(Duration linger) {
 bool NetworkTransport::has_finished() {
   bool finished = true;
   loop_.call([&] {
-    for (const auto& remote : remotes_) {
-      if (!remote || !remote->link.is_up() || remote->pulse.is_silent()) continue;
+    for (const Remote* const remote : remotes()) {
+      if (!remote->link.is_up() || remote->pulse.is_silent()) continue;
       const ControlLink& link = remote->link;
       finished =
           finished && (context_.state.successor != 0 ? link.is_delivered() : !link.has_unsent());
@@ -162,14 +184,17 @@ bool NetworkTransport::has_finished() {
 }
 
 TransportKind NetworkTransport::path_to(int peer) const {
-  if (!remotes_[peer]) return TransportKind::kShm;
-  return std::max(remotes_[peer]->paths[0].kind(), remotes_[peer]->paths[1].kind());
+  if (is_mapped_[peer]) return TransportKind::kShm;
+  const Remote* const remote = remotes_[peer];
+  return remote == nullptr ? TransportKind::kAuto
+                           : std::max(remote->paths[0].kind(), remote->paths[1].kind());
 }
 
 Transport::Ends NetworkTransport::open(int peer, Traffic traffic) {
-  if (!remotes_[peer]) return local_->open(peer, traffic);
-  Path& path = remotes_[peer]->path(traffic);
-  loop_.post([&path, &remote = *remotes_[peer]] {
+  if (is_mapped_[peer]) return local_->open(peer, traffic);
+  Remote& remote = remote_for(peer);
+  Path& path = remote.path(traffic);
+  loop_.post([&path, &remote] {
     remote.is_needed = true;
     path.want();
   });
@@ -179,19 +204,21 @@ Transport::Ends NetworkTransport::open(int peer, Traffic traffic) {
 }
 
 bool NetworkTransport::is_connected(int peer, Traffic traffic) const {
-  return !remotes_[peer] || remotes_[peer]->path(traffic).slot().stream != nullptr;
+  Remote* const remote = remotes_[peer];
+  return remote == nullptr ? is_mapped_[peer] : remote->path(traffic).slot().stream != nullptr;
 }
 
 RankState& NetworkTransport::state(int peer) {
-  return remotes_[peer] ? remotes_[peer]->state : local_->state(peer);
+  return is_mapped_[peer] ? local_->state(peer)
+                          : reinterpret_cast<RankState*>(states_.base())[peer];
 }
 
 const Pulse& NetworkTransport::pulse(int peer) const {
-  return remotes_[peer] ? remotes_[peer]->pulse : local_->pulse(peer);
+  return is_mapped_[peer] ? local_->pulse(peer) : pulses_[peer];
 }
 
 Doorbells& NetworkTransport::doorbells(int peer) {
-  return local_->doorbells(remotes_[peer] ? setup_.rank : peer);
+  return local_->doorbells(is_mapped_[peer] ? peer : setup_.rank);
 }
 
 void NetworkTransport::notify(std::string_view notice, Audience audience) {
@@ -207,13 +234,13 @@ void NetworkTransport::notify(std::string_view notice, Audience audience) {
 }
 
 void NetworkTransport::tell(int peer, std::string_view notice) {
-  if (!remotes_[peer]) {
+  if (is_mapped_[peer]) {
     local_->tell(peer, notice);
     return;
   }
   wire::Control message;
   message.mutable_relay()->set_body(std::string(notice.substr(0, kMaxNotice)));
-  loop_.post([&remote = *remotes_[peer], message] {
+  loop_.post([&remote = remote_for(peer), message] {
     remote.is_needed = true;
     remote.link.want();
     remote.link.send(message);
@@ -235,8 +262,8 @@ void NetworkTransport::spread(const wire::Control::Relay& relay, const Remote* f
   notices_.push_back(relay);
   wire::Control message;
   *message.mutable_relay() = relay;
-  for (const auto& remote : remotes_) {
-    if (remote && remote.get() != from) remote->link.send(message);
+  for (Remote* const remote : remotes()) {
+    if (remote != from) remote->link.send(message);
   }
 }
 
@@ -248,14 +275,14 @@ void NetworkTransport::on_relay(const Remote& from, const wire::Control::Relay& 
   }
   // Every rank passes notices on in order, so each origin's come in order by any way.
   const int origin = relay.origin();
-  if (origin < 0 || origin >= std::ssize(remotes_) || origin == setup_.rank ||
+  if (origin < 0 || origin >= size() || origin == setup_.rank ||
       relay.sequence() <= last_sequence_[origin]) {
     return;
   }
   last_sequence_[origin] = relay.sequence();
   if (has_spread(relay.body())) return;
   spread(relay, &from);
-  if (remotes_[origin]) listener_.on_notice(origin, relay.body());
+  if (!is_mapped_[origin]) listener_.on_notice(origin, relay.body());
 }
 
 std::vector<int> NetworkTransport::ask(std::span<const int> peers) {
@@ -266,20 +293,21 @@ std::vector<int> NetworkTransport::ask(std::span<const int> peers) {
 std::vector<int> NetworkTransport::ask_until(std::span<const int> peers, Time deadline,
                                              const Interrupt& interrupt) {
   std::vector<int> silent(peers.begin(), peers.end());
-  std::erase_if(silent, [&](int peer) { return !remotes_[peer]; });
+  std::erase_if(silent, [&](int peer) { return is_mapped_[peer]; });
   std::unique_lock lock(mutex_);
   const uint64_t question = ++last_question_;
   for (const int peer : silent) {
-    remotes_[peer]->question = question;
-    if (!remotes_[peer]->is_down) remotes_[peer]->loss.reset();
-    loop_.post([this, &remote = *remotes_[peer]] {
+    Remote& remote = remote_for(peer);
+    remote.question = question;
+    if (!remote.is_down) remote.loss.reset();
+    loop_.post([this, &remote] {
       remote.link.want();
       send_question(remote);
     });
   }
   interrupt.wait(answered_, lock, deadline, [&] {
-    std::erase_if(silent, [&](int peer) { return remotes_[peer]->answer >= question; });
-    return std::ranges::all_of(silent, [&](int peer) { return remotes_[peer]->loss.has_value(); });
+    std::erase_if(silent, [&](int peer) { return remote_for(peer).answer >= question; });
+    return std::ranges::all_of(silent, [&](int peer) { return remote_for(peer).loss.has_value(); });
   });
   return silent;
 }
@@ -298,11 +326,10 @@ std::vector<Address> NetworkTransport::addresses_of(int peer) const {
 
 void NetworkTransport::arrive(std::unique_ptr<Connection> connection, const std::string& message) {
   wire::Hello hello;
-  if (!hello.ParseFromString(message) || hello.to() != setup_.rank || hello.from() < 0 ||
-      hello.from() >= std::ssize(remotes_) || !remotes_[hello.from()]) {
+  if (!hello.ParseFromString(message) || hello.to() != setup_.rank || !is_remote(hello.from())) {
     return;
   }
-  Remote& remote = *remotes_[hello.from()];
+  Remote& remote = remote_for(hello.from());
   if (!hello.has_data()) {
     remote.link.offer(std::move(connection));
   } else if (hello.data().traffic() < kTrafficKinds && !remote.has_lost_paths) {
@@ -356,8 +383,8 @@ bool NetworkTransport::is_recent(Time time) const {
 
 void NetworkTransport::note_separation() {
   was_apart_ = was_apart_ || !is_recent(last_beat_) ||
-               std::ranges::any_of(remotes_, [&](const auto& remote) {
-                 return remote && remote->link.is_up() && !is_recent(remote->link.open_at());
+               std::ranges::any_of(remotes(), [&](const Remote* remote) {
+                 return remote->link.is_up() && !is_recent(remote->link.open_at());
                });
 }
 

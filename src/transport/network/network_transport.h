@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <memory>
@@ -8,6 +9,7 @@
 
 #include "bootstrap/acceptor.h"
 #include "core/interrupt.h"
+#include "core/mapping.h"
 #include "transport/network/path.h"
 #include "transport/network/site.h"
 #include "transport/transport.h"
@@ -17,7 +19,8 @@ namespace xfer::impl {
 /// Adds the ranks on the network to those that another transport has mapped.
 ///
 /// Connections are made on first use, so a rank has them only with its partners, and with one rank
-/// of the next host. A notice for all floods over those, which join the whole job.
+/// of the next host. A notice for all floods over those, which join the whole job. So is
+/// the memory for a peer taken on first use.
 class NetworkTransport final : public Transport {
  public:
   struct Peer {
@@ -61,6 +64,13 @@ class NetworkTransport final : public Transport {
  private:
   struct Remote;
 
+  /// For a peer that is not mapped. Makes it if need be.
+  Remote& remote_for(int peer);
+  /// Those that have been made so far.
+  std::vector<Remote*> remotes() const;
+  bool is_remote(int peer) const { return peer >= 0 && peer < size() && !is_mapped_[peer]; }
+  int size() const { return static_cast<int>(setup_.peers.size()); }
+
   // On the loop's thread.
   void arrive(std::unique_ptr<Connection> connection, const std::string& message);
   std::vector<Address> addresses_of(int peer) const;
@@ -90,7 +100,15 @@ class NetworkTransport final : public Transport {
   Site site_;
   Acceptor acceptor_;
   Timer beat_timer_;
-  std::vector<std::unique_ptr<Remote>> remotes_;  ///< By rank. Null for those that are mapped.
+
+  // By rank.
+  std::vector<bool> is_mapped_;
+  Mapping states_;  ///< RankStates, whose pages are taken only once their peers have been heard.
+  std::vector<Pulse> pulses_;
+  std::vector<std::atomic<Remote*>> remotes_;  ///< Null until it is made.
+
+  mutable std::mutex made_mutex_;  ///< No other is taken under it.
+  std::vector<std::unique_ptr<Remote>> made_;
 
   std::deque<wire::Control::Relay> notices_;  ///< The latest, for links that come up later.
   std::vector<uint64_t> last_sequence_;       ///< By origin.

@@ -96,7 +96,7 @@ build() {
     echo "$log" >&2
     exit 1
   fi
-  cmake --build "$root/build/$preset" --parallel "$(nproc)" >&2
+  (cd "$root" && cmake --build --preset "$preset" --parallel "$(nproc)" >&2)
 }
 
 # Lets Open MPI run as root and with more ranks than cores, and keeps it on this host. Its shared
@@ -104,6 +104,7 @@ build() {
 set_up_mpi() {
   export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
   export OMPI_MCA_rmaps_base_oversubscribe=1
+  export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe  # The same, from Open MPI 5 on.
   export OMPI_MCA_plm_rsh_agent=false  # Without ssh installed, mpirun would not start at all.
   export OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_btl_tcp_if_include=lo
   export OMPI_MCA_pml=${OMPI_MCA_pml:-ob1} OMPI_MCA_btl=${OMPI_MCA_btl:-self,vader}

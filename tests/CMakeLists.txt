@@ -38,12 +38,12 @@ add_gtest(unit_tests
   memory/range_allocator_test.cc
   profile/alignment_test.cc
   profile/reading_test.cc
-  quant/encode_test.cc
-  quant/kernels_test.cc
-  quant/reference_test.cc
   transport/fabric_test.cc
   transport/shm_test.cc)
 target_link_libraries(unit_tests PRIVATE xfer_profile)
+
+# Apart, so that scripts/cross builds no more than it runs.
+add_gtest(kernel_tests quant/encode_test.cc quant/kernels_test.cc quant/reference_test.cc)
 
 # The shared library through its public interface, on real processes.
 add_gtest(api_tests
@@ -165,7 +165,7 @@ endforeach()
 
 if(XFER_BUILD_PYTHON)
   # TEST_PYTHON names an interpreter of the same version with another PyTorch.
-  foreach(part arrays access life torch training profiles interface examples packages)
+  foreach(part arrays access life torch training profiles interface examples docs packages)
     add_test(NAME pytest.${part}
              COMMAND sh -c [[exec "${TEST_PYTHON:-$0}" -B -m pytest -q "$1"]]
                      ${Python_EXECUTABLE} tests/python/${part}

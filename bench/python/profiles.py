@@ -65,9 +65,10 @@ def measure(command: Command) -> tuple[float, int]:
     return time.perf_counter() - start, usage.ru_maxrss << 10
 
 
-def time_large(xfer: str, work: Path) -> None:
-    cases = [("launches", launches, 10**9, 1 << 40), ("unrelated", unrelated, 10**9, 1 << 40)]
-    cases += [("unrelated", unrelated, 1 << 40, n) for n in (250_000, 1_000_000, 4_000_000)]
+def time_large(xfer: str, work: Path, scale: float) -> None:
+    most, *counts = (round(scale * n) for n in (10**9, 250_000, 1_000_000, 4_000_000))
+    cases = [("launches", launches, most, 1 << 40), ("unrelated", unrelated, most, 1 << 40)]
+    cases += [("unrelated", unrelated, 1 << 40, n) for n in counts]
     print(f"{'two traces of':24}{'MB each':>8}{'seconds':>9}{'MB of memory':>14}")
     for name, events, size, count in cases:
         paths = [write(work / f"{seed}.json", events(seed), size, count) for seed in (1, 2)]
@@ -99,6 +100,7 @@ def time_ascend(xfer: str, msprof: str, profile: Path, work: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--xfer", default="build/release/bin/xfer")
+    parser.add_argument("--scale", type=float, default=1, help="of the traces that it makes")
     parser.add_argument("--msprof", default="msprof-analyze")
     parser.add_argument("--ascend", type=Path, help="an *_ascend_pt folder, to time that alone")
     arguments = parser.parse_args()
@@ -106,7 +108,7 @@ def main() -> None:
         if arguments.ascend:
             time_ascend(arguments.xfer, arguments.msprof, arguments.ascend, Path(work))
         else:
-            time_large(arguments.xfer, Path(work))
+            time_large(arguments.xfer, Path(work), arguments.scale)
 
 
 if __name__ == "__main__":

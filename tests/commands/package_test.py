@@ -1,7 +1,6 @@
 """The installed package, moved elsewhere and used by the examples."""
 
 import os
-import re
 import tempfile
 import unittest
 from pathlib import Path
@@ -43,9 +42,3 @@ class Package(unittest.TestCase):
         output_of("mpicc", *strict, SOURCE / "examples/quant_all_reduce.c", "-o", program, *flags)
         found = output_of(*mpirun(2), program, LD_LIBRARY_PATH=str(pc_file.parents[1]))
         self.assertEqual(found, "y[5] = 7.5\n")
-
-    def test_the_readmes_code_is_that_of_an_example(self):
-        (code,) = re.findall(r"```c\n(.*?)```", (SOURCE / "README.md").read_text(), re.DOTALL)
-        example = (SOURCE / "examples/quant_all_reduce.c").read_text()
-        for line in code.splitlines():
-            self.assertIn(line.strip(), example)

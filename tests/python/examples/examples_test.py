@@ -4,7 +4,6 @@ import re
 import sys
 from pathlib import Path
 
-import pytest
 from launching import python_path, torchrun
 from running import SOURCE, output_of
 
@@ -43,20 +42,6 @@ def test_fsdp_dtensor_and_checkpoints_run_under_torchrun(tmp_path):
     script = Path(__file__).parent / "sharded_job.py"
     models = SOURCE / "tests/python/training"
     assert torchrun(script, tmp_path, PYTHONPATH=python_path(models)) == "restored\n"
-
-
-def test_the_readmes_python_is_that_of_the_examples():
-    examples = "".join(path.read_text() for path in EXAMPLES.glob("*.py"))
-    blocks = re.findall(r"```python\n(.*?)```", (SOURCE / "README.md").read_text(), re.DOTALL)
-    assert blocks
-    for line in "".join(blocks).splitlines():
-        assert line.split("#")[0].strip() in examples
-
-
-@pytest.mark.parametrize("page", ["one_sided.md", "store.md"])
-def test_the_manuals_python_runs(page):
-    (block,) = re.findall(r"```python\n(.*?)```", (SOURCE / "docs" / page).read_text(), re.DOTALL)
-    assert output_of(sys.executable, "-c", block + "print('done')") == "done\n"
 
 
 def test_the_all_reduce_benchmark_prints_each_size():

@@ -1,0 +1,250 @@
+"""The docs' code, config files and sample output. shell_test.py has their commands.
+
+A test claims a block, and is given its text. A block that none claims is a failure.
+"""
+
+import os
+import re
+import sys
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from blocks import BLOCKS
+from groups import run_group
+from ranks import die, free_port, place_to_meet, run_processes, run_ranks, wait_until
+from running import BUILD, SOURCE, output_of, run
+from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
+
+import xfer.torch
+
+# Once, and not in each forked rank.
+import torch._dynamo  # isort: skip
+
+XFER = BUILD / "bin/xfer"
+CLAIMED = set()
+
+
+def claim(page, phrase):
+    """The text of the page's one block that has the phrase."""
+    found = [block for block in BLOCKS if block.page == page and phrase in block.text]
+    assert len(found) == 1, f"{page} has {len(found)} blocks with {phrase!r}"
+    CLAIMED.add(found[0])
+    return found[0].text
+
+
+def covers(page, phrase):
+    return pytest.mark.parametrize("text", [claim(page, phrase)], ids=[page])
+
+
+def execute(text, **names):
+    exec(text, names)
+    return names
+
+
+# It defines the arithmetic, and is no code. tests/quant/reference_test.cc holds its rules.
+claim("formats.md", "term_r[i] =")
+
+
+def test_every_block_is_covered():
+    assert [str(each) for each in BLOCKS if each.language != "sh" and each not in CLAIMED] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "example"),
+    [
+        (
+            claim("README.md", "import xfer.torch"),
+            "python/train_ddp.py",
+        ),  # examples_test.py runs it,
+        (claim("README.md", "#include"), "quant_all_reduce.c"),  # and package_test.py this.
+    ],
+    ids=["python", "c"],
+)
+def test_the_readmes_code_is_an_excerpt_of_an_example(text, example):
+    rest = (line.strip() for line in (SOURCE / "examples" / example).read_text().splitlines())
+    for line in filter(None, text.splitlines()):
+        assert line.split("  # ")[0] in rest
+
+
+@pytest.mark.parametrize(
+    "text",
+    [claim("one_sided.md", "import xfer"), claim("store.md", "import xfer")],
+    ids=["one_sided.md", "store.md"],
+)
+def test_the_whole_programs_run(text):
+    assert output_of(sys.executable, "-c", text + "print('done')") == "done\n"
+
+
+@covers("python.md", "xfer.init()")
+def test_the_first_python_program_sums_twice_and_gathers(text):
+    def body(rank):
+        os.environ.update(RANK=str(rank), WORLD_SIZE="2")
+        rows = execute(text)["rows"]
+        assert rows.shape == (8, 1024)
+        assert (rows == 4).all()
+
+    place_to_meet()
+    run_processes(2, body)
+
+
+@covers("python.md", "comm.shrink()")
+def test_python_goes_on_without_a_rank(text):
+    def body(comm):
+        if comm.rank == 1:
+            die()
+        printed = []
+        names = {"xfer": xfer, "gradients": np.ones(8), "print": lambda *said: printed.append(said)}
+        with execute(text, comm=comm, **names)["comm"] as survivors:
+            assert printed == [("lost", [1])]
+            assert survivors.all_reduce(np.ones(1)) == 2
+
+    run_ranks(3, body, killed=[1])
+
+
+def gradient_of(model):
+    """Each rank's own is its number."""
+    model.zero_grad()
+    model(torch.full((1, 128), float(dist.get_rank()))).sum().backward()
+    return next(model.parameters()).grad
+
+
+@covers("pytorch.md", "init_process_group")
+def test_the_backend_starts_from_the_environment(text):
+    place = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+
+    def body(rank):
+        os.environ.update(place, RANK=str(rank))
+        execute(text, dist=dist)
+        assert xfer.torch.communicator().size == 2
+        dist.destroy_process_group()
+
+    run_processes(2, body)
+
+
+@covers("pytorch.md", "compress_fsdp")
+def test_both_kinds_of_model_are_compressed(text):
+    def body(_):
+        ddp_model = DistributedDataParallel(torch.nn.Linear(128, 2))
+        model = fully_shard(torch.nn.Linear(128, 2))
+        execute(text, xfer=xfer, ddp_model=ddp_model, model=model)
+        assert torch.allclose(gradient_of(ddp_model), torch.tensor(0.5))
+        assert torch.allclose(gradient_of(model).full_tensor(), torch.tensor(0.5), atol=0.01)
+
+    run_group(2, body)
+
+
+@covers("pytorch.md", "state_dict()")
+def test_each_rank_saves_its_residuals(text, tmp_path):
+    def body(_):
+        model = DistributedDataParallel(torch.nn.ModuleDict({"head": torch.nn.Linear(128, 2)}))
+        model.module.forward = model.module.head.forward
+        state = xfer.torch.compress_gradients(model)
+        gradient_of(model)
+        os.chdir(tmp_path)
+        execute(text, torch=torch, dist=dist, state=state)
+
+    run_group(2, body)
+    saved = torch.load(tmp_path / "state0.pt")
+    assert re.findall(r'"([\w.]+)":', text) == [
+        *saved,
+        *saved["rank_0_of_2"],
+        min(saved["rank_0_of_2"]["residuals"], key=lambda name: "weight" not in name),
+    ]
+    assert (tmp_path / "state1.pt").exists()
+
+
+@covers("pytorch.md", "set_default_group")
+def test_ddp_goes_on_without_a_rank(text):
+    def body(rank):
+        model = DistributedDataParallel(torch.nn.Linear(128, 2))
+        dist.barrier()
+        if rank == 2:
+            die()
+        with pytest.raises(RuntimeError, match="rank 2"):
+            gradient_of(model)
+        names = {"xfer": xfer, "dist": dist, "DistributedDataParallel": DistributedDataParallel}
+        assert (gradient_of(execute(text, model=model, **names)["model"]) == 0.5).all()
+
+    run_group(3, body, killed=[2])
+
+
+# The blocks take the places of the three names in capitals. They share a program, to compile once.
+CPP_PROGRAM = r"""
+#include <unistd.h>
+#include <cstdio>
+#include <xfer/xfer.hpp>
+
+void launch_more_work(void*) {}
+
+int main() {
+  xfer::Communicator comm = xfer::init();
+  std::vector<float> gradients(128, 1.0F + comm.rank()), sum(128);
+  {
+    const int device = comm.device();
+    void* const cuda_stream = nullptr;  // The default stream, here of an emulated device.
+    FORK_AND_JOIN
+    std::printf("%g ", gradients[0]);
+  }
+  gradients[0] = comm.rank();
+  { COMPRESS }
+  std::printf("%.1f ", gradients[0]);
+  comm.barrier();
+  if (comm.rank() == 2) _exit(0);
+  { SHRINK }
+  std::printf("%d", comm.size());
+}
+"""
+CPP_BLOCKS = {
+    "FORK_AND_JOIN": claim("devices.md", "cuda_stream"),
+    "COMPRESS": claim("quantization.md", "with_residual"),
+    "SHRINK": claim("failures.md", "comm.shrink()"),
+}
+
+
+def test_the_cpp_blocks_sum_average_and_shrink(tmp_path):
+    source, program, library = tmp_path / "blocks.cc", tmp_path / "blocks", BUILD / "lib"
+    source.write_text(re.sub("|".join(CPP_BLOCKS), lambda name: CPP_BLOCKS[name[0]], CPP_PROGRAM))
+    flags = ["-std=c++20", "-Wall", "-Werror", f"-I{SOURCE}/include", f"-Wl,-rpath,{library}"]
+    output_of("c++", *flags, source, library / "libxfer.so", "-o", program)
+    job = {"WORLD_SIZE": "3", "TORCHELASTIC_RUN_ID": str(tmp_path)}
+    printed = run_processes(3, lambda rank: output_of(program, RANK=str(rank), **job))
+    assert printed[:2] == ["6 1.0 2"] * 2
+
+
+@covers("config_files.md", "version: 1")
+def test_the_config_file_is_valid(text, tmp_path):
+    (path := tmp_path / "job.yaml").write_text(text)
+    assert len(re.findall(r"(?m)^  rank \d", output_of(XFER, "check", path))) == 6
+
+
+@covers("config_files.md", "unknown key")
+def test_the_errors_of_config_files_read_as_shown(text, tmp_path):
+    start = "\n" * 5 + "hosts:\n- name: left\n  ranks: 0-2\n"
+    files = [start + "  devcies: [0]\n", start + "\n\n- name: right\n  ranks: 2\n"]
+    for line, content in zip(text.splitlines(), files, strict=True):
+        (tmp_path / "job.yaml").write_text(content)
+        assert line in run(XFER, "check", "job.yaml", cwd=tmp_path).stderr
+
+
+@covers("failures.md", "$ xfer status")
+def test_the_status_of_a_stuck_job_reads_as_shown(text):
+    def without_ids(report):
+        return re.sub(r"(?<=communicator )\w+|(?<=node\d) +\d+| +(?=pid)", "", report)
+
+    def body(rank):
+        host = f"node{rank // 2}"
+        with xfer.init(rank=rank, world_size=3, host_id=host) as comm:
+            pids = comm.all_reduce(np.array([os.getpid() * (rank == 0)]))
+            if rank == 1:
+                comm.recv(pids, 2, tag=4)
+            if rank == 2:
+                shown = without_ids(text.partition("\n")[2])
+                wait_until(lambda: without_ids(output_of(XFER, "status", pids[0])) == shown)
+                comm.send(pids, 1, tag=4)
+            comm.barrier()
+
+    place_to_meet()
+    run_processes(3, body)

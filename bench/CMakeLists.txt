@@ -37,15 +37,13 @@ target_link_libraries(xfer-bench-start PRIVATE xfer xfer_internal)
 add_executable(xfer-bench-tracing tracing.cc)
 target_link_libraries(xfer-bench-tracing PRIVATE xfer fmt::fmt)
 
-add_executable(xfer-bench
+add_library(xfer_bench_objects OBJECT
   job.cc
   json_report.cc
   layout.cc
   lossy_data.cc
   main.cc
   measure.cc
-  mpi_call.cc
-  mpi_job.cc
   mpi_peer.cc
   one_sided.cc
   program.cc
@@ -58,5 +56,18 @@ add_executable(xfer-bench
   transfers.cc
   workload.cc)
 # xfer_internal gives the names of things, and the kernels with which MPI's side dequantizes.
-target_link_libraries(xfer-bench PRIVATE
-  xfer_bench_options xfer_internal xfer_reference MPI::MPI_CXX nlohmann_json::nlohmann_json)
+target_link_libraries(xfer_bench_objects
+  PUBLIC xfer_bench_options xfer_internal xfer_reference PRIVATE nlohmann_json::nlohmann_json)
+
+set(mpi_sources mpi_call.cc mpi_job.cc)
+add_executable(xfer-bench ${mpi_sources})
+target_link_libraries(xfer-bench PRIVATE xfer_bench_objects MPI::MPI_CXX)
+
+set(XFER_OTHER_MPIS "" CACHE STRING "Prefixes. The one at .../NAME gets a target xfer-bench-NAME")
+foreach(prefix IN LISTS XFER_OTHER_MPIS)
+  cmake_path(GET prefix FILENAME name)
+  add_executable(xfer-bench-${name} EXCLUDE_FROM_ALL ${mpi_sources})
+  set_target_properties(xfer-bench-${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  target_include_directories(xfer-bench-${name} SYSTEM PRIVATE ${prefix}/include)
+  target_link_libraries(xfer-bench-${name} PRIVATE xfer_bench_objects ${prefix}/lib/libmpi.so)
+endforeach()

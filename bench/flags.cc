@@ -37,7 +37,7 @@ std::optional<Flags> read_flags(std::vector<std::string> arguments) {
       "Formats in which floats travel; also shows bytes sent and SNR");
   add("--rounding", flags.rounding, "KIND", "With --compress: nearest or stochastic");
   add("--rotation", flags.rotation, "KIND", "With --compress: none or hadamard");
-  add("--vs", flags.versus, "PEER", "Also time a peer, in interleaved rounds: mpi");
+  add("--vs", flags.versus, "PEER", "Also time a peer, in interleaved rounds: mpi or memcpy");
   add("--rounds", flags.rounds, "N", "Timed rounds, whose median is reported");
   add("--json", flags.json, "FILE", "Also write the results there");
   app.add_flag("--pairs", flags.pairs, "For sendrecv: time each pair, and name the slowest link");

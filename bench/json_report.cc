@@ -80,7 +80,7 @@ Json to_json(const Report& report) {
                {"buffers", options.user_buffers ? "user" : "xfer"},
                {"device", circumstances.device},
                {"simd", circumstances.simd},
-               {"peer", options.versus_mpi ? Json(circumstances.peer) : Json()},
+               {"peer", options.has_peer() ? Json(circumstances.peer) : Json()},
                {"rounds", options.timing.rounds}};
   for (const Series& each : series) json["series"].push_back(to_json(options, each));
   for (const PairResult& pair : pairs) {

@@ -45,13 +45,19 @@ Communicator connect(const Program& program, const Options& options, int local_r
   return job.connect(config);
 }
 
+std::string describe_peer(const Options& options) {
+  if (options.versus == Versus::kMpi)
+    return fmt::format("{}; {}", mpi_name(), options.operation.with_mpi);
+  return options.has_peer() ? "memcpy of each rank's output, on all ranks at once" : "";
+}
+
 Circumstances circumstances_of(const Options& options, const impl::Settings& settings, Job& job,
                                const Communicator& comm) {
   const std::string device = device_name(comm.device());
   return {job.gather(fmt::format("Rank {:2} Group  0 Pid {:6} on {} device {:2} [{}]", job.rank(),
                                  ::getpid(), comm.peer(job.rank()).host, comm.device(), device)),
           device, std::string(name_of(impl::Kernels(settings.simd).level())),
-          options.versus_mpi ? fmt::format("{}; {}", mpi_name(), options.operation.with_mpi) : ""};
+          describe_peer(options)};
 }
 
 /// Has the variants that may not be reduced in rank order checked on data for which no order
@@ -147,7 +153,7 @@ ExitCode start(int argc, char** argv) {
 
   const Flags flags = program ? program->flags() : Flags();
   std::unique_ptr<Job> job;
-  if (!flags.distributed && (is_under_mpi() || !flags.versus.empty())) {
+  if (!flags.distributed && (is_under_mpi() || flags.versus == "mpi")) {
     job = start_mpi_job();
     if (!succeeds_everywhere(*job, [&] {
           if (!program) std::rethrow_exception(unreadable);

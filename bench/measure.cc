@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
 #include <optional>
 
 #include "mpi_peer.h"
@@ -47,8 +48,8 @@ void check_compressed(Workload& workload, bool in_place, int64_t checks, Job& jo
   result.snr = {lowest_snr(totals[0]), lowest_snr(totals[1])};
 }
 
-Measurement measure_one_way(Workload& workload, std::optional<MpiPeer>& peer, bool in_place,
-                            const Options& options, Job& job) {
+Measurement measure_one_way(Workload& workload, Peer* peer, bool in_place, const Options& options,
+                            Job& job) {
   Measurement result;
   if (workload.variant().compression.is_on() && options.checks > 0) {
     check_compressed(workload, in_place, options.checks, job, result);
@@ -58,9 +59,12 @@ Measurement measure_one_way(Workload& workload, std::optional<MpiPeer>& peer, bo
   if (workload.variant().compression.is_on() && in_place) workload.zero_input(in_place);
 
   Stopwatch own([&] { workload.run(in_place); }, options.timing, job);
-  const auto run_peer = [side = peer ? &*peer : nullptr, in_place] { side->run(in_place); };
+  const auto run_peer = [peer, in_place] { peer->run(in_place); };
   std::optional<Stopwatch<decltype(run_peer)>> other;
-  if (peer) other.emplace(run_peer, options.timing, job);
+  if (peer != nullptr) {
+    peer->choose_way(job);
+    other.emplace(run_peer, options.timing, job);
+  }
 
   std::vector<double> times;
   std::vector<double> peer_times;
@@ -82,12 +86,14 @@ Measurement measure_one_way(Workload& workload, std::optional<MpiPeer>& peer, bo
 }  // namespace
 
 Row measure(Workload& workload, const Options& options, Job& job) {
-  std::optional<MpiPeer> peer;
-  if (options.versus_mpi) peer.emplace(workload, Placement{XFER_HOST, options.user_buffers});
+  const Placement placement{XFER_HOST, options.user_buffers};
+  std::unique_ptr<Peer> peer;
+  if (options.versus == Versus::kMpi) peer = std::make_unique<MpiPeer>(workload, placement);
+  if (options.versus == Versus::kMemcpy) peer = std::make_unique<MemcpyPeer>(workload, placement);
   Row row{workload.bytes(), workload.layout().count, workload.layout().bus_factor,
-          measure_one_way(workload, peer, false, options, job)};
+          measure_one_way(workload, peer.get(), false, options, job)};
   if (workload.can_run_in_place()) {
-    row.in_place = measure_one_way(workload, peer, true, options, job);
+    row.in_place = measure_one_way(workload, peer.get(), true, options, job);
   }
   const std::array before = {workload.sent_bytes(false), workload.sent_bytes(true)};
   workload.run(false);

@@ -1,5 +1,7 @@
 #include "mpi_peer.h"
 
+#include "stopwatch.h"
+
 namespace xfer::bench {
 namespace {
 
@@ -23,6 +25,7 @@ MpiPeer::MpiPeer(const Workload& workload, Placement placement)
       wire_type_(wire_type_of(workload)),
       widens_(workload.variant().input != impl::Encoding::plain(wire_type_)),
       is_all_reduce_(workload.operation().pattern == Pattern::kAllReduce),
+      widens_in_place_(is_all_reduce_),
       call_(workload.operation(), workload.variant(), workload.layout(), wire_type_) {
   const Workload::Arrays& arrays = workload.arrays(false);
   const Layout& layout = workload.layout();
@@ -31,12 +34,23 @@ MpiPeer::MpiPeer(const Workload& workload, Placement placement)
     scales_ = Storage(arrays.scales.size(), placement);
   }
   if (workload.output_placement().on_device()) output_ = Storage(arrays.output.size(), placement);
-  if (widens_ && !is_all_reduce_) {
+  if (widens_) {
     widened_input_ = Storage(impl::bytes_of(wire_type_, layout.input_count), placement);
   }
   if (wire_type_ != workload.variant().output) {
     widened_output_ = Storage(impl::bytes_of(wire_type_, layout.output_count), placement);
   }
+}
+
+void MpiPeer::choose_way(Job& job) {
+  if (!widens_ || !is_all_reduce_) return;
+  const auto time_of = [&](bool widens_in_place) {
+    widens_in_place_ = widens_in_place;
+    Stopwatch stopwatch([this] { run(false); }, {}, job);
+    return std::min(stopwatch.round(), stopwatch.round());
+  };
+  const double apart = time_of(false);
+  widens_in_place_ = time_of(true) <= apart;
 }
 
 void MpiPeer::run(bool in_place) {
@@ -54,7 +68,7 @@ void MpiPeer::run(bool in_place) {
     if (variant.input.is_quantized()) scales = fetched(arrays.scales, scales_.span()).data();
   }
   if (widens_) {
-    std::byte* const widened = is_all_reduce_ ? recv : widened_input_.span().data();
+    std::byte* const widened = widens_in_place_ ? recv : widened_input_.span().data();
     convert(variant.input, wire_type_, {send, scales}, widened, workload_.layout().input_count);
     send = widened;
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "mpi_call.h"
+#include "peer.h"
 #include "quant/kernels.h"
 #include "storage.h"
 #include "workload.h"
@@ -9,12 +10,13 @@ namespace xfer::bench {
 
 /// Does a workload's job with MPI, on the same buffers. MPI knows neither quantized types, 16-bit
 /// floats nor these devices, so xfer's own kernels convert, and device memory is copied.
-class MpiPeer {
+class MpiPeer final : public Peer {
  public:
   /// `placement` is that of the buffers that it needs besides.
   MpiPeer(const Workload& workload, Placement placement);
 
-  void run(bool in_place);
+  void choose_way(Job& job) override;
+  void run(bool in_place) override;
 
  private:
   void convert(const impl::Encoding& from, xfer_dtype to, impl::Source source, std::byte* output,
@@ -25,12 +27,13 @@ class MpiPeer {
   uint64_t streaming_size_;
   xfer_dtype wire_type_;  ///< What MPI works on.
   bool widens_;
-  bool is_all_reduce_;  ///< Which MPI does fastest in place, wherever that is possible.
+  bool is_all_reduce_;
+  bool widens_in_place_;  ///< Into the output. One MPI is faster so, and another not.
   MpiCall call_;
   Storage elements_;  ///< Host copies of device arrays.
   Storage scales_;
   Storage output_;
-  Storage widened_input_;  ///< Where the output cannot serve.
+  Storage widened_input_;
   Storage widened_output_;
 };
 

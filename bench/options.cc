@@ -252,14 +252,14 @@ void require_one_link(const Options& options, int ranks) {
   if (options.operation.pattern != Pattern::kRing || ranks < 2) {
     fail(XFER_INVALID_ARGUMENT, "--pairs is for sendrecv, on 2 ranks or more");
   }
-  if (options.versus_mpi || options.schemas.size() > 1 || options.variants.size() > 1) {
+  if (options.has_peer() || options.schemas.size() > 1 || options.variants.size() > 1) {
     fail(XFER_INVALID_ARGUMENT, "--pairs takes one schema and one type, and no --vs");
   }
 }
 
 void check_one_sided(const Flags& flags, Options& options) {
   const Pattern pattern = options.operation.pattern;
-  if (options.operation.is_one_sided() && options.versus_mpi) {
+  if (options.operation.is_one_sided() && options.has_peer()) {
     fail(XFER_INVALID_ARGUMENT, "{} is timed beside memcpy, and takes no --vs", flags.operation);
   }
   if (!flags.pieces.empty()) {
@@ -296,7 +296,8 @@ Options check_flags(const Flags& flags, int ranks, int local_ranks) {
   options.sizes = sizes(flags, options.operation.pattern);
   options.user_buffers = one_of("--buffers", "kind", flags.buffers, {"xfer", "user"}) == 1;
   options.device_ids = device_ids(flags, local_ranks);
-  options.versus_mpi = !flags.versus.empty() && one_of("--vs", "peer", flags.versus, {"mpi"}) == 0;
+  if (!flags.versus.empty())
+    options.versus = static_cast<Versus>(one_of("--vs", "peer", flags.versus, {"mpi", "memcpy"}));
   if (!flags.iterations.empty()) {
     options.timing.iterations = integer("-n", flags.iterations, 1, INT_MAX);
   }

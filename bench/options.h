@@ -34,8 +34,12 @@ struct Timing {
   int64_t rounds = 0;
 };
 
+enum class Versus : uint8_t { kMpi, kMemcpy, kNone };
+
 /// What to run, checked.
 struct Options {
+  bool has_peer() const { return versus != Versus::kNone; }
+
   std::string name;  ///< Of a config file's case.
   Operation operation;
   std::vector<Schema> schemas;
@@ -43,7 +47,7 @@ struct Options {
   std::vector<uint64_t> sizes;
   bool user_buffers = false;
   std::vector<int> device_ids;  ///< By local rank. Empty for the library's own choice.
-  bool versus_mpi = false;
+  Versus versus = Versus::kNone;
   Timing timing;
   int64_t checks = 0;
   bool pairs = false;

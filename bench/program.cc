@@ -74,7 +74,7 @@ int Program::find_rank(int size) const {
 }
 
 Config Program::config_to_meet() const {
-  if (!flags_.versus.empty()) {
+  if (flags_.versus == "mpi") {
     fail(XFER_INVALID_ARGUMENT, "--vs mpi needs the ranks of mpirun, so leave out --distributed");
   }
   const int size = find_size();

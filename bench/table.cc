@@ -20,6 +20,10 @@ std::string columns(const Row& row, const std::optional<Measurement>& measured) 
                      measured->wrong ? std::to_string(*measured->wrong) : "N/A");
 }
 
+std::string name_of_peer(const Options& options) {
+  return options.versus == Versus::kMpi ? "MPI" : "memcpy";
+}
+
 std::string peer_columns(const std::optional<Measurement>& measured) {
   if (!measured) return fmt::format("  {0:>10} {0:>6}", "N/A");
   return fmt::format("  {:10.2f} {:6.2f}", measured->peer_time.value_or(0) * kMicroseconds,
@@ -29,8 +33,8 @@ std::string peer_columns(const std::optional<Measurement>& measured) {
 /// `own` stands over each of xfer's two groups of columns, and `peer` over the peer's.
 void print_titles(const Options& options, const std::string& lead, const std::string& own,
                   const std::string& peer, const std::string& lossy) {
-  fmt::print("#{}{}{}{}{}{}\n", lead, own, own, options.versus_mpi ? peer : "",
-             options.versus_mpi && options.operation.has_in_place_form() ? peer : "",
+  fmt::print("#{}{}{}{}{}{}\n", lead, own, own, options.has_peer() ? peer : "",
+             options.has_peer() && options.operation.has_in_place_form() ? peer : "",
              options.variants.front().compression.is_on() ? lossy : "");
 }
 
@@ -51,7 +55,7 @@ void print_preamble(const Options& options, const Circumstances& circumstances) 
   fmt::print("# warmup iters: {} iters: {} rounds: {} validation: {}\n", timing.warmup,
              timing.iterations ? std::to_string(*timing.iterations) : "auto", timing.rounds,
              options.checks);
-  if (options.versus_mpi) fmt::print("# peer: {}\n", circumstances.peer);
+  if (options.has_peer()) fmt::print("# peer: {}\n", circumstances.peer);
   fmt::print("#\n# Using devices\n");
   for (const std::string& line : circumstances.ranks) fmt::print("#  {}\n", line);
 }
@@ -68,9 +72,9 @@ void print_heading(const Options& options, const Series& series) {
   if (compression.is_on()) title += ", compressed to " + describe(compression);
   title += device_note(schema);
   fmt::print("#\n# {}\n#{:51}{:^36}{:^36}", title, "", "out-of-place", "in-place");
-  if (options.versus_mpi) fmt::print("{:>19}", "MPI");
-  if (options.versus_mpi && options.operation.has_in_place_form())
-    fmt::print("{:>19}", "MPI in-place");
+  if (options.has_peer()) fmt::print("{:>19}", name_of_peer(options));
+  if (options.has_peer() && options.operation.has_in_place_form())
+    fmt::print("{:>19}", name_of_peer(options) + " in-place");
   if (compression.is_on()) fmt::print("{:>32}", "signal to noise");
   fmt::print("\n");
 
@@ -91,8 +95,8 @@ void print_row(const Options& options, const Series& series, const Row& row) {
              impl::describe(series.variant.input),
              options.operation.reduces() ? impl::name_of(series.variant.op) : "none",
              series.variant.root, columns(row, row.out_of_place), columns(row, row.in_place));
-  if (options.versus_mpi) fmt::print("{}", peer_columns(row.out_of_place));
-  if (options.versus_mpi && options.operation.has_in_place_form())
+  if (options.has_peer()) fmt::print("{}", peer_columns(row.out_of_place));
+  if (options.has_peer() && options.operation.has_in_place_form())
     fmt::print("{}", peer_columns(row.in_place));
   if (series.variant.compression.is_on()) {
     const auto& snr = row.out_of_place.snr;
@@ -119,8 +123,9 @@ void print_summary(const Options& options, const Series& series) {
   }
   for (const bool in_place : {false, true}) {
     if (const auto ratios = summarize_ratios(series, in_place)) {
-      fmt::print("# MPI's time over xfer's{}: geometric mean {:.2f}, lowest {:.2f}\n",
-                 in_place ? ", in place" : "", ratios->geometric_mean, ratios->lowest);
+      fmt::print("# {}'s time over xfer's{}: geometric mean {:.2f}, lowest {:.2f}\n",
+                 name_of_peer(options), in_place ? ", in place" : "", ratios->geometric_mean,
+                 ratios->lowest);
     }
   }
 }

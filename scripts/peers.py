@@ -1,123 +1,147 @@
-"""Times xfer beside each MPI, in each of its configurations, and reports against the fastest.
+"""Times xfer beside each peer, and reports against the fastest at each size.
 
-    scripts/peers [--operations all_reduce ...] [--links shm tcp] [-- FLAGS OF XFER-BENCH]
+    scripts/peers [--operations all_reduce ...] [--links shm tcp] [--plots docs]
 
-Within a run, xfer's rounds and the peer's alternate. At each size, the lowest ratio counts.
+A ratio is the peer's time over xfer's, from rounds that alternate.
 """
 
 import argparse
 import json
-import os
+import socket
 import statistics
-import subprocess
 import sys
-import tempfile
-from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-PREFIXES = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "xfer/peers"
-OPERATIONS = "quant_all_reduce all_reduce reduce reduce_scatter broadcast all_gather all_to_all"
-OPERATIONS += " gather scatter sendrecv"
-TIME_LIMIT = 900  # Seconds, for each run.
+import peer_runs
+from matplotlib import pyplot
+from peer_runs import Case, Ratios
 
-ON_LOOPBACK = {
-    "XFER_INTERFACE": "lo",
-    "XFER_DEVICE_TYPE": "emulated",
-    "UCX_NET_DEVICES": "lo",
-    "FI_PROVIDER": "tcp",
-    "FI_TCP_IFACE": "lo",
-}
+COLLECTIVES = "quant_all_reduce all_reduce reduce reduce_scatter broadcast all_gather all_to_all"
+COLLECTIVES += " gather scatter sendrecv barrier"
+ONE_SIDED = ["put", "get"]
+PEERS = ["Open MPI 4", "Open MPI 5", "MPICH 5", "Gloo", "UCX"]
+TITLES = {"shm": "shared memory", "tcp": "TCP on loopback", "shaped": "TCP at 1 Gbit/s, emulated"}
 
 
-@dataclass(frozen=True)
-class Peer:
-    title: str
-    build: str
-    launcher: list[str]
-    configurations: dict[str, list[dict[str, str]]]  # By link.
+@dataclass
+class Result:
+    case: Case
+    peers: dict[str, Ratios]
+    in_place: Ratios  # Against the fastest MPI.
+    limit: Ratios
 
 
-def peers(ranks: int) -> list[Peer]:
-    binding = ["--bind-to", "core" if ranks <= (os.cpu_count() or 1) else "none"]
-    open_mpi = ["--oversubscribe", *binding]
-    tcp = {"OMPI_MCA_btl": "self,tcp"}
-    ucx = {"OMPI_MCA_pml": "ucx", "OMPI_MCA_opal_common_ucx_tls": "any"}
-    ucx["OMPI_MCA_opal_common_ucx_devices"] = "any"
-    apart = {"MPIR_CVAR_NOLOCAL": "1", "UCX_TLS": "self,tcp"}
-    return [
-        Peer("Open MPI 4", "release", ["mpirun", *open_mpi], {"shm": [{}], "tcp": [tcp]}),
-        Peer(
-            "Open MPI 5",
-            "openmpi5",
-            [str(PREFIXES / "openmpi5/bin/mpirun"), *open_mpi],
-            {"shm": [{"OMPI_MCA_btl": "self,sm"}, ucx], "tcp": [tcp]},
-        ),
-        Peer(
-            "MPICH 5",
-            "mpich",
-            [str(PREFIXES / "mpich/bin/mpiexec"), "-localhost", "127.0.0.1", *binding],
-            {
-                "shm": [{"MPIR_CVAR_CH4_CMA_ENABLE": each} for each in "01"],
-                "tcp": [apart | {"MPIR_CVAR_CH4_NETMOD": each} for each in ("ofi", "ucx")],
-            },
-        ),
-    ]
+def lowest(all_ratios: list[Ratios]) -> Ratios:
+    sizes = sorted({size for ratios in all_ratios for size in ratios})
+    return {size: min(ratios[size] for ratios in all_ratios if size in ratios) for size in sizes}
 
 
-def ratios_of(command: list[str], variables: dict[str, str]) -> dict[int, float]:
-    """The peer's time over xfer's, by size."""
-    with tempfile.NamedTemporaryFile("r") as report:
-        result = subprocess.run(
-            [*command, "--json", report.name],
-            env=os.environ | ON_LOOPBACK | variables,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=TIME_LIMIT,
-            check=False,
-        )
-        if result.returncode != 0:
-            sys.exit(f"{variables} {' '.join(command)} has failed:\n{result.stderr}")
-        rows = json.load(report)["series"][0]["rows"]
-    return {row["bytes"]: row["out_of_place"]["ratio"] for row in rows}
+def measure(cases: list[Case], peers: list[str]) -> Iterator[Result]:
+    """The cases have one link."""
+    peer_runs.set_up_link(cases[0].link)
+    # Tensors are ordinary memory.
+    for_gloo = [c for c in cases if c.buffers == "user" and c.operation not in ONE_SIDED]
+    gloo = peer_runs.beside_gloo(for_gloo) if "Gloo" in peers else {}
+    for case in cases:
+        if case.operation in ONE_SIDED:
+            # ucx_perftest has two ranks, and allocates memory that both can map.
+            if "UCX" in peers and case.buffers == "xfer" and case.ranks == 2:
+                ucx, memcpy = peer_runs.beside_ucx(case)
+                yield Result(case, {"UCX": ucx}, {}, {} if case.link == "shaped" else memcpy)
+            continue
+        mpis = [mpi for mpi in peer_runs.mpis(case.ranks) if mpi.title in peers]
+        ways = {mpi.title: peer_runs.beside_mpi(case, mpi) for mpi in mpis}
+        ratios = {title: apart for title, (apart, _) in ways.items()}
+        if case in for_gloo and gloo:
+            ratios["Gloo"] = gloo[case.operation]
+        if ratios:
+            in_place = lowest([each for _, each in ways.values()])
+            yield Result(case, ratios, in_place, peer_runs.beside_limit(case))
 
 
-def measure(ranks: int, link: str, flags: list[str]) -> dict[str, dict[int, float]]:
-    lowest: dict[str, dict[int, float]] = defaultdict(dict)
-    for peer in peers(ranks):
-        program = ROOT / "build" / peer.build / "bin/xfer-bench"
-        command = [*peer.launcher, "-n", str(ranks), str(program), *flags]
-        for variables in peer.configurations[link]:
-            for size, ratio in ratios_of(command, variables | {"XFER_TRANSPORT": link}).items():
-                for title in (peer.title, "the fastest"):
-                    lowest[title][size] = min(ratio, lowest[title].get(size, ratio))
-    return lowest
+def size_text(size: float) -> str:
+    power = max(0, int(size).bit_length() - 1) // 10
+    return f"{size / 1024**power:g} {['B', 'KiB', 'MiB', 'GiB'][power]}"
+
+
+def row_of(result: Result) -> str:
+    def mean(ratios: Ratios) -> str:
+        return f"{statistics.geometric_mean(ratios.values()):.3g}" if ratios else ""
+
+    case, fastest = result.case, lowest(list(result.peers.values()))
+    ratio, size = min((ratio, size) for size, ratio in fastest.items())
+    cells = [f"`{case.operation}`", case.link, case.buffers]
+    cells += [mean(result.peers.get(peer, {})) for peer in PEERS]
+    cells += [mean(fastest), f"{ratio:.2f} at {size_text(size)}", mean(result.in_place)]
+    cells.append(f"{result.limit[max(result.limit)]:.2f}" if any(result.limit) else "")
+    return f"| {' | '.join(cells)} |"
+
+
+def plot(results: list[Result], picture: Path) -> None:
+    """A panel for each result."""
+    pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "xfer", "font.size": 8}
+    results = [result for result in results if result.case.operation != "barrier"]
+    rows = -(-len(results) // 4)
+    figure = pyplot.figure(figsize=(11, 0.8 + 2.1 * rows), layout="constrained")
+    lines = {}
+    for index, result in enumerate(results):
+        panel = figure.add_subplot(rows, 4, index + 1, xscale="log", yscale="log", ylim=(0.1, 100))
+        panel.axhline(1, color="black", linewidth=0.8)
+        for peer, ratios in result.peers.items():
+            (lines[peer],) = panel.plot(ratios.keys(), ratios.values(), f"C{PEERS.index(peer)}")
+        limit = "the link's rate" if result.case.link == "shaped" else "memcpy"
+        (lines[limit],) = panel.plot(result.limit.keys(), result.limit.values(), "k:")
+        panel.set_title(f"{result.case.operation}, {result.case.buffers} buffers")
+        ticks = [size for size in (8, 1 << 10, 1 << 20, 1 << 26) if size <= result.case.largest]
+        panel.set_xticks(ticks, [size_text(size) for size in ticks])
+        panel.yaxis.set_major_formatter("{x:g}")
+        panel.minorticks_off()
+    case = results[0].case
+    figure.suptitle(f"{case.ranks} ranks on {TITLES[case.link]}: each peer's time over xfer's")
+    figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=6, frameon=False)
+    figure.savefig(picture, metadata={"Date": None, "Creator": None})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--operations", nargs="+", default=OPERATIONS.split())
-    parser.add_argument("--links", nargs="+", choices=["shm", "tcp"], default=["shm", "tcp"])
+    parser.add_argument("--operations", nargs="+", default=[*COLLECTIVES.split(), *ONE_SIDED])
+    parser.add_argument("--links", nargs="+", choices=TITLES, default=list(TITLES))
     parser.add_argument("--buffers", nargs="+", choices=["user", "xfer"], default=["user", "xfer"])
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("flags", nargs="*", help="for xfer-bench, in place of the usual sizes")
+    parser.add_argument("--largest", type=int, default=256, help="size, in MiB")
+    parser.add_argument("--plots", type=Path, help="a folder for peers_LINK.svg")
+    parser.add_argument("--json", type=Path, help="a file for every ratio")
     arguments = parser.parse_args()
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        # Loopback is down only in a new namespace.
+        if probe.connect_ex(("127.0.0.1", 9)) == 0:
+            sys.exit("Run scripts/peers, which gives this a network of its own to shape.")
 
-    titles = [*(peer.title for peer in peers(arguments.ranks)), "the fastest"]
-    print(f"| operation | link | buffers | {' | '.join(titles)} | lowest, at bytes |")
-    print("| --- " * (len(titles) + 4) + "|")
-    for operation in arguments.operations:
-        sizes = "-b 1K -e 64M -f 4" if operation.startswith("quant") else "-b 8 -e 256M -f 4"
-        for link in arguments.links:
-            for buffers in arguments.buffers:
-                flags = [operation, "--schema", "h2h", "--vs", "mpi", "--buffers", buffers]
-                ratios = measure(arguments.ranks, link, flags + (arguments.flags or sizes.split()))
-                means = [f"{statistics.geometric_mean(ratios[t].values()):.2f}" for t in titles]
-                ratio, size = min((ratio, size) for size, ratio in ratios["the fastest"].items())
-                cells = [f"`{operation}`", link, buffers, *means, f"{ratio:.2f} at {size:,}"]
-                print(f"| {' | '.join(cells)} |", flush=True)
+    titles = ["operation", "link", "buffers", *PEERS, "fastest", "lowest", "in place", "limit"]
+    print(f"| {' | '.join(titles)} |\n{'| --- ' * len(titles)}|")
+    everything = []
+    for link in arguments.links:
+        model = Case("", link, "", arguments.ranks, arguments.largest << 20)
+        cases = [
+            replace(model, operation=operation, buffers=buffers)
+            for operation in arguments.operations
+            for buffers in arguments.buffers
+            # A socket copies either kind alike.
+            if (link == "shm" and operation != "barrier")
+            or buffers == arguments.buffers[-1 if operation in ONE_SIDED else 0]
+        ]
+        results = []
+        for result in measure(cases, arguments.peers):
+            print(row_of(result), flush=True)
+            results.append(result)
+            everything.append(asdict(result))
+            if arguments.json:
+                arguments.json.write_text(json.dumps(everything))
+        if arguments.plots:
+            plot(results, arguments.plots / f"peers_{link}.svg")
 
 
 if __name__ == "__main__":

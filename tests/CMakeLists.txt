@@ -10,7 +10,7 @@ endif()
 # The tests' own code is not worth optimizing; the library and the reference are.
 add_compile_options(-O0)
 
-add_library(test_support STATIC 
+add_library(test_support STATIC
   support/arrays.cc support/quantizer.cc support/ranks.cc support/sockets.cc)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC xfer_reference GTest::gmock GTest::gtest)
@@ -30,6 +30,7 @@ add_gtest(unit_tests
   bootstrap/job_file_test.cc
   bootstrap/meeting_test.cc
   bootstrap/sockets_test.cc
+  collectives/scaling_test.cc
   collectives/schedule_test.cc
   core/free_memory_test.cc
   core/settings_test.cc
@@ -40,7 +41,7 @@ add_gtest(unit_tests
   profile/reading_test.cc
   transport/fabric_test.cc
   transport/shm_test.cc)
-target_link_libraries(unit_tests PRIVATE xfer_profile)
+target_link_libraries(unit_tests PRIVATE xfer_profile xfer_scaling)
 
 # Apart, so that scripts/cross builds no more than it runs.
 add_gtest(kernel_tests quant/encode_test.cc quant/kernels_test.cc quant/reference_test.cc)
@@ -71,7 +72,8 @@ add_gtest(api_tests
   collectives/trace_test.cc
   collectives/uneven_test.cc
   transport/bad_peer_test.cc
-  transport/network_test.cc)
+  transport/network_test.cc
+  transport/unmapped_test.cc)
 
 target_compile_definitions(api_tests PRIVATE XFER_COMMAND="$<TARGET_FILE:xfer_command>")
 add_dependencies(api_tests xfer_command)

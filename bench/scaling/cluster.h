@@ -29,6 +29,8 @@ struct Cluster {
   impl::LinkCosts network = impl::kNetworkCosts;
   double operand_byte = impl::kOperandByteCost;
 
+  /// For links that a token bucket shapes: the bytes that an idle one lets through at once.
+  double burst = 0;
   /// For hosts that are namespaces of one machine: the cores that all ranks share, or 0 if each has
   /// its own; and the nanoseconds that handing a core from one to another takes.
   int shared_cores = 0;

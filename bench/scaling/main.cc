@@ -29,6 +29,7 @@ Cluster cluster_from(const json& question) {
       link_from(question.value("shared_memory", json::object()), usual.shared_memory),
       link_from(question.value("network", json::object()), usual.network),
       question.value("operand_byte", usual.operand_byte),
+      question.value("burst", usual.burst),
       question.value("shared_cores", usual.shared_cores),
       question.value("hand_over", usual.hand_over)};
   constexpr int kMostRanks = 1 << 14;  // It keeps a counter for each pair.

@@ -122,8 +122,9 @@ class Simulation {
     double& free_at = free_at_[event.hop][joins_racks ? host / rack : host];
     const double wire =
         cluster_.network.wire * (joins_racks ? cluster_.oversubscription / rack : 1);
+    free_at = std::max(event.head - (cluster_.burst * wire), free_at);
     event.head = std::max(event.head, free_at);
-    free_at = event.head + ((event.bytes + kHeaderBytes) * wire);
+    free_at += (event.bytes + kHeaderBytes) * wire;
     event.tail = std::max(event.tail, free_at);
 
     const bool is_short_cut = source / rack == target / rack || cluster_.oversubscription <= 1;

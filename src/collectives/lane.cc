@@ -46,6 +46,13 @@ bool Lane::flush_carriers() {
   return moved;
 }
 
+bool Lane::copy_unread() {
+  std::erase_if(unmapped_loans_,
+                [](const auto& loan) { return loan.first->is_released(loan.second); });
+  return std::ranges::count_if(unmapped_loans_,
+                               [](const auto& loan) { return loan.first->copy_unread(); }) > 0;
+}
+
 bool Lane::can_lend(std::span<const int> peers, const Buffer& part, size_t message_bytes) {
   const bool pays = part.on_device() ? options_.lend_device_memory : message_bytes >= kSmallestLoan;
   return std::ranges::all_of(peers, [&](int peer) {
@@ -94,6 +101,10 @@ Lane::Sent Lane::send(std::span<const int> peers, const Label& label, Parts part
     Channel& to = channel(peer);
     const uint64_t number = to.reserve(label, parts, carriage);
     if (stages) staging.ring.add_reader(to, number);
+    if (carriage == Carriage::kUnmapped) {
+      std::erase_if(unmapped_loans_, [&](const auto& loan) { return loan.first == &to; });
+      unmapped_loans_.emplace_back(&to, number);
+    }
     after_work(to, Action::kPublish);
   }
   if (stages) staging.ring.prepare_next(staged[0] + staged[1]);
@@ -288,6 +299,7 @@ void Lane::ring() {
 
 void Lane::abandon() {
   deferred_.clear();
+  unmapped_loans_.clear();
   drain();
 }
 

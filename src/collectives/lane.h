@@ -92,8 +92,11 @@ class Lane {
   /// At least `bytes` for partial results. It stays the same until more is asked for.
   Buffer partials(int device, size_t bytes);
 
-  /// Moves on what waits in the carriers, and says whether any message got out.
-  bool flush() { return !carried_.empty() && flush_carriers(); }
+  /// Moves on what waits in the carriers, or for a copy, and says whether any message got out.
+  bool flush() {
+    const bool has_copied = !unmapped_loans_.empty() && copy_unread();
+    return (!carried_.empty() && flush_carriers()) || has_copied;
+  }
   /// Whether nothing waits there, or for them. Until then they need the memory that was sent.
   bool is_flushed() const {
     return std::ranges::all_of(
@@ -122,6 +125,7 @@ class Lane {
 
   Channel& open(int peer);
   bool flush_carriers();
+  bool copy_unread();
   bool can_lend(std::span<const int> peers, const Buffer& part, size_t message_bytes);
   bool can_lend_unmapped(std::span<const int> peers, const Parts& parts);
   /// Moves the parts that have `bytes` into one slot.
@@ -144,7 +148,8 @@ class Lane {
   Options options_;
   Doorbell& doorbell_;
   std::vector<std::optional<Channel>> channels_;
-  std::vector<Channel*> carried_;  ///< Those that have a carrier.
+  std::vector<Channel*> carried_;                              ///< Those that have a carrier.
+  std::vector<std::pair<Channel*, uint64_t>> unmapped_loans_;  ///< The last of each channel.
   std::vector<std::atomic<uint64_t>> bytes_sent_;
   std::vector<Channel*> to_ring_;
   std::vector<uint8_t> will_ring_;  ///< By peer: whether it is in to_ring_.

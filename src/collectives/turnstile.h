@@ -23,9 +23,8 @@ class Turnstile {
     while (serving_.load(std::memory_order_acquire) < ticket) {
       if (caller::has_interrupted()) return false;
       const uint32_t armed = doorbell_.arm();
-      if (serving_.load(std::memory_order_acquire) < ticket) {
-        doorbell_.sleep(armed,
-                        std::chrono::milliseconds(caller::may_interrupt() ? 100 : 3'600'000));
+      for (const Duration nap : {Doorbell::kStoreTime, caller::kPause}) {
+        if (serving_.load(std::memory_order_acquire) < ticket) doorbell_.sleep(armed, nap);
       }
     }
     return true;
@@ -43,7 +42,9 @@ class Turnstile {
     Turn& operator=(const Turn&) = delete;
     ~Turn() {
       turnstile_.serving_.store(ticket_ + 1, std::memory_order_release);
-      turnstile_.doorbell_.ring();
+      // A fence would wait until the call's last message has reached its reader's cache line.
+      std::atomic_signal_fence(std::memory_order_seq_cst);
+      turnstile_.doorbell_.ring_unfenced();
     }
 
    private:

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <bit>
 #include <cerrno>
+#include <cstring>
 #include <system_error>
 
 #include "core/error.h"
 #include "core/log.h"
 #include "core/prefetch.h"
+#include "device/device.h"
 #include "device/pinned_pages.h"
 #include "transport/process_memory.h"
 
@@ -18,6 +20,11 @@ namespace {
   throw Error(XFER_PEER_FAILED,
               fmt::format("rank {} sent a message that lies outside its shared memory", peer),
               {peer});
+}
+
+void note_unreadable(int peer, int error) {
+  log(LogLevel::kInfo, "the ordinary memory of rank {} is staged, since process_vm_readv says: {}",
+      peer, std::generic_category().message(error));
 }
 
 constexpr size_t kInFirstLine = kCacheLine - offsetof(Cell, payload);
@@ -62,6 +69,7 @@ Channel::Channel(Transport& transport, int peer, Traffic traffic, std::atomic<ui
 }
 
 void Channel::offer_to_read_unmapped(size_t max_payload) {
+  max_unmapped_ = max_payload;
   if (process_ == 0) return;
   const uint64_t address = peer_state_->own_address;
   uint64_t found = 0;
@@ -69,12 +77,9 @@ void Channel::offer_to_read_unmapped(size_t max_payload) {
       read_process_memory(process_, {Buffer{std::bit_cast<std::byte*>(address), sizeof found}},
                           reinterpret_cast<std::byte*>(&found));
   if (error != 0 || found != address) {
-    log(LogLevel::kInfo,
-        "the ordinary memory of rank {} is staged, since process_vm_readv says: {}", peer_,
-        std::generic_category().message(error));
+    note_unreadable(peer_, error != 0 ? error : ESRCH);
     return;
   }
-  max_unmapped_ = max_payload;
   out_->reads_unmapped = true;
 }
 
@@ -91,10 +96,7 @@ uint64_t Channel::reserve(const Label& label, const Parts& parts, Carriage carri
     cell.places = {std::bit_cast<uint64_t>(parts[0].data), std::bit_cast<uint64_t>(parts[1].data)};
   } else {
     for (size_t i = 0; i < kParts; ++i) {
-      const Buffer& part = parts[i];
-      if (part.bytes == 0) continue;
-      const uint64_t index = index_of(*part.memory);
-      cell.places[i] = index << Cell::kOffsetBits | (part.data - part.memory->base());
+      if (parts[i].bytes > 0) cell.places[i] = place_of(parts[i]);
     }
     if (const uint64_t frees = host_frees(); out_->frees.load(std::memory_order_relaxed) != frees) {
       out_->frees.store(frees, std::memory_order_relaxed);
@@ -107,6 +109,11 @@ uint64_t Channel::reserve(const Label& label, const Parts& parts, Carriage carri
   bytes_sent_->store(bytes_sent_->load(std::memory_order_relaxed) + parts[0].bytes + parts[1].bytes,
                      std::memory_order_relaxed);
   return reserved_;
+}
+
+uint64_t Channel::place_of(const Buffer& buffer) {
+  const uint64_t index = index_of(*buffer.memory);
+  return index << Cell::kOffsetBits | (buffer.data - buffer.memory->base());
 }
 
 uint32_t Channel::share(const Memory& memory) {
@@ -136,7 +143,8 @@ void Channel::read_head(const Cell& cell) {
     auto* const payload = const_cast<std::byte*>(cell.payload.data());
     head_.parts = {Buffer{payload, element_bytes}, Buffer{payload + element_bytes, scale_bytes}};
   } else if (carriage == Carriage::kUnmapped) {
-    if (element_bytes == 0 || element_bytes + scale_bytes > max_unmapped_) fail_malformed(peer_);
+    if (process_ == 0 || element_bytes == 0 || element_bytes + scale_bytes > max_unmapped_)
+      fail_malformed(peer_);
     head_.parts = {Buffer{std::bit_cast<std::byte*>(cell.places[0]), element_bytes},
                    Buffer{std::bit_cast<std::byte*>(cell.places[1]), scale_bytes}};
     is_unmapped_ = true;
@@ -152,23 +160,54 @@ void Channel::read_head(const Cell& cell) {
 
 bool Channel::read_unmapped(std::byte* into) {
   auto& [elements, scales] = head_.parts;
-  if (into == nullptr)
-    into = landing_.room_for(popped_ + 1, elements.bytes + scales.bytes, released_);
+  const size_t bytes = elements.bytes + scales.bytes;
+  const uint64_t number = popped_ + 1;
+  if (into == nullptr) into = landing_.room_for(number, bytes, released_);
   if (into == nullptr) return false;
-  const int error = read_process_memory(process_, head_.parts, into);
-  // A process's id is given to another only after that sign shows, so the bytes are the peer's.
-  if (error == ESRCH || peer_state_->life.has_holder_died() || !loan_held()) {
-    throw loan_withdrawn(peer_);
+  int error = 0;
+  if (out_->unread.load(std::memory_order_relaxed) != number) {
+    error = read_process_memory(process_, head_.parts, into);
+  } else if (in_->copied.load(std::memory_order_acquire) == number) {
+    std::memcpy(into, resolve(in_->copy, bytes).data, bytes);
+  } else {
+    return false;
   }
+  // A process's id is given to another only after that sign shows, so the bytes are the peer's.
+  if (peer_state_->life.has_holder_died() || !loan_held()) throw loan_withdrawn(peer_);
   if (error != 0) {
-    fail(XFER_SYSTEM_ERROR,
-         "reading the buffer of rank {} with process_vm_readv: {}; if both ranks' buffers are "
-         "valid, set XFER_HOST_IPC=false",
-         peer_, std::generic_category().message(error));
+    // The pages may be a driver's, or the peer may have given up privileges.
+    if (out_->reads_unmapped.exchange(false)) note_unreadable(peer_, error);
+    out_->unread = number;
+    doorbell_->ring();
+    return false;
   }
   elements.data = into;
   scales.data = into + elements.bytes;
   is_unmapped_ = false;
+  return true;
+}
+
+bool Channel::copy_unread() {
+  const uint64_t number = in_->unread.load(std::memory_order_acquire);
+  if (number == out_->copied.load(std::memory_order_relaxed)) return false;
+  const Cell& cell = out_->cells[number % Outbox::kCells];
+  if (cell.stamp != number || cell.carriage != Carriage::kUnmapped || is_released(number)) {
+    throw Error(XFER_PEER_FAILED, fmt::format("rank {} asked for what it was not lent", peer_),
+                {peer_});
+  }
+  if (!copy_) {
+    auto made = find_device(XFER_HOST).reserve(max_unmapped_);
+    made->commit(0, max_unmapped_);
+    copy_ = std::move(made);
+  }
+  const Buffer copy{copy_->base(), max_unmapped_, copy_.get()};
+  if (!can_reach(copy)) fail(XFER_SYSTEM_ERROR, "no more memory can be shared with rank {}", peer_);
+  std::copy_n(
+      std::bit_cast<const std::byte*>(cell.places[1]), size_t{cell.scale_bytes},
+      std::copy_n(std::bit_cast<const std::byte*>(cell.places[0]), cell.element_bytes, copy.data));
+  out_->copy = place_of(copy);
+  out_->copied = number;
+  doorbell_->ring();
   return true;
 }
 

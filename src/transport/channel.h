@@ -49,6 +49,10 @@ class Channel {
     return !carrier_ && in_->reads_unmapped.load(std::memory_order_relaxed);
   }
 
+  /// Must be called for as long as unmapped messages are lent. If the peer could not read one, this
+  /// gives it a copy, and says so.
+  bool copy_unread();
+
   /// Needs room. The parts are host memory of up to Cell::kInlineBytes if they go inline, and
   /// otherwise empty, reachable or unmapped. Returns the message's number.
   uint64_t reserve(const Label& label, const Parts& parts, Carriage carriage);
@@ -125,6 +129,7 @@ class Channel {
     return share(memory);
   }
   uint32_t share(const Memory& memory);
+  uint64_t place_of(const Buffer& buffer);
   const Memory& attach(uint32_t index);
   void read_head(const Cell& cell);
   bool read_unmapped(std::byte* into);
@@ -148,9 +153,10 @@ class Channel {
   Message head_;
 
   int process_ = 0;
-  size_t max_unmapped_ = 0;   ///< 0 unless this rank reads the peer's process.
+  size_t max_unmapped_ = 0;   ///< Of a payload, either way.
   bool is_unmapped_ = false;  ///< The head's parts still have the addresses of the peer's process.
   Landing landing_;
+  std::unique_ptr<Memory> copy_;  ///< For copy_unread().
 
   // What the transport has answered of host memory, so that the usual case takes no lock.
   std::vector<std::pair<const Memory*, uint32_t>> shared_;

@@ -64,6 +64,11 @@ struct Outbox {
   alignas(kApart) std::atomic<uint64_t> frees;
   /// This rank has found that it can read the peer's process.
   std::atomic<bool> reads_unmapped;
+  /// The last of the peer's unmapped messages that it could not read after all.
+  std::atomic<uint64_t> unread;
+  /// The last of its own that it has therefore copied, and the place of that copy.
+  std::atomic<uint64_t> copied;
+  uint64_t copy;
   std::array<Cell, kCells> cells;
 };
 

@@ -1,12 +1,7 @@
 // Jobs in the surroundings that containers give them.
 
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/mount.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -16,6 +11,7 @@
 #include <sstream>
 
 #include "support/ranks.h"
+#include "support/seccomp.h"
 #include "support/sockets.h"
 
 namespace xfer::test {
@@ -58,18 +54,6 @@ TEST_F(Container, WithOneMegabyteOfDevShmWorks) {
   });
 }
 
-void deny_process_vm_readv() {
-  std::array<sock_filter, 4> rules = {{
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-  }};
-  const sock_fprog filter{rules.size(), rules.data()};
-  ASSERT_EQ(::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), 0);
-  ASSERT_EQ(::process_vm_readv(::getpid(), nullptr, 0, nullptr, 0, 0), -1);
-}
-
 TEST_F(Container, WithItsOwnPidsAndNoRightToReadOthersStillSharesMemoryAndSeesADeath) {
   run_ranks(2, [](Rank& rank) {
     ASSERT_EQ(::unshare(CLONE_NEWPID), 0);
@@ -81,7 +65,7 @@ TEST_F(Container, WithItsOwnPidsAndNoRightToReadOthersStillSharesMemoryAndSeesAD
       ::_exit(status == 0 ? 0 : 1);
     }
     EXPECT_EQ(::getpid(), 1);
-    deny_process_vm_readv();
+    filter_process_vm_readv(SECCOMP_RET_ERRNO | EPERM);
     Communicator comm = rank.connect();
     expect_large_sums(comm);
     EXPECT_STREQ(comm.peer(1 - rank.rank()).transport, "shm");

@@ -44,9 +44,13 @@ def test_fsdp_dtensor_and_checkpoints_run_under_torchrun(tmp_path):
     assert torchrun(script, tmp_path, PYTHONPATH=python_path(models)) == "restored\n"
 
 
-def test_the_all_reduce_benchmark_prints_each_size():
-    table = torchrun(BENCH / "all_reduce.py", "--rounds=1", "--max-bytes=64").splitlines()[2:]
-    assert [row.split()[0] for row in table] == ["4", "16", "64"]
+def test_the_benchmark_beside_gloo_prints_each_operation_and_size():
+    operations = "quant_all_reduce all_reduce reduce reduce_scatter broadcast all_gather all_to_all"
+    operations = [*operations.split(), "gather", "scatter", "sendrecv"]
+    flags = ["--rounds=1", "--bytes", "8", "4096", "--operations", *operations]
+    table = torchrun(BENCH / "collectives.py", *flags).splitlines()[2:]
+    rows = [(row.split()[-1], row.split()[0]) for row in table]
+    assert rows == [(operation, size) for operation in operations for size in ("8", "4096")]
 
 
 def test_the_step_benchmark_runs_across_hosts():

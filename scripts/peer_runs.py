@@ -1,0 +1,228 @@
+"""How each peer is run beside xfer. All give the peer's time over xfer's, by size."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+BUILD = ROOT / "build/release"
+PREFIXES = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "xfer/peers"
+TIME_LIMIT = 3600  # Seconds, for each run.
+LARGE = 4 << 20  # From here on, a round is one call.
+LINK_RATE = 1e9  # Bits a second.
+
+ON_LOOPBACK = {
+    "XFER_INTERFACE": "lo",
+    "XFER_DEVICE_TYPE": "emulated",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "UCX_NET_DEVICES": "lo",
+    "FI_PROVIDER": "tcp",
+    "FI_TCP_IFACE": "lo",
+}
+
+Ratios = dict[int, float]
+Variables = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Case:
+    operation: str
+    link: str  # shm, tcp or shaped.
+    buffers: str
+    ranks: int
+    largest: int
+
+    @property
+    def transport(self) -> str:
+        return "shm" if self.link == "shm" else "tcp"
+
+    def sweeps(self) -> list[tuple[list[int], int]]:
+        """Sizes, with the factor between them."""
+        if self.operation == "barrier":
+            return [([0], 4)]
+        # A quantized element is one byte, and gives four.
+        first, last = (
+            (1 << 10, self.largest // 4) if "quant" in self.operation else (8, self.largest)
+        )
+        small = [size for n in range(12) if (size := first << 2 * n) < LARGE and size <= last]
+        factor = 4 if "quant" in self.operation else 8
+        large = [size for n in range(8) if (size := LARGE * factor**n) <= last]
+        return [each for each in [(small, 4), (large, factor)] if each[0]]
+
+    def sizes(self) -> list[int]:
+        return [size for sizes, _ in self.sweeps() for size in sizes]
+
+
+def set_up_link(link: str) -> None:
+    """Changes loopback, which must be that of a network namespace of this run's own."""
+    script = "ip link set lo up; tc qdisc del dev lo root 2>/dev/null || true"
+    if link == "shaped":
+        script += f"; tc qdisc add dev lo root tbf rate {LINK_RATE:.0f}bit burst 128kb latency 50ms"
+    path = os.environ["PATH"] + ":/usr/sbin:/sbin"
+    subprocess.run(["sh", "-ec", script], env={"PATH": path}, check=True, timeout=60)
+
+
+def environment(case: Case, variables: Variables) -> Variables:
+    return os.environ | ON_LOOPBACK | {"XFER_TRANSPORT": case.transport} | variables
+
+
+def output_of(command: Sequence[object], variables: Variables) -> str:
+    words = [str(word) for word in command]
+    result = subprocess.run(
+        words,
+        env=variables,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=TIME_LIMIT,
+        check=False,
+    )
+    if result.returncode != 0:
+        sys.exit(f"{' '.join(words)} has failed:\n{result.stdout[-2000:]}{result.stderr}")
+    return result.stdout
+
+
+def report_of(command: Sequence[object], variables: Variables) -> dict[str, Any]:
+    with tempfile.NamedTemporaryFile("r") as file:
+        output_of([*command, "--json", file.name], variables)
+        return dict(json.load(file))
+
+
+@dataclass(frozen=True)
+class Mpi:
+    title: str
+    launch: list[object]
+    configurations: dict[str, list[Variables]]  # By transport.
+
+
+def mpis(ranks: int) -> list[Mpi]:
+    is_crowded = ranks > len(os.sched_getaffinity(0))
+    place = ["--bind-to", "none" if is_crowded else "core", "-n", ranks]
+    open_mpi = ["--oversubscribe", "--mca", "mpi_yield_when_idle", int(is_crowded), *place]
+    tcp = {"OMPI_MCA_btl": "self,tcp"}
+    ucx = {"OMPI_MCA_pml": "ucx", "OMPI_MCA_opal_common_ucx_tls": "any"}
+    ucx["OMPI_MCA_opal_common_ucx_devices"] = "any"
+    apart = {"MPIR_CVAR_NOLOCAL": "1", "UCX_TLS": "self,tcp"}
+    mpich = [PREFIXES / "mpich/bin/mpiexec", "-localhost", "127.0.0.1", *place]
+    if is_crowded:
+        mpich += ["-genv", "MPIR_CVAR_ENABLE_HEAVY_YIELD", 1]
+    return [
+        Mpi(
+            "Open MPI 4",
+            ["mpirun", *open_mpi, BUILD / "bin/xfer-bench"],
+            {"shm": [{}], "tcp": [tcp]},
+        ),
+        Mpi(
+            "Open MPI 5",
+            [PREFIXES / "openmpi5/bin/mpirun", *open_mpi, BUILD / "bin/xfer-bench-openmpi5"],
+            {"shm": [{"OMPI_MCA_btl": "self,sm"}, ucx], "tcp": [tcp]},
+        ),
+        Mpi(
+            "MPICH 5",
+            [*mpich, BUILD / "bin/xfer-bench-mpich"],
+            {
+                "shm": [{"MPIR_CVAR_CH4_CMA_ENABLE": each} for each in "01"],
+                "tcp": [apart | {"MPIR_CVAR_CH4_NETMOD": each} for each in ("ofi", "ucx")],
+            },
+        ),
+    ]
+
+
+def bench(case: Case, mpi: Mpi, variables: Variables, *flags: object) -> Iterator[dict[str, Any]]:
+    """xfer-bench's rows."""
+    for sizes, factor in case.sweeps():
+        command = [*mpi.launch, case.operation, "--schema", "h2h", "--buffers", case.buffers]
+        if case.operation != "barrier":
+            command += ["-b", sizes[0], "-e", sizes[-1], "-f", factor]
+        if sizes[0] >= LARGE:
+            command += ["-n", 1, "-w", 0, "--rounds", 3]
+        elif case.link == "shaped":
+            command += ["-w", 1, "--rounds", 3]
+        report = report_of([*command, *flags], environment(case, variables))
+        rows = report["transfers"] if "transfers" in report else report["series"][0]["rows"]
+        yield from (row | {"size": size} for size, row in zip(sizes, rows, strict=True))
+
+
+def beside_mpi(case: Case, mpi: Mpi) -> tuple[Ratios, Ratios]:
+    """Out of place and in place, against the configuration that is fastest at each size."""
+    lowest: tuple[Ratios, Ratios] = ({}, {})
+    for variables in mpi.configurations[case.transport]:
+        # The run for the limit checks the results.
+        for row in bench(case, mpi, variables, "--vs", "mpi", "-c", 0):
+            for ratios, way in zip(lowest, (row["out_of_place"], row["in_place"]), strict=True):
+                if way:
+                    ratios[row["size"]] = min(way["ratio"], ratios.get(row["size"], way["ratio"]))
+    return lowest
+
+
+def beside_limit(case: Case) -> Ratios:
+    """The limit is memcpy of each rank's output, or the bytes sent at the shaped link's rate."""
+    mpi = mpis(case.ranks)[0]
+    ratios = {}
+    for row in bench(case, mpi, mpi.configurations[case.transport][0], "--vs", "memcpy"):
+        on_link = row["network_bytes"] * 8e6 / LINK_RATE / row["out_of_place"]["time_us"]
+        ratios[row["size"]] = on_link if case.link == "shaped" else row["out_of_place"]["ratio"]
+    return ratios
+
+
+def beside_gloo(cases: list[Case]) -> dict[str, Ratios]:
+    """For cases that differ in the operation and its sizes alone."""
+    ratios: dict[str, Ratios] = {}
+    for is_quantized in (True, False):
+        alike = [case for case in cases if ("quant" in case.operation) == is_quantized]
+        if not alike:
+            continue
+        command = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1"]
+        command += ["--nproc-per-node", str(alike[0].ranks), f"{ROOT}/bench/python/collectives.py"]
+        command += ["--rounds", "3", "--operations", *(case.operation for case in alike)]
+        command += ["--bytes", *map(str, max((case.sizes() for case in alike), key=len))]
+        report = report_of(command, environment(alike[0], {"PYTHONPATH": str(BUILD / "python")}))
+        for operation, by_size in report.items():
+            ratios[operation] = {int(size): ratio for size, ratio in by_size.items()}
+    return ratios
+
+
+def ucx_microseconds(case: Case, size: int, calls: int) -> float:
+    """For a put or a get with one in flight, between two processes on a core each."""
+    program = str(PREFIXES / "openmpi5/bin/ucx_perftest")
+    variables = environment(case, {"UCX_TLS": "sm,self" if case.link == "shm" else "tcp"})
+    first, second = sorted(os.sched_getaffinity(0))[:2]
+    serve = [program, "-c", str(first)]
+    with subprocess.Popen(serve, env=variables, stdout=subprocess.DEVNULL) as server:
+        try:
+            # The network is this run's own, so whatever listens is the server.
+            while " 0A " not in Path("/proc/net/tcp").read_text() and server.poll() is None:
+                time.sleep(0.005)
+            test = "ucp_put_bw" if case.operation == "put" else "ucp_get"
+            flags = ["-c", second, "-t", test, "-O", 1, "-s", size, "-n", calls, "-w", calls]
+            table = output_of([program, "127.0.0.1", *flags, "-f", "-v"], variables)
+        finally:
+            server.kill()
+    messages_per_second = float(table.splitlines()[-1].split(",")[-1])
+    return (
+        1e6 / messages_per_second if size < LARGE else float(table.splitlines()[-1].split(",")[3])
+    )
+
+
+def beside_ucx(case: Case) -> tuple[Ratios, Ratios]:
+    """And beside memcpy. The two programs take turns."""
+    mpi = mpis(case.ranks)[0]
+    turns: dict[int, list[tuple[float, float]]] = {}
+    for _ in range(3):
+        for row in list(bench(case, mpi, {})):
+            calls = max(2, round(5000 / row["time_us"]))
+            ratio = ucx_microseconds(case, row["size"], calls) / row["time_us"]
+            turns.setdefault(row["size"], []).append((ratio, row["ratio"]))
+    ucx, memcpy = (
+        {size: statistics.median(turn[side] for turn in each) for size, each in turns.items()}
+        for side in (0, 1)
+    )
+    return ucx, memcpy

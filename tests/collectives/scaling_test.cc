@@ -1,0 +1,94 @@
+// The simulated cluster, and the library's choices on it.
+
+#include <fmt/format.h>
+#include <gtest/gtest.h>
+
+#include "scaling/simulation.h"
+
+namespace xfer::test {
+namespace {
+
+using namespace impl;
+using bench::Cluster;
+using enum Algorithm;
+
+constexpr Reduction kFp32{Encoding::plain(XFER_FP32), XFER_FP32, XFER_SUM};
+
+Shape all_reduce(uint64_t bytes) { return {Operation::kAllReduce, kFp32, bytes / 4}; }
+
+bench::Simulated run(const Cluster& cluster, const Shape& shape, const Method& method) {
+  return simulate(cluster, shape, method, Config().resolve()).value_or(bench::Simulated());
+}
+
+Method choice(const Cluster& cluster, const Shape& shape) {
+  const Settings settings = Config().resolve();
+  return choose_method(shape, Topology(0, cluster.first_ranks()), settings,
+                       Budget(settings, cluster.size()));
+}
+
+/// Only the network's latency and its wires cost anything.
+Cluster ideal(int hosts, double latency, double wire) {
+  return {.hosts = hosts, .network = {latency, 0, 0, wire}, .operand_byte = 0};
+}
+
+TEST(Simulation, ATreeTakesALatencyForEachDoubling) {
+  EXPECT_DOUBLE_EQ(run(ideal(64, 1000, 0), all_reduce(8), {kTree}).nanoseconds, 6000);
+}
+
+TEST(Simulation, TwoShotsKeepEachLinkBusyWithTwiceTheOthersShare) {
+  constexpr double kBytes = 64 << 20;
+  const double time = run(ideal(8, 0, 1), all_reduce(64 << 20), {kTwoShot}).nanoseconds;
+  EXPECT_GE(time, 2 * kBytes * 7 / 8);
+  EXPECT_LT(time, 2 * kBytes * 7 / 8 * 1.1);
+}
+
+TEST(Simulation, OversubscriptionSlowsWhatLeavesItsRack) {
+  constexpr uint64_t kPart = 1 << 20;
+  Cluster cluster = ideal(16, 0, 1);
+  cluster.hosts_per_rack = 4;
+  cluster.oversubscription = 4;
+  // A rack's 4 hosts send to 12 others, over a link as fast as one host's.
+  const double time = run(cluster, {Operation::kAllToAll, kFp32, kPart / 4}, {}).nanoseconds;
+  EXPECT_GE(time, 48 * kPart);
+  EXPECT_LT(time, 48 * kPart * 1.15);
+}
+
+void expect_near_the_best(const Cluster& cluster, const Shape& shape) {
+  const Settings settings = Config().resolve();
+  const Topology ranks(0, cluster.first_ranks());
+  const Budget budget(settings, cluster.size());
+  const Method chosen = choice(cluster, shape);
+  const double time = run(cluster, shape, chosen).nanoseconds;
+  ASSERT_GT(time, 0);
+  for_each_method(shape, ranks, settings.reduction_order, budget, [&](const Method& rival) {
+    // Simulating those would take minutes.
+    if (cost_of(rival, shape, ranks, budget) > 4 * time || rival == chosen) return;
+    EXPECT_LE(time, 1.25 * run(cluster, shape, rival).nanoseconds)
+        << fmt::format("{} of {} elements on {} ranks: {} (by host: {}) beats {} ({})",
+                       name_of(shape.operation), shape.count, cluster.size(),
+                       name_of(rival.algorithm), rival.by_host, name_of(chosen.algorithm),
+                       chosen.by_host);
+  });
+}
+
+TEST(CostModel, ChoosesWithinAQuarterOfTheSimulatedBest) {
+  for (const int hosts : {8, 64}) {
+    const Cluster cluster{.hosts = hosts, .ranks_per_host = 8};
+    for (const uint64_t bytes : {64, 16 << 10, 256 << 10, 4 << 20}) {
+      expect_near_the_best(cluster, all_reduce(bytes));
+      expect_near_the_best(cluster, {Operation::kBroadcast, kFp32, bytes / 4, 0});
+    }
+    expect_near_the_best(cluster, {Operation::kAllGather, kFp32, 2});
+  }
+}
+
+TEST(CostModel, GivesARankOf4096FewConnectionsForAnAllReduce) {
+  const Cluster cluster{.hosts = 512, .ranks_per_host = 8};
+  for (const uint64_t bytes : {8, 1 << 20}) {
+    const int peers = run(cluster, all_reduce(bytes), choice(cluster, all_reduce(bytes))).network_peers;
+    EXPECT_EQ(peers, 9) << bytes;
+  }
+}
+
+}  // namespace
+}  // namespace xfer::test

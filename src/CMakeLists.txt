@@ -164,6 +164,16 @@ add_library(xfer SHARED
   api/streams.cc
   api/transfers.cc)
 add_library(xfer::xfer ALIAS xfer)
+# A small call passes through all of these, and takes an eighth less if they are optimized as one.
+# Other programs link the plain half of the objects, which is quicker.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT XFER_SANITIZE)
+  set_source_files_properties(api/collectives.cc api/transfers.cc collectives/arguments.cc
+    collectives/communicator.cc collectives/engine.cc collectives/lane.cc
+    collectives/point_to_point.cc collectives/transfer.cc memory/heap.cc transport/channel.cc
+    transport/staging_ring.cc PROPERTIES COMPILE_OPTIONS "-O3;-flto;-ffat-lto-objects")
+  target_link_options(xfer_internal INTERFACE
+    $<IF:$<STREQUAL:$<TARGET_PROPERTY:NAME>,xfer>,-flto=auto,-fno-lto>)
+endif()
 add_subdirectory(device/modules)
 if(BUILD_TESTING)
   add_subdirectory(../bench/device ../bench/device)

@@ -10,6 +10,11 @@ void require_open(const Channel& channel) {
   if (const Error* const end = channel.end()) throw Error(*end);
 }
 
+/// Where operator!= would call memcmp.
+bool differ(const Label& a, const Label& b) {
+  return ((a[0] ^ b[0]) | (a[1] ^ b[1]) | (a[2] ^ b[2]) | (a[3] ^ b[3])) != 0;
+}
+
 void require_sizes(const Message& message, const Parts& expected, int peer) {
   if (message.parts[0].bytes != expected[0].bytes || message.parts[1].bytes != expected[1].bytes) {
     throw Error(XFER_PEER_FAILED, fmt::format("rank {} sent a chunk of the wrong size", peer),
@@ -185,11 +190,11 @@ void Engine::encode(const Step& step, uint64_t chunk) {
 }
 
 void Engine::keep(const Step& step, uint64_t chunk) {
-  const Buffer source = parts_of(step.from, chunk)[0];
-  const Buffer destination = parts_of(step.to, chunk)[0];
-  if (source.data == destination.data) return;
+  const Parts source = parts_of(step.from, chunk);
+  const Parts destination = parts_of(step.to, chunk);
+  if (source[0].data == destination[0].data) return;
   lane_.ring();  // Peers need not sleep through this copy.
-  lane_.copy(destination, source, stores_for(step));
+  lane_.copy(destination[0], source[0], stores_for(step));
 }
 
 bool Engine::loans_returned() {
@@ -216,7 +221,7 @@ bool Engine::check_neighbour() {
       require_open(channel);
       return false;
     }
-    if (message->label != neighbour_.front()) {
+    if (differ(message->label, neighbour_.front())) {
       fail_mismatch(neighbour_.front(), previous_rank_, message->label);
     }
     require_sizes(*message, {}, previous_rank_);
@@ -230,7 +235,7 @@ const Message* Engine::receive(const Step& step, int peer, const Parts& expected
   Channel& channel = lane_.channel(peer);
   if (const Message* const message = channel.peek()) {
     const Label label = label_of(step.moved().count);
-    if (message->label != label) fail_mismatch(label, peer, message->label);
+    if (differ(message->label, label)) fail_mismatch(label, peer, message->label);
     require_sizes(*message, expected, peer);
     if (lane_.fetch(channel, step.kind == Step::kCopy ? expected[0] : Buffer())) return message;
   }

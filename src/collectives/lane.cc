@@ -69,50 +69,65 @@ bool Lane::can_lend_unmapped(std::span<const int> peers, const Parts& parts) {
          channel(peers[0]).peer_reads_unmapped();
 }
 
-Lane::Sent Lane::send(std::span<const int> peers, const Label& label, Parts parts, bool may_lend,
-                      Staging staging) {
-  if (!std::ranges::all_of(peers, [&](int peer) { return channel(peer).has_room(); })) {
-    return Sent::kNo;
+Lane::Sent Lane::send(std::span<const int> peers, const Label& label, const Parts& parts,
+                      bool may_lend, const Staging& staging) {
+  for (const int peer : peers) {
+    if (!channel(peer).has_room()) return Sent::kNo;
   }
   const size_t bytes = parts[0].bytes + parts[1].bytes;
   const bool on_host = !parts[0].on_device() && !parts[1].on_device();
-  Carriage carriage = Carriage::kInline;
-  std::array<size_t, kParts> staged{};
-
   if (peers.empty() || bytes == 0 || (bytes <= Cell::kInlineBytes && on_host)) {
     host();  // Copying into the cell is host work too.
-  } else if (may_lend && can_lend_unmapped(peers, parts)) {
-    carriage = Carriage::kUnmapped;
-  } else {
-    carriage = Carriage::kStaged;
-    for (size_t i = 0; i < kParts; ++i) {
-      if (parts[i].bytes > 0 && may_lend && can_lend(peers, parts[i], bytes)) {
-        carriage = Carriage::kLent;
-      } else {
-        staged[i] = parts[i].bytes;
-      }
+    for (const int peer : peers) post(channel(peer), label, parts, Carriage::kInline);
+    return Sent::kCopied;
+  }
+  if (!may_lend || !can_lend_unmapped(peers, parts)) {
+    return send_mapped(peers, label, parts, may_lend, staging);
+  }
+  Channel& to = channel(peers[0]);
+  if (to.prefers_staging()) {
+    const Time start = Clock::now();
+    const Sent sent = send_mapped(peers, label, parts, may_lend, staging);
+    if (sent != Sent::kNo) to.note_staged(Clock::now() - start, bytes);
+    return sent;
+  }
+  std::erase_if(unmapped_loans_, [&](const auto& loan) { return loan.first == &to; });
+  unmapped_loans_.emplace_back(&to, post(to, label, parts, Carriage::kUnmapped));
+  return Sent::kLent;
+}
+
+Lane::Sent Lane::send_mapped(std::span<const int> peers, const Label& label, Parts parts,
+                             bool may_lend, const Staging& staging) {
+  const size_t bytes = parts[0].bytes + parts[1].bytes;
+  Carriage carriage = Carriage::kStaged;
+  std::array<size_t, kParts> staged{};
+  for (size_t i = 0; i < kParts; ++i) {
+    if (parts[i].bytes > 0 && may_lend && can_lend(peers, parts[i], bytes)) {
+      carriage = Carriage::kLent;
+    } else {
+      staged[i] = parts[i].bytes;
     }
   }
-
   const bool stages = staged[0] + staged[1] > 0;
   if (stages && !stage(parts, staged, peers, staging)) return Sent::kNo;
 
   for (const int peer : peers) {
     Channel& to = channel(peer);
-    const uint64_t number = to.reserve(label, parts, carriage);
+    const uint64_t number = post(to, label, parts, carriage);
     if (stages) staging.ring.add_reader(to, number);
-    if (carriage == Carriage::kUnmapped) {
-      std::erase_if(unmapped_loans_, [&](const auto& loan) { return loan.first == &to; });
-      unmapped_loans_.emplace_back(&to, number);
-    }
-    after_work(to, Action::kPublish);
   }
   if (stages) staging.ring.prepare_next(staged[0] + staged[1]);
-  return carriage >= Carriage::kLent ? Sent::kLent : Sent::kCopied;
+  return carriage == Carriage::kLent ? Sent::kLent : Sent::kCopied;
+}
+
+uint64_t Lane::post(Channel& channel, const Label& label, const Parts& parts, Carriage carriage) {
+  const uint64_t number = channel.reserve(label, parts, carriage);
+  after_work(channel, Action::kPublish);
+  return number;
 }
 
 bool Lane::stage(Parts& parts, const std::array<size_t, kParts>& bytes, std::span<const int> peers,
-                 Staging staging) {
+                 const Staging& staging) {
   // The parts lie back to back, which spares a small message a cache line.
   std::byte* slot = staging.ring.borrow(bytes[0] + bytes[1], peers.size(), staging.window);
   if (slot == nullptr) return false;
@@ -154,8 +169,7 @@ Buffer Lane::nearest(const Buffer& slot, int device, std::span<const int> peers)
 
 bool Lane::signal(Channel& channel, const Label& label) {
   if (!channel.has_room()) return false;
-  channel.reserve(label, {}, Carriage::kInline);
-  after_work(channel, Action::kPublish);
+  post(channel, label, {}, Carriage::kInline);
   return true;
 }
 

@@ -62,8 +62,8 @@ class Lane {
   Stopwatch& stopwatch() { return stopwatch_; }
 
   /// Sends one message to all of `peers`, or to none.
-  Sent send(std::span<const int> peers, const Label& label, Parts parts, bool may_lend,
-            Staging staging);
+  Sent send(std::span<const int> peers, const Label& label, const Parts& parts, bool may_lend,
+            const Staging& staging);
 
   /// Whether `buffer` can be lent to a peer that may be copying it with a card.
   bool lends_to_card(int peer, const Buffer& buffer) {
@@ -128,9 +128,13 @@ class Lane {
   bool copy_unread();
   bool can_lend(std::span<const int> peers, const Buffer& part, size_t message_bytes);
   bool can_lend_unmapped(std::span<const int> peers, const Parts& parts);
+  /// Lends the parts that the peers can map, and stages the others.
+  Sent send_mapped(std::span<const int> peers, const Label& label, Parts parts, bool may_lend,
+                   const Staging& staging);
+  uint64_t post(Channel& channel, const Label& label, const Parts& parts, Carriage carriage);
   /// Moves the parts that have `bytes` into one slot.
   bool stage(Parts& parts, const std::array<size_t, kParts>& bytes, std::span<const int> peers,
-             Staging staging);
+             const Staging& staging);
   /// The slot's twin on `device`, if the peers, or the network to them, can read that. Otherwise
   /// the slot.
   Buffer nearest(const Buffer& slot, int device, std::span<const int> peers);

@@ -1,4 +1,4 @@
-// A copy whose speed does not depend on how its operands are aligned to each other. On some
+// A copy that is fast however its operands are aligned to each other. On some
 // processors glibc's memcpy is many times slower when they are a few bytes apart within a page.
 
 #include "quant/targets.h"
@@ -33,8 +33,15 @@ HWY_INLINE void copy_lines(std::byte* to, const std::byte* from, size_t bytes) {
   if (at < bytes) copy_line(to + bytes - kCacheLine, from + bytes - kCacheLine, false);
 }
 
+/// Its string instruction writes whole lines without first fetching them from their last reader.
+HWY_INLINE bool suits_memcpy(const std::byte* to, const std::byte* from, size_t bytes) {
+  const size_t ahead =
+      (reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from)) % (4 * kKiB);
+  return bytes >= 8 * kKiB && (ahead == 0 || ahead >= 4 * kCacheLine);
+}
+
 void copy(std::byte* to, const std::byte* from, size_t bytes, Stores stores) {
-  if (bytes < kCacheLine) {
+  if (bytes < kCacheLine || (stores == Stores::kCached && suits_memcpy(to, from, bytes))) {
     if (bytes > 0) std::memcpy(to, from, bytes);
   } else if (stores == Stores::kStreaming) {
     copy_lines<true>(to, from, bytes);

@@ -166,7 +166,10 @@ bool Channel::read_unmapped(std::byte* into) {
   if (into == nullptr) return false;
   int error = 0;
   if (out_->unread.load(std::memory_order_relaxed) != number) {
+    const Time start = Clock::now();
     error = read_process_memory(process_, head_.parts, into);
+    reading_cost_.add(Clock::now() - start, bytes);
+    out_->reading_cost.store(reading_cost_.value(), std::memory_order_relaxed);
   } else if (in_->copied.load(std::memory_order_acquire) == number) {
     std::memcpy(into, resolve(in_->copy, bytes).data, bytes);
   } else {

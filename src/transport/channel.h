@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "transport/copy_race.h"
 #include "transport/transport.h"
 
 namespace xfer::impl {
@@ -48,6 +49,10 @@ class Channel {
   bool peer_reads_unmapped() const {
     return !carrier_ && in_->reads_unmapped.load(std::memory_order_relaxed);
   }
+
+  /// If so: whether the next such message is better staged all the same. Then time that.
+  bool prefers_staging() { return race_.stages(in_->reading_cost.load(std::memory_order_relaxed)); }
+  void note_staged(Duration time, size_t bytes) { race_.note_staged(time, bytes); }
 
   /// Must be called for as long as unmapped messages are lent. If the peer could not read one, this
   /// gives it a copy, and says so.
@@ -156,6 +161,8 @@ class Channel {
   size_t max_unmapped_ = 0;   ///< Of a payload, either way.
   bool is_unmapped_ = false;  ///< The head's parts still have the addresses of the peer's process.
   Landing landing_;
+  CopyRace race_;
+  CopyCost reading_cost_;
   std::unique_ptr<Memory> copy_;  ///< For copy_unread().
 
   // What the transport has answered of host memory, so that the usual case takes no lock.

@@ -60,6 +60,7 @@ struct Outbox {
 
   /// How many of the peer's messages this rank is done with.
   alignas(kApart) std::atomic<uint64_t> released;
+  std::atomic<float> reading_cost;  ///< Its CopyCost for the peer's unmapped messages.
   /// This rank's host_frees(), as of its last loan.
   alignas(kApart) std::atomic<uint64_t> frees;
   /// This rank has found that it can read the peer's process.

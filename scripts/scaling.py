@@ -83,12 +83,16 @@ def measure_layout(hosts: int, each: int, rate: str, folder: Path) -> Iterator[Q
 
 
 def measure(arguments: argparse.Namespace) -> None:
-    runs: list[Question] = []
+    passes: list[list[Question]] = [[] for _ in range(arguments.passes)]
     with tempfile.TemporaryDirectory() as folder:
-        for (hosts, each), rate in itertools.product(LAYOUTS[: arguments.layouts], RATES):
+        for runs, (hosts, each), rate in itertools.product(passes, LAYOUTS, RATES):
             runs += measure_layout(hosts, each, rate, Path(folder))
     cores = int(subprocess.check_output(["nproc"]))
-    arguments.file.write_text(json.dumps([run | {"shared_cores": cores} for run in runs]))
+    merged = [
+        run | {"shared_cores": cores, "time_us": [each[index]["time_us"] for each in passes]}
+        for index, run in enumerate(passes[0])
+    ]
+    arguments.file.write_text(json.dumps(merged))
 
 
 def errors_of(costs: Costs, runs: list[Question]) -> list[float]:
@@ -102,20 +106,28 @@ def errors_of(costs: Costs, runs: list[Question]) -> list[float]:
         for run in runs
     ]
     answers = zip(simulate(questions), runs, strict=True)
-    return [chosen(answer)["time_us"] / run["time_us"] for answer, run in answers]
+    return [chosen(answer)["time_us"] / statistics.median(run["time_us"]) for answer, run in answers]
 
 
 def fitted(runs: list[Question]) -> Costs:
-    """By coordinate descent, on the sum of the errors' logarithms."""
+    """By a pattern search, on the sum of the errors' logarithms."""
 
     def loss(costs: Costs) -> float:
         return sum(abs(math.log(error)) for error in errors_of(costs, runs))
 
     costs = {"latency": 2000, "message": 8000, "byte": 0.3, "hand_over": 2000}
     costs |= {"shared byte": 0.08, "operand_byte": 0.03}
-    for step in (2, 2, 1.4, 1.4, 1.15, 1.15, 1.05, 1.05):
-        for key in costs:
-            costs = min((costs | {key: costs[key] * by} for by in (1, step, 1 / step)), key=loss)
+    # A cost can stand in for another of its unit, so those also move against each other.
+    moves = [{key: 1} for key in costs]
+    for alike in (["latency", "message", "hand_over"], ["byte", "shared byte", "operand_byte"]):
+        moves += [{up: 1, down: -1} for up, down in itertools.combinations(alike, 2)]
+    least = loss(costs)
+    for step, move, sign in itertools.product((2, 1.5, 1.2, 1.2, 1.05), moves, (1, -1)):
+        while True:
+            trial = costs | {key: costs[key] * step ** (sign * by) for key, by in move.items()}
+            if (found := loss(trial)) > 0.999 * least:
+                break
+            costs, least = trial, found
     return costs
 
 
@@ -125,8 +137,8 @@ def fit(arguments: argparse.Namespace) -> None:
     halves = [[r for i, r in enumerate(runs) if (i + i // len(SIZES)) % 2 == h] for h in (0, 1)]
     costs = fitted(halves[0])
     print("In ns:", ", ".join(f"{key} {value:.3g}" for key, value in costs.items()))
-    print("| runs left out of the fit | count | median error | within 20% | worst |")
-    print("| --- " * 5 + "|")
+    titles = "runs left out of the fit | count | median error | within 20% | worst"
+    print(f"| {titles} | a pass within 20% of the last |\n{'| --- ' * 6}|")
     judged = list(zip(halves[1], errors_of(costs, halves[1]), strict=True))
     groups = {"all": judged}
     for run, error in judged:
@@ -139,7 +151,9 @@ def fit(arguments: argparse.Namespace) -> None:
         errors = [abs(error - 1) for _, error in group]
         within = sum(error <= 0.2 for error in errors) / len(errors)
         figures = f"{statistics.median(errors):.0%} | {within:.0%} | {max(errors):.0%}"
-        print(f"| {name} | {len(errors)} | {figures} |")
+        pairs = [pair for run, _ in group for pair in itertools.pairwise(run["time_us"])]
+        steady = statistics.fmean(abs(b / a - 1) <= 0.2 for a, b in pairs) if pairs else math.nan
+        print(f"| {name} | {len(errors)} | {figures} | {steady:.0%} |")
 
 
 def name_of(method: dict[str, Any]) -> str:
@@ -200,7 +214,7 @@ def main() -> None:
     steps = {"measure": measure, "fit": fit, "curves": curves}
     parser.add_argument("step", choices=steps)
     parser.add_argument("file", type=Path)
-    parser.add_argument("--layouts", type=int, default=len(LAYOUTS), help="how many to measure")
+    parser.add_argument("--passes", type=int, default=3, help="of all runs; their median counts")
     parser.add_argument("--ranks", type=int, nargs="+", default=[64, 512, 4096])
     parser.add_argument(
         "--max-messages", type=int, default=20_000_000, help="in one simulated call"

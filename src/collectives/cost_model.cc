@@ -36,9 +36,11 @@ struct Level {
     const double own = (messages * link.message) + (messages * bytes * link.byte);
     const double wire = messages * (bytes + kHeaderBytes) * sharing * link.wire;
     const double kernel = operands * kOperandByteCost;
-    // The first message is made before any crosses, and the last is taken in after all have.
-    const double ends = messages > 0 ? own / messages : 0;
-    return {link.latency + std::max(own, wire + ends) + kernel, own + kernel, wire};
+    // Sending overlaps the wire once the first message is made. Receiving does not: it goes in rank
+    // order, and some rank's first operand is the last to come.
+    const double first = messages > 0 ? own / 2 / messages : 0;
+    return {link.latency + std::max(own / 2, first + wire) + (own / 2) + kernel, own + kernel,
+            wire};
   }
   double others() const { return members - 1; }
 

@@ -63,11 +63,10 @@ void expect_near_the_best(const Cluster& cluster, const Shape& shape) {
   for_each_method(shape, ranks, settings.reduction_order, budget, [&](const Method& rival) {
     // Simulating those would take minutes.
     if (cost_of(rival, shape, ranks, budget) > 4 * time || rival == chosen) return;
-    EXPECT_LE(time, 1.25 * run(cluster, shape, rival).nanoseconds)
-        << fmt::format("{} of {} elements on {} ranks: {} (by host: {}) beats {} ({})",
-                       name_of(shape.operation), shape.count, cluster.size(),
-                       name_of(rival.algorithm), rival.by_host, name_of(chosen.algorithm),
-                       chosen.by_host);
+    EXPECT_LE(time, 1.25 * run(cluster, shape, rival).nanoseconds) << fmt::format(
+        "{} of {} elements on {} ranks: {} (by host: {}) beats {} ({})", name_of(shape.operation),
+        shape.count, cluster.size(), name_of(rival.algorithm), rival.by_host,
+        name_of(chosen.algorithm), chosen.by_host);
   });
 }
 
@@ -84,10 +83,12 @@ TEST(CostModel, ChoosesWithinAQuarterOfTheSimulatedBest) {
 
 TEST(CostModel, GivesARankOf4096FewConnectionsForAnAllReduce) {
   const Cluster cluster{.hosts = 512, .ranks_per_host = 8};
-  for (const uint64_t bytes : {8, 1 << 20}) {
-    const int peers = run(cluster, all_reduce(bytes), choice(cluster, all_reduce(bytes))).network_peers;
-    EXPECT_EQ(peers, 9) << bytes;
-  }
+  const auto peers = [&](const Shape& shape) {
+    return run(cluster, shape, choice(cluster, shape)).network_peers;
+  };
+  // One for each doubling of the hosts, and a neighbour in rank order, for announcing calls.
+  EXPECT_EQ(peers(all_reduce(8)), 10);
+  EXPECT_EQ(peers(all_reduce(1 << 20)), 10);
 }
 
 }  // namespace

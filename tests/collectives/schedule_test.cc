@@ -366,9 +366,12 @@ TEST(CostModel, AcrossHostsTakesTreesForLatencyAndCrossesOncePerHost) {
   const std::vector<int> singles(64, 1);
   const std::vector<int> eights(16, 8);
   EXPECT_EQ(choice(all_reduce(kFp32, 8), singles), Method{kTree});
-  EXPECT_EQ(choice(all_reduce(kFp32, 1 << 24), singles), Method{kTwoShot});
   EXPECT_EQ(choice(all_reduce(kFp32, 8), std::vector(64, 8)), (Method{kTree, true}));
-  EXPECT_EQ(choice(all_reduce(kFp32, 1 << 24), eights), (Method{kTwoShot, true}));
+  // Halving sends as much as two shots only where the hosts pair off.
+  EXPECT_EQ(choice(all_reduce(kFp32, 1 << 24), singles), Method{kHalving});
+  EXPECT_EQ(choice(all_reduce(kFp32, 1 << 24), std::vector(48, 1)), Method{kTwoShot});
+  EXPECT_EQ(choice(all_reduce(kFp32, 1 << 24), eights), (Method{kHalving, true}));
+  EXPECT_EQ(choice(all_reduce(kFp32, 1 << 24), std::vector(12, 8)), (Method{kTwoShot, true}));
   EXPECT_EQ(choice({Operation::kBroadcast, kFp32, 8, 0}, singles), Method{kTree});
   EXPECT_EQ(choice({Operation::kBroadcast, kFp32, 1 << 24, 0}, eights), (Method{kChain, true}));
   EXPECT_EQ(choice({Operation::kAllGather, kFp32, 1 << 16}, eights), (Method{kOneShot, true}));

@@ -11,6 +11,7 @@
 
 #include "core/error.h"
 #include "core/fork.h"
+#include "core/processor.h"
 #include "core/sizes.h"
 #include "core/text.h"
 
@@ -53,6 +54,14 @@ struct Size {
   static std::string print(uint64_t bytes) {
     const std::string brief = format_size(bytes);
     return parse_size(brief) == bytes ? brief : std::to_string(bytes);
+  }
+};
+
+struct StreamingSize : Size<0, kTiB> {
+  static std::string type() { return "auto, or " + Size::type(); }
+  static uint64_t parse(std::string_view text) {
+    if (text != "auto") return Size::parse(text);
+    return (streams_slowly() ? 4 : 16) * kMiB;
   }
 };
 
@@ -166,9 +175,11 @@ std::vector<Setting> make_table() {
       declare<&Settings::simd, Choice<kSimdLevels, Simd>>(
           "simd", Scope::kRank, "auto",
           "The kernels' instruction set. All give the same bits; auto is the widest available."),
-      declare<&Settings::streaming_size, Size<0, kTiB>>(
-          "streaming_size", Scope::kRank, "16M",
-          "Outputs of this size and more are written past the cache."),
+      declare<&Settings::streaming_size, StreamingSize>(
+          "streaming_size", Scope::kRank, "auto",
+          "Outputs of this size and more are written past the cache. auto is 16M. On Xeons from "
+          "Skylake to Cooper Lake they are prefetched instead, which is faster there, and auto is "
+          "4M."),
       declare<&Settings::staging_size, Size<kMiB, kGiB>>(
           "staging_size", Scope::kJob, "20M",
           "A communicator's buffer for memory that peers cannot read in place."),

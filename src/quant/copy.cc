@@ -5,6 +5,8 @@
 
 #include <cstring>
 
+#include "core/processor.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "quant/copy.cc"
 #include <hwy/foreach_target.h>
@@ -21,13 +23,14 @@ HWY_INLINE void copy_line(std::byte* to, const std::byte* from, bool stream) {
   for (size_t i = 0; i < kCacheLine; i += hn::MaxLanes(d)) store(load(d, from + i), to + i, stream);
 }
 
-template <bool kStream>
+template <bool kStream, bool kFetchesOutput = false>
 HWY_INLINE void copy_lines(std::byte* to, const std::byte* from, size_t bytes) {
   // Whole lines of the destination, between a first and a last copy that overlap them.
   copy_line(to, from, false);
   size_t at = kCacheLine - (reinterpret_cast<uintptr_t>(to) % kCacheLine);
   for (; at + kCacheLine <= bytes; at += kCacheLine) {
     prefetch_ahead<kCacheLine>(from + at);
+    if constexpr (kFetchesOutput) prefetch_ahead<kCacheLine>(to + at + kPrefetchDistance);
     copy_line(to + at, from + at, kStream);
   }
   if (at < bytes) copy_line(to + bytes - kCacheLine, from + bytes - kCacheLine, false);
@@ -43,11 +46,13 @@ HWY_INLINE bool suits_memcpy(const std::byte* to, const std::byte* from, size_t 
 void copy(std::byte* to, const std::byte* from, size_t bytes, Stores stores) {
   if (bytes < kCacheLine || (stores == Stores::kCached && suits_memcpy(to, from, bytes))) {
     if (bytes > 0) std::memcpy(to, from, bytes);
-  } else if (stores == Stores::kStreaming) {
+  } else if (stores == Stores::kCached) {
+    copy_lines<false>(to, from, bytes);
+  } else if (streams_slowly()) {
+    copy_lines<false, true>(to, from, bytes);
+  } else {
     copy_lines<true>(to, from, bytes);
     hwy::FlushStream();
-  } else {
-    copy_lines<false>(to, from, bytes);
   }
 }
 

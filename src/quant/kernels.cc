@@ -9,6 +9,7 @@
 
 #include "core/error.h"
 #include "core/per_thread.h"
+#include "core/processor.h"
 #include "core/text.h"
 #include "quant/float_mode.h"
 
@@ -115,8 +116,8 @@ void Kernels::reduce_at_once(const ReduceJob& job) const {
   if (job.skip < body) reduce_partial_block(kernel, job, job.skip, body);
   if (body < tail) {
     std::byte* const output = job.output + bytes_of(type, body - job.skip);
-    const bool stream =
-        job.stores == Stores::kStreaming && reinterpret_cast<uintptr_t>(output) % 16 == 0;
+    const bool stream = job.stores == Stores::kStreaming && !streams_slowly() &&
+                        reinterpret_cast<uintptr_t>(output) % 16 == 0;
     const BlockJob blocks{job.reduction, job.sources, body / kBlock, tail / kBlock,
                           output,        stream,      terms_of(job)};
     if (sum_ordinary_ != nullptr && has_shortcut(job.reduction, job.sources.size())) {

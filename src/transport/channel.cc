@@ -162,13 +162,15 @@ bool Channel::read_unmapped(std::byte* into) {
   auto& [elements, scales] = head_.parts;
   const size_t bytes = elements.bytes + scales.bytes;
   const uint64_t number = popped_ + 1;
-  if (into == nullptr) into = landing_.room_for(number, bytes, released_);
+  const bool lands = into == nullptr;
+  if (lands) into = landing_.room_for(number, bytes, released_);
   if (into == nullptr) return false;
   int error = 0;
   if (out_->unread.load(std::memory_order_relaxed) != number) {
     const Time start = Clock::now();
     error = read_process_memory(process_, head_.parts, into);
-    reading_cost_.add(Clock::now() - start, bytes);
+    // What lands is read again, which adds as much as it does to a staged copy.
+    reading_cost_.add((Clock::now() - start) * (lands ? 3 : 2) / 2, bytes);
     out_->reading_cost.store(reading_cost_.value(), std::memory_order_relaxed);
   } else if (in_->copied.load(std::memory_order_acquire) == number) {
     std::memcpy(into, resolve(in_->copy, bytes).data, bytes);

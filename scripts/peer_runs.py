@@ -113,7 +113,9 @@ def mpis(ranks: int) -> list[Mpi]:
     apart = {"MPIR_CVAR_NOLOCAL": "1", "UCX_TLS": "self,tcp"}
     mpich = [PREFIXES / "mpich/bin/mpiexec", "-localhost", "127.0.0.1", *place]
     if is_crowded:
-        mpich += ["-genv", "MPIR_CVAR_ENABLE_HEAVY_YIELD", 1]
+        # Its own collectives for one host spin without yielding, and take 30 times as long.
+        mpich += ["-genv", "MPIR_CVAR_DEVICE_COLLECTIVES", "none"]
+        mpich += ["-genv", "MPIR_CVAR_POLLS_BEFORE_YIELD", 1]
     return [
         Mpi(
             "Open MPI 4",

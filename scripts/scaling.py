@@ -86,7 +86,7 @@ def measure(arguments: argparse.Namespace) -> None:
     passes: list[list[Question]] = [[] for _ in range(arguments.passes)]
     with tempfile.TemporaryDirectory() as folder:
         for runs, (hosts, each), rate in itertools.product(passes, LAYOUTS, RATES):
-            runs += measure_layout(hosts, each, rate, Path(folder))
+            runs.extend(measure_layout(hosts, each, rate, Path(folder)))
     cores = int(subprocess.check_output(["nproc"]))
     merged = [
         run | {"shared_cores": cores, "time_us": [each[index]["time_us"] for each in passes]}
@@ -106,7 +106,9 @@ def errors_of(costs: Costs, runs: list[Question]) -> list[float]:
         for run in runs
     ]
     answers = zip(simulate(questions), runs, strict=True)
-    return [chosen(answer)["time_us"] / statistics.median(run["time_us"]) for answer, run in answers]
+    return [
+        chosen(answer)["time_us"] / statistics.median(run["time_us"]) for answer, run in answers
+    ]
 
 
 def fitted(runs: list[Question]) -> Costs:
@@ -167,9 +169,7 @@ def curves(arguments: argparse.Namespace) -> None:
     figure, panels = pyplot.subplots(2, 3, figsize=(11, 6), sharex=True, layout="constrained")
     operations = "all_reduce quant_all_reduce broadcast all_gather reduce_scatter all_to_all"
     sizes = [64 << 4 * n for n in range(6)]
-    print(
-        "| operation | ranks | chosen, from bytes | over the best, at most | most peers |"
-    )
+    print("| operation | ranks | chosen, from bytes | over the best, at most | most peers |")
     print("| --- " * 5 + "|")
     for panel, operation in zip(panels.flat, operations.split(), strict=True):
         for color, ranks in enumerate(arguments.ranks):

@@ -85,6 +85,7 @@ class Cluster(contextlib.ExitStack):
                 "XFER_PORT_RANGE": "any",
             }
             return self
+        self.environment.pop("XFER_INTERFACE", None)  # It names one of this machine's.
         self._switch = self._new_namespace("switch")
         administer(self._switch, "ip link add hub up type bridge mcast_snooping 0")
         for index, host in enumerate(self.hosts):

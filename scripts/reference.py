@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 MODULES = ["xfer", "xfer.ascend", "xfer.torch"]
+PROTOCOLS = {"__await__", "__bool__", "__contains__", "__cuda_array_interface__", "__enter__"}
 FIRST_HEADERS = ["xfer.h", "resources.hpp", "xfer.hpp", "tensor.h", "endpoint.h", "tensor.hpp"]
 PREFACE = "`scripts/reference.py` writes this page from {}. [api.md](../api.md) is the guide."
 
@@ -185,14 +186,14 @@ class Module:
             elif name == "__init__":
                 found[name] = self.entry(each, node.name)
                 found[name].needs_text = False
-            elif name and not name.startswith("_"):
+            elif name in PROTOCOLS or (name and not name.startswith("_")):
                 found[name] = self.entry(each, name)
                 found[name].needs_text = isinstance(each, ast.FunctionDef) and not is_protocol
         for base in node.bases:
             parent = self.find(ast.unparse(base))
-            # The exceptions' base is public, and has an entry of its own.
-            if parent and isinstance(parent[1], ast.ClassDef) and parent[1].name != "Error":
+            if parent and isinstance(parent[1], ast.ClassDef):
                 inherited = parent[0].members(parent[1])
+                inherited.pop("__init__", None)  # It bears the base's name.
                 found |= {name: entry for name, entry in inherited.items() if name not in found}
         return found
 

@@ -148,6 +148,7 @@ class Communicator(Collectives, Transfers):
             self._queues.close(waits=True)
 
     def __enter__(self) -> Self:
+        """The `with` block closes it. After an exception, calls under way abort it."""
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:

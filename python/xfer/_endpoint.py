@@ -86,6 +86,7 @@ class Endpoint:
             self._exposed = {}
 
     def __enter__(self) -> Self:
+        """The `with` block closes it."""
         return self
 
     def __exit__(self, *_: object) -> None:

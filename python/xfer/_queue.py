@@ -52,6 +52,7 @@ class Handle(Generic[R]):
             self._call_back()
 
     def __await__(self) -> Generator[Any, None, R]:
+        """As `wait`, without blocking asyncio's loop."""
         loop, done = asyncio.get_running_loop(), asyncio.Event()
         self.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(done.set))
         yield from done.wait().__await__()

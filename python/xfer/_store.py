@@ -24,6 +24,7 @@ class Result(NamedTuple):
     nbytes: int  # The object's size.
 
     def __bool__(self) -> bool:
+        """Whether the status is OK."""
         return self.status == Status.OK
 
 
@@ -217,6 +218,7 @@ class Store:
         self._native.close()
 
     def __enter__(self) -> Self:
+        """The `with` block closes it."""
         return self
 
     def __exit__(self, *_: object) -> None:

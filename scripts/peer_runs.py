@@ -185,7 +185,8 @@ def beside_gloo(cases: list[Case]) -> dict[str, Ratios]:
         command = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1"]
         command += ["--nproc-per-node", str(alike[0].ranks), f"{ROOT}/bench/python/collectives.py"]
         command += ["--rounds", "3", "--operations", *(case.operation for case in alike)]
-        command += ["--bytes", *map(str, max((case.sizes() for case in alike), key=len))]
+        sizes = max((case.sizes() for case in alike), key=len)
+        command += ["--bytes", *map(str, sizes)]
         report = report_of(command, environment(alike[0], {"PYTHONPATH": str(BUILD / "python")}))
         for operation, by_size in report.items():
             ratios[operation] = {int(size): ratio for size, ratio in by_size.items()}

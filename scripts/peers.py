@@ -90,9 +90,9 @@ def plot(results: list[Result], picture: Path) -> None:
         panel = figure.add_subplot(rows, 4, index + 1, xscale="log", yscale="log", ylim=(0.1, 100))
         panel.axhline(1, color="black", linewidth=0.8)
         for peer, ratios in result.peers.items():
-            (lines[peer],) = panel.plot(ratios.keys(), ratios.values(), f"C{PEERS.index(peer)}")
+            (lines[peer],) = panel.plot([*ratios], [*ratios.values()], f"C{PEERS.index(peer)}")
         limit = "the link's rate" if result.case.link == "shaped" else "memcpy"
-        (lines[limit],) = panel.plot(result.limit.keys(), result.limit.values(), "k:")
+        (lines[limit],) = panel.plot([*result.limit], [*result.limit.values()], "k:")
         panel.set_title(f"{result.case.operation}, {result.case.buffers} buffers")
         ticks = [size for size in (8, 1 << 10, 1 << 20, 1 << 26) if size <= result.case.largest]
         panel.set_xticks(ticks, [size_text(size) for size in ticks])

@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cluster import BIN, Cluster
+from cluster import BIN, Cluster, Command
 from matplotlib import pyplot
 
 Question = dict[str, Any]
@@ -72,9 +72,11 @@ def measure_layout(hosts: int, each: int, rate: str, folder: Path) -> Iterator[Q
                 for run in runs
             ]
             config.write_text(json.dumps({"version": 1, "hosts": places, "cases": cases}))
-            command = [BIN / "xfer-bench", "--config", config, "--rank", "{rank}", "--json", report]
+            command: Command = [BIN / "xfer-bench", "--config", config, "--json", report]
             ranks = cluster.run_ranks(
-                [*command, "-w", "0", "-c", "0"], {"XFER_ALGORITHM": algorithm}, 600
+                [*command, "--rank", "{rank}", "-w", "0", "-c", "0"],
+                {"XFER_ALGORITHM": algorithm},
+                600,
             )
             if any(rank.returncode for rank in ranks):
                 sys.exit("".join(rank.stderr for rank in ranks))

@@ -175,6 +175,8 @@ if(XFER_BUILD_PYTHON)
     set_tests_properties(pytest.${part} PROPERTIES TIMEOUT ${time_limit} COST 100
       ENVIRONMENT "BUILD_DIR=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_BINARY_DIR}/python")
   endforeach()
+  # Each has many jobs that import torch, and each job has a limit of its own.
+  set_tests_properties(pytest.docs pytest.examples pytest.torch PROPERTIES TIMEOUT 900)
   # With a cold cache it compiles the library once more.
   set_tests_properties(pytest.packages PROPERTIES TIMEOUT 1800)
 endif()

@@ -22,6 +22,7 @@ NOT_RUN = {
     r"^cmake (--build )?--preset": "it makes the build under test; scripts/clean-root runs it",
     r"^torchrun --nnodes": "it needs a second machine",
     r"^scripts/peers": "it downloads two more MPIs, and builds everything for each",
+    r"^scripts/scaling.py (measure|fit)": "it needs root, and an idle machine for ten minutes",
     r" --msprof ": "it needs Ascend's tool, and a profile from an NPU",
 }
 # Nor are these, since the named test runs them, and they are slow.
@@ -37,7 +38,8 @@ SMALL = "-b 64K -e 64K -n 1 -w 0 --rounds 1"
 # What is run in a line's place. {} is the line, after PLACEHOLDERS.
 RUN_AS = {
     r"^cmake --install|^export |^xfer (analyze|compare) traces|--run python train.py": "{}",
-    r"^mpirun .*(\./program|xfer-bench-tracing)": "{}",
+    r"^mpirun .*\./program": "{}",
+    r"^mpirun .*xfer-bench-tracing": "{} 1",
     r"^RANK=3 ": "for rank in {{0..2}} {{4..15}}; do other {others}; done; {}",
     r" --rank 2$": f"for rank in 0 1 3; do other {{others}} {SMALL}; done; {{}} {SMALL}",
     # Only within namespaces may the file's addresses be used.
@@ -46,6 +48,9 @@ RUN_AS = {
     r"^xfer store stats": "{}",
     r"^xfer (analyze DIR|compare BASE)": "trace DIR; trace BASE; trace OTHER; {}",
     r"^scripts/plot_compression.py": "cp 1.json 10.json; {}",
+    r"^scripts/scaling.py curves": "{} --ranks 16",
+    r"/xfer-bench-start ranks|/xfer-bench-scaling$": "{}",
+    r"^(\S+/xfer-bench-start meeting)": r"\1 40",
     r"/train_ddp.py": "{} --steps 1",
     r"/convergence.py": "{} --steps 1 --seeds 1",
     r"/profiles.py": "{} --scale 0.001",

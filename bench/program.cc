@@ -79,7 +79,13 @@ Config Program::config_to_meet() const {
   }
   const int size = find_size();
   const int rank = find_rank(size);
-  cases(size, 1);  // So that a wrong flag does not wait for the other ranks.
+  // Before the meeting, so that a wrong flag does not wait for the other ranks.
+  for (const Options& each : cases(size, 1)) {
+    if (each.versus != Versus::kMpi) continue;
+    fail(XFER_INVALID_ARGUMENT,
+         "a case of the file has \"vs: mpi\", which needs the ranks of mpirun; launch with that, "
+         "or give --vs memcpy");
+  }
   Config meeting = config();
   meeting.set("world_size", std::to_string(size)).set("rank", std::to_string(rank));
   const auto* const section =

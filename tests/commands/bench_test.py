@@ -229,6 +229,15 @@ class WithoutMpirun(unittest.TestCase):
         ]
         self.assertEqual(found, [("small", 1, "int8", 1), (None, 1, "fp32", 2)])
 
+    def test_a_case_beside_mpi_needs_mpirun(self):
+        path = self.write("cases: [{operation: all_reduce, maxbytes: 1K, vs: mpi}]")
+        command = [BENCH, "--config", path, *QUICK.split()]
+        refused = run(*command)
+        self.assertEqual((refused.returncode, refused.stdout), (2, ""))
+        self.assertIn('"vs: mpi", which needs the ranks of mpirun', refused.stderr)
+        self.assertIn("MPI_Allreduce", output_of(*mpirun(2), *command))
+        self.assertIn("memcpy", output_of(*command, "--vs", "memcpy"))
+
     def test_reordered_sums_are_checked_too(self):
         for arguments in [
             "all_reduce -d half,float,double -o all",

@@ -139,7 +139,7 @@ def test_the_block_runs(block, checkout):
         PATH=os.pathsep.join(
             [f"{BUILD}/bin", str(Path(sys.executable).parent), os.environ["PATH"]]
         ),
-        TORCHELASTIC_RUN_ID=str(checkout),
+        SLURM_JOB_ID=str(checkout),  # It keeps this job apart from those of other tests.
         XFER_INTERFACE="lo",
         XFER_TIMEOUT="60",
         OMPI_MCA_hwloc_base_binding_policy="none",

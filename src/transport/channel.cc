@@ -173,7 +173,7 @@ bool Channel::read_unmapped(std::byte* into) {
     reading_cost_.add((Clock::now() - start) * (lands ? 3 : 2) / 2, bytes);
     out_->reading_cost.store(reading_cost_.value(), std::memory_order_relaxed);
   } else if (in_->copied.load(std::memory_order_acquire) == number) {
-    std::memcpy(into, resolve(in_->copy, bytes).data, bytes);
+    std::copy_n(resolve(in_->copy, bytes).data, bytes, into);
   } else {
     return false;
   }

@@ -136,7 +136,7 @@ class Simulation {
 
   void deliver(const Event& event) {
     ++arrived(event.from, event.to);
-    if (ranks_[event.to].awaited == event.from) resume(event.to, event.head);
+    if (std::cmp_equal(ranks_[event.to].awaited, event.from)) resume(event.to, event.head);
   }
 
   uint32_t& arrived(int from, int to) { return arrived_[(to * ranks_.size()) + from]; }

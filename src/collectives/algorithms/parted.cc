@@ -5,6 +5,20 @@
 #include "collectives/algorithms/waves.h"
 
 namespace xfer::impl {
+namespace {
+
+// This rank's deputies on the other hosts that it sends to in `wave`.
+std::span<const int> deputies_in_wave(Schedule& schedule, const Topology& ranks, const Waves& waves,
+                                      int wave) {
+  std::vector<int>& deputies = schedule.new_list();
+  for (int step = 1; step < ranks.hosts(); ++step) {
+    const int host = (ranks.host_of(ranks.rank()) + step) % ranks.hosts();
+    if (waves.to(host) == wave) deputies.push_back(ranks.deputy_of(ranks.rank(), host));
+  }
+  return deputies;
+}
+
+}  // namespace
 
 void direct_reduce_scatter(Schedule& schedule, const Topology& ranks, const Partition& input) {
   const Extent own = input[ranks.rank()];
@@ -134,11 +148,7 @@ void all_gather_by_host(Schedule& schedule, const Topology& ranks, const Partiti
   std::span<const int> earlier;
   // A round takes one wave's parts to their deputies, and those of the last on to their neighbours.
   for (int wave = 0; wave <= waves.count(); ++wave) {
-    std::vector<int>& deputies = schedule.new_list();
-    for (int step = 1; step < ranks.hosts(); ++step) {
-      const int host = (ranks.host_of(rank) + step) % ranks.hosts();
-      if (waves.to(host) == wave) deputies.push_back(ranks.deputy_of(rank, host));
-    }
+    const std::span<const int> deputies = deputies_in_wave(schedule, ranks, waves, wave);
     if (!deputies.empty()) schedule.send(deputies, own);
     if (wave == 0) schedule.send(neighbours, own);
     for (const int owner : earlier) {
@@ -148,8 +158,11 @@ void all_gather_by_host(Schedule& schedule, const Topology& ranks, const Partiti
 
     const std::span<const int> owners = waves.ranks_behind(schedule, wave);
     for (const int owner : owners) {
-      if (owner == rank) schedule.keep(own, out(output[rank]));
-      if (owner != rank && is_direct(owner)) schedule.copy(ranks.only(owner), out(output[owner]));
+      if (owner == rank) {
+        schedule.keep(own, out(output[rank]));
+      } else if (is_direct(owner)) {
+        schedule.copy(ranks.only(owner), out(output[owner]));
+      }
     }
     for (const int owner : std::exchange(earlier, owners)) {
       if (!is_direct(owner))

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <queue>
+#include <utility>
 
 #include "core/error.h"
 #include "scaling/script.h"

@@ -8,6 +8,7 @@ from torch._C._distributed_c10d import Store
 from xfer._errors import Error, Status
 
 _RANKS_NAMED = 16
+_LINGER_SECONDS = 10.0
 
 
 class StoreExchange:
@@ -36,12 +37,26 @@ class StoreExchange:
             items = b"".join(map(zlib.decompress, store.multi_get(keys)))
             store.set(prefix + "all", zlib.compress(items))  # type: ignore[arg-type]
 
-        deadline, pause = time.monotonic() + timeout, 1e-4
-        while not store.check([prefix + "all"]):
-            if time.monotonic() > deadline:
-                raise _timed_out(_missing(store, keys, range(self._size)), timeout)
-            time.sleep(pause := min(1.3 * pause, 0.1))
-        return [zlib.decompress(store.get(prefix + "all"))]
+        if not _appear(store, [prefix + "all"], timeout):
+            raise _timed_out(_missing(store, keys, range(self._size)), timeout)
+        items = zlib.decompress(store.get(prefix + "all"))
+
+        # Rank 0's process usually holds the store, and may end once this returns. It stays for the
+        # other readers, but not for long: one that has died is noticed later.
+        if self._rank == 0:
+            _appear(store, [f"{key}/read" for key in keys[1:]], min(timeout, _LINGER_SECONDS))
+        else:
+            store.set(f"{keys[self._rank]}/read", "yes")
+        return [items]
+
+
+def _appear(store: Store, keys: list[str], timeout: float) -> bool:
+    deadline, pause = time.monotonic() + timeout, 1e-4
+    while keys and not store.check(keys):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(pause := min(1.3 * pause, 0.1))
+    return True
 
 
 def _missing(store: Store, keys: list[str], ranks: range) -> list[int]:

@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -304,6 +305,32 @@ def test_a_store_serves_one_group_after_another_and_names_who_does_not_come():
             assert raised.value.ranks == [1]
 
     run_processes(2, body)
+
+
+def test_the_rank_that_holds_the_store_may_leave_at_once():
+    port = free_port()
+
+    def body(rank):
+        store = dist.TCPStore("127.0.0.1", port, 2, rank == 0)
+        return StoreExchange(SlowStore(store) if rank else store, rank, 2)(bytes([rank]), 100)
+
+    assert run_processes(2, body) == [[b"\0\1"]] * 2
+
+
+class SlowStore:
+    def __init__(self, store):
+        self._store = store
+
+    def __getattr__(self, name):
+        time.sleep(0.2)
+        return getattr(self._store, name)
+
+
+def test_a_rank_that_never_reads_the_answer_does_not_fail_rank_0():
+    store = dist.HashStore()
+    store.set("xfer/1/1/1", zlib.compress(b"its"))
+    store.add("xfer/1/1/arrived", 1)
+    assert StoreExchange(store, 0, 2)(b"mine", 0.1) == [b"mineits"]
 
 
 class CountingStore:

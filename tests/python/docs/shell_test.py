@@ -44,7 +44,8 @@ RUN_AS = {
     r" --rank 2$": f"for rank in 0 1 3; do other {{others}} {SMALL}; done; {{}} {SMALL}",
     # Only within namespaces may the file's addresses be used.
     r"^xfer-bench --config (\S+)": rf"scripts/cluster.py \1 --run {{}} --rank {{{{rank}}}} {SMALL}",
-    r"^xfer store serve": "{} & trap 'kill $!' EXIT",
+    # Its first line of output says that it listens.
+    r"^xfer store serve": "exec 3< <(exec {}); trap 'kill $!' EXIT; read -r <&3",
     r"^xfer store stats": "{}",
     r"^xfer (analyze DIR|compare BASE)": "trace DIR; trace BASE; trace OTHER; {}",
     r"^scripts/plot_compression.py": "cp 1.json 10.json; {}",

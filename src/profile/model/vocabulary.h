@@ -2,6 +2,7 @@
 
 // What the names in the vendors' traces mean.
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>

@@ -10,6 +10,7 @@
 #include <rdma/fi_rma.h>
 #pragma GCC visibility pop
 
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>

@@ -2,6 +2,7 @@
 
 // Finds the traces that a path on the command line stands for.
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <vector>

@@ -2,6 +2,7 @@
 
 // What a command found, in a form that each kind of output can write.
 
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <string_view>

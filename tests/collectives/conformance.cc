@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 #include <xfer/mpi.h>
 
+#include <algorithm>
 #include <numeric>
 #include <optional>
 #include <random>

@@ -59,7 +59,6 @@ RUN_AS = {
     r"scripts/run|xfer-bench |scripts/cluster.py(?!.* --run )": f"{{}} {SMALL}",
 }
 PLACEHOLDERS = {
-    r"\bOPERATION\b": "all_gather",
     r" \[flags\]|[][]": "",
     r"(node0|127.0.0.1)(:\d+)?": "127.0.0.1:$port",
     r"/tmp/": "./",

@@ -11,7 +11,7 @@ endif()
 add_compile_options(-O0)
 
 add_library(test_support STATIC
-  support/arrays.cc support/quantizer.cc support/ranks.cc support/sockets.cc)
+  support/arrays.cc support/fork.cc support/quantizer.cc support/ranks.cc support/sockets.cc)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC xfer_reference GTest::gmock GTest::gtest)
 set_source_files_properties(support/arrays.cc support/quantizer.cc PROPERTIES COMPILE_OPTIONS -O1)

@@ -11,6 +11,7 @@
 #include <future>
 
 #include "support/arrays.h"
+#include "support/fork.h"
 #include "support/ranks.h"
 
 namespace {
@@ -131,7 +132,7 @@ TEST(Guest, AForkedChildCanCleanUpAndExitWithoutDisturbingItsParent) {
     Buffer<int> values(100000);
     std::ranges::fill(values, 1);
     std::fflush(nullptr);
-    const pid_t child = ::fork();
+    const pid_t child = fork_among_threads();
     if (child == 0) {
       EXPECT_THAT(error_of([&] { comm.barrier(); }),
                   is_error(XFER_INVALID_ARGUMENT, {"parent process"}));
@@ -140,9 +141,7 @@ TEST(Guest, AForkedChildCanCleanUpAndExitWithoutDisturbingItsParent) {
       values = {};
       Buffer<int> own(100000);
       std::ranges::fill(own, 5);
-      {
-        const Stream dropped = std::move(stream);
-      }
+      { const Stream dropped = std::move(stream); }
       ::_exit(testing::Test::HasFailure() ? 1 : 0);
     }
     int status = -1;

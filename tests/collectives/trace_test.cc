@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "core/descriptor.h"
+#include "support/fork.h"
 #include "support/ranks.h"
 
 namespace xfer::test {
@@ -186,7 +187,7 @@ TEST_F(Tracing, IsNotWrittenByAForkedChild) {
   run_ranks(1, [&](Rank& rank) {
     Communicator comm = rank.connect(traced());
     comm.barrier();
-    const pid_t child = ::fork();
+    const pid_t child = fork_among_threads();
     if (child == 0) std::exit(0);
     int status = -1;
     ::waitpid(child, &status, 0);

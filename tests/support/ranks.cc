@@ -15,6 +15,8 @@
 #include <map>
 #include <thread>
 
+#include "support/fork.h"
+
 namespace xfer::test {
 
 /// Memory that all processes of a test share.
@@ -93,7 +95,7 @@ void run_ranks(int size, const std::function<void(Rank&)>& body, const std::set<
 
   std::fflush(nullptr);
   for (int rank = 0; rank < size; ++rank) {
-    const pid_t pid = ::fork();
+    const pid_t pid = fork_among_threads();
     ASSERT_GE(pid, 0);
     if (pid == 0) {
       board.pids[rank] = ::getpid();

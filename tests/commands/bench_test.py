@@ -299,8 +299,9 @@ class Mistakes(unittest.TestCase):
         self.assert_refused(result, "names 2 devices", "3 ranks")
 
     def test_one_ranks_missing_device_stops_all(self):
-        second = ["-n", 1, "-x", "XFER_DEVICE_ID=99", BENCH, "barrier"]
-        result = run(*mpirun(1), BENCH, "barrier", ":", *second)
+        # Debian 13's mpirun crashes if it is given two programs.
+        start = 'XFER_DEVICE_ID=$((99 * OMPI_COMM_WORLD_RANK)) exec "$0" barrier'
+        result = run(*mpirun(2), "sh", "-c", start, BENCH)
         self.assert_refused(result, "rank 1", "no device 99", "0 to 15")
 
     def test_a_size_past_the_memory_is_an_error(self):

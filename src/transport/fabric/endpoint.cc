@@ -257,7 +257,9 @@ bool FabricEndpoint::drain() {
 }
 
 void FabricEndpoint::complete(void* context, uint64_t flags, uint64_t data, bool failed) {
-  const bool is_from_peer = (flags & FI_REMOTE_WRITE) != 0;
+  // libfabric 2.1's shm marks a peer's write with FI_REMOTE_CQ_DATA alone.
+  const bool is_from_peer =
+      (flags & (FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA)) != 0 && (flags & FI_WRITE) == 0;
   const uint32_t client = static_cast<uint32_t>(data) >> kSignalBits;
   if (is_from_peer && !failed && client < clients_.size()) {
     clients_[client]->on_signal(data & ((1U << kSignalBits) - 1));

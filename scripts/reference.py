@@ -25,7 +25,8 @@ COMMENT = re.compile(r"/\*(?s:.*?)\*/|//.*")
 NOISE = re.compile(
     r"""^/\*\ (NOLINT|clang-format).*\n | ^\ *//\ NOLINT.*\n | \ +//\ NOLINT.*
     | ^namespace\ detail\ \{(?s:.*?)^\}\ +//.* | ^\#ifdef\ __cplusplus(?s:.*?)^\#endif
-    | ^(\#(?!define)|\#define\ (\w+$|XFER_API)|namespace|\}\ +//|class\ \w+;).*
+    | ^/\*.*\n\#define\ XFER_API.*
+    | ^(\#(?!define)|\#define\ \w+$|namespace|\}\ +//|class\ \w+;).*
     | ^\ private:(?s:.*?)(?=^\};) | ^\ public:\n
     | \b(XFER_API|static(?=\ inline)|inline)\ | \\\n""",
     re.MULTILINE | re.VERBOSE,

@@ -13,7 +13,11 @@
  * Threads.  Every function may be called from any thread. An object must not be destroyed while
  *           another thread is in a call on it.
  * Structs.  One that begins with `size` may gain fields at its end in a later release. Start from
- *           its _INIT macro, and then set fields by name. No other struct ever changes.
+ *           its _INIT macro, and then set fields by name. A later library takes the fields that a
+ *           shorter struct lacks as zero. An earlier one fails with XFER_UNSUPPORTED if an input
+ *           has a nonzero byte past the fields that it knows. A call that fills in an output sets
+ *           `size` to the bytes that it has filled, and leaves the rest alone. No other struct ever
+ *           changes.
  */
 #ifndef XFER_XFER_H
 #define XFER_XFER_H

@@ -35,7 +35,7 @@ xfer_status xfer_comm_peer(const xfer_comm* comm, int rank, xfer_peer* peer) {
     const TransportKind path = communicator.path_to(rank);
     // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the names are literals.
     const char* const transport = path == TransportKind::kAuto ? "none" : name_of(path).data();
-    *peer = {peer->size, communicator.setup().host_names[rank].c_str(), transport,
+    *peer = {sizeof *peer, communicator.setup().host_names[rank].c_str(), transport,
              communicator.bytes_sent_to(rank)};
   });
 }
@@ -43,9 +43,9 @@ xfer_status xfer_comm_peer(const xfer_comm* comm, int rank, xfer_peer* peer) {
 xfer_status xfer_comm_error(xfer_comm* comm, xfer_error* error) {
   return enter(__func__, [&] {
     require_sized("error", error, "XFER_ERROR_INIT");
-    *error = {error->size, XFER_OK, 0, nullptr, ""};
+    *error = {sizeof *error, XFER_OK, 0, nullptr, ""};
     if (const Error* const failure = open(comm).failure()) {
-      *error = {error->size, failure->status(), static_cast<int>(failure->ranks().size()),
+      *error = {sizeof *error, failure->status(), static_cast<int>(failure->ranks().size()),
                 failure->ranks().data(), failure->what()};
     }
   });

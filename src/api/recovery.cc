@@ -39,7 +39,7 @@ xfer_status xfer_comm_origin(const xfer_comm* comm, xfer_origin* origin) {
     require_sized("origin", origin, "XFER_ORIGIN_INIT");
     const Communicator::Origin& known = open(comm).setup().origin;
     *origin = {
-        origin->size,           known.epoch,
+        sizeof *origin,         known.epoch,
         known.former_size,      known.former_ranks.empty() ? nullptr : known.former_ranks.data(),
         known.last_common_call, known.last_own_call};
   });

@@ -31,7 +31,7 @@ xfer_status create(std::string_view context, Object** result, Make make) {
 Posting posting_for(const xfer_request_options* options, Start start) {
   Posting posting{.start = start};
   if (options == nullptr) return posting;
-  require_sized("options", options, "XFER_REQUEST_OPTIONS_INIT");
+  require_sized_input("options", options, "XFER_REQUEST_OPTIONS_INIT");
   if (options->timeout != 0) posting.timeout = require_seconds(options->timeout, 0);
   if (options->notification_bytes > XFER_MAX_NOTIFICATION) {
     fail(XFER_INVALID_ARGUMENT, "the notification has {} bytes, and the limit is {}",
@@ -121,6 +121,7 @@ xfer_status xfer_tensor_describe(const xfer_tensor* tensor, xfer_tensor_info* in
   return enter(__func__, [&] {
     require_sized("info", info, "XFER_TENSOR_INFO_INIT");
     const Tensor& opened = open_own("tensor", tensor);
+    info->size = sizeof *info;
     info->type = opened.type();
     info->axes = opened.shape().size();
     std::ranges::copy(opened.shape(), std::begin(info->shape));

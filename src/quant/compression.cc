@@ -14,7 +14,7 @@ bool is_second(std::string_view what, int value, std::string_view first, std::st
 }  // namespace
 
 Compression Compression::checked(const xfer_compression* how) {
-  require_sized("how", how, "XFER_COMPRESSION_INIT");
+  require_sized_input("how", how, "XFER_COMPRESSION_INIT");
   return {Encoding::quantized(how->format),
           is_second("rounding", how->rounding, "XFER_NEAREST", "XFER_STOCHASTIC"),
           is_second("scale rule", how->scale_rule, "XFER_SCALE_UP", "XFER_SCALE_OCP") &&

@@ -53,9 +53,13 @@ XFER_API xfer_status xfer_endpoint_attach(xfer_endpoint* endpoint, const xfer_ha
 
 /* What a guest's request has brought the owner: see xfer_request_options. */
 typedef struct xfer_notification {
+  size_t size;                      /* sizeof(xfer_notification), set by the caller */
   size_t bytes;                     /* how much of `data` is filled */
   char data[XFER_MAX_NOTIFICATION]; /* not terminated */
 } xfer_notification;
+
+/* What an xfer_notification starts as. */
+#define XFER_NOTIFICATION_INIT {sizeof(xfer_notification), 0, {0}}
 
 /* Takes the oldest notification, waiting up to `seconds` for one, and sets `*found`. While 16,384
  * are waiting, a request that brings another fails. */

@@ -246,7 +246,7 @@ class Endpoint {
   }
   /// Takes the oldest. Nothing if none comes within `seconds`.
   std::optional<std::string> notification(double seconds) {
-    xfer_notification taken;
+    xfer_notification taken = XFER_NOTIFICATION_INIT;
     int found = 0;
     check(xfer_endpoint_notification(get(), seconds, &taken, &found));
     return found != 0 ? std::optional(std::string(std::data(taken.data), taken.bytes))

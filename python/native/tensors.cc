@@ -186,7 +186,7 @@ void bind_endpoint(nb::module_& module) {
            })
       .def("notification",
            [](const Endpoint& self, double seconds) -> std::optional<nb::bytes> {
-             xfer_notification taken;
+             xfer_notification taken = XFER_NOTIFICATION_INIT;
              int found = 0;
              self.run([&](xfer_endpoint* endpoint) {
                return xfer_endpoint_notification(endpoint, seconds, &taken, &found);

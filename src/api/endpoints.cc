@@ -69,10 +69,11 @@ xfer_status xfer_endpoint_notification(xfer_endpoint* endpoint, double seconds,
                                        xfer_notification* notification, int* found) {
   return enter(__func__, [&] {
     *require("found", found) = 0;
-    require("notification", notification);
+    require_sized("notification", notification, "XFER_NOTIFICATION_INIT");
     const auto text = open_own("endpoint", endpoint)
                           .take_notification(Clock::now() + require_seconds(seconds, 0));
     if (!text) return;
+    notification->size = sizeof *notification;
     notification->bytes = text->copy(std::data(notification->data), sizeof notification->data);
     *found = 1;
   });

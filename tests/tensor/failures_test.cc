@@ -210,6 +210,24 @@ TEST(LateWrite, OfAnInterruptedCallIsDroppedOrInDoubt) {
   });
 }
 
+TEST(Notifications, AreKeptFromAStructWithoutItsSize) {
+  run_ranks(1, [](Rank&) {
+    Endpoint endpoint;
+    Bytes memory(1);
+    endpoint.attach(endpoint.expose(Tensor(memory))).read(memory, {}, {.notification = "read"});
+    std::array<xfer_notification, 2> taken{};
+    int found = 0;
+    const auto take = [&] {
+      return xfer_endpoint_notification(endpoint.get(), 60, taken.data(), &found);
+    };
+    EXPECT_THAT(error_of(take()), is_error(XFER_INVALID_ARGUMENT, {"XFER_NOTIFICATION_INIT"}));
+    taken[0].size = sizeof taken;
+    check(take());
+    EXPECT_EQ(taken[0].size, sizeof(xfer_notification));
+    EXPECT_EQ(std::string_view(std::data(taken[0].data), taken[0].bytes), "read");
+  });
+}
+
 TEST(Guests, WhoseHostHasVanishedAreLetGo) {
   if (::geteuid() != 0) GTEST_SKIP() << "network namespaces need root";
   run_ranks(1, [](Rank&) {

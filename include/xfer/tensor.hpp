@@ -45,17 +45,29 @@ class Request {
 
 /// A call's last argument, such as {.request = &request, .notification = "layer 3"}.
 struct RequestOptions {
-  Request* request = nullptr;  ///< With none, the call returns when it is done.
-  double timeout = 0;          ///< In seconds; 0 for no limit.
+  /// With none, the call returns when it is done. One that has not ended is XFER_INVALID_ARGUMENT.
+  Request* request = nullptr;
+  double timeout = 0;  ///< In seconds; 0 for no limit.
   /// What the owner gets once the data has moved.
   std::optional<std::string_view> notification = std::nullopt;
 };
 
 namespace detail {
 
+/// Whether it has succeeded or failed.
+inline bool has_ended(const Request& request) {
+  int done = 1;
+  if (request.get() != nullptr) xfer_request_wait_for(request.get(), 0, &done);
+  return done != 0;
+}
+
 /// Calls a C function that ends in options and a request.
 template <class Function, class... Args>
 void submit(const RequestOptions& given, Function function, Args... args) {
+  if (given.request != nullptr && !has_ended(*given.request)) {
+    throw Error(XFER_INVALID_ARGUMENT,
+                "the request has not ended; wait for it, cancel it, or pass another");
+  }
   xfer_request_options options = XFER_REQUEST_OPTIONS_INIT;
   options.timeout = given.timeout;
   if (given.notification) {

@@ -178,6 +178,20 @@ TEST(LateWrite, LandsUnlessItIsStopped) {
   });
 }
 
+TEST(LateWrite, KeepsItsRequestFromASecondCallUntilItHasEnded) {
+  run_ranks(1, [](Rank&) {
+    DelayedWrite scene(1);
+    Bytes got(scene.target.size());
+    const auto read = [&] { scene.remote.clone(got, {.request = &scene.request}); };
+    EXPECT_THAT(error_of(read), is_error(XFER_INVALID_ARGUMENT, {"has not ended"}));
+    scene.relay.release();
+    scene.request.wait();
+    read();
+    scene.request.wait();
+    EXPECT_TRUE(is_all(got, kLate));
+  });
+}
+
 TEST(LateWrite, IsDroppedAfterACancellation) {
   run_ranks(1, [](Rank&) {
     DelayedWrite scene(1);

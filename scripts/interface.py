@@ -26,7 +26,7 @@ C_HEADERS = [path for path in ALL_HEADERS if path.suffix == ".h" and path.name !
 MODULES = ["xfer", "xfer.ascend", "xfer.torch"]
 COMMANDS = ["", "info", "check", "status", "store serve", "store stats", "compare", "analyze"]
 # Their constructors are private: programs get them from xfer's functions.
-MADE_BY_XFER = {"Batch", "Communicator", "CompressionState", "DeviceArray", "Handle", "Request"}
+MADE_BY_XFER = {"Batch", "Communicator", "CompressionState", "DeviceArray", "Future", "Request"}
 MADE_BY_XFER |= {"Array", "Origin", "Peer", "StoreStats"}
 PROTOCOLS = {"__await__", "__bool__", "__contains__", "__cuda_array_interface__", "__enter__"}
 

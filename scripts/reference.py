@@ -181,7 +181,7 @@ class Module:
         for each in node.body:
             name, code = name_of(each), ast.unparse(each)
             if twin := re.fullmatch(r"\w+ = in_background\((\w+)\)", code):
-                found[twin[1]].declarations.append(f"{name}(...) -> Handle")
+                found[twin[1]].declarations.append(f"{name}(...) -> Future")
             elif f"@{name}.setter" in code:
                 found[name].text += " It may be set." if found[name].text else ""
             elif name == "__init__":

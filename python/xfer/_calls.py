@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from xfer import _native
 from xfer._errors import ArgumentError, Error, is_wrong_argument
-from xfer._queue import Handle, Queue
+from xfer._queue import Future, Queue
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -48,12 +48,12 @@ class Queues:
                 self._routes[route] = Queue(self.abort)
             return self._routes[route]
 
-    def submit(self, route: Route, call: Callable[[], R]) -> Handle[R]:
+    def submit(self, route: Route, call: Callable[[], R]) -> Future[R]:
         queue = self.of(route)
-        handle = queue.submit(call)
+        future = queue.submit(call)
         with self._lock:  # Another thread may have found it idle meanwhile.
             self._routes.setdefault(route, queue)
-        return handle
+        return future
 
     def end_all(self, patience: float = 0, *, receives: bool = True) -> None:
         """Aborts the communicator if it still has calls after `patience` seconds."""
@@ -102,7 +102,7 @@ class Member:
 
     def submit(
         self, call: Callable[P, R], /, *arguments: P.args, **keywords: P.kwargs
-    ) -> Handle[R]:
+    ) -> Future[R]:
         """Runs any function in the background, in the order of this communicator's collectives.
 
         The collectives that it makes run at once, ahead of those that are queued. With CUDA, it
@@ -142,12 +142,12 @@ def collective(method: Callable[Concatenate[M, P], R]) -> Callable[Concatenate[M
     return call
 
 
-def in_background(method: Callable[Concatenate[M, P], R]) -> Callable[Concatenate[M, P], Handle[R]]:
+def in_background(method: Callable[Concatenate[M, P], R]) -> Callable[Concatenate[M, P], Future[R]]:
     @functools.wraps(method, assigned=["__module__"])
-    def call(self: M, /, *arguments: P.args, **keywords: P.kwargs) -> Handle[R]:
+    def call(self: M, /, *arguments: P.args, **keywords: P.kwargs) -> Future[R]:
         return self.submit(method, self, *arguments, **keywords)
 
     call.__name__ = f"{method.__name__}_async"
     call.__qualname__ = f"{method.__qualname__}_async"
-    call.__doc__ = f"Starts `{method.__name__}`, and returns a Handle for its result."
+    call.__doc__ = f"Starts `{method.__name__}`, and returns a Future for its result."
     return call

@@ -1,4 +1,4 @@
-"""The collectives. Each has a twin that ends in _async, and returns a Handle."""
+"""The collectives. Each has a twin that ends in _async, and returns a Future."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, cast

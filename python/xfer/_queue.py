@@ -18,7 +18,7 @@ from xfer._threads import POOL
 R = TypeVar("R")
 
 
-class Handle(Generic[R]):
+class Future(Generic[R]):
     """A call in the background. Even if this is dropped, it goes on using its arguments."""
 
     def __init__(self, queue: "Queue", call: Callable[[], R]) -> None:
@@ -27,7 +27,7 @@ class Handle(Generic[R]):
         self._cards: list[int] = []  # Those with whose streams it is ordered.
         self._result: R
         self._error: BaseException | None = None
-        self._callbacks: list[Callable[[Handle[R]], object]] = []
+        self._callbacks: list[Callable[[Future[R]], object]] = []
         self._sleepers: list[threading.Lock] = []
 
     def done(self) -> bool:
@@ -42,8 +42,8 @@ class Handle(Generic[R]):
             raise self._error
         return self._result
 
-    def add_done_callback(self, callback: Callable[["Handle[R]"], object]) -> None:
-        """Calls `callback` with this handle once it is done: at once, or on another thread.
+    def add_done_callback(self, callback: Callable[["Future[R]"], object]) -> None:
+        """Calls `callback` with this future once it is done: at once, or on another thread.
 
         The moment differs from rank to rank, so use `Communicator.submit` to chain collectives.
         """
@@ -82,7 +82,7 @@ class Handle(Generic[R]):
             try:
                 callback(self)
             except Exception:
-                logging.getLogger("xfer").exception("a handle's callback has raised")
+                logging.getLogger("xfer").exception("a future's callback has raised")
 
     def _sleep(self, timeout: float | None) -> bool:
         if timeout is None or timeout > 0:
@@ -110,17 +110,17 @@ class Queue:
         _QUEUES.add(self)
 
     def _forget(self) -> None:
-        self._handles: collections.deque[Handle[Any]] = collections.deque()
+        self._futures: collections.deque[Future[Any]] = collections.deque()
         self._turn = threading.RLock()  # Not for its recursion: it knows its owner.
         self._holder = 0
         self._served = threading.Lock()  # Held while a thread of the pool has been asked to come.
 
     def is_idle(self) -> bool:
-        return not self._handles and not self._holder
+        return not self._futures and not self._holder
 
     def run(self, call: Callable[..., R], /, *arguments: Any, **keywords: Any) -> R:
         thread = threading.get_ident()
-        if self._handles or self._holder:
+        if self._futures or self._holder:
             if self._holder == thread:
                 return call(*arguments, **keywords)
             return self.submit(functools.partial(call, *arguments, **keywords)).wait()
@@ -135,14 +135,14 @@ class Queue:
             finally:
                 self._holder = 0
 
-    def submit(self, call: Callable[[], R], *, is_users: bool = False) -> Handle[R]:
+    def submit(self, call: Callable[[], R], *, is_users: bool = False) -> Future[R]:
         cards = _cuda.devices_of(call, may_use_any=is_users)
-        handle = Handle(self, _cuda.after_current_streams(call, cards) if cards else call)
-        handle._cards = cards
+        future = Future(self, _cuda.after_current_streams(call, cards) if cards else call)
+        future._cards = cards
         if self._holder == threading.get_ident():
-            handle._run()
-            return handle
-        self._handles.append(handle)
+            future._run()
+            return future
+        self._futures.append(future)
         if self._served.acquire(blocking=False):
             try:
                 POOL.run(self._serve)
@@ -151,47 +151,47 @@ class Queue:
                 self.abort()
                 self._serve()
                 raise
-        return handle
+        return future
 
-    def _run_next(self, wanted: Handle[Any] | None = None) -> None:
+    def _run_next(self, wanted: Future[Any] | None = None) -> None:
         """The caller has the turn."""
         try:
             self._holder = threading.get_ident()
-            if self._handles and wanted in (None, self._handles[0]):
-                self._handles.popleft()._run()
+            if self._futures and wanted in (None, self._futures[0]):
+                self._futures.popleft()._run()
         finally:
             self._holder = 0
 
     def _serve(self) -> None:
         while True:
-            while self._handles:
+            while self._futures:
                 with self._turn:
                     self._run_next()
             with contextlib.suppress(RuntimeError):  # Two may serve after a submit that failed.
                 self._served.release()
-            if not (self._handles and self._served.acquire(blocking=False)):
+            if not (self._futures and self._served.acquire(blocking=False)):
                 return
 
-    def wait_for(self, handle: Handle[Any], timeout: float | None) -> bool:
+    def wait_for(self, future: Future[Any], timeout: float | None) -> bool:
         if self._holder == threading.get_ident():
             raise Error("a call cannot wait for itself, or for one that is queued behind it")
-        if self.is_idle() and not handle.done():
+        if self.is_idle() and not future.done():
             raise Error("the call belongs to the process from which this one was forked")
         try:
             try:
                 if timeout is None and self._turn.acquire(blocking=False):
-                    self._run_next(handle)
+                    self._run_next(future)
             finally:
                 # Also if a signal's handler has raised just after the lock was taken.
                 try:  # noqa: SIM105 (One could raise on the way into a context manager too.)
                     self._turn.release()
                 except RuntimeError:
                     pass
-            return handle.done() or handle._sleep(timeout)
+            return future.done() or future._sleep(timeout)
         except BaseException:
             # The caller may reuse its arrays now, and will not know whether the call was made.
             self.abort()
-            handle._sleep(_TIME_TO_LET_GO)
+            future._sleep(_TIME_TO_LET_GO)
             raise
 
     def drain(self, timeout: float | None = None) -> bool:

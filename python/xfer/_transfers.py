@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from xfer._calls import Member, Route
 from xfer._errors import checked
 from xfer._operands import Array, Operand
-from xfer._queue import Handle
+from xfer._queue import Future
 
 Transfer = tuple[Array, int] | tuple[Array, int, int]
 
@@ -27,7 +27,7 @@ class Transfers(Member):
         return self._queues.of(route).run(self._transfer, operand, route)
 
     @checked
-    def send_async(self, a: Array, peer: int, tag: int = 0) -> Handle[None]:
+    def send_async(self, a: Array, peer: int, tag: int = 0) -> Future[None]:
         """Starts `send`."""
         operand, route = self._prepare(False, a, peer, tag)
 
@@ -37,8 +37,8 @@ class Transfers(Member):
         return self._queues.submit(route, functools.partial(send, operand))
 
     @checked
-    def recv_async(self, a: Array, peer: int | None = None, tag: int = 0) -> Handle[int]:
-        """Starts `recv`. The Handle's result is the sender."""
+    def recv_async(self, a: Array, peer: int | None = None, tag: int = 0) -> Future[int]:
+        """Starts `recv`. The Future's result is the sender."""
         operand, route = self._prepare(True, a, peer, tag)
         return self._queues.submit(route, functools.partial(self._transfer, operand, route))
 
@@ -56,13 +56,13 @@ class Transfers(Member):
             self._queues.of((False, None, threading.get_ident())).run(self._transfer_all, batch)
             return
         # Each follows the earlier ones of its route, without holding up the rest.
-        handles = [
+        futures = [
             self._queues.submit(route, functools.partial(self._transfer, operand, route))
             for operand, route in batch
         ]
         try:
-            for handle in handles:
-                handle.wait()
+            for future in futures:
+                future.wait()
         except BaseException:
             self._queues.abort()
             for _, route in batch:

@@ -7,9 +7,9 @@ from torch._C._distributed_c10d import GradBucket
 from torch.futures import Future
 from torch.nn.parallel import DistributedDataParallel
 
+from xfer import _queue
 from xfer._errors import checked
 from xfer._formats import Compression, CompressionLike
-from xfer._queue import Handle
 from xfer.torch._backend import communicator
 from xfer.torch._collectives import sparse_sum
 from xfer.torch._profiling import recorded_until_done
@@ -54,7 +54,7 @@ class _Hook:
             self._buckets[bucket.index()] = (names, flat)
         return flat
 
-    def _start(self, bucket: GradBucket) -> Handle[Tensor]:
+    def _start(self, bucket: GradBucket) -> _queue.Future[Tensor]:
         comm, gradients = self._comm, bucket.buffer()
         if gradients.is_sparse:
             return comm.submit(sparse_sum, comm, gradients.div_(comm.size), dist.ReduceOp.SUM)
@@ -64,8 +64,8 @@ class _Hook:
         return comm.all_reduce_async(gradients, "avg")
 
     def reduce(self, bucket: GradBucket) -> Future[Tensor]:
-        handle = recorded_until_done("all_reduce", bucket.buffer(), lambda: self._start(bucket))
-        return future_of(handle, handle.wait, in_order=True)
+        started = recorded_until_done("all_reduce", bucket.buffer(), lambda: self._start(bucket))
+        return future_of(started, started.wait, in_order=True)
 
 
 @checked

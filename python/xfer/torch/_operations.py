@@ -50,8 +50,8 @@ def start(
 
 
 def _transfer(name: str, submit: Any, tensors: Tensors, peer: int | None, tag: int) -> dist.Work:
-    handle = recorded_until_done(name, tensors, lambda: submit(only(tensors), peer, tag))
-    return Work(handle, tensors)
+    started = recorded_until_done(name, tensors, lambda: submit(only(tensors), peer, tag))
+    return Work(started, tensors)
 
 
 def _method(name: str, call: Callable[..., Tensors], options: Any) -> Method:

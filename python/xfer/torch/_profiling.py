@@ -11,7 +11,7 @@ from torch._C import _autograd
 from torch.autograd import profiler
 from torch.futures import Future
 
-from xfer._queue import Handle
+from xfer import _queue
 
 R = TypeVar("R")
 
@@ -80,7 +80,9 @@ def _open_records() -> _OpenRecords | None:
     return _OpenRecords() if "_disable_profiler" in vars(profiler) else None
 
 
-def recorded_until_done(name: str, arguments: Any, submit: Callable[[], Handle[R]]) -> Handle[R]:
+def recorded_until_done(
+    name: str, arguments: Any, submit: Callable[[], _queue.Future[R]]
+) -> _queue.Future[R]:
     if not is_profiling():
         return submit()
     records = _open_records()
@@ -88,9 +90,9 @@ def recorded_until_done(name: str, arguments: Any, submit: Callable[[], Handle[R
         return recorded(f"{name}_async", arguments, submit)
     future = records.begin(f"{name}_async", arguments)
     try:
-        handle = submit()
+        started = submit()
     except BaseException:
         records.end(future)
         raise
-    handle.add_done_callback(lambda _: records.end(future))
-    return handle
+    started.add_done_callback(lambda _: records.end(future))
+    return started

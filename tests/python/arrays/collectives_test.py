@@ -208,11 +208,11 @@ def test_transfers_pass_each_other(comm):
     after, before = (comm.rank + 1) % 3, (comm.rank - 1) % 3
     large = [numbers(comm.rank + 10 * i, (300_000,)) for i in range(3)]
     found = np.zeros((300_000, 3), "f")
-    handles = [comm.send_async(a, after, tag) for a, tag in zip(large, [1, 1, 2], strict=True)]
+    futures = [comm.send_async(a, after, tag) for a, tag in zip(large, [1, 1, 2], strict=True)]
     assert comm.recv(found[:, 2], before, 2) == before
-    handles += [comm.recv_async(found[:, 0], before, 1)]
+    futures += [comm.recv_async(found[:, 0], before, 1)]
     assert comm.recv(found[:, 1], before, 1) == before
-    assert [handle.wait() for handle in handles] == [None, None, None, before]
+    assert [future.wait() for future in futures] == [None, None, None, before]
     assert_same(found.T, np.stack([numbers(before + 10 * i, (300_000,)) for i in range(3)]))
 
     comm.send_recv_batch(sends=[(large[0], before)], recvs=[(found[:, 1], after, 0)])

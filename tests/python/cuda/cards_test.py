@@ -45,9 +45,9 @@ def test_calls_follow_the_current_stream(comm):
     for stream in (torch.cuda.default_stream(), torch.cuda.Stream()):
         with torch.cuda.stream(stream):
             assert torch.equal(comm.all_reduce(late(own)).cpu(), total)
-            handle = comm.all_reduce_async(late(own))
+            future = comm.all_reduce_async(late(own))
             assert not stream.query()
-            assert torch.equal(handle.wait().cpu(), total)
+            assert torch.equal(future.wait().cpu(), total)
             # Behind another call, a blocking one runs on a thread of the library.
             comm.barrier_async()
             assert torch.equal(comm.all_reduce(late(own)).cpu(), total)
@@ -64,10 +64,10 @@ def test_a_call_does_not_wait_for_what_was_queued_after_it(comm):
     tensor = torch.ones(1000, device="cuda")
     torch.cuda._sleep(1)
     comm.all_reduce(tensor)
-    handle = comm.all_reduce_async(tensor)
+    future = comm.all_reduce_async(tensor)
     if comm.rank == 0:
         torch.cuda._sleep(10 * BUSY)
-    handle.wait()
+    future.wait()
     assert torch.cuda.default_stream().query() == (comm.rank != 0)
     assert tensor.unique().tolist() == [4]
 

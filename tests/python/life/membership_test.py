@@ -123,13 +123,13 @@ def test_closing_waits_for_calls_and_leaves_a_receive_that_nobody_answers():
     closed, exchanged = FORK.Event(), FORK.Barrier(2)
 
     def body(comm):
-        handle, a = comm.all_reduce_async(np.ones(1 << 20)), np.empty(1 << 20)
+        future, a = comm.all_reduce_async(np.ones(1 << 20)), np.empty(1 << 20)
         if comm.rank == 0:
             left, sent = comm.recv_async(np.empty(1), 1), comm.send_async(a, 1)
             with pytest.raises(xfer.WaitTimeout):
                 left.wait(0.05)
             comm.close()
-            assert handle.done()
+            assert future.done()
             assert sent.done()
             closed.set()
             with pytest.raises(xfer.Error):
@@ -139,9 +139,9 @@ def test_closing_waits_for_calls_and_leaves_a_receive_that_nobody_answers():
                 comm.recv(a, 0)
             closed.wait()
             comm.send(a, 2) if comm.rank == 1 else comm.recv(a, 1)
-            handle.wait()
+            future.wait()
             exchanged.wait()
-        assert handle.wait()[-1] == 3
+        assert future.wait()[-1] == 3
 
     run_ranks(3, body)
 

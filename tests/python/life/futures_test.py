@@ -31,15 +31,15 @@ def test_a_call_returns_before_its_peer_comes_and_completes_without_a_wait():
             comm.all_reduce(np.ones(100_000))
             return
         a = np.ones(100_000)
-        handle = comm.all_reduce_async(a)
+        future = comm.all_reduce_async(a)
         with pytest.raises(TimeoutError):
-            handle.wait(0.01)
-        assert not handle.done()
+            future.wait(0.01)
+        assert not future.done()
         started.set()
-        while not handle.done():
+        while not future.done():
             pass
         assert (a == 2).all()
-        assert handle.wait() is a
+        assert future.wait() is a
 
     run_ranks(2, body)
 
@@ -47,23 +47,23 @@ def test_a_call_returns_before_its_peer_comes_and_completes_without_a_wait():
 @on_ranks(3)
 def test_calls_keep_their_order_however_each_rank_makes_them(comm):
     random, column = np.random.default_rng(comm.rank), np.ones((5, 2), "int64")[:, 0]
-    handles, expected = [], 1
+    futures, expected = [], 1
     for step in range(600):
         op = "sum" if step % 20 == 0 else "max"
         expected *= 3 if op == "sum" else 1
         if random.random() < 0.2:
             assert (comm.all_reduce(column, op) == expected).all()
         else:
-            handles.append(comm.all_reduce_async(column, op))
-        if handles and random.random() < 0.3:
-            random.choice(handles).wait(random.choice([None, 60]))
+            futures.append(comm.all_reduce_async(column, op))
+        if futures and random.random() < 0.3:
+            random.choice(futures).wait(random.choice([None, 60]))
     comm.barrier()
-    assert all(handle.done() for handle in handles)
+    assert all(future.done() for future in futures)
     assert (column == 3**30).all()
 
 
 @on_ranks(2)
-def test_a_dropped_handle_keeps_its_array_until_it_is_done_and_no_longer(comm):
+def test_a_dropped_future_keeps_its_array_until_it_is_done_and_no_longer(comm):
     a = np.ones(1 << 20)
     alive = weakref.ref(a)
     if comm.rank == 1:
@@ -102,8 +102,8 @@ def test_a_callback_may_wait_for_later_calls_and_post_the_next_receive(comm):
     found, finished = [np.array(-1) for _ in range(3)], threading.Semaphore(0)
     first, second = comm.barrier_async(), comm.barrier_async()
     first.add_done_callback(lambda _: (second.wait(), finished.release()))
-    handles = [comm.recv_async(each, 1) for each in found[:2]]
-    handles[0].add_done_callback(lambda _: (comm.recv(found[2], 1), finished.release()))
+    futures = [comm.recv_async(each, 1) for each in found[:2]]
+    futures[0].add_done_callback(lambda _: (comm.recv(found[2], 1), finished.release()))
     comm.send(np.empty(1), 1)
     assert all(finished.acquire(timeout=50) for _ in range(2))
     assert found == [0, 1, 2]
@@ -111,7 +111,7 @@ def test_a_callback_may_wait_for_later_calls_and_post_the_next_receive(comm):
 
 
 @on_ranks(2)
-def test_a_handle_can_be_awaited(comm):
+def test_a_future_can_be_awaited(comm):
     async def main():
         return await asyncio.gather(
             comm.all_gather_async(np.array(comm.rank)), comm.barrier_async()
@@ -132,9 +132,9 @@ def test_other_threads_run_while_one_waits(comm):
 WAITS = {
     "collective": lambda comm: comm.barrier(),
     "recv": lambda comm: comm.recv(np.empty(1), 1),
-    "handle": lambda comm: comm.barrier_async().wait(),
-    "handle with a timeout": lambda comm: comm.barrier_async().wait(50),
-    "behind a handle": lambda comm: (comm.barrier_async(), comm.barrier()),
+    "future": lambda comm: comm.barrier_async().wait(),
+    "future with a timeout": lambda comm: comm.barrier_async().wait(50),
+    "behind a future": lambda comm: (comm.barrier_async(), comm.barrier()),
     "split": lambda comm: comm.split(0),
 }
 
@@ -191,7 +191,7 @@ def test_a_handler_that_does_not_raise_leaves_the_call_alone():
 
 @on_ranks(2)
 def test_a_forked_child_is_refused_and_does_not_disturb_its_parent(comm):
-    handle = comm.barrier_async() if comm.rank == 0 else None
+    future = comm.barrier_async() if comm.rank == 0 else None
 
     def child(_):
         with pytest.raises(xfer.Error, match="fork"):
@@ -199,5 +199,5 @@ def test_a_forked_child_is_refused_and_does_not_disturb_its_parent(comm):
         comm.close()
 
     run_processes(1, child)
-    (handle or comm.barrier_async()).wait()
+    (future or comm.barrier_async()).wait()
     assert comm.all_reduce(np.ones(1)) == 2

@@ -31,7 +31,7 @@ class Future(Generic[R]):
         self._sleepers: list[threading.Lock] = []
 
     def done(self) -> bool:
-        """Whether it has completed or failed."""
+        """Whether it has completed or failed. Only `wait` raises its failure."""
         return self._call is None
 
     def wait(self, timeout: float | None = None) -> R:

@@ -40,23 +40,22 @@ class Request:
             text = f"a request that nobody waited for has failed: {error}"
             warnings.warn(text, RuntimeWarning, stacklevel=2)
 
-    def _wait_for(self, timeout: float) -> bool:
-        self._is_heeded = True  # If it raises.
-        self._is_heeded = self._native.wait_for(timeout)
-        return self._is_heeded
-
     @checked
     def wait(self, timeout: float | None = None) -> None:
         """Raises the request's failure, or WaitTimeout, after which the request goes on."""
+        self._is_heeded = True
         if timeout is None:
-            self._is_heeded = True
             self._native.wait()
-        elif not self._wait_for(timeout):
+        elif not self._native.wait_for(timeout):
+            self._is_heeded = False
             raise WaitTimeout(f"the request is not done after {timeout:g} s", Status.TIMED_OUT)
 
     def done(self) -> bool:
-        """Does not wait. Raises the request's failure."""
-        return self._wait_for(0)
+        """Whether it has completed or failed. Only `wait` raises its failure."""
+        try:
+            return self._native.wait_for(0)
+        except Error:
+            return True
 
     @checked
     def cancel(self, timeout: float = 10) -> None:

@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from ranks import as_test, run_processes
+from ranks import as_test, run_processes, wait_until
 
 import xfer
 
@@ -213,6 +213,18 @@ def test_a_failure_that_nobody_waits_for_is_a_warning(_):
     endpoint.revoke(handle)
     with pytest.warns(RuntimeWarning, match="revoked"):
         remote.write(b"1234", 0, 0, 4)
+
+
+@in_a_process
+def test_a_failed_request_is_done_and_only_a_wait_raises(_):
+    endpoint = xfer.Endpoint()
+    remote = endpoint.attach(handle := endpoint.expose(bytearray(4), writable=True))
+    endpoint.revoke(handle)
+    request = remote.write(b"1234", 0, 0, 4)
+    wait_until(request.done)
+    with pytest.raises(xfer.Error, match="revoked"):
+        request.wait()
+    assert request.done() is True
 
 
 @in_a_process

@@ -27,7 +27,7 @@ MODULES = ["xfer", "xfer.ascend", "xfer.torch"]
 COMMANDS = ["", "info", "check", "status", "store serve", "store stats", "compare", "analyze"]
 # Their constructors are private: programs get them from xfer's functions.
 MADE_BY_XFER = {"Batch", "Communicator", "CompressionState", "DeviceArray", "Future", "Request"}
-MADE_BY_XFER |= {"Array", "Origin", "Peer", "StoreStats"}
+MADE_BY_XFER |= {"Array", "Origin", "Peer", "StoreResult", "StoreStats"}
 PROTOCOLS = {"__await__", "__bool__", "__contains__", "__cuda_array_interface__", "__enter__"}
 
 
@@ -116,14 +116,12 @@ def class_facts(name: str, value: type) -> Iterator[str]:
     for base in reversed(value.__mro__):
         if base.__module__.startswith("xfer"):
             members |= dict.fromkeys(inspect.get_annotations(base)) | dict(vars(base))
-        if base is not value and (issubclass(base, Exception) or base is tuple):
+        if base is not value and issubclass(base, Exception):
             yield f"python {name} is a {base.__name__}"
     special = PROTOCOLS if value.__name__ in MADE_BY_XFER else PROTOCOLS | {"__init__"}
     for member, inner in members.items():
         if not member.startswith("_") or member in special:
             yield from python_facts(f"{name}.{member}", inner)
-    for place, field in enumerate(getattr(value, "_fields", ())):
-        yield f"python {name}.{field} at {place}"
 
 
 def module_facts(module: ModuleType) -> Iterator[str]:

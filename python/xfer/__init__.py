@@ -17,7 +17,7 @@ from xfer._queue import Future
 from xfer._requests import Batch, Request
 from xfer._settings import Setting
 from xfer._start import create_root_info, init, init_all_gather, init_root_info, join
-from xfer._store import Result, Store, StoreStats
+from xfer._store import Store, StoreResult, StoreStats
 from xfer._tensor import Tensor
 
 __version__ = _native.version()
@@ -39,10 +39,10 @@ __all__ = [
     "Peer",
     "QuantOp",
     "Request",
-    "Result",
     "Setting",
     "Status",
     "Store",
+    "StoreResult",
     "StoreStats",
     "Tensor",
     "WaitTimeout",

@@ -3,7 +3,7 @@
 import functools
 import operator
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from xfer import _native
 from xfer._dtypes import CODES, NAMES
@@ -14,7 +14,8 @@ _ELEMENTS = {name: CODES[name] for name in ("int8", "int4", "e2m1", "e4m3", "e5m
 _SCALES = {name: CODES[name] for name in ("fp32", "e8m0")}
 
 
-class Format(NamedTuple):
+@dataclass(frozen=True)
+class Format:
     """A quantized format, for the combinations that have no name. Any of them is valid."""
 
     element: str  # int8, int4, e2m1, e4m3, e5m2 or hif8.
@@ -75,9 +76,9 @@ def residual_of(how: Compression) -> Operand | None:
 
 
 def for_library(how: Compression, residual: Operand | None = None) -> _native.Compression:
-    element, scale, group_size = format_of(how.format)
+    format = format_of(how.format)
     return _native.Compression(
-        (CODES[element], CODES[scale], group_size),
+        (CODES[format.element], CODES[format.scale], format.group_size),
         choose("rounding", how.rounding, {"nearest": 0, "stochastic": 1}),
         choose("scale rule", how.scale_rule, {"up": 0, "ocp": 1}),
         choose("rotation", how.rotation, {"none": 0, "hadamard": 1}),

@@ -150,7 +150,8 @@ def quantize(a: A, format: CompressionLike = "int8") -> tuple[A, A]:
     require_floats(floats)
     _require_axis(floats)
     how = compression_of(format)
-    element, scale, group_size = found = format_of(how.format)
+    found = format_of(how.format)
+    element, scale, group_size = found.element, found.scale, found.group_size
     *rows, width = floats.shape
     padded = _padded_width(floats.shape, found)
     _require_whole_groups(how, floats.shape, padded)

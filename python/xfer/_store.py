@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,7 +17,8 @@ _Results = tuple[list[tuple[int, int]], bytes]
 _STATUSES = {status.value: status for status in Status}
 
 
-class Result(NamedTuple):
+@dataclass(frozen=True)
+class StoreResult:
     """What became of one key of a batch. It is true if the status is OK."""
 
     status: Status  # OK, or why not.
@@ -79,11 +80,11 @@ class _Pieces:
         return operand.address, operand.nbytes
 
 
-def _listed(results: _Results) -> list[Result]:
-    return [Result(_STATUSES[status], nbytes) for status, nbytes in results[0]]
+def _listed(results: _Results) -> list[StoreResult]:
+    return [StoreResult(_STATUSES[status], nbytes) for status, nbytes in results[0]]
 
 
-def _only(results: _Results, *allowed: Status) -> Result:
+def _only(results: _Results, *allowed: Status) -> StoreResult:
     (result,) = _listed(results)
     if result or result.status in allowed:
         return result
@@ -177,35 +178,35 @@ class Store:
 
     @checked
     def batch_put_from(
-        self, keys: Sequence[Key], arrays: Sequence[Any], *, replicas: int = 1, pinned: bool = False
-    ) -> list[Result]:
+        self, keys: Sequence[Key], values: Sequence[Any], *, replicas: int = 1, pinned: bool = False
+    ) -> list[StoreResult]:
         """`put` for each key. A batch raises only if it fails as a whole."""
-        return _listed(self._put(keys, arrays, replicas, pinned, False))
+        return _listed(self._put(keys, values, replicas, pinned, False))
 
     @checked
     def batch_upsert_from(
-        self, keys: Sequence[Key], arrays: Sequence[Any], *, replicas: int = 1, pinned: bool = False
-    ) -> list[Result]:
+        self, keys: Sequence[Key], values: Sequence[Any], *, replicas: int = 1, pinned: bool = False
+    ) -> list[StoreResult]:
         """`upsert` for each key."""
-        return _listed(self._put(keys, arrays, replicas, pinned, True))
+        return _listed(self._put(keys, values, replicas, pinned, True))
 
     @checked
-    def batch_get_into(self, keys: Sequence[Key], arrays: Sequence[Any]) -> list[Result]:
+    def batch_get_into(self, keys: Sequence[Key], values: Sequence[Any]) -> list[StoreResult]:
         """`get_into` for each key."""
-        return _listed(self._get(keys, arrays))
+        return _listed(self._get(keys, values))
 
     @checked
-    def batch_size(self, keys: Sequence[Key]) -> list[Result]:
+    def batch_size(self, keys: Sequence[Key]) -> list[StoreResult]:
         """`size` for each key."""
         return _listed(self._native.size(_encode(keys)))
 
     @checked
-    def batch_remove(self, keys: Sequence[Key]) -> list[Result]:
+    def batch_remove(self, keys: Sequence[Key]) -> list[StoreResult]:
         """`remove` for each key."""
         return _listed(self._native.remove(_encode(keys)))
 
     @checked
-    def batch_set_pinned(self, keys: Sequence[Key], pinned: bool) -> list[Result]:
+    def batch_set_pinned(self, keys: Sequence[Key], pinned: bool) -> list[StoreResult]:
         """`set_pinned` for each key."""
         return _listed(self._native.set_pinned(_encode(keys), bool(pinned)))
 

@@ -71,7 +71,11 @@ def test_a_batch_has_a_result_for_each_key():
             assert names == ["OK", "EXISTS", "KEY_TOO_LONG", "STORE_FULL"]
             assert [bool(result) for result in results] == [True, False, False, False]
             assert all(store.batch_upsert_from(["a", "b"], [b"567", b""]))
-            assert store.batch_get_into(["a", "a", "c"], [bytearray(n) for n in (2, 4, 4)]) == [
+            results = store.batch_get_into(
+                ["a", "a", "c"], values=[bytearray(n) for n in (2, 4, 4)]
+            )
+            assert not isinstance(results[0], tuple)
+            assert [(result.status, result.nbytes) for result in results] == [
                 (xfer.Status.BUFFER_TOO_SMALL, 3),
                 (xfer.Status.OK, 3),
                 (xfer.Status.NOT_FOUND, 0),

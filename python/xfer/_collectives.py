@@ -56,7 +56,7 @@ class Collectives(Member):
 
     @collective
     def all_reduce(
-        self, a: A, op: Op = "sum", compress: CompressionLike | None = None, *, out: A | None = None
+        self, a: A, op: Op = "sum", *, compress: CompressionLike | None = None, out: A | None = None
     ) -> A:
         """Reduces all ranks' `a`, in place or into `out`. All get the same bits."""
         send, recv = _in_place_or_out(a, out)
@@ -78,7 +78,7 @@ class Collectives(Member):
         return _result(recv, a) if is_root else None
 
     @collective
-    def broadcast(self, a: A, root: int = 0, compress: CompressionLike | None = None) -> A:
+    def broadcast(self, a: A, root: int = 0, *, compress: CompressionLike | None = None) -> A:
         """Fills `a` with the root's. With compression, the root's is rounded like the others."""
         writes = self._rank != root or compress is not None
         both = Operand("a", a, writes=writes).stage(reads=self._rank == root)
@@ -114,9 +114,9 @@ class Collectives(Member):
         self,
         a: A,
         op: Op = "sum",
-        compress: CompressionLike | None = None,
         *,
         counts: Sequence[int] | None = None,
+        compress: CompressionLike | None = None,
         out: A | None = None,
     ) -> A:
         """This rank's part of the reduction. The first axis is divided equally, or by `counts`."""
@@ -190,10 +190,9 @@ class Collectives(Member):
         x: A,
         scales: Array,
         format: str | Format | None = None,
-        op:
-        # The ops of the quantized collectives.
-        QuantOp = "sum",
+        op: QuantOp = "sum",
         output_dtype: Any = None,
+        *,
         out: A | None = None,
     ) -> A:
         """Dequantizes all ranks' `x`, and reduces that in fp32 in rank order, with one rounding.
@@ -214,10 +213,9 @@ class Collectives(Member):
         x: A,
         scales: Array,
         format: str | Format | None = None,
-        op:
-        # The ops of the quantized collectives.
-        QuantOp = "sum",
+        op: QuantOp = "sum",
         output_dtype: Any = None,
+        *,
         out: A | None = None,
     ) -> A:
         """This rank's part of quant_all_reduce's result, divided along the first axis."""

@@ -182,10 +182,11 @@ def quantize(a: A, format: CompressionLike = "int8") -> tuple[A, A]:
 
 @checked
 def dequantize(
-    q: A,
+    x: A,
     scales: Array,
     format: CompressionLike | None = None,
     dtype: Any = None,
+    *,
     out: A | None = None,
 ) -> A:
     """The values of quantized elements, in `dtype`: by default that of `out`, or else float32.
@@ -193,7 +194,7 @@ def dequantize(
     The format follows from the types and the shapes, unless they are raw bytes or rotated.
     """
     how = None if format is None else compression_of(format)
-    given = Quantized(q, scales, how.format if how else None, out)
+    given = Quantized(x, scales, how.format if how else None, out)
     if how:
         _require_whole_groups(how, given.shape, given.width)
     floats = given.output(out, dtype, [given.shape])

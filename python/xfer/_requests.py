@@ -76,7 +76,7 @@ class Batch:
         self._kept = kept
 
     @checked
-    def post(self, notify: Notification = None, *, timeout: float | None = None) -> Request:
+    def post(self, *, notify: Notification = None, timeout: float | None = None) -> Request:
         """Starts it once more, on the same arrays."""
         follow_streams(*self._kept)
         return Request(self._native.post(options_for(notify, timeout), self._kept))

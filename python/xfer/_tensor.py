@@ -123,14 +123,14 @@ class Tensor:
         return self._of(self._native.reshape(_lengths("shape", given)), self._local)
 
     @overload
-    def clone(self, out: A, *, notify: Notification = ..., timeout: float | None = ...) -> A: ...
+    def clone(self, *, out: A, notify: Notification = ..., timeout: float | None = ...) -> A: ...
     @overload
     def clone(
-        self, out: None = ..., *, notify: Notification = ..., timeout: float | None = ...
+        self, *, out: None = ..., notify: Notification = ..., timeout: float | None = ...
     ) -> Any: ...
     @checked
     def clone(
-        self, out: Any = None, *, notify: Notification = None, timeout: float | None = None
+        self, *, out: Any = None, notify: Notification = None, timeout: float | None = None
     ) -> Any:
         """A contiguous copy: in `out`, or like the local array, or else of NumPy."""
         result = self._output(out, self.shape)
@@ -177,8 +177,8 @@ class Tensor:
     def index_select(
         self,
         indices: Any,
-        out: Any = None,
         *,
+        out: Any = None,
         notify: Notification = None,
         timeout: float | None = None,
     ) -> Any:
@@ -199,13 +199,13 @@ class Tensor:
         local_offsets: ArrayLike,
         remote_offsets: ArrayLike,
         lengths: ArrayLike,
-        notify: Notification = None,
         *,
+        notify: Notification = None,
         timeout: float | None = None,
     ) -> Request:
         """Starts to copy pieces into `local`. All three count bytes; a number serves all pieces."""
         batch = self._prepare(False, local, local_offsets, remote_offsets, lengths)
-        return batch.post(notify, timeout=timeout)
+        return batch.post(notify=notify, timeout=timeout)
 
     @checked
     def write(
@@ -214,13 +214,13 @@ class Tensor:
         local_offsets: ArrayLike,
         remote_offsets: ArrayLike,
         lengths: ArrayLike,
-        notify: Notification = None,
         *,
+        notify: Notification = None,
         timeout: float | None = None,
     ) -> Request:
         """As `read`, out of `local` and into the tensor."""
         batch = self._prepare(True, local, local_offsets, remote_offsets, lengths)
-        return batch.post(notify, timeout=timeout)
+        return batch.post(notify=notify, timeout=timeout)
 
     @checked
     def prepare_read(

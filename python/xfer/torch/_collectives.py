@@ -240,7 +240,9 @@ def reduce_scatter_single(
     compress: CompressionLike | None = None,
 ) -> Tensors:
     packed = _Packed([output])
-    comm.reduce_scatter(*operand_for(options.reduceOp, _flat(input)), compress, out=packed.flat)
+    comm.reduce_scatter(
+        *operand_for(options.reduceOp, _flat(input)), compress=compress, out=packed.flat
+    )
     return packed.unpack()
 
 

@@ -60,7 +60,7 @@ class _Hook:
             return comm.submit(sparse_sum, comm, gradients.div_(comm.size), dist.ReduceOp.SUM)
         if gradients.dtype in FLOATS:
             how = self.state._next(self._how, self._residual_for(bucket))
-            return comm.all_reduce_async(gradients, "avg", how)
+            return comm.all_reduce_async(gradients, "avg", compress=how)
         return comm.all_reduce_async(gradients, "avg")
 
     def reduce(self, bucket: GradBucket) -> Future[Tensor]:

@@ -88,7 +88,7 @@ class Case:
         if self.random.random() < 0.5:
             shape = tuple(self.random.permutation([shape[0], 1, np.prod(shape[1:], dtype=int)]))
             view, expected = view.reshape(shape), expected.reshape(shape)
-        np.testing.assert_array_equal(on_host(view.clone(self.output(shape))), expected)
+        np.testing.assert_array_equal(on_host(view.clone(out=self.output(shape))), expected)
 
     def assemble(self):
         shape, offsets, part = self.tile()
@@ -119,7 +119,7 @@ class Case:
     def index_select(self):
         indices = self.indices()
         expected = self.model[indices]
-        got = self.tensor.index_select(indices, self.output(expected.shape))
+        got = self.tensor.index_select(indices, out=self.output(expected.shape))
         np.testing.assert_array_equal(on_host(got), expected)
 
 
@@ -187,13 +187,13 @@ def test_requests_keep_their_arrays_and_handles_theirs(_):
         exposed = weakref.ref(target)
         handle = endpoint.expose(target, writable=True)
         remote = endpoint.attach(handle)
-        remote.write(np.arange(1 << 20, dtype=np.int32), 0, 0, 4 << 20, "dropped")
+        remote.write(np.arange(1 << 20, dtype=np.int32), 0, 0, 4 << 20, notify="dropped")
         assert endpoint.notification(60) == b"dropped"
         assert target[-1] == (1 << 20) - 1
         del target
         got = bytearray(8)
         batch = remote.prepare_read(got, [4, 0], np.array([8, 12], np.uint8), 4)
-        request = batch.post(b"\0")
+        request = batch.post(notify=b"\0")
         request.wait(60)
         assert request.done()
         assert np.frombuffer(got, np.int32).tolist() == [3, 2]
@@ -254,7 +254,10 @@ def test_wrong_arguments_are_named(_):
         (lambda: remote.view((1,), (0, 0)), "2 axes"),
         (lambda: remote.view((1, 1), (0, -1)), "negative"),
         (lambda: remote.reshape(-1, 3), "elements"),
-        (lambda: remote.clone(local), "out is"),
+        (lambda: remote.clone(out=local), "out is"),
+        (lambda: remote.clone(local), "positional"),
+        (lambda: remote.index_select([0], local), "positional"),
+        (lambda: remote.read(local, 0, 0, 4, "read"), "positional"),
         (lambda: remote.index_put_([0], np.zeros(2)), "fp64"),
         (lambda: remote.index_put_([0.5], 1), "type of index"),
         (lambda: remote.index_select((0, 0, 0)), "3 axes"),

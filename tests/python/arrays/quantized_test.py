@@ -148,7 +148,7 @@ def test_quantized_arrays_have_the_types_of_ml_dtypes():
     assert (q.dtype, scales.dtype, scales.shape) == ("float8_e4m3fn", "float8_e8m0fnu", (4, 4))
     scaled = a.astype("f") / np.repeat(scales.astype("f"), 32, -1)
     assert_array_equal(bits(q), bits(scaled.astype(q.dtype)))
-    assert_array_equal(xfer.dequantize(q, scales), terms(q, scales, 32))
+    assert_array_equal(xfer.dequantize(x=q, scales=scales), terms(q, scales, 32))
     assert xfer.dequantize(q, scales, "mxfp8", dtype="float16").dtype == "float16"
     assert xfer.quantize(a, xfer.Format("int4", "e8m0", 32))[0].shape == (4, 64)
 
@@ -196,6 +196,6 @@ def test_compressed_collectives_deliver_the_quantized_values(comm, name):
     )
 
     how = xfer.Compression(name, residual=np.zeros_like(own))
-    total = sum(comm.all_reduce(own.copy(), "avg", how) for _ in range(100))
+    total = sum(comm.all_reduce(own.copy(), "avg", compress=how) for _ in range(100))
     once = abs(sum(lossy) - sum(given)).max() / 2
     assert abs(total / 100 - sum(given) / 2).max() < once / 20

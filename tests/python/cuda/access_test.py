@@ -18,7 +18,7 @@ def test_a_guest_works_on_a_cards_tensors_after_the_current_stream(comm):
         handles = comm.all_gather(torch.frombuffer(bytearray(handle), dtype=torch.uint8))
         remote = endpoint.attach(handles.view(2, -1)[1 - comm.rank].numpy().tobytes())
         remote.index_put_((late(rows),), late(added), accumulate=True)
-        tile = remote.view((8, 200), (60, 0)).clone(late(torch.ones(8, 200)))
+        tile = remote.view((8, 200), (60, 0)).clone(out=late(torch.ones(8, 200)))
         comm.barrier()
         assert torch.equal(own.cpu(), expected)
         assert torch.equal(tile.cpu(), torch.nn.functional.pad(expected[60:, ::2], (0, 50, 0, 4)))

@@ -1,5 +1,6 @@
 """The public interface against its record."""
 
+import re
 import runpy
 import sys
 
@@ -20,6 +21,11 @@ def test_nothing_recorded_is_removed_or_changed(present):
 
 def test_all_that_is_public_is_recorded(present):
     assert sorted(present - RECORDED) == [], "add these to interface.txt, or make them private"
+
+
+def test_options_that_many_calls_share_are_keywords_in_all(present):
+    shared = re.compile(r"python .*\((out|compress|notify)\) at \d+")
+    assert sorted(filter(shared.fullmatch, present)) == []
 
 
 def test_the_record_of_a_header_has_what_is_public_without_its_bodies():

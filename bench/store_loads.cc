@@ -140,7 +140,7 @@ class Loads {
         for (const Object& object : batch) result.wrong += store_.exists(object.key) ? 0 : 1;
       }));
       draw();
-      together.push_back(time_everywhere(job_, [&] { store_.batch_size(batch); }));
+      together.push_back(time_everywhere(job_, [&] { store_.batch_object_size(batch); }));
       result.wrong += kBatch - std::ranges::count(batch, sizeof keys, &Object::bytes);
     }
     result.alone = median(alone) / kBatch;

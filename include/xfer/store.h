@@ -75,7 +75,7 @@ XFER_API xfer_status xfer_store_get_into(xfer_store* store, const char* key, voi
 XFER_API xfer_status xfer_store_exists(xfer_store* store, const char* key, int* exists);
 
 /* Sets `*bytes` to an object's size, or fails with XFER_NOT_FOUND. That does not count as a use. */
-XFER_API xfer_status xfer_store_size(xfer_store* store, const char* key, uint64_t* bytes);
+XFER_API xfer_status xfer_store_object_size(xfer_store* store, const char* key, uint64_t* bytes);
 
 /* Removes an object. Waits until each member that holds it has dropped it, has died or has outlived
  * its lease, so that not even a restarted directory finds it again. That holds with XFER_NOT_FOUND
@@ -120,8 +120,9 @@ XFER_API xfer_status xfer_store_batch_upsert_from(xfer_store* store, xfer_object
 XFER_API xfer_status xfer_store_batch_get_into(xfer_store* store, xfer_object* objects,
                                                size_t count);
 
-/* xfer_store_size() for each object. It takes no spans. */
-XFER_API xfer_status xfer_store_batch_size(xfer_store* store, xfer_object* objects, size_t count);
+/* xfer_store_object_size() for each object. It takes no spans. */
+XFER_API xfer_status xfer_store_batch_object_size(xfer_store* store, xfer_object* objects,
+                                                  size_t count);
 
 /* xfer_store_remove() for each object. It takes no spans. */
 XFER_API xfer_status xfer_store_batch_remove(xfer_store* store, xfer_object* objects, size_t count);

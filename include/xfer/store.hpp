@@ -83,11 +83,11 @@ class Store {
                    {std::ranges::data(into), detail::bytes_in(into)}, XFER_NOT_FOUND);
   }
   /// The object's size, or nothing if there is none.
-  std::optional<uint64_t> size(const std::string& key) {
-    return run_one(xfer_store_batch_size, key, {}, XFER_NOT_FOUND);
+  std::optional<uint64_t> object_size(const std::string& key) {
+    return run_one(xfer_store_batch_object_size, key, {}, XFER_NOT_FOUND);
   }
   /// Whether an object has the key.
-  bool exists(const std::string& key) { return size(key).has_value(); }
+  bool exists(const std::string& key) { return object_size(key).has_value(); }
   /// False if there was no such object.
   bool remove(const std::string& key) {
     return run_one(xfer_store_batch_remove, key, {}, XFER_NOT_FOUND).has_value();
@@ -110,8 +110,8 @@ class Store {
   }
   /// get_into() for each object.
   void batch_get_into(std::span<Object> objects) { run(xfer_store_batch_get_into, objects); }
-  /// size() for each object.
-  void batch_size(std::span<Object> objects) { run(xfer_store_batch_size, objects); }
+  /// object_size() for each object.
+  void batch_object_size(std::span<Object> objects) { run(xfer_store_batch_object_size, objects); }
   /// remove() for each object.
   void batch_remove(std::span<Object> objects) { run(xfer_store_batch_remove, objects); }
   /// set_pinned() for each object.

@@ -74,9 +74,9 @@ void bind_store(nb::module_& module) {
            [](const Store& self, const Keys& keys, const Spans& spans) {
              return run_batch(self, keys, spans, xfer_store_batch_get_into);
            })
-      .def("size",
+      .def("object_size",
            [](const Store& self, const Keys& keys) {
-             return run_batch(self, keys, {}, xfer_store_batch_size);
+             return run_batch(self, keys, {}, xfer_store_batch_object_size);
            })
       .def("remove",
            [](const Store& self, const Keys& keys) {

@@ -140,7 +140,7 @@ class Store:
     @checked
     def get(self, key: Key) -> bytes | None:
         """A copy of the object's bytes, or None if there is none."""
-        nbytes = self.size(key) or 0
+        nbytes = self.object_size(key) or 0
         while True:
             room = np.empty(nbytes, np.uint8)
             result = _only(self._get([key], [room]), Status.NOT_FOUND, Status.BUFFER_TOO_SMALL)
@@ -155,14 +155,14 @@ class Store:
         return result.nbytes if result else None
 
     @checked
-    def size(self, key: Key) -> int | None:
+    def object_size(self, key: Key) -> int | None:
         """The object's size in bytes, or None if there is none. It does not count as a use."""
-        result = _only(self._native.size(_encode([key])), Status.NOT_FOUND)
+        result = _only(self._native.object_size(_encode([key])), Status.NOT_FOUND)
         return result.nbytes if result else None
 
     def exists(self, key: Key) -> bool:
         """As `key in store`. It does not count as a use."""
-        return self.size(key) is not None
+        return self.object_size(key) is not None
 
     __contains__ = exists
 
@@ -196,9 +196,9 @@ class Store:
         return _listed(self._get(keys, values))
 
     @checked
-    def batch_size(self, keys: Sequence[Key]) -> list[StoreResult]:
-        """`size` for each key."""
-        return _listed(self._native.size(_encode(keys)))
+    def batch_object_size(self, keys: Sequence[Key]) -> list[StoreResult]:
+        """`object_size` for each key."""
+        return _listed(self._native.object_size(_encode(keys)))
 
     @checked
     def batch_remove(self, keys: Sequence[Key]) -> list[StoreResult]:

@@ -138,7 +138,7 @@ xfer_status xfer_store_exists(xfer_store* store, const char* key, int* exists) {
   });
 }
 
-xfer_status xfer_store_size(xfer_store* store, const char* key, uint64_t* bytes) {
+xfer_status xfer_store_object_size(xfer_store* store, const char* key, uint64_t* bytes) {
   if (bytes == nullptr) return enter(__func__, [&] { require("bytes", bytes); });
   const xfer_object object = run_one(__func__, store, key, nullptr, 0, kLookUp);
   *bytes = object.bytes;
@@ -167,7 +167,7 @@ xfer_status xfer_store_batch_get_into(xfer_store* store, xfer_object* objects, s
   return run_batch(__func__, store, objects, count, true, kGet);
 }
 
-xfer_status xfer_store_batch_size(xfer_store* store, xfer_object* objects, size_t count) {
+xfer_status xfer_store_batch_object_size(xfer_store* store, xfer_object* objects, size_t count) {
   return run_batch(__func__, store, objects, count, false, kLookUp);
 }
 

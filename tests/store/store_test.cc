@@ -93,7 +93,7 @@ TEST(Store, KeepsReplacesAndRemovesValues) {
     EXPECT_FALSE(store.put("key", second));
     EXPECT_EQ(get(store, "key"), first);
     store.upsert("key", second);
-    EXPECT_EQ(store.size("key"), 10);
+    EXPECT_EQ(store.object_size("key"), 10);
     EXPECT_EQ(get(store, "key"), second);
     store.upsert("empty", Bytes());
     EXPECT_EQ(get(store, "empty", 0), Bytes());
@@ -203,7 +203,7 @@ TEST(Store, HasCallsOnOneObjectInC) {
     EXPECT_EQ(got, "one.");
     EXPECT_EQ(xfer_store_upsert(store, "key", "three", 5, nullptr), XFER_OK);
     EXPECT_EQ(xfer_store_set_pinned(store, "key", 1), XFER_OK);
-    EXPECT_EQ(xfer_store_size(store, "key", &bytes), XFER_OK);
+    EXPECT_EQ(xfer_store_object_size(store, "key", &bytes), XFER_OK);
     EXPECT_EQ(bytes, 5);
     EXPECT_EQ(xfer_store_remove(store, "key"), XFER_OK);
     EXPECT_EQ(xfer_store_get_into(store, "key", nullptr, 0, nullptr), XFER_NOT_FOUND);

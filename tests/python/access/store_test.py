@@ -50,14 +50,16 @@ def test_values_are_arrays_bytes_or_lists_of_them(address):
         assert tail.T.tolist() == [[9, 0, 7, 9], [9, 9, 9, 9]]
 
         client.upsert("naïve/key", b"")
-        assert (client.get("naïve/key"), client.size("naïve/key")) == (b"", 0)
+        assert (client.get("naïve/key"), client.object_size("naïve/key")) == (b"", 0)
         assert "naïve/key" in client
         assert (client.set_pinned("naïve/key", True), client.set_pinned("no", True)) == (
             True,
             False,
         )
         assert (client.remove("naïve/key"), client.remove("naïve/key")) == (True, False)
-        assert (client.get("no"), client.size("no"), client.get_into("no", head)) == (None,) * 3
+        assert (client.get("no"), client.object_size("no"), client.get_into("no", head)) == (
+            None,
+        ) * 3
 
     run_processes(1, body)
 
@@ -80,7 +82,7 @@ def test_a_batch_has_a_result_for_each_key():
                 (xfer.Status.OK, 3),
                 (xfer.Status.NOT_FOUND, 0),
             ]
-            assert [result.nbytes for result in store.batch_size(["a", "b"])] == [3, 0]
+            assert [result.nbytes for result in store.batch_object_size(["a", "b"])] == [3, 0]
             with pytest.raises(xfer.Error, match="'a': it has 3 bytes, and the buffer 1"):
                 store.get_into("a", bytearray(1))
             for call, text in [

@@ -13,7 +13,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr int kFormatVersion = 1;
+constexpr int kVersion = 1;
 constexpr double kMicroseconds = 1e6;
 
 Json to_json(const Row& row, const Measurement& measured) {
@@ -33,7 +33,7 @@ Json to_json(const Row& row, const Measurement& measured) {
 Json to_json(const Options& options, const Series& series) {
   Json json = {
       {"schema", series.schema.name},
-      {"type", impl::describe(series.variant.input)},
+      {"format", impl::describe(series.variant.input)},
       {"output_dtype", impl::name_of(series.variant.output)},
       {"op", options.operation.reduces() ? Json(impl::name_of(series.variant.op)) : Json()},
       {"root", options.operation.has_root() ? Json(series.variant.root) : Json()}};
@@ -112,7 +112,7 @@ std::string probe_output_file(const std::string& path) {
 }
 
 void write_json(const std::string& path, std::span<const Report> reports, bool several) {
-  Json json = {{"format_version", kFormatVersion}, {"xfer_version", xfer_version()}};
+  Json json = {{"version", kVersion}, {"xfer_version", xfer_version()}};
   for (const Report& report : reports) {
     if (several) json["cases"].push_back(to_json(report));
     if (!several) json.update(to_json(report));

@@ -47,7 +47,7 @@ std::string Tracer::opening_of(const CollectiveKind& kind) const {
                   name_method(kind.method), name_paths(paths));
   if (takes_op(operation)) arguments += fmt::format(R"(,"op":"{}")", name_of(reduction.op));
   if (compression.is_on() || reduction.input.is_quantized()) {
-    arguments += fmt::format(R"(,"output":"{}")", name_of(reduction.output));
+    arguments += fmt::format(R"(,"output_dtype":"{}")", name_of(reduction.output));
   }
   return trace_->opening(name_of(operation), arguments);
 }

@@ -45,8 +45,9 @@ class Analyze(TraceCase):
     def test_bandwidth_counts_from_the_last_arrival(self):
         self.write_job()
         (row,) = self.report("analyze", "job")["bandwidth"]
-        self.assertEqual((row["calls"], row["median_us"], row["algorithm_gbps"]), (3, 10, 0.1))
-        self.assertAlmostEqual(row["bus_gbps"], 0.1 * 4 / 3)
+        self.assertEqual((row["calls"], row["median_us"], row["algbw"]), (3, 10, 0.1))
+        self.assertAlmostEqual(row["busbw"], 0.1 * 4 / 3)
+        self.assertEqual((row["format"], row["algorithm"]), ("fp32", "tree on tcp"))
 
     def test_nobody_waits_for_a_late_receiver_of_a_broadcast(self):
         for rank, (start, end) in enumerate([(0, 5), (0, 6), (900, 901)]):
@@ -71,7 +72,7 @@ class Analyze(TraceCase):
             self.write(f"job/host_{9 - rank}.pt.trace.json", content)
         report = self.report("analyze", "job")
         self.assertEqual((report["straggler"], report["ranks"][0]["cost_us"]), (2, 960))
-        self.assertEqual(report["bandwidth"][0]["algorithm_gbps"], 0.05)
+        self.assertEqual(report["bandwidth"][0]["algbw"], 0.05)
 
     def test_what_cannot_be_told_is_said(self):
         for rank in range(2):

@@ -83,6 +83,7 @@ class Reports(unittest.TestCase):
                 bench(4, f"{operation} -b 4K -e 8K --vs mpi --json {path} {QUICK}")
                 results = json.loads(path.read_text())
             self.assertEqual((results["operation"], results["ranks"]), (operation, 4))
+            self.assertEqual(results["version"], 1)
             self.assertIn("emulated", results["device"])
             (series,) = results["series"]
             self.assertEqual([row["bytes"] for row in series["rows"]], [4096, 8192])
@@ -224,7 +225,7 @@ class WithoutMpirun(unittest.TestCase):
         output_of(BENCH, "--config", path, "--json", path.with_suffix(".json"), *QUICK.split())
         cases = json.loads(path.with_suffix(".json").read_text())["cases"]
         found = [
-            (c["name"], c["rounds"], c["series"][0]["type"], len(c["series"][0]["rows"]))
+            (c["name"], c["rounds"], c["series"][0]["format"], len(c["series"][0]["rows"]))
             for c in cases
         ]
         self.assertEqual(found, [("small", 1, "int8", 1), (None, 1, "fp32", 2)])

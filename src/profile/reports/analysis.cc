@@ -54,15 +54,15 @@ class Bandwidths {
     table.columns = {{"name", "collective"},
                      {"bytes", "bytes", Unit::kBytes},
                      {"format", "format"},
-                     {"method", "method"},
+                     {"algorithm", "algorithm"},
                      {"ranks", "ranks", Unit::kCount},
                      {"calls", "calls", Unit::kCount},
                      {"total_us", "total", kTime},
                      {"median_us", "median", kTime},
-                     {"algorithm_gbps", "algorithm", Unit::kGigabytesPerSecond},
-                     {"bus_gbps", "bus", Unit::kGigabytesPerSecond},
+                     {"algbw", "algbw", Unit::kGigabytesPerSecond},
+                     {"busbw", "busbw", Unit::kGigabytesPerSecond},
                      {"mean_wait_us", "mean wait", kTime}};
-    table.charted = "algorithm_gbps";
+    table.charted = "algbw";
     std::vector<Row> rows;
     std::vector<double> weights;
     for (auto& [kind, sums] : sums_) {

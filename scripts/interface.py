@@ -156,6 +156,11 @@ def config_keys() -> Iterator[str]:
     yield from (f"config key case {key}" for key in re.findall(r'"(\w+)"', keys))
 
 
+def metrics() -> Iterator[str]:
+    (table,) = re.findall(r"kMetrics = (.*?);$", (ROOT / "tools/store.cc").read_text(), re.S | re.M)
+    yield from (f"metric xfer_store_{name}" for name in re.findall(r'\{"(\w+)"', table))
+
+
 def wire_version() -> Iterator[str]:
     header = (ROOT / "src/bootstrap/admission.h").read_text()
     yield from (f"wire version {each}" for each in re.findall(r"kProtocolVersion = (\d+)", header))
@@ -163,7 +168,7 @@ def wire_version() -> Iterator[str]:
 
 def facts(build: Path) -> list[str]:
     found = {*symbols(build), *c_facts(), *inline_facts(), *wire_version()}
-    found |= {*flags(build), *settings(build), *config_keys()}
+    found |= {*flags(build), *settings(build), *config_keys(), *metrics()}
     for name in MODULES:
         found.update(module_facts(importlib.import_module(name)))
     return sorted(found)

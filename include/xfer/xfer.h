@@ -71,7 +71,7 @@ typedef XFER_ENUM(xfer_status) {
   XFER_READ_ONLY = 16,        /* the handle does not allow writing */
   XFER_OUT_OF_RANGE = 17,     /* an offset or an index lies outside what was exposed */
   /* Of the store: see <xfer/store.h>. */
-  XFER_NOT_FOUND = 18,        /* no object has the key */
+  XFER_NOT_FOUND = 18,        /* no object has the key, or no communicator the name */
   XFER_EXISTS = 19,           /* a put has kept the key's old value */
   XFER_STORE_FULL = 20,       /* too few members have room, even after evicting */
   XFER_BUFFER_TOO_SMALL = 21, /* an object or a tensor is larger than the buffer for it */
@@ -375,10 +375,11 @@ XFER_API xfer_status xfer_comm_create_group(xfer_comm* comm, const int* ranks, s
                                             xfer_comm** group, const xfer_config* config);
 
 /* Gives a communicator a name within this process, in place of any earlier one, until it is
- * destroyed. Two cannot have the same name. */
+ * destroyed or its successor takes the name over. Two cannot have the same name. */
 XFER_API xfer_status xfer_comm_set_name(xfer_comm* comm, const char* name);
 
-/* Finds a communicator by name. It still belongs to whoever made it. */
+/* Finds a communicator by name, or fails with XFER_NOT_FOUND. It still belongs to whoever made it.
+ */
 XFER_API xfer_status xfer_comm_find(xfer_comm** comm, const char* name);
 
 /* This process's rank, from 0 to the size less 1. */

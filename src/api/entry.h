@@ -64,5 +64,7 @@ inline JobConfig config_or_default(const xfer_config* config) {
 
 /// Takes a communicator off the list of named ones.
 void forget_name(const xfer_comm* comm);
+/// Moves its name, if it has one.
+void pass_name_on(const xfer_comm* predecessor, xfer_comm* successor);
 
 }  // namespace xfer::impl

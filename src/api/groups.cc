@@ -32,6 +32,14 @@ void xfer::impl::forget_name(const xfer_comm* comm) {
   erase_name(names, comm);
 }
 
+void xfer::impl::pass_name_on(const xfer_comm* predecessor, xfer_comm* successor) {
+  Names& names = Names::get();
+  const std::scoped_lock lock(names.mutex);
+  for (auto& entry : names.comms) {
+    if (entry.second == predecessor) entry.second = successor;
+  }
+}
+
 xfer_status xfer_comm_split(xfer_comm* comm, int color, int key, xfer_comm** part,
                             const xfer_config* config) {
   return enter("splitting a communicator", [&] {
@@ -88,7 +96,7 @@ xfer_status xfer_comm_find(xfer_comm** comm, const char* name) {
     std::vector<std::string_view> known;
     known.reserve(names.comms.size());
     for (const auto& entry : names.comms) known.emplace_back(entry.first);
-    fail(XFER_INVALID_ARGUMENT, "no communicator is named '{}'; {}", name,
+    fail(XFER_NOT_FOUND, "no communicator is named '{}'; {}", name,
          known.empty() ? "none has a name" : "choose " + list_choices(known));
   });
 }

@@ -8,6 +8,7 @@ xfer_status xfer_comm_shrink(xfer_comm* comm, xfer_comm** survivors) {
     *require("survivors", survivors) = nullptr;
     open(comm);
     *survivors = new xfer_comm{comm->succession.shrink()};
+    pass_name_on(comm, *survivors);
   });
 }
 
@@ -23,6 +24,7 @@ xfer_status xfer_comm_grow(xfer_comm* comm, int count, double wait, xfer_comm** 
     }
     if (auto made = comm->succession.grow(count, wait, config_or_default(config))) {
       *grown = new xfer_comm{std::move(made)};
+      pass_name_on(comm, *grown);
     }
   });
 }

@@ -156,8 +156,10 @@ TEST(Names, FindACommunicatorUntilItIsRenamedOrDestroyed) {
     EXPECT_EQ(find("tp"), first.get());
     EXPECT_THAT(error_of([&] { second.set_name("tp"); }),
                 is_error(XFER_INVALID_ARGUMENT, {"'tp'"}));
-    EXPECT_EQ(find("pp"), nullptr);
-    EXPECT_THAT(xfer_last_error(), testing::HasSubstr("named 'pp'; choose dp or tp"));
+    xfer_comm* unknown = first.get();
+    EXPECT_THAT(error_of(xfer_comm_find(&unknown, "pp")),
+                is_error(XFER_NOT_FOUND, {"named 'pp'; choose dp or tp"}));
+    EXPECT_EQ(unknown, nullptr);
 
     first = Communicator(nullptr);
     EXPECT_EQ(find("tp"), nullptr);

@@ -316,6 +316,25 @@ TEST_F(Grow, WithoutWaitingFindsThoseWhoCameBetweenCallsOneAtATime) {
   });
 }
 
+TEST_F(Grow, AndShrinkPassTheNameOn) {
+  run_ranks(2, [&](Rank& rank) {
+    if (rank.rank() == 1) {
+      Communicator joined = join(config(1, 1));
+      expect_to_work(joined);
+      return;
+    }
+    const auto named = [] { return detail::made_by(xfer_comm_find, "world"); };
+    Communicator first = init(config(0, 1));
+    first.set_name("world");
+    Communicator comm = first.shrink();
+    EXPECT_EQ(named(), comm.get());
+    first = Communicator(nullptr);
+    comm = comm.grow(1, 60).value();
+    EXPECT_EQ(named(), comm.get());
+    expect_to_work(comm);
+  });
+}
+
 TEST_F(Grow, ReplacesARankZeroThatHasDied) {
   run_ranks(4,
             [&](Rank& rank) {

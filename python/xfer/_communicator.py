@@ -128,13 +128,13 @@ class Communicator(Collectives, Transfers):
     @collective
     def grow(
         self, /, count: int = 1, wait: float = 0, *, config: Path | None = None, **settings: Setting
-    ) -> "Communicator":
+    ) -> "Communicator | None":
         """Takes in up to `count` processes that are in `xfer.join`, within `wait` seconds.
 
-        Returns the successor, or this communicator if none has come.
+        Returns the successor. If nobody has come it returns None, and this communicator goes on.
         """
         grown = self._native.grow(count, wait, self._config(config, settings))
-        return Communicator(grown, self) if grown else self
+        return Communicator(grown, self) if grown else None
 
     def abort(self) -> None:
         """Fails it on every rank, and ends the calls that are under way. Returns at once."""

@@ -115,7 +115,7 @@ def test_survivors_shrink_and_grow_again():
 
 @on_ranks(2)
 def test_a_grow_that_nobody_joins_changes_nothing(comm):
-    assert comm.grow() is comm
+    assert comm.grow() is None
     comm.barrier()
 
 

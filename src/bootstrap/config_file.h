@@ -7,7 +7,7 @@
 
 namespace xfer::impl {
 
-/// What a benchmark case may give: xfer-bench's operation and long flags.
+/// What a benchmark case may give: xfer-bench's operation and some of its long flags.
 inline constexpr std::array<std::string_view, 22> kCaseKeys = {
     "name",     "operation", "schema",    "buffers",    "format", "output_dtype",
     "compress", "rounding",  "rotation",  "vs",         "rounds", "pairs",

@@ -67,7 +67,7 @@ XFER_API xfer_status xfer_store_upsert(xfer_store* store, const char* key, const
                                        size_t bytes, const xfer_put_options* options);
 
 /* Reads an object into the start of `data`, and sets `*bytes` to its size, also with
- * XFER_BUFFER_TOO_SMALL. `bytes` may be null. */
+ * XFER_BUFFER_TOO_SMALL. XFER_NOT_FOUND if there is none. `bytes` may be null. */
 XFER_API xfer_status xfer_store_get_into(xfer_store* store, const char* key, void* data,
                                          size_t capacity, uint64_t* bytes);
 

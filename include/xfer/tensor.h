@@ -45,7 +45,10 @@ typedef struct xfer_request_options {
 /* Waits for the request's end, and returns its failure, as often as it is called. Part of a failed
  * write may have been done, but nothing more will be, unless the failure is XFER_IN_DOUBT. That
  * doubt also ends when a later request to the same owner has moved data. A request that fails after
- * all its data has moved may still have notified. */
+ * all its data has moved may still have notified.
+ *
+ * XFER_ABORTED means that only the wait has ended, by xfer_set_interrupt(). The request goes on,
+ * and its buffers are still in use. */
 XFER_API xfer_status xfer_request_wait(xfer_request* request);
 
 /* As xfer_request_wait() for up to `seconds`, and sets `*done` to whether the request has ended. */
@@ -57,7 +60,9 @@ XFER_API xfer_status xfer_request_wait_for(xfer_request* request, double seconds
  * reused until a later call of this succeeds, or its owner has revoked the handle. */
 XFER_API xfer_status xfer_request_cancel(xfer_request* request, double seconds);
 
-/* Cancels it, without waiting for the owner. Null is ignored. */
+/* Cancels it, without waiting for the owner. Its local buffer is free on return, but the remote
+ * range of a write that had not ended may still be written: xfer_request_cancel() tells when that
+ * is over. Null is ignored. */
 XFER_API void xfer_request_destroy(xfer_request* request);
 
 /* ---- Tensors and views ----------------------------------------------------------------------- */

@@ -12,6 +12,8 @@
  *           failure the output's contents are unspecified.
  * Threads.  Every function may be called from any thread. An object must not be destroyed while
  *           another thread is in a call on it.
+ * Waits.    A call that waits up to `seconds` takes 0 to 1e9, and with 0 does not wait. That is
+ *           unlike the `timeout` of a request's options, where 0 means no limit.
  * Structs.  One that begins with `size` may gain fields at its end in a later release. Start from
  *           its _INIT macro, and then set fields by name. A later library takes the fields that a
  *           shorter struct lacks as zero. An earlier one fails with XFER_UNSUPPORTED if an input
@@ -92,10 +94,13 @@ XFER_API const char* xfer_status_name(xfer_status status);
 typedef int (*xfer_interrupt_fn)(void* context);
 
 /* Lets the calling thread's waits be interrupted, as by Ctrl-C. While one of its calls waits for
- * other ranks, xfer calls `check` on that thread about five times a second. If that returns
- * nonzero, which it must then go on doing, the call fails with XFER_ABORTED, and so does its
- * communicator. `check` must make no call that waits, and destroy nothing that is in use. Waits for
- * streams and events do not ask it. A null `check` ends this. */
+ * other ranks, a request, an endpoint or the store, xfer calls `check` on that thread about five
+ * times a second. If that returns nonzero, which it must then go on doing, the call fails with
+ * XFER_ABORTED. `check` must make no call that waits, and destroy nothing that is in use. Waits for
+ * streams and events do not ask it. A null `check` ends this.
+ *
+ * A communicator fails with its call. An endpoint, a store and a request that was waited for go on.
+ * A tensor's call without a request is cancelled, and may fail with XFER_IN_DOUBT instead. */
 XFER_API void xfer_set_interrupt(xfer_interrupt_fn check, void* context);
 
 /* The version of the loaded library, as "major.minor.patch". */
@@ -238,7 +243,8 @@ XFER_API xfer_status xfer_free(void* ptr);
 
 /* Speeds up a program's own long-lived memory, which must stay allocated until it is deregistered.
  * Peers then read CUDA memory in place, if it is from cudaMalloc(); host memory is pinned for the
- * card's copy engines. Other memory is staged as before. Ranges must not overlap. */
+ * card's copy engines. Other memory is staged as before. Ranges must not overlap. Zero bytes, or
+ * memory from xfer_alloc(), are XFER_INVALID_ARGUMENT. */
 XFER_API xfer_status xfer_register(void* ptr, size_t bytes);
 
 /* Takes the pointer that was registered, once no call is using the range. Peers have let go of it

@@ -30,8 +30,7 @@ XFER_API xfer_status xfer_endpoint_create(xfer_endpoint** endpoint, const char* 
 /* Revokes its handles, waiting up to a second, and frees it whatever the result. Tensors that it
  * has attached go on working. Null is ignored.
  *
- * XFER_IN_DOUBT is as for xfer_endpoint_revoke(), but no later call tells when the doubt is over.
- */
+ * XFER_IN_DOUBT is as for xfer_endpoint_revoke(), but no later call can end the doubt. */
 XFER_API xfer_status xfer_endpoint_destroy(xfer_endpoint* endpoint);
 
 /* Exposes the valid elements of a local tensor, whose memory must last until the handle is revoked.

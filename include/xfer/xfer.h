@@ -384,8 +384,7 @@ XFER_API xfer_status xfer_comm_create_group(xfer_comm* comm, const int* ranks, s
  * destroyed or its successor takes the name over. Two cannot have the same name. */
 XFER_API xfer_status xfer_comm_set_name(xfer_comm* comm, const char* name);
 
-/* Finds a communicator by name, or fails with XFER_NOT_FOUND. It still belongs to whoever made it.
- */
+/* Finds a communicator by name, or fails with XFER_NOT_FOUND. It still belongs to its maker. */
 XFER_API xfer_status xfer_comm_find(xfer_comm** comm, const char* name);
 
 /* This process's rank, from 0 to the size less 1. */

@@ -319,6 +319,7 @@ TEST_F(Grow, WithoutWaitingFindsThoseWhoCameBetweenCallsOneAtATime) {
 TEST_F(Grow, AndShrinkPassTheNameOn) {
   run_ranks(2, [&](Rank& rank) {
     if (rank.rank() == 1) {
+      rank.meet();
       Communicator joined = join(config(1, 1));
       expect_to_work(joined);
       return;
@@ -329,6 +330,7 @@ TEST_F(Grow, AndShrinkPassTheNameOn) {
     Communicator comm = first.shrink();
     EXPECT_EQ(named(), comm.get());
     first = Communicator(nullptr);
+    rank.meet();
     comm = comm.grow(1, 60).value();
     EXPECT_EQ(named(), comm.get());
     expect_to_work(comm);

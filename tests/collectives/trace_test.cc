@@ -75,6 +75,19 @@ TEST_F(Tracing, DescribesEachCallAndSplitsItsTime) {
   EXPECT_EQ(calls[2]["args"]["tag"], 7);
 }
 
+TEST_F(Tracing, GivesTheFormatAndTheOutputTypeOfQuantizedData) {
+  run_ranks(2, [&](Rank& rank) {
+    Communicator comm = rank.connect(traced());
+    std::vector<float> values(128, 1);
+    const Compression how("mxfp8");
+    check(xfer_compressed_all_reduce(values.data(), values.data(), values.size(), XFER_FP32,
+                                     XFER_SUM, &how, comm.get(), nullptr));
+  });
+  const json arguments = calls_of(0).at(0)["args"];
+  EXPECT_EQ(arguments.value("format", ""), "mxfp8");
+  EXPECT_EQ(arguments.value("output_dtype", ""), "fp32");
+}
+
 TEST_F(Tracing, TakesTheCallsOfSeveralGroupsAndThreads) {
   run_ranks(2, [&](Rank& rank) {
     Communicator comm = rank.connect(traced());

@@ -50,15 +50,15 @@ int Program::find_size() const {
     filed = job_.file->distributed->world_size;
   }
   return first_of({number_in("--world_size", flags_.world_size, 1),
-                   job_.for_any_rank().resolve().world_size, impl::Launch::from_environment().size,
-                   filed})
+                   job_.for_any_rank().resolve().world_size,
+                   impl::Launch::from_environment(filed).size, filed})
       .value_or(1);
 }
 
 int Program::find_rank(int size) const {
   const impl::Settings settings = job_.for_any_rank().resolve();
   if (const auto rank = first_of({number_in("--rank", flags_.rank, 0), settings.rank,
-                                  impl::Launch::from_environment().rank})) {
+                                  impl::Launch::from_environment(size).rank})) {
     if (*rank < size) return *rank;
     fail(XFER_INVALID_ARGUMENT, "the rank is {}, and --world_size is {}", *rank, size);
   }

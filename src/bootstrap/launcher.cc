@@ -71,26 +71,38 @@ Launch from_cluster() {
     if (!launch.rank || (launch.size == slurm.size && !launch.local_size)) return slurm;
     launch.job = std::to_string(pmi_server());
   }
+  if (!launch.size && slurm.size) return slurm;
   // The step that started mpirun's daemons may leave out its own host.
   launch.place = place_in("SLURM_JOB_NODELIST", "PMIX_NAMESPACE");
   return launch;
 }
 
+/// torchrun's variables, or else Ascend's. A whole pair beats half of one.
+Launch from_script() {
+  Launch script = read("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE");
+  if (script.rank && script.size) return script;
+  Launch ascend = read("RANK_ID", "RANK_SIZE", "");
+  if (ascend.rank && ascend.size) return ascend;
+  if (!script.rank) script.rank = ascend.rank;
+  if (!script.size) script.size = ascend.size;
+  return script;
+}
+
 }  // namespace
 
-Launch Launch::from_environment() {
+Launch Launch::from_environment(std::optional<int> known_size) {
   Launch launch = from_cluster();
-  Launch script = read("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE");
-  if (!script.rank && environment("RANK_ID")) script = read("RANK_ID", "RANK_SIZE", "");
+  Launch script = from_script();
   // torchrun is often started by another launcher, and so is a script that makes more ranks. Fewer
   // are left over from a container's start, and would have each rank work alone without a word.
+  const bool is_torchrun = script.size && environment("TORCHELASTIC_RUN_ID");
   const bool is_left_over =
-      script.size && script.size < launch.size && !environment("TORCHELASTIC_RUN_ID");
+      script.size.value_or(known_size.value_or(1)) < launch.size.value_or(1) && !is_torchrun;
   if (script.rank && !is_left_over) {
     if (!script.local_size && script.size == launch.size) script.local_size = launch.local_size;
     launch = {script.rank, script.size, script.local_size, launch.place};
   }
-  if (!launch.size) launch.size = number("WORLD_SIZE", 1, kMaxRanks);
+  if (!launch.size) launch.size = script.size;
   if (const auto host = environment("MASTER_ADDR")) {
     const int port = number("MASTER_PORT", 1, UINT16_MAX).value_or(kDefaultPort - kPortOffset);
     const int offset = port + kPortOffset <= UINT16_MAX ? kPortOffset : -kPortOffset;

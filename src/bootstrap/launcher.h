@@ -11,7 +11,9 @@ namespace xfer::impl {
 /// What the program that started this process says in the environment: torchrun, mpirun, Slurm, or
 /// a script that sets RANK and WORLD_SIZE, or Ascend's RANK_ID.
 struct Launch {
-  static Launch from_environment();
+  /// `known_size` is what settings or a file say. It stands in for the size where a script gives
+  /// only a rank, to tell whether that rank is this job's.
+  static Launch from_environment(std::optional<int> known_size);
 
   std::optional<int> rank;
   std::optional<int> size;

@@ -11,17 +11,27 @@ struct Membership {
   int size;
 };
 
-Membership find_membership(const JobConfig& config, const Launch& launch) {
-  const Settings settings = config.for_any_rank().resolve();
+/// Settings beat the launcher, which beats the file.
+std::optional<int> size_of_job(const JobFile* file, const Launch& launch,
+                               const Settings& settings) {
+  if (settings.world_size) return settings.world_size;
+  if (launch.size) return launch.size;
+  return file != nullptr ? file->world_size() : std::nullopt;
+}
+
+Launch read_launch(const JobFile* file, const Settings& settings) {
+  return Launch::from_environment(size_of_job(file, {}, settings));
+}
+
+Membership find_membership(const JobFile* file, const Launch& launch, const Settings& settings) {
   const std::optional<int> rank = settings.rank ? settings.rank : launch.rank;
-  std::optional<int> size = settings.world_size ? settings.world_size : launch.size;
-  if (config.file) {
-    const std::optional<int> filed = config.file->world_size();
-    if (!settings.world_size && size && filed && *size != *filed) {
+  const std::optional<int> size = size_of_job(file, launch, settings);
+  if (file != nullptr && !settings.world_size) {
+    const std::optional<int> filed = file->world_size();
+    if (size && filed && *size != *filed) {
       fail(XFER_INVALID_ARGUMENT, "{} is for {} ranks, and the launcher's environment says {}",
-           config.file->path, *filed, *size);
+           file->path, *filed, *size);
     }
-    if (!size) size = filed;
   }
   if (!rank && size.value_or(1) > 1) {
     fail(XFER_INVALID_ARGUMENT,
@@ -62,8 +72,9 @@ Meeting::Venue venue_at(const Entrance& entrance, int rank, Duration timeout) {
 
 Rendezvous meet_by_config(JobConfig& config) {
   load_rank_table(config);
-  const Launch launch = Launch::from_environment();
-  const auto [rank, size] = find_membership(config, launch);
+  const Settings of_any_rank = config.for_any_rank().resolve();
+  const Launch launch = read_launch(config.file.get(), of_any_rank);
+  const auto [rank, size] = find_membership(config.file.get(), launch, of_any_rank);
   if (size == 1) return {rank, size, exchange_by_callback(size, nullptr, nullptr)};
 
   const Config own = config.for_rank(rank, size);
@@ -76,17 +87,16 @@ Rendezvous meet_by_config(JobConfig& config) {
 }
 
 Entrance entrance_of_job(const JobFile* file, const Settings& settings) {
-  const Launch launch = Launch::from_environment();
-  std::optional<int> size = settings.world_size ? settings.world_size : launch.size;
-  if (!size && file != nullptr) size = file->world_size();
-  return {file, launch, size.value_or(1), settings};
+  const Launch launch = read_launch(file, settings);
+  return {file, launch, size_of_job(file, launch, settings).value_or(1), settings};
 }
 
 Config newcomer_config(JobConfig& config) {
   load_rank_table(config);
   Config own = config.for_any_rank();
-  std::optional<int> rank = own.resolve().rank;
-  if (!rank) rank = Launch::from_environment().rank;
+  const Settings settings = own.resolve();
+  const std::optional<int> rank =
+      settings.rank ? settings.rank : read_launch(config.file.get(), settings).rank;
   if (config.file && rank) own.underlay(config.file->settings_for(*rank));
   return own;
 }

@@ -97,9 +97,49 @@ TEST(Environment, OfEachLauncherNeedsNothingMoreOnOneHost) {
   });
 }
 
+TEST(Environment, WithAStrayRankDoesNotLeaveEachRankAlone) {
+  const std::string job = std::to_string(free_port());
+  run_ranks(3, [&](Rank& rank) {
+    const std::string me = std::to_string(rank.rank());
+    const Variables mpirun = {{"OMPI_COMM_WORLD_RANK", me},
+                              {"OMPI_COMM_WORLD_SIZE", "3"},
+                              {"OMPI_COMM_WORLD_LOCAL_SIZE", "3"}};
+    const Variables mpich = {{"PMI_RANK", me}, {"PMI_SIZE", "3"}, {"MPI_LOCALNRANKS", "3"}};
+    const Variables srun = {
+        {"SLURM_PROCID", me}, {"SLURM_STEP_NUM_TASKS", "3"}, {"SLURM_STEP_NUM_NODES", "1"}};
+    set({{"SLURM_JOB_ID", job}});
+    for (auto [variables, stray] : std::vector<std::pair<Variables, Variables>>{
+             {mpirun, {{"RANK", "0"}}},
+             {mpirun, {{"RANK_ID", "0"}}},
+             {mpirun, {{"RANK_ID", "0"}, {"RANK_SIZE", "1"}}},
+             {mpirun, {{"RANK", "0"}, {"TORCHELASTIC_RUN_ID", "none"}}},
+             {mpich, {{"RANK", "0"}}},
+             {srun, {{"RANK", "0"}}},
+             {srun, {{"PMI_RANK", "0"}}},
+             {{{"RANK_ID", me}, {"RANK_SIZE", "3"}}, {{"RANK", "0"}}}}) {
+      variables.merge(stray);
+      SCOPED_TRACE(testing::PrintToString(variables));
+      set(variables);
+      expect_working(init(), rank);
+      for (const auto& entry : variables) ::unsetenv(entry.first.c_str());
+    }
+  });
+}
+
+TEST(Environment, OfAScriptThatMakesMoreRanksMayLeaveTheirNumberToASetting) {
+  const std::string place = free_place();
+  run_ranks(3, [&](Rank& rank) {
+    set({{"SLURM_PROCID", std::to_string(rank.rank() / 2)},
+         {"SLURM_STEP_NUM_TASKS", "2"},
+         {"RANK_ID", std::to_string(rank.rank())}});
+    expect_working(init({{"rendezvous", place}, {"world_size", "3"}}), rank);
+  });
+}
+
 TEST(Environment, ThatFallsShortSaysWhatToSet) {
   for (const auto& [variables, advice] : std::vector<std::pair<Variables, std::string>>{
            {{{"WORLD_SIZE", "2"}}, "set RANK"},
+           {{{"RANK_SIZE", "2"}}, "set RANK"},
            {{{"RANK", "1"}}, "set WORLD_SIZE"},
            {{{"RANK", "one"}, {"WORLD_SIZE", "2"}}, "RANK: 'one'"},
            {{{"RANK", "2"}, {"WORLD_SIZE", "2"}}, "rank is 2; choose 0 to 1"},
@@ -335,7 +375,9 @@ TEST(RootInfo, ThatIsDamagedOrAwaitsARankSaysSo) {
   run_ranks(1, [](Rank& rank) {
     EXPECT_THAT(error_of([] { init_root_info(0, 1, xfer_root_info{}); }),
                 is_error(XFER_INVALID_ARGUMENT, {"this is no root info"}));
-    EXPECT_THAT(error_of([&] { init_root_info(0, 2, hand_round(rank, 0), {{"timeout", "0.5"}}); }),
+    EXPECT_THAT(error_of([&] {
+                  init_root_info(0, 2, hand_round(rank, 0), {{"timeout", "0.5"}});
+                }),
                 is_error(XFER_TIMED_OUT, {"rank 1 did not arrive"}));
   });
 }

@@ -276,13 +276,14 @@ void warn_of_unknown_variables() {
 class ProcessSettings {
  public:
   explicit ProcessSettings(const Config& first) : lock_(mutex()) {
-    static std::optional<Settings> settings;
-    if (!settings) {
-      settings = first.resolve();
+    // Never destroyed, since exit handlers may call the library.
+    static Settings* settings = nullptr;
+    if (settings == nullptr) {
+      settings = new Settings(first.resolve());
       set_log_level(settings->log);
       warn_of_unknown_variables();
     }
-    settings_ = &*settings;
+    settings_ = settings;
   }
 
   Settings& get() const { return *settings_; }

@@ -10,6 +10,7 @@
 #include <fstream>
 #include <future>
 
+#include "core/settings.h"
 #include "support/arrays.h"
 #include "support/fork.h"
 #include "support/ranks.h"
@@ -189,6 +190,18 @@ TEST(Guest, WorksFromAnExitHandler) {
       kUse();
       xfer_comm_destroy(comm);
     });
+  });
+}
+
+TEST(Guest, KeepsItsSettingsForAnExitHandlerThatIsOlderThanThey) {
+  run_ranks(1, [](Rank&) {
+    static constexpr const char* kHostId = "a name that is too long to be held in place";
+    std::atexit([] {
+      if (impl::process_settings().host_id != kHostId) ::_exit(1);
+    });
+    ::setenv("XFER_HOST_ID", kHostId, 1);
+    EXPECT_EQ(impl::process_settings().host_id, kHostId);
+    ::unsetenv("XFER_HOST_ID");
   });
 }
 

@@ -36,12 +36,10 @@ std::unique_ptr<Communicator> create_group(Communicator& parent, std::span<const
     throw;
   }
   const auto size = static_cast<int>(members.size());
-  options.crowded = parent.setup().crowded;
-  options.parent_trace = parent.trace();
   // What the members exchange may cross a network in the clear, which the parent's secret has not.
   return start_communicator(
       {place, size, exchange_by_parent(parent, members), parent.setup().secret},
-      inherited_config(parent, config), options);
+      inherited_config(parent, config), inherited_options(parent, std::move(options)));
 }
 
 std::unique_ptr<Communicator> split(Communicator& parent, int color, int key,

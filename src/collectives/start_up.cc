@@ -220,6 +220,13 @@ JobConfig inherited_config(const Communicator& parent, const Config& config) {
   return {config.filled_from(inherited)};
 }
 
+StartOptions inherited_options(const Communicator& parent, StartOptions options) {
+  options.crowded = parent.setup().crowded;
+  options.file = parent.setup().file;
+  options.parent_trace = parent.trace();
+  return options;
+}
+
 std::unique_ptr<Communicator> start_communicator(Rendezvous rendezvous, const JobConfig& config,
                                                  const StartOptions& options) {
   StartUp steps(rendezvous, options);

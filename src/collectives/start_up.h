@@ -28,6 +28,9 @@ struct StartOptions {
 /// The settings of `parent`, for a communicator that is made from it, where `config` gives none.
 JobConfig inherited_config(const Communicator& parent, const Config& config);
 
+/// `options`, with what else such a communicator takes over from `parent`.
+StartOptions inherited_options(const Communicator& parent, StartOptions options = {});
+
 /// Makes this rank's communicator, with all the others. If any of them fails, all throw.
 std::unique_ptr<Communicator> start_communicator(Rendezvous rendezvous, const JobConfig& config,
                                                  const StartOptions& options);

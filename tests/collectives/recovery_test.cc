@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <filesystem>
+#include <fstream>
 #include <numeric>
 #include <thread>
 
@@ -316,6 +318,22 @@ TEST_F(Grow, WithoutWaitingFindsThoseWhoCameBetweenCallsOneAtATime) {
   });
 }
 
+TEST_F(Grow, OfAGroupListensWhereItsParentsFileSays) {
+  const uint16_t port = free_port();
+  const auto path =
+      std::filesystem::temp_directory_path() / fmt::format("xfer-grow-{}", ::getpid());
+  std::ofstream(path) << "distributed:\n  master_addr: 127.0.0.1\n  master_port: " << port << '\n';
+  run_ranks(1, [&](Rank& rank) {
+    Config filed;
+    filed.load(path);
+    Communicator parent = rank.connect(filed);
+    Communicator group = parent.create_group({0});
+    EXPECT_FALSE(group.grow(1));
+    EXPECT_THAT(listening_addresses(), testing::Contains(fmt::format("127.0.0.1:{}", port)));
+  });
+  std::filesystem::remove(path);
+}
+
 TEST_F(Grow, ReplacesARankZeroThatHasDied) {
   run_ranks(4,
             [&](Rank& rank) {
@@ -378,7 +396,9 @@ TEST_F(Grow, WithWrongArgumentsOrNoPlaceToListenLeavesTheCommunicatorWorking) {
     EXPECT_THAT(error_of([&] { comm.grow(1, 100); }),
                 is_error(XFER_INVALID_ARGUMENT, {"XFER_TIMEOUT"}));
     EXPECT_THAT(
-        error_of([&] { comm.grow(1, 0, {{"rendezvous", "node7:4000"}}); }),
+        error_of([&] {
+          comm.grow(1, 0, {{"rendezvous", "node7:4000"}});
+        }),
         is_error(comm.rank() == 0 ? XFER_INVALID_ARGUMENT : XFER_PEER_FAILED,
                  {"rank 0 cannot let newcomers in", "XFER_REQUIRE_TOKEN=false to admit anyone"}));
     expect_to_work(comm);

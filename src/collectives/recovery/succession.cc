@@ -166,10 +166,7 @@ void Succession::build(const Agreement::Task& task) {
     return current && current->ballot == task.ballot && !agreement_->decision();
   };
 
-  StartOptions options;
-  options.crowded = setup.crowded;
-  options.file = setup.file;
-  options.parent_trace = parent_.trace();
+  StartOptions options = inherited_options(parent_);
   options.epoch = setup.origin.epoch + 1;
   options.former_size = parent_.size();
   options.past.emplace().set_rank(parent_.rank());

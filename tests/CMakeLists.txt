@@ -73,6 +73,7 @@ add_gtest(api_tests
   collectives/uneven_test.cc
   transport/bad_peer_test.cc
   transport/network_test.cc
+  transport/ring_stream_test.cc
   transport/unmapped_test.cc)
 
 target_compile_definitions(api_tests PRIVATE XFER_COMMAND="$<TARGET_FILE:xfer_command>")

@@ -41,7 +41,7 @@ xfer_status xfer_memcpy(void* dst, const void* src, size_t bytes, xfer_stream* s
     const Buffer to = locate("dst", dst, bytes);
     const Buffer from = locate("src", src, bytes);
     require_apart("dst", to, "src", from);
-    static const Kernels kernels;
+    static const Kernels kernels(local_settings().simd);
     const Stores stores = stores_for(bytes);
     if (stream == nullptr && to.on_device() && from.device() != to.device()) {
       find_device(from.device()).wait_for_default_stream();

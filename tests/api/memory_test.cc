@@ -28,7 +28,7 @@ struct Segments {
 Segments segments() {
   Segments found;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
-    struct stat status{};
+    struct stat status {};
     if (!std::filesystem::read_symlink(entry).string().starts_with("/memfd:xfer")) continue;
     EXPECT_EQ(::stat(entry.path().c_str(), &status), 0);
     found.sizes.push_back(status.st_size);
@@ -208,6 +208,16 @@ TEST(Memcpy, CopiesBetweenAllKindsOfMemoryAndRefusesOverlap) {
       EXPECT_THAT(error_of(xfer_memcpy(source.data() + 9, source.data(), 10, nullptr)),
                   is_error(XFER_INVALID_ARGUMENT, {"overlaps"}));
     }
+  });
+}
+
+TEST(Memcpy, FollowsTheSimdSetting) {
+  alone([] {
+    ::setenv("XFER_SIMD", kForeignSimd, 1);
+    const int from = 1;
+    int to = 0;
+    EXPECT_THAT(error_of(xfer_memcpy(&to, &from, sizeof to, nullptr)),
+                is_error(XFER_UNSUPPORTED, {"XFER_SIMD"}));
   });
 }
 

@@ -11,6 +11,13 @@
 
 namespace xfer::test {
 
+/// A SIMD level that this processor cannot have.
+#ifdef __x86_64__
+inline constexpr const char* kForeignSimd = "neon";
+#else
+inline constexpr const char* kForeignSimd = "avx2";
+#endif
+
 struct Board;
 
 /// One process of a test.

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/doorbell.h"
+#include "core/settings.h"
 #include "core/sizes.h"
 #include "quant/kernels.h"
 #include "transport/byte_stream.h"
@@ -38,7 +39,7 @@ class RingStream final : public ByteStream {
 
   Inbox& own_;
   Inbox& peers_;
-  Kernels kernels_;
+  Kernels kernels_{process_settings().simd};
   std::atomic<bool> gone_{false};
 };
 

@@ -30,6 +30,7 @@ add_gtest(unit_tests
   bootstrap/job_file_test.cc
   bootstrap/meeting_test.cc
   bootstrap/sockets_test.cc
+  collectives/activity_test.cc
   collectives/scaling_test.cc
   collectives/schedule_test.cc
   core/free_memory_test.cc

@@ -40,6 +40,8 @@ std::string describe_activity(const RankState& state) {
   if (awaited.direction_plus_one == 0) return text;
   if (awaited.direction_plus_one == kFromAny + 1)
     return fmt::format("{}, and waits to receive from any rank with tag {}", text, awaited.tag);
+  if (awaited.tag == Transfer::kClockTag)
+    return fmt::format("{}, and waits to align clocks with rank {}", text, awaited.peer);
   if (awaited.tag < 0)
     return fmt::format("{}, and waits to make a group with rank {}", text, awaited.peer);
   return fmt::format("{}, and waits to {} rank {} with tag {}", text,

@@ -8,8 +8,6 @@
 namespace xfer::impl {
 namespace {
 
-/// Those from which groups are made are above it.
-constexpr int kTag = INT32_MIN;
 constexpr int kRounds = 12;
 
 struct Reading {
@@ -24,7 +22,7 @@ int reference_of(int rank, const Topology& ranks) {
 
 void pass(Communicator& communicator, xfer_direction direction, int peer, Reading& reading) {
   const Buffer bytes{reinterpret_cast<std::byte*>(&reading), sizeof(reading)};
-  Request request{{direction, bytes, bytes.bytes, XFER_UINT8, peer, kTag}};
+  Request request{{direction, bytes, bytes.bytes, XFER_UINT8, peer, Transfer::kClockTag}};
   communicator.transfer("aligning the clocks of traces", {&request, 1}, nullptr);
 }
 

@@ -13,6 +13,8 @@ namespace xfer::impl {
 struct Transfer {
   /// A receive's peer until a message has come.
   static constexpr int kAnyPeer = -1;
+  /// For aligning the clocks of traces. Groups are made with the negative tags above it.
+  static constexpr int kClockTag = INT32_MIN;
 
   xfer_direction direction = XFER_SEND;
   Buffer buffer;

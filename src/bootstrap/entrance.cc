@@ -26,6 +26,17 @@ Address local_address(const std::string& job) {
 
 }  // namespace
 
+Credentials credentials_at(bool is_loopback, const Settings& settings, std::string_view where,
+                           std::string_view whom) {
+  if (settings.token.empty() && settings.require_token && !is_loopback) {
+    fail(XFER_INVALID_ARGUMENT,
+         "{}, which others on the network can reach too. Set XFER_TOKEN to the same secret on {}, "
+         "or XFER_REQUIRE_TOKEN=false to admit anyone",
+         where, whom);
+  }
+  return {settings.token, settings.token.empty() && is_loopback};
+}
+
 Entrance::Entrance(const JobFile* file, const Launch& launch, int size, const Settings& settings)
     : file_(file), credentials_{settings.token} {
   std::optional<HostPort> place = settings.rendezvous;
@@ -47,14 +58,8 @@ Entrance::Entrance(const JobFile* file, const Launch& launch, int size, const Se
   }
   place_ = *place;
   address_ = as_loopback(place_);
-  if (address_) {
-    credentials_.same_user = settings.token.empty();
-  } else if (settings.token.empty() && settings.require_token) {
-    fail(XFER_INVALID_ARGUMENT,
-         "the ranks meet at {}, which others on the network can reach too. Set XFER_TOKEN to the "
-         "same secret on all ranks, or XFER_REQUIRE_TOKEN=false to admit anyone",
-         place_.text());
-  }
+  credentials_ = credentials_at(address_.has_value(), settings,
+                                "the ranks meet at " + place_.text(), "all ranks");
 }
 
 Entrance::Door Entrance::open() const {

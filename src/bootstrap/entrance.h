@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "bootstrap/connection.h"
@@ -8,6 +9,12 @@
 #include "bootstrap/launcher.h"
 
 namespace xfer::impl {
+
+/// The rule for who may connect to a place that users name: whoever has the token, or without one,
+/// on loopback, this user. Throws if anyone could, unless the settings allow that. The error starts
+/// with `where`, and asks for a token on `whom`.
+Credentials credentials_at(bool is_loopback, const Settings& settings, std::string_view where,
+                           std::string_view whom);
 
 /// Where rank 0 of a job can be found with no help from the caller: by the other ranks at the
 /// start, and by newcomers later. Settings, a file and the launcher say so, in that order.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bootstrap/admission.h"
+#include "bootstrap/entrance.h"
 #include "bootstrap/sockets.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -10,14 +11,12 @@
 namespace xfer::impl::store {
 
 Credentials credentials_for(const Address& address, const Settings& settings) {
-  if (settings.token.empty() && settings.require_token && !address.is_loopback()) {
-    fail(XFER_INVALID_ARGUMENT,
-         "the directory is at {}, which others on the network can reach too. Set XFER_TOKEN to the "
-         "same secret on it and all members, or XFER_REQUIRE_TOKEN=false to admit anyone",
-         address.text());
-  }
+  Credentials credentials =
+      credentials_at(address.is_loopback(), settings, "the directory is at " + address.text(),
+                     "it and all members");
   // Apart from a job's, so that neither takes the other's members.
-  return {"store " + settings.token, settings.token.empty() && settings.require_token};
+  credentials.secret.insert(0, "store ");
+  return credentials;
 }
 
 Directory::Directory(const HostPort& place, const Settings& settings)

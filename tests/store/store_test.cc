@@ -1,3 +1,4 @@
+#include "store/directory.h"
 #include "store/members.h"
 #include "support/sockets.h"
 
@@ -230,6 +231,17 @@ TEST(Store, TakesBatchesOfAnyLength) {
     EXPECT_THAT(statuses(batch), testing::Each(XFER_OK));
     EXPECT_EQ(store.stats().used_bytes, 0);
   });
+}
+
+TEST(Store, OnLoopbackWithoutATokenAdmitsOnlyTheSameUser) {
+  const impl::Address loopback = impl::resolve({"127.0.0.1", 1}).front();
+  impl::Settings settings;
+  for (const bool is_required : {true, false}) {
+    settings.require_token = is_required;
+    EXPECT_TRUE(impl::store::credentials_for(loopback, settings).same_user) << is_required;
+  }
+  settings.token = "right";
+  EXPECT_FALSE(impl::store::credentials_for(loopback, settings).same_user);
 }
 
 TEST(Store, AdmitsByItsTokenAlone) {

@@ -72,8 +72,8 @@ bool Address::is_loopback() const {
   return family() == AF_INET ? ip()[0] == 127 : ip() == kIpv6;
 }
 
-bool Address::is_link_local() const {
-  return ip().starts_with(family() == AF_INET ? "\xa9\xfe" : "\xfe\x80");
+bool Address::is_ipv6_link_local() const {
+  return family() == AF_INET6 && ip().starts_with("\xfe\x80");
 }
 
 std::string_view Address::ip() const {

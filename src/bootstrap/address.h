@@ -32,7 +32,7 @@ class Address {
 
   bool is_local() const { return family() == AF_UNIX; }
   bool is_loopback() const;
-  bool is_link_local() const;
+  bool is_ipv6_link_local() const;
   bool is_wildcard() const {
     return !ip().empty() && ip().find_first_not_of('\0') == std::string_view::npos;
   }

@@ -74,7 +74,7 @@ std::vector<Interface> list_interfaces() {
     const size_t bytes = family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
     const Address address(each->ifa_addr, bytes);
     // Its scope is an interface's number, which means nothing on another host.
-    if (family == AF_INET6 && address.is_link_local()) continue;
+    if (address.is_ipv6_link_local()) continue;
     found.push_back({each->ifa_name, address,
                      each->ifa_netmask == nullptr ? Address() : Address(each->ifa_netmask, bytes)});
   }
@@ -137,7 +137,7 @@ std::string machine_id() {
 }
 
 std::string network_stack_id() {
-  struct stat name_space{};
+  struct stat name_space {};
   ::stat("/proc/thread-self/ns/net", &name_space);
   return fmt::format("{}/{}", machine_id(), name_space.st_ino);
 }

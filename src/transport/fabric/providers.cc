@@ -49,12 +49,13 @@ std::string ip_of(const fi_info& info) {
   return std::string(Address(static_cast<const sockaddr*>(info.src_addr), info.src_addrlen).ip());
 }
 
-}  // namespace
-
+/// Whether this host has a device that verbs or EFA could use. It does not load libfabric.
 bool has_rdma_device() {
   std::error_code missing;
   return !std::filesystem::is_empty("/sys/class/infiniband", missing) && !missing;
 }
+
+}  // namespace
 
 std::string why_not_try_fabric(const Settings& settings) {
   if (settings.transport == TransportKind::kTcp) return "XFER_TRANSPORT is tcp";

@@ -12,9 +12,6 @@ namespace xfer::impl {
 
 struct FabricLibrary;
 
-/// Whether this host has a device that verbs or EFA could use. It does not load libfabric.
-bool has_rdma_device();
-
 /// Empty if it is worth loading libfabric to find out more.
 std::string why_not_try_fabric(const Settings& settings);
 

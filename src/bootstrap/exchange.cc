@@ -1,7 +1,6 @@
 #include "bootstrap/exchange.h"
 
-#include <algorithm>
-
+#include "bootstrap/wire.h"
 #include "core/error.h"
 
 namespace xfer::impl {
@@ -14,8 +13,8 @@ class CallbackExchange final : public Exchange {
 
   std::vector<std::string> all_gather(const std::string& item, Duration timeout) override {
     if (size_ == 1) return {item};
-    std::string mine = {static_cast<char>(item.size() & 0xff), static_cast<char>(item.size() >> 8)};
-    mine.append(item).resize(kSlot);
+    std::string mine = with_length(item);
+    mine.resize(kSlot);
     std::string all(size_ * kSlot, '\0');
     const xfer_status status =
         function_(mine.data(), all.data(), kSlot, to_seconds(timeout), context_);
@@ -26,8 +25,7 @@ class CallbackExchange final : public Exchange {
 
     std::vector<std::string> items;
     for (size_t at = 0; at < all.size(); at += kSlot) {
-      const size_t length = static_cast<uint8_t>(all[at]) | static_cast<uint8_t>(all[at + 1]) << 8;
-      items.push_back(all.substr(at + 2, std::min(length, kMaxItem)));
+      items.emplace_back(without_length(std::string_view(all).substr(at, kSlot)));
     }
     return items;
   }
@@ -36,7 +34,7 @@ class CallbackExchange final : public Exchange {
   /// An item after its length in two bytes. The same in all versions, since ranks of two versions
   /// must get through one all-gather to find that out.
   static constexpr size_t kSlot = 2048;
-  static_assert(kSlot == 2 + kMaxItem);
+  static_assert(kSlot == kLengthBytes + kMaxItem);
 
   int size_;
   xfer_all_gather_fn function_;

@@ -8,13 +8,13 @@
 #include "bootstrap/interfaces.h"
 #include "bootstrap/meeting.h"
 #include "bootstrap/sockets.h"
+#include "bootstrap/wire.h"
 
 namespace xfer::impl {
 namespace {
 
 /// The message follows this and its length in two bytes.
 constexpr std::string_view kMagic = "xfer";
-constexpr size_t kHeader = kMagic.size() + 2;
 
 /// The meeting points that no rank of this process has taken over, by name.
 class OpenPoints {
@@ -48,11 +48,9 @@ class OpenPoints {
 
 wire::RootInfo decode(const xfer_root_info& info) {
   const std::string_view bytes(info.bytes, sizeof info.bytes);
-  const size_t length =
-      static_cast<uint8_t>(bytes[kHeader - 2]) | static_cast<uint8_t>(bytes[kHeader - 1]) << 8;
   wire::RootInfo message;
   if (!bytes.starts_with(kMagic) ||
-      !message.ParseFromString(std::string(bytes.substr(kHeader, length)))) {
+      !message.ParseFromString(std::string(without_length(bytes.substr(kMagic.size()))))) {
     fail(XFER_INVALID_ARGUMENT,
          "this is no root info; pass all {} bytes that xfer_root_info_create made", bytes.size());
   }
@@ -111,9 +109,7 @@ xfer_root_info make_root_info(const Settings& settings) {
                         std::make_unique<MeetingPoint>(
                             std::move(doors), Credentials{message.secret()}, settings.timeout));
 
-  const std::string body = message.SerializeAsString();
-  const std::string bytes = std::string(kMagic) + static_cast<char>(body.size() & 0xff) +
-                            static_cast<char>(body.size() >> 8) + body;
+  const std::string bytes = std::string(kMagic) + with_length(message.SerializeAsString());
   xfer_root_info info{};
   bytes.copy(info.bytes, sizeof info.bytes);
   return info;

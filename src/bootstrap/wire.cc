@@ -70,4 +70,16 @@ std::vector<Address> addresses_from_wire(
   return addresses;
 }
 
+std::string with_length(std::string_view body) {
+  std::string bytes = {static_cast<char>(body.size() & 0xff), static_cast<char>(body.size() >> 8)};
+  bytes += body;
+  return bytes;
+}
+
+std::string_view without_length(std::string_view bytes) {
+  if (bytes.size() < kLengthBytes) return {};
+  const size_t length = static_cast<uint8_t>(bytes[0]) | static_cast<uint8_t>(bytes[1]) << 8;
+  return bytes.substr(kLengthBytes, length);
+}
+
 }  // namespace xfer::impl

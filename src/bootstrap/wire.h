@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "bootstrap/address.h"
@@ -26,6 +27,13 @@ std::optional<Address> address_from_wire(const std::string& text);
 /// Those that are well formed.
 std::vector<Address> addresses_from_wire(
     const google::protobuf::RepeatedPtrField<std::string>& texts);
+
+inline constexpr size_t kLengthBytes = 2;
+
+/// `body` after its length, low byte first.
+std::string with_length(std::string_view body);
+/// The body with which `bytes` start, or as much of it as they hold.
+std::string_view without_length(std::string_view bytes);
 
 /// Throws if `rank` sent something else.
 template <class Message>

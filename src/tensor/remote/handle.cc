@@ -3,19 +3,18 @@
 #include <algorithm>
 
 #include "bootstrap/admission.h"
+#include "bootstrap/wire.h"
 #include "core/error.h"
 
 namespace xfer::impl::tensor {
 namespace {
 
 constexpr std::string_view kMark = "xfer";
-constexpr size_t kLead = kMark.size() + 2;
+constexpr size_t kLead = kMark.size() + kLengthBytes;
 
 std::string enclose(std::string_view message) {
   constexpr size_t kChecksum = 8;
-  std::string bytes(kMark);
-  bytes += {static_cast<char>(message.size()), static_cast<char>(message.size() >> 8)};
-  bytes += message;
+  const std::string bytes = std::string(kMark) + with_length(message);
   return bytes + authenticate("handle", bytes).substr(0, kChecksum) + '.';
 }
 
@@ -28,9 +27,7 @@ proto::Handle unseal(std::string_view bytes) {
   if (bytes.size() < kLead || !bytes.starts_with(kMark)) {
     fail(XFER_BAD_HANDLE, "these bytes are no handle; pass what expose gave, unchanged");
   }
-  const size_t length = static_cast<uint8_t>(bytes[kLead - 2]) +
-                        (size_t{static_cast<uint8_t>(bytes[kLead - 1])} << 8);
-  const std::string message(bytes.substr(kLead, length));
+  const std::string message(without_length(bytes.substr(kMark.size())));
   proto::Handle handle;
   if (enclose(message) != bytes || !handle.ParseFromString(message)) {
     fail(XFER_BAD_HANDLE, "the handle is damaged or cut short: its checksum does not match");

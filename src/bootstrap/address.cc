@@ -117,16 +117,4 @@ std::vector<Address> resolve(const HostPort& place) {
   return found;
 }
 
-HostPort parse_listening_place(std::string_view text, uint16_t default_port) {
-  text = trim(text);
-  if (text.starts_with("tcp://")) text.remove_prefix(6);
-  const size_t colon = text.rfind(':');
-  const std::string_view host = text.substr(0, colon);
-  // Without brackets, all the colons of an IPv6 address are its own.
-  const bool has_port = colon != std::string_view::npos &&
-                        (host.ends_with(']') || host.find(':') == std::string_view::npos);
-  if (has_port && text.substr(colon) != ":0") return parse_host_port(text);
-  return {parse_host_port(has_port ? host : text).host, has_port ? uint16_t{0} : default_port};
-}
-
 }  // namespace xfer::impl

@@ -56,7 +56,4 @@ class Address {
 /// Asks the system's resolver, which may take long. Throws if it has no answer.
 std::vector<Address> resolve(const HostPort& place);
 
-/// As parse_host_port(), but the port may be 0, for any, and is `default_port` if none is given.
-HostPort parse_listening_place(std::string_view text, uint16_t default_port);
-
 }  // namespace xfer::impl

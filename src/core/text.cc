@@ -55,6 +55,25 @@ std::optional<int> unit_shift(std::string_view unit) {
   return 10 * static_cast<int>(power + 1);
 }
 
+HostPort parse_place(std::string_view text, uint16_t default_port, uint16_t lowest_port) {
+  std::string_view host = trim(text);
+  if (host.starts_with("tcp://")) host.remove_prefix(6);  // As PyTorch writes it.
+  std::optional<uint16_t> port = default_port;
+  // An IPv6 address has several colons, and needs brackets to be followed by a port.
+  const size_t colon = host.rfind(':');
+  if (colon != std::string_view::npos &&
+      (colon == host.find(':') || host.substr(0, colon).ends_with(']'))) {
+    port = to_number<uint16_t>(host.substr(colon + 1));
+    host = host.substr(0, colon);
+  }
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  if (!is_host_name(host) || !port || *port < lowest_port) {
+    fail(XFER_INVALID_ARGUMENT, "'{}' is not HOST or HOST:PORT, with a port from {} to 65535", text,
+         lowest_port);
+  }
+  return {std::string(host), *port};
+}
+
 }  // namespace
 
 std::string_view trim(std::string_view text) {
@@ -146,22 +165,10 @@ bool is_host_name(std::string_view text) {
   });
 }
 
-HostPort parse_host_port(std::string_view text) {
-  std::string_view host = trim(text);
-  if (host.starts_with("tcp://")) host.remove_prefix(6);  // As PyTorch writes it.
-  std::optional<uint16_t> port = kDefaultPort;
-  // An IPv6 address has several colons, and needs brackets to be followed by a port.
-  const size_t colon = host.rfind(':');
-  if (colon != std::string_view::npos &&
-      (colon == host.find(':') || host.substr(0, colon).ends_with(']'))) {
-    port = to_number<uint16_t>(host.substr(colon + 1));
-    host = host.substr(0, colon);
-  }
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  if (!is_host_name(host) || !port || *port == 0) {
-    fail(XFER_INVALID_ARGUMENT, "'{}' is not HOST or HOST:PORT, with a port from 1 to 65535", text);
-  }
-  return {std::string(host), *port};
+HostPort parse_host_port(std::string_view text) { return parse_place(text, kDefaultPort, 1); }
+
+HostPort parse_listening_place(std::string_view text, uint16_t default_port) {
+  return parse_place(text, default_port, 0);
 }
 
 std::string format_size(uint64_t bytes) {

@@ -48,6 +48,9 @@ bool is_host_name(std::string_view text);
 /// "node7", "10.0.0.1:4000", "fd00::1" or "[fd00::1]:4000".
 HostPort parse_host_port(std::string_view text);
 
+/// As parse_host_port(), but the port may be 0, for any, and is `default_port` if none is given.
+HostPort parse_listening_place(std::string_view text, uint16_t default_port);
+
 /// "512 B", "20 MiB", "1.50 GiB".
 std::string format_size(uint64_t bytes);
 

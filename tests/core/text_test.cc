@@ -56,5 +56,13 @@ TEST(Text, AJsonStringEscapesWhatWouldEndItOrAScript) {
   EXPECT_EQ(impl::json_string("a\"b\\\n</é"), R"("a\u0022b\u005c\u000a\u003c/é")");
 }
 
+TEST(Text, OnlyAPlaceToListenMayHavePortZero) {
+  EXPECT_EQ(impl::parse_listening_place("node7", 80).text(), "node7:80");
+  EXPECT_EQ(impl::parse_listening_place("fd00::0", 80).text(), "[fd00::0]:80");
+  EXPECT_EQ(impl::parse_listening_place("tcp://[fd00::1]:0", 80).text(), "[fd00::1]:0");
+  EXPECT_THAT(inner_error_of([] { impl::parse_host_port("node7:0"); }),
+              is_error(XFER_INVALID_ARGUMENT, {"'node7:0'", "1 to 65535"}));
+}
+
 }  // namespace
 }  // namespace xfer::test

@@ -11,6 +11,7 @@
 #include "profiles.h"
 #include "status.h"
 #include "store.h"
+#include "store/rules.h"
 
 namespace {
 
@@ -100,7 +101,7 @@ int run(int argc, char** argv) {
       "status", "Show what each rank of the running jobs on this host is doing, and who is late");
   status->add_option("pid", pid, "Ask only this process");
 
-  std::string address = "127.0.0.1:50051";
+  std::string address = fmt::format("127.0.0.1:{}", xfer::impl::store::kDefaultStorePort);
   bool for_prometheus = false;
   CLI::App* const store = app.add_subcommand("store", "Run or ask an object store's directory");
   store->require_subcommand(1);

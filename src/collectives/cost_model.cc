@@ -1,8 +1,8 @@
 #include "collectives/cost_model.h"
 
 #include <algorithm>
-#include <bit>
 
+#include "collectives/algorithms/all_reduce.h"
 #include "collectives/algorithms/rooted.h"
 #include "collectives/algorithms/waves.h"
 
@@ -59,7 +59,7 @@ struct Bytes {
 };
 
 Cost cost_in_pairs(Algorithm algorithm, const Level& level, const Bytes& bytes) {
-  const auto core = static_cast<int>(std::bit_floor(static_cast<unsigned>(level.members)));
+  const int core = power_of_two_in(level.members);
   Cost cost;
   if (core < level.members) {
     // A link carries one way in each of these two rounds.
@@ -199,8 +199,7 @@ double cost_of(const Method& method, const Shape& shape, const Topology& ranks,
   const Operation operation = shape.operation;
   const Reduction& reduction = shape.reduction;
   const uint64_t count = has_varying_counts(operation) ? kTypicalCount : shape.count;
-  const bool is_tiled = operation == Operation::kAllReduce || operation == Operation::kReduce ||
-                        operation == Operation::kQuantAllReduce;
+  const bool is_tiled = reduces_whole_array(operation);
   const uint64_t most =
       method.chunk(shape, ranks, budget) * (is_tiled ? method.chunks_in_a_tile(shape, ranks) : 1);
   const auto tiles = static_cast<double>(std::max<uint64_t>(1, divide_up(count, most)));

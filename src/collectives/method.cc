@@ -31,7 +31,6 @@ Method compressed_method(const Shape& shape, const Topology& ranks, const Settin
     return Method{splits ? kTwoShot : kOneShot, by_host};
   };
   const Method by_host = among(ranks.hosts(), true);
-  const bool has_levels = ranks.hosts() > 1 && ranks.largest_host() > 1;
   // A host's own maximum would hide an infinity that has to spoil its group.
   const bool adds = shape.reduction.op == XFER_SUM || shape.reduction.op == XFER_AVG;
   const bool is_allowed = takes_op(shape.operation)
@@ -39,23 +38,22 @@ Method compressed_method(const Shape& shape, const Topology& ranks, const Settin
                               : shape.operation == Operation::kAllGather;
   const bool fits = (shape.operation == Operation::kAllReduce || Waves(ranks).count() == 1) &&
                     budget.message(by_host.chunks_in_a_tick(shape.operation, ranks)) > 0;
-  return has_levels && is_allowed && fits ? by_host : among(ranks.size(), false);
+  return ranks.has_levels() && is_allowed && fits ? by_host : among(ranks.size(), false);
 }
 
 template <class Consider>
 void for_each_right_method(const Shape& shape, const Topology& ranks, bool reorders,
                            Consider consider) {
-  const bool has_levels = ranks.hosts() > 1 && ranks.largest_host() > 1;
   const auto flat_and_by_host = [&](Algorithm algorithm, bool flat, bool by_host) {
     if (flat) consider({algorithm});
-    if (by_host && has_levels) consider({algorithm, true});
+    if (by_host && ranks.has_levels()) consider({algorithm, true});
   };
   const bool can_relay = Waves(ranks).count() > 0;
   switch (shape.operation) {
     case Operation::kBarrier: flat_and_by_host(kTree, true, true); break;
     case Operation::kAllReduce:
     case Operation::kQuantAllReduce:
-      if (has_levels) consider({kTwoShot, true, true});
+      if (ranks.has_levels()) consider({kTwoShot, true, true});
       flat_and_by_host(kHalving, reorders && ranks.size() > 2, reorders && ranks.hosts() > 2);
       [[fallthrough]];
     case Operation::kReduce:
@@ -95,8 +93,7 @@ size_t Method::chunks_in_a_tick(Operation operation, const Topology& ranks) cons
   if (operation == Operation::kAllGather || operation == Operation::kAllGatherV) {
     return Waves(ranks).most_ranks() + 2;
   }
-  if (takes_op(operation) && operation != Operation::kAllReduce &&
-      operation != Operation::kQuantAllReduce && operation != Operation::kReduce) {
+  if (takes_op(operation) && !reduces_whole_array(operation)) {
     return 2 * static_cast<size_t>(Waves(ranks).most_ranks());
   }
   return ranks.largest_host() + (algorithm <= kTwoShot ? ranks.hosts() : tree_depth(size)) + 3;

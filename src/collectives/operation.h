@@ -39,6 +39,12 @@ constexpr bool takes_op(Operation operation) {
   return operation >= Operation::kAllReduce && operation <= Operation::kReduceScatterV;
 }
 
+/// The other reductions leave each rank a part.
+constexpr bool reduces_whole_array(Operation operation) {
+  return operation == Operation::kAllReduce || operation == Operation::kQuantAllReduce ||
+         operation == Operation::kReduce;
+}
+
 /// Whether each message has a count of its own, on which only its two ends must agree.
 constexpr bool has_varying_counts(Operation operation) {
   return operation == Operation::kReduceScatterV || operation == Operation::kAllGatherV ||

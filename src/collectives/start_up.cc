@@ -14,10 +14,6 @@
 namespace xfer::impl {
 namespace {
 
-bool may_share_memory(const Settings& settings) {
-  return settings.transport == TransportKind::kAuto || settings.transport == TransportKind::kShm;
-}
-
 /// The steps of one rank's start-up. All ranks take each of them together.
 class StartUp {
  public:

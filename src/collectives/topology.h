@@ -32,6 +32,8 @@ class Topology {
   std::span<const int> own_host() const { return ranks_on(host_of(rank_)); }
   int smallest_host() const { return smallest_host_; }
   int largest_host() const { return largest_host_; }
+  /// Whether there are steps both within hosts and between them.
+  bool has_levels() const { return hosts() > 1 && largest_host_ > 1; }
 
   /// The first rank of the next host, around the ring. Every rank keeps a connection to its own.
   int anchor() const { return ranks_on((host_of(rank_) + 1) % hosts()).front(); }

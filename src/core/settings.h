@@ -74,6 +74,10 @@ struct Settings {
   bool huge_pages{};
 };
 
+inline bool may_share_memory(const Settings& settings) {
+  return settings.transport == TransportKind::kAuto || settings.transport == TransportKind::kShm;
+}
+
 enum class Scope : uint8_t {
   kRank,     ///< One rank of one communicator.
   kJob,      ///< One communicator, whose ranks must agree on it.

@@ -61,7 +61,7 @@ Endpoint::Endpoint(const Settings& settings, std::string_view listen)
   card_.set_name(random_name());
   card_.set_secret(random_bytes(kSecretBytes));
   card_.set_network_stack(digest(network_stack_id()));
-  if (settings.transport == TransportKind::kAuto || settings.transport == TransportKind::kShm) {
+  if (may_share_memory(settings)) {
     card_.set_island(digest(network_stack_id() + settings.host_id));
   }
   std::vector<Descriptor> sockets = bind_for_network(settings, listen);

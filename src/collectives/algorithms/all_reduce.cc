@@ -5,10 +5,6 @@
 namespace xfer::impl {
 namespace {
 
-int power_of_two_in(int members) {
-  return static_cast<int>(std::bit_floor(static_cast<unsigned>(members)));
-}
-
 /// Each of the first `owners` members has a share of `whole`, and gives it to all.
 void hand_round(Schedule& schedule, const Team& team, int owners, Slice whole) {
   if (team.place() < owners) {
@@ -106,6 +102,10 @@ void in_pairs(Schedule& schedule, Algorithm algorithm, const Team& team, Slice f
 }
 
 }  // namespace
+
+int power_of_two_in(int members) {
+  return static_cast<int>(std::bit_floor(static_cast<unsigned>(members)));
+}
 
 void all_reduce(Schedule& schedule, Algorithm algorithm, const Team& team, Slice from, Slice to) {
   if (algorithm > Algorithm::kTwoShot) {

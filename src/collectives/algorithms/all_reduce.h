@@ -22,6 +22,9 @@ void all_reduce(Schedule& schedule, Algorithm algorithm, const Team& team, Slice
 /// How many rounds that takes.
 uint32_t all_reduce_rounds(Algorithm algorithm, int members);
 
+/// How many of the members work in pairs, in tree and halving.
+int power_of_two_in(int members);
+
 /// The first `rails` ranks of each host reduce a share of its operands each, all-reduce that with
 /// their like on the other hosts by `algorithm`, and hand it round. One array crosses for a host.
 void all_reduce_by_host(Schedule& schedule, Algorithm algorithm, const Topology& ranks, int rails,

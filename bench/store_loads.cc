@@ -3,7 +3,7 @@
 #include <random>
 #include <xfer/store.hpp>
 
-#include "bootstrap/admission.h"
+#include "bootstrap/secrets.h"
 #include "core/sizes.h"
 #include "one_sided.h"
 #include "stopwatch.h"

@@ -159,7 +159,7 @@ def config_keys() -> Iterator[str]:
 
 
 def wire_version() -> Iterator[str]:
-    header = (ROOT / "src/bootstrap/admission.h").read_text()
+    header = (ROOT / "src/bootstrap/wire.h").read_text()
     yield from (f"wire version {each}" for each in re.findall(r"kProtocolVersion = (\d+)", header))
 
 

@@ -85,6 +85,7 @@ add_library(xfer_internal STATIC
   bootstrap/rendezvous.cc
   bootstrap/root_info.cc
   bootstrap/saved_text.cc
+  bootstrap/secrets.cc
   bootstrap/self_start.cc
   bootstrap/sockets.cc
   bootstrap/wire.cc

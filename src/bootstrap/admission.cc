@@ -1,22 +1,15 @@
 #include "bootstrap/admission.h"
 
-#include <sodium/crypto_auth_hmacsha256.h>
 #include <sodium/utils.h>
-#include <sys/random.h>
 
-#include <cerrno>
-
-#include "bootstrap/messages.pb.h"
+#include "bootstrap/secrets.h"
+#include "bootstrap/wire.h"
 #include "core/error.h"
 
 namespace xfer::impl {
 namespace {
 
 constexpr size_t kNonceBytes = 16;
-
-const unsigned char* bytes_of(std::string_view text) {
-  return reinterpret_cast<const unsigned char*>(text.data());
-}
 
 std::string encode(const std::string& nonce, const std::string& proof) {
   wire::Admission message;
@@ -31,34 +24,6 @@ bool same_in_constant_time(const std::string& a, const std::string& b) {
 }
 
 }  // namespace
-
-std::string random_bytes(size_t count) {
-  // Not libsodium's, which ends the process if it fails.
-  std::string bytes(count, '\0');
-  for (size_t filled = 0; filled < count;) {
-    const ssize_t got = ::getrandom(&bytes[filled], count - filled, 0);
-    if (got < 0 && errno != EINTR) fail_errno("getrandom");
-    if (got > 0) filled += static_cast<size_t>(got);
-  }
-  return bytes;
-}
-
-std::string to_hex(std::string_view bytes) {
-  std::string digits;
-  for (const unsigned char byte : bytes) digits += fmt::format("{:02x}", byte);
-  return digits;
-}
-
-std::string random_name() { return to_hex(random_bytes(16)); }
-
-std::string authenticate(std::string_view key, std::string_view message) {
-  std::string tag(crypto_auth_hmacsha256_BYTES, '\0');
-  crypto_auth_hmacsha256_state state;
-  ::crypto_auth_hmacsha256_init(&state, bytes_of(key.empty() ? "" : key), key.size());
-  ::crypto_auth_hmacsha256_update(&state, bytes_of(message), message.size());
-  ::crypto_auth_hmacsha256_final(&state, reinterpret_cast<unsigned char*>(tag.data()));
-  return tag;
-}
 
 Admission::Admission(Role role, std::string secret)
     : role_(role), secret_(std::move(secret)), own_nonce_(random_bytes(kNonceBytes)) {}

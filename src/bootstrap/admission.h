@@ -6,21 +6,6 @@
 
 namespace xfer::impl {
 
-/// Changes with anything that ranks exchange: messages, control blocks, labels and notices.
-inline constexpr uint32_t kProtocolVersion = 1;
-
-inline constexpr size_t kSecretBytes = 32;
-
-std::string random_bytes(size_t count);
-
-std::string to_hex(std::string_view bytes);
-
-/// 32 hexadecimal digits that nobody else will choose.
-std::string random_name();
-
-/// HMAC-SHA-256.
-std::string authenticate(std::string_view key, std::string_view message);
-
 /// One end's part in opening a connection: each proves that it knows the secret, which never
 /// travels. The dialer proves first, so a stranger who connects learns nothing to guess against.
 /// It does no I/O of its own.

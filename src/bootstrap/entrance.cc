@@ -4,7 +4,7 @@
 
 #include <thread>
 
-#include "bootstrap/admission.h"
+#include "bootstrap/secrets.h"
 #include "bootstrap/sockets.h"
 #include "core/error.h"
 #include "core/interrupt.h"

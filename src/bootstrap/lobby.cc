@@ -1,7 +1,7 @@
 #include "bootstrap/lobby.h"
 
-#include "bootstrap/admission.h"
 #include "bootstrap/interfaces.h"
+#include "bootstrap/secrets.h"
 #include "bootstrap/wire.h"
 
 namespace xfer::impl {

@@ -9,8 +9,8 @@
 #include <sstream>
 #include <utility>
 
-#include "bootstrap/admission.h"
 #include "bootstrap/interfaces.h"
+#include "bootstrap/secrets.h"
 #include "core/error.h"
 
 namespace xfer::impl {

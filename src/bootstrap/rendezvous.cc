@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "bootstrap/admission.h"
 #include "core/settings.h"
 
 namespace xfer::impl {

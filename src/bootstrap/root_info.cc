@@ -4,9 +4,9 @@
 #include <map>
 #include <mutex>
 
-#include "bootstrap/admission.h"
 #include "bootstrap/interfaces.h"
 #include "bootstrap/meeting.h"
+#include "bootstrap/secrets.h"
 #include "bootstrap/sockets.h"
 #include "bootstrap/wire.h"
 

@@ -2,6 +2,7 @@
 
 // Between the library's own types and its protobuf messages.
 
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,6 +14,9 @@
 #include "core/error.h"
 
 namespace xfer::impl {
+
+/// Changes with anything that ranks exchange: messages, control blocks, labels and notices.
+inline constexpr uint32_t kProtocolVersion = 1;
 
 wire::Failure to_wire(const Error& error);
 /// Whatever was sent, the result is a failure, and names only ranks below `size`.

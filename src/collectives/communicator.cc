@@ -4,7 +4,7 @@
 #include <ranges>
 #include <vector>
 
-#include "bootstrap/admission.h"
+#include "bootstrap/secrets.h"
 #include "collectives/activity.h"
 #include "core/text.h"
 

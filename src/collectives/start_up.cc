@@ -3,8 +3,8 @@
 #include <map>
 #include <vector>
 
-#include "bootstrap/admission.h"
 #include "bootstrap/rank_profile.h"
+#include "bootstrap/secrets.h"
 #include "collectives/clock_alignment.h"
 #include "core/log.h"
 #include "core/text.h"

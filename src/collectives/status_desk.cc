@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "bootstrap/acceptor.h"
-#include "bootstrap/admission.h"
+#include "bootstrap/secrets.h"
 #include "bootstrap/sockets.h"
 #include "collectives/status_report.h"
 #include "core/log.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "bootstrap/admission.h"
 #include "bootstrap/entrance.h"
+#include "bootstrap/secrets.h"
 #include "bootstrap/sockets.h"
 #include "core/error.h"
 #include "core/log.h"

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "bootstrap/admission.h"
+#include "bootstrap/secrets.h"
 #include "bootstrap/sockets.h"
 #include "bootstrap/wire.h"
 #include "core/log.h"

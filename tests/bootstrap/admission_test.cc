@@ -5,6 +5,7 @@
 #include "bootstrap/interfaces.h"
 #include "bootstrap/launcher.h"
 #include "bootstrap/messages.pb.h"
+#include "bootstrap/secrets.h"
 
 namespace xfer::test {
 namespace {

@@ -4,6 +4,7 @@
 #include "bootstrap/admission.h"
 #include "bootstrap/rank_profile.h"
 #include "bootstrap/rendezvous.h"
+#include "bootstrap/wire.h"
 #include "collectives/arguments.h"
 #include "collectives/communicator.h"
 #include "collectives/recovery/agreement.h"

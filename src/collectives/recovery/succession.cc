@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "bootstrap/admission.h"
 #include "bootstrap/root_info.h"
+#include "bootstrap/secrets.h"
 #include "bootstrap/self_start.h"
 #include "collectives/arguments.h"
 #include "collectives/recovery/successor.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "bootstrap/admission.h"
+#include "bootstrap/secrets.h"
 #include "bootstrap/wire.h"
 #include "core/error.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "bootstrap/admission.h"
+#include "bootstrap/secrets.h"
 #include "memory/heap.h"
 
 namespace xfer::impl::tensor {

@@ -9,7 +9,7 @@
 #include <cstring>
 #include <utility>
 
-#include "bootstrap/admission.h"
+#include "bootstrap/secrets.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/signal_handlers.h"

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "bootstrap/secrets.h"
 #include "bootstrap/sockets.h"
 #include "core/error.h"
 #include "core/text.h"

@@ -1,0 +1,47 @@
+#include "bootstrap/secrets.h"
+
+#include <sodium/crypto_auth_hmacsha256.h>
+#include <sys/random.h>
+
+#include <cerrno>
+
+#include "core/error.h"
+
+namespace xfer::impl {
+namespace {
+
+const unsigned char* bytes_of(std::string_view text) {
+  return reinterpret_cast<const unsigned char*>(text.data());
+}
+
+}  // namespace
+
+std::string random_bytes(size_t count) {
+  // Not libsodium's, which ends the process if it fails.
+  std::string bytes(count, '\0');
+  for (size_t filled = 0; filled < count;) {
+    const ssize_t got = ::getrandom(&bytes[filled], count - filled, 0);
+    if (got < 0 && errno != EINTR) fail_errno("getrandom");
+    if (got > 0) filled += static_cast<size_t>(got);
+  }
+  return bytes;
+}
+
+std::string to_hex(std::string_view bytes) {
+  std::string digits;
+  for (const unsigned char byte : bytes) digits += fmt::format("{:02x}", byte);
+  return digits;
+}
+
+std::string random_name() { return to_hex(random_bytes(16)); }
+
+std::string authenticate(std::string_view key, std::string_view message) {
+  std::string tag(crypto_auth_hmacsha256_BYTES, '\0');
+  crypto_auth_hmacsha256_state state;
+  ::crypto_auth_hmacsha256_init(&state, bytes_of(key.empty() ? "" : key), key.size());
+  ::crypto_auth_hmacsha256_update(&state, bytes_of(message), message.size());
+  ::crypto_auth_hmacsha256_final(&state, reinterpret_cast<unsigned char*>(tag.data()));
+  return tag;
+}
+
+}  // namespace xfer::impl

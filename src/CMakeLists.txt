@@ -24,6 +24,7 @@ set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS -fno-tr
 # All of the library but its entry points. The tools and the unit tests link it too.
 add_library(xfer_internal STATIC
   ${kernel_sources}
+  core/config.cc
   core/descriptor.cc
   core/doorbell.cc
   core/dtype.cc

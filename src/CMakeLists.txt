@@ -70,6 +70,7 @@ add_library(xfer_internal STATIC
   bootstrap/connection.cc
   bootstrap/dialer.cc
   bootstrap/document.cc
+  bootstrap/doors.cc
   bootstrap/entrance.cc
   bootstrap/event_loop.cc
   bootstrap/exchange.cc

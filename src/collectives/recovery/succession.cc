@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "bootstrap/root_info.h"
+#include "bootstrap/doors.h"
 #include "bootstrap/secrets.h"
 #include "bootstrap/self_start.h"
 #include "collectives/arguments.h"

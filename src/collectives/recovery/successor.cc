@@ -1,7 +1,7 @@
 #include "collectives/recovery/successor.h"
 
+#include "bootstrap/doors.h"
 #include "bootstrap/meeting.h"
-#include "bootstrap/root_info.h"
 
 namespace xfer::impl {
 

@@ -104,13 +104,13 @@ void take_steps(Rendezvous& rendezvous, const Settings& settings) {
     island.set_first_rank(host * kPerHost);
     return island;
   });
-  rendezvous.gather<wire::NetworkCard>([&] {
-    wire::NetworkCard card;
-    card.add_addresses(fmt::format("10.0.{}.{}:{}", host / 256, host % 256, 40000 + rank));
-    card.set_tcp_connections(4);
-    card.set_fabric_provider("verbs;ofi_rxm");
-    card.set_fabric_address(random_bytes(16));
-    return card;
+  rendezvous.gather<wire::NetworkContact>([&] {
+    wire::NetworkContact contact;
+    contact.add_addresses(fmt::format("10.0.{}.{}:{}", host / 256, host % 256, 40000 + rank));
+    contact.set_tcp_connections(4);
+    contact.set_fabric_provider("verbs;ofi_rxm");
+    contact.set_fabric_address(random_bytes(16));
+    return contact;
   });
   rendezvous.agree([] {});
 }

@@ -71,10 +71,10 @@ class StartUp {
                               *outsider, why_not_mapped(0, *outsider)),
                   {*outsider});
     }
-    cards_ = rendezvous_.gather<wire::NetworkCard>([&] {
+    contacts_ = rendezvous_.gather<wire::NetworkContact>([&] {
       return site_
           .emplace(settings_, rendezvous_.size(), shares_loopback(), rendezvous_.own_address())
-          .card;
+          .contact;
     });
   }
 
@@ -170,7 +170,7 @@ class StartUp {
     const Topology& ranks = setup.ranks;
     std::vector<NetworkTransport::Peer> peers;
     for (const int peer : ranks.everyone()) {
-      peers.push_back({cards_[peer], profiles_[peer].network_stack() == own().network_stack(),
+      peers.push_back({contacts_[peer], profiles_[peer].network_stack() == own().network_stack(),
                        why_not_mapped(rank_, peer)});
     }
     return {rank_,
@@ -192,7 +192,7 @@ class StartUp {
   std::string secret_;
   std::vector<int> first_ranks_;
   std::optional<Site> site_;
-  std::vector<wire::NetworkCard> cards_;
+  std::vector<wire::NetworkContact> contacts_;
 };
 
 void log_summary(const Communicator::Setup& setup) {

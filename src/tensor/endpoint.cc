@@ -57,21 +57,21 @@ bool poll_loop(EventLoop& loop, Time deadline, const Interrupt& interrupt,
 
 Endpoint::Endpoint(const Settings& settings, std::string_view listen)
     : hub_(std::make_shared<Hub>(settings)) {
-  card_.set_version(kProtocolVersion);
-  card_.set_name(random_name());
-  card_.set_secret(random_bytes(kSecretBytes));
-  card_.set_network_stack(digest(network_stack_id()));
+  contact_.set_version(kProtocolVersion);
+  contact_.set_name(random_name());
+  contact_.set_secret(random_bytes(kSecretBytes));
+  contact_.set_network_stack(digest(network_stack_id()));
   if (may_share_memory(settings)) {
-    card_.set_island(digest(network_stack_id() + settings.host_id));
+    contact_.set_island(digest(network_stack_id() + settings.host_id));
   }
   std::vector<Descriptor> sockets = bind_for_network(settings, listen);
   for (const Descriptor& socket : sockets) {
-    card_.add_addresses(Address::of_socket(socket.get()).text());
+    contact_.add_addresses(Address::of_socket(socket.get()).text());
   }
-  sockets.push_back(bind_socket(local_address(card_.name())));
+  sockets.push_back(bind_socket(local_address(contact_.name())));
   hub_->loop.call([&] {
     auto owner =
-        std::make_unique<Owner>(hub_->loop, hub_->settings, card_.secret(), hub_->pool, inbox_);
+        std::make_unique<Owner>(hub_->loop, hub_->settings, contact_.secret(), hub_->pool, inbox_);
     for (Descriptor& socket : sockets) owner->listen(std::move(socket));
     owner_ = std::move(owner);
   });
@@ -100,7 +100,7 @@ bool Endpoint::close() {
 
 std::string Endpoint::expose(const Tensor& tensor, bool is_writable) {
   if (tensor.attachment()) fail(XFER_INVALID_ARGUMENT, "only a local tensor can be exposed");
-  proto::Handle handle = card_;
+  proto::Handle handle = contact_;
   write_layout(tensor.strided_layout(), handle);
   handle.set_writable(is_writable);
   const Buffer buffer = tensor.local_extent();
@@ -111,7 +111,7 @@ std::string Endpoint::expose(const Tensor& tensor, bool is_writable) {
 
 bool Endpoint::revoke(std::string_view handle, Time deadline) {
   const proto::Handle opened = unseal(handle);
-  if (opened.name() != card_.name()) {
+  if (opened.name() != contact_.name()) {
     fail(XFER_INVALID_ARGUMENT, "the handle is another endpoint's, which alone can revoke it");
   }
   hub_->loop.call([&] { owner_->revoke(opened.key()); });
@@ -138,16 +138,16 @@ std::shared_ptr<Link> Endpoint::link_to(const proto::Handle& handle) {
 }
 
 std::vector<Address> Endpoint::addresses_of(const proto::Handle& handle) const {
-  if (handle.name() == card_.name()) return {local_address(handle.name())};
+  if (handle.name() == contact_.name()) return {local_address(handle.name())};
   std::vector<Address> addresses;
   if (hub_->settings.transport != TransportKind::kShm) {
     addresses = addresses_from_wire(handle.addresses());
   }
-  if (handle.network_stack() != card_.network_stack()) {
+  if (handle.network_stack() != contact_.network_stack()) {
     addresses = order_for_dialing(addresses, list_interfaces());
     std::erase_if(addresses, [](const Address& address) { return address.is_loopback(); });
   }
-  if (!card_.island().empty() && handle.island() == card_.island()) {
+  if (!contact_.island().empty() && handle.island() == contact_.island()) {
     addresses.insert(addresses.begin(), local_address(handle.name()));
   }
   if (addresses.empty()) {

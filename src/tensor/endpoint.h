@@ -40,7 +40,7 @@ class Endpoint {
   std::vector<Address> addresses_of(const proto::Handle& handle) const;
 
   std::shared_ptr<Hub> hub_;
-  proto::Handle card_;  ///< What all its handles have in common.
+  proto::Handle contact_;  ///< What all its handles have in common.
   Inbox inbox_;
   std::unique_ptr<Owner> owner_;  ///< The loop's.
 

@@ -54,7 +54,7 @@ void Line::open(const std::vector<Address>& addresses, const std::string& secret
       if (needs_fabric) throw;
       log(LogLevel::kInfo, "using TCP: {}", error.what());
     }
-    if (fabric) *open.mutable_fabric() = fabric->card();
+    if (fabric) *open.mutable_fabric() = fabric->contact();
     return message.SerializeAsString();
   };
   proto::Welcome welcome;

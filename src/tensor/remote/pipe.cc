@@ -71,15 +71,15 @@ class OwnFabricPipe final : public FabricPipe {
   TransportKind kind() const override { return TransportKind::kFabric; }
   ByteStream& stream() override { return stream_; }
 
-  proto::FabricCard card() const override {
-    proto::FabricCard card;
-    card.set_provider(endpoint_.provider());
-    card.set_address(address_);
-    *card.mutable_ring() = stream_.ring();
-    return card;
+  proto::FabricContact contact() const override {
+    proto::FabricContact contact;
+    contact.set_provider(endpoint_.provider());
+    contact.set_address(address_);
+    *contact.mutable_ring() = stream_.ring();
+    return contact;
   }
 
-  void connect(const proto::FabricCard& peer) override {
+  void connect(const proto::FabricContact& peer) override {
     if (peer.provider() != endpoint_.provider()) {
       fail(XFER_UNSUPPORTED, "the fabric providers are {} and {}", endpoint_.provider(),
            peer.provider());

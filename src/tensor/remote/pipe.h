@@ -108,8 +108,8 @@ class FabricPipe : public RingingPipe {
   /// `near` is this end's address on the control connection.
   static std::unique_ptr<FabricPipe> open(const Settings& settings, const Address& near);
 
-  virtual proto::FabricCard card() const = 0;
-  virtual void connect(const proto::FabricCard& peer) = 0;
+  virtual proto::FabricContact contact() const = 0;
+  virtual void connect(const proto::FabricContact& peer) = 0;
 };
 
 }  // namespace xfer::impl::tensor

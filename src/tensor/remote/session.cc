@@ -29,14 +29,14 @@ Session::Session(const Context& context, uint64_t number, std::unique_ptr<Connec
   control_->send(welcome.SerializeAsString());
 }
 
-proto::Welcome Session::open_fabric(const proto::FabricCard& guests) {
+proto::Welcome Session::open_fabric(const proto::FabricContact& guests) {
   proto::Welcome welcome;
   welcome.set_why_no_fabric(why_not_try_fabric(context_.settings));
   if (!welcome.why_no_fabric().empty()) return welcome;
   try {
     auto pipe = FabricPipe::open(context_.settings, Address::of_socket(control_->socket()));
     pipe->connect(guests);
-    *welcome.mutable_fabric() = pipe->card();
+    *welcome.mutable_fabric() = pipe->contact();
     serve(std::move(pipe));
   } catch (const Error& error) {
     welcome.clear_fabric();

@@ -47,7 +47,7 @@ class Session {
     std::optional<uint32_t> slot;
   };
 
-  proto::Welcome open_fabric(const proto::FabricCard& guests);
+  proto::Welcome open_fabric(const proto::FabricContact& guests);
   void serve(std::unique_ptr<Pipe> pipe);
   void answer(const std::string& message);
   void attach(const proto::Question& question, proto::Answer& answer);

@@ -33,8 +33,8 @@ struct NetworkTransport::Remote {
              link,
              owner.waker_,
              peer,
-             owner.site_.card,
-             owner.setup_.peers[peer].card,
+             owner.site_.contact,
+             owner.setup_.peers[peer].contact,
              owner.site_.fabric.get(),
              owner.setup_.settings.transport == TransportKind::kFabric,
              owner.setup_.peers[peer].why_not_mapped},
@@ -320,7 +320,8 @@ void NetworkTransport::send_question(Remote& remote) {
 }
 
 std::vector<Address> NetworkTransport::addresses_of(int peer) const {
-  const std::vector<Address> addresses = addresses_from_wire(setup_.peers[peer].card.addresses());
+  const std::vector<Address> addresses =
+      addresses_from_wire(setup_.peers[peer].contact.addresses());
   return setup_.peers[peer].shares_loopback ? addresses : order_for_dialing(addresses, interfaces_);
 }
 

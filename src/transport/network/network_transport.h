@@ -24,7 +24,7 @@ namespace xfer::impl {
 class NetworkTransport final : public Transport {
  public:
   struct Peer {
-    wire::NetworkCard card;
+    wire::NetworkContact contact;
     bool shares_loopback = false;
     std::string_view why_not_mapped;  ///< Empty if it is.
   };

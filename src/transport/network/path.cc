@@ -14,14 +14,14 @@ constexpr Duration kProbeInterval = std::chrono::milliseconds(1);
 /// With nothing to fall back on, a probe has as long as any other wait.
 constexpr Duration kProbeTime = std::chrono::seconds(5);
 
-std::string why_cards_rule_out_fabric(const Path::Pair& pair) {
-  const auto lack = [](int rank, const wire::NetworkCard& card) {
-    return fmt::format("rank {} has no fabric: {}", rank, card.why_no_fabric());
+std::string why_contacts_rule_out_fabric(const Path::Pair& pair) {
+  const auto lack = [](int rank, const wire::NetworkContact& contact) {
+    return fmt::format("rank {} has no fabric: {}", rank, contact.why_no_fabric());
   };
-  const std::string& own = pair.own_card.fabric_provider();
-  const std::string& other = pair.peer_card.fabric_provider();
-  if (own.empty()) return lack(pair.context.rank, pair.own_card);
-  if (other.empty()) return lack(pair.peer, pair.peer_card);
+  const std::string& own = pair.own_contact.fabric_provider();
+  const std::string& other = pair.peer_contact.fabric_provider();
+  if (own.empty()) return lack(pair.context.rank, pair.own_contact);
+  if (other.empty()) return lack(pair.peer, pair.peer_contact);
   return own == other ? "" : fmt::format("their fabric providers are {} and {}", own, other);
 }
 
@@ -32,7 +32,7 @@ Path::Path(const Pair& pair, Traffic traffic, Doorbell& doorbell)
       traffic_(traffic),
       doorbell_(doorbell),
       sockets_(std::clamp<uint32_t>(
-          std::min(pair.own_card.tcp_connections(), pair.peer_card.tcp_connections()), 1,
+          std::min(pair.own_contact.tcp_connections(), pair.peer_contact.tcp_connections()), 1,
           kMaxTcpConnections)) {}
 
 Path::~Path() = default;
@@ -61,7 +61,7 @@ void Path::advance() {
   if (stage_ == Stage::kProbing && own_verdict_ && peer_verdict_) {
     if (*own_verdict_ && *peer_verdict_) {
       settle(*fabric_stream_, TransportKind::kFabric,
-             pair_.own_card.fabric_provider() + ", whose probes came through");
+             pair_.own_contact.fabric_provider() + ", whose probes came through");
     } else {
       if (why_no_fabric_.empty()) why_no_fabric_ = "a probe did not come through the fabric";
       use_tcp();
@@ -72,7 +72,7 @@ void Path::advance() {
 void Path::send_open() {
   wire::Control message;
   message.mutable_open()->set_traffic(static_cast<uint32_t>(traffic_));
-  why_no_fabric_ = why_cards_rule_out_fabric(pair_);
+  why_no_fabric_ = why_contacts_rule_out_fabric(pair_);
   try {
     if (why_no_fabric_.empty()) {
       fabric_stream_ = std::make_unique<FabricStream>(*pair_.fabric, doorbell_);
@@ -95,7 +95,7 @@ void Path::begin_probe(const wire::Control::Open& peer_open) {
   probe_deadline_ = Clock::now() + (pair_.needs_fabric ? pair_.context.timeout : kProbeTime);
   probe_timer_.emplace(pair_.context.loop).set({}, [this] { probe(); });
   try {
-    fabric_stream_->connect(pair_.peer_card.fabric_address(), peer_open.ring());
+    fabric_stream_->connect(pair_.peer_contact.fabric_address(), peer_open.ring());
   } catch (const Error& error) {
     why_no_fabric_ = error.what();
     probe_sent_ = true;

@@ -29,8 +29,8 @@ class Path {
     ControlLink& link;
     Waker& waker;
     int peer;
-    const wire::NetworkCard& own_card;
-    const wire::NetworkCard& peer_card;
+    const wire::NetworkContact& own_contact;
+    const wire::NetworkContact& peer_contact;
     FabricEndpoint* fabric;
     bool needs_fabric;
     std::string_view why_not_mapped;

@@ -30,20 +30,21 @@ Site::Site(const Settings& settings, int ranks, bool loopback_suffices,
       choose_interfaces(settings.interface, loopback_suffices, reached_from);
   listeners = bind_sockets(interfaces, settings.port_range);
   for (const Descriptor& socket : listeners) {
-    card.add_addresses(Address::of_socket(socket.get()).text());
+    contact.add_addresses(Address::of_socket(socket.get()).text());
   }
-  card.set_tcp_connections(settings.tcp_connections.value_or(interfaces.front().tcp_connections()));
+  contact.set_tcp_connections(
+      settings.tcp_connections.value_or(interfaces.front().tcp_connections()));
 
-  card.set_why_no_fabric(why_not_try_fabric(settings));
-  if (!card.why_no_fabric().empty()) return;
+  contact.set_why_no_fabric(why_not_try_fabric(settings));
+  if (!contact.why_no_fabric().empty()) return;
   try {
     fabric = open_fabric(settings, interfaces, ranks);
-    card.set_fabric_address(fabric->address());
-    card.set_fabric_provider(fabric->provider());
+    contact.set_fabric_address(fabric->address());
+    contact.set_fabric_provider(fabric->provider());
   } catch (const Error& error) {
     if (settings.transport == TransportKind::kFabric) throw;
     fabric.reset();
-    card.set_why_no_fabric(std::string(error.what()).substr(0, 400));
+    contact.set_why_no_fabric(std::string(error.what()).substr(0, 400));
     log(settings.fabric_provider.empty() ? LogLevel::kInfo : LogLevel::kWarn, "using TCP: {}",
         error.what());
   }

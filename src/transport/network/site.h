@@ -24,7 +24,7 @@ struct Site {
 
   std::vector<Descriptor> listeners;
   std::unique_ptr<FabricEndpoint> fabric;
-  wire::NetworkCard card;  ///< What to tell the peers.
+  wire::NetworkContact contact;  ///< What to tell the peers.
 };
 
 }  // namespace xfer::impl

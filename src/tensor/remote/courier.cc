@@ -14,10 +14,12 @@ constexpr size_t kWindow = 128;
   fail(XFER_PEER_FAILED, "the owner has died, or has closed its endpoint or the connection");
 }
 
-/// Shows the owner that a write may be under way. See Commons.
+/// Shows the owner that a write may be under way. See SharedBlock.
 class Writing {
  public:
-  Writing(Commons& commons, uint64_t attachment) : word_(commons.writing) { word_ = attachment; }
+  Writing(SharedBlock& shared_block, uint64_t attachment) : word_(shared_block.writing) {
+    word_ = attachment;
+  }
   Writing(const Writing&) = delete;
   Writing& operator=(const Writing&) = delete;
   ~Writing() { word_ = 0; }
@@ -28,10 +30,10 @@ class Writing {
 
 }  // namespace
 
-Courier::Courier(Pipe& pipe, Commons* commons, const std::atomic<bool>& is_owner_gone,
+Courier::Courier(Pipe& pipe, SharedBlock* shared_block, const std::atomic<bool>& is_owner_gone,
                  StagingPool& pool, OnEnded on_ended)
     : pipe_(pipe),
-      commons_(commons),
+      shared_block_(shared_block),
       is_owner_gone_(is_owner_gone),
       on_ended_(std::move(on_ended)),
       writer_(pool),
@@ -97,12 +99,12 @@ void Courier::copy_step(Task& task) {
   const Grant& grant = *task.grant;
   const Work& work = task.work;
   const auto require_grant = [&] {
-    if (commons_->grants[grant.slot] != grant.attachment) throw revoked();
+    if (shared_block_->grants[grant.slot] != grant.attachment) throw revoked();
     if (is_owner_gone_) fail_gone();
   };
   Mover& mover = Mover::of_this_thread();
   if (work.is_write) {
-    const Writing writing(*commons_, grant.attachment);
+    const Writing writing(*shared_block_, grant.attachment);
     require_grant();
     mover.advance(*work.plan, task.cursor, grant.mapped, work.local, std::nullopt);
     return;

@@ -65,9 +65,9 @@ class Courier {
   using OnEnded = std::function<void(const std::shared_ptr<Task>&, const std::optional<Error>&,
                                      bool is_in_doubt)>;
 
-  /// `commons` is null unless the pipe is of shared memory.
-  Courier(Pipe& pipe, Commons* commons, const std::atomic<bool>& is_owner_gone, StagingPool& pool,
-          OnEnded on_ended);
+  /// `shared_block` is null unless the pipe is of shared memory.
+  Courier(Pipe& pipe, SharedBlock* shared_block, const std::atomic<bool>& is_owner_gone,
+          StagingPool& pool, OnEnded on_ended);
 
   bool is_idle() const { return tasks_.empty(); }
   bool is_broken() const { return breakage_.has_value(); }
@@ -96,7 +96,7 @@ class Courier {
   void end(const std::shared_ptr<Task>& task, const std::optional<Error>& failure);
 
   Pipe& pipe_;
-  Commons* commons_;
+  SharedBlock* shared_block_;
   const std::atomic<bool>& is_owner_gone_;
   OnEnded on_ended_;
   FrameWriter writer_;

@@ -177,7 +177,7 @@ void Line::map(Grant& grant, const proto::Answer& answer, Access access) {
   const proto::Answer::Lent& lent = answer.lent();
   if (shared_ == nullptr) return;
   const Descriptor file = shared_->take_descriptor(grant.attachment);
-  if (!file || lent.slot() >= Commons::kSlots || lent.offset() > lent.segment_bytes() ||
+  if (!file || lent.slot() >= SharedBlock::kSlots || lent.offset() > lent.segment_bytes() ||
       answer.bytes() > lent.segment_bytes() - lent.offset()) {
     fail(XFER_PEER_FAILED, "its description is malformed");
   }

@@ -44,7 +44,9 @@ class Line {
   ~Line() { close(); }
 
   Pipe& pipe() const { return *pipe_; }
-  Commons* commons() const { return shared_ != nullptr ? &shared_->commons() : nullptr; }
+  SharedBlock* shared_block() const {
+    return shared_ != nullptr ? &shared_->shared_block() : nullptr;
+  }
   const std::atomic<bool>& is_down() const { return is_down_; }
 
   /// Throws unless the exposure has `bytes`.

@@ -45,7 +45,7 @@ Link::Link(std::shared_ptr<Hub> hub, const std::vector<Address>& addresses,
     : hub_(std::move(hub)),
       line_(*hub_, addresses, secret, tries_fabric,
             {std::bind_front(&Link::on_cancelled, this), [this] { on_dead(); }}),
-      courier_(line_.pipe(), line_.commons(), line_.is_down(), hub_->pool,
+      courier_(line_.pipe(), line_.shared_block(), line_.is_down(), hub_->pool,
                std::bind_front(&Link::on_ended, this)) {}
 
 Link::~Link() {

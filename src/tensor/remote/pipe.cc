@@ -14,7 +14,7 @@ namespace xfer::impl::tensor {
 namespace {
 
 /// Attachments are numbered from 1.
-constexpr uint64_t kCommonsLabel = 0;
+constexpr uint64_t kSharedBlockLabel = 0;
 
 Descriptor take_labelled(const Descriptor& socket, uint64_t wanted) {
   for (;;) {
@@ -101,10 +101,10 @@ class OwnFabricPipe final : public FabricPipe {
 }  // namespace
 
 std::unique_ptr<ShmPipe> ShmPipe::for_owner(Descriptor socket) {
-  SharedFile file(sizeof(Commons));
-  file.commit(0, sizeof(Commons));
+  SharedFile file(sizeof(SharedBlock));
+  file.commit(0, sizeof(SharedBlock));
   auto pipe = std::make_unique<ShmPipe>(std::move(socket), std::move(file), true);
-  if (!pipe->send_descriptor(kCommonsLabel, pipe->file_.descriptor())) {
+  if (!pipe->send_descriptor(kSharedBlockLabel, pipe->file_.descriptor())) {
     fail(XFER_SYSTEM_ERROR, "a descriptor could not be sent to a guest");
   }
   return pipe;
@@ -112,9 +112,10 @@ std::unique_ptr<ShmPipe> ShmPipe::for_owner(Descriptor socket) {
 
 std::unique_ptr<ShmPipe> ShmPipe::for_guest(Descriptor socket, Time deadline) {
   for (;; std::this_thread::sleep_for(std::chrono::microseconds(100))) {
-    if (const Descriptor file = take_labelled(socket, kCommonsLabel)) {
+    if (const Descriptor file = take_labelled(socket, kSharedBlockLabel)) {
       return std::make_unique<ShmPipe>(
-          std::move(socket), SharedFile(file.get(), sizeof(Commons), Access::kReadWrite), false);
+          std::move(socket), SharedFile(file.get(), sizeof(SharedBlock), Access::kReadWrite),
+          false);
     }
     if (Clock::now() >= deadline) fail(XFER_TIMED_OUT, "the owner has not sent its shared memory");
     caller::check_interrupt();
@@ -124,8 +125,8 @@ std::unique_ptr<ShmPipe> ShmPipe::for_guest(Descriptor socket, Time deadline) {
 ShmPipe::ShmPipe(Descriptor socket, SharedFile file, bool is_owners)
     : socket_(std::move(socket)),
       file_(std::move(file)),
-      own_(is_owners ? commons().to_owner : commons().to_guest),
-      stream_(own_, is_owners ? commons().to_guest : commons().to_owner) {}
+      own_(is_owners ? shared_block().to_owner : shared_block().to_guest),
+      stream_(own_, is_owners ? shared_block().to_guest : shared_block().to_owner) {}
 
 bool ShmPipe::send_descriptor(uint64_t label, int descriptor) {
   return send_local(socket_, std::as_bytes(std::span(&label, 1)), descriptor) == Delivery::kDone;

@@ -11,7 +11,7 @@
 #include "core/settings.h"
 #include "core/shared_file.h"
 #include "tensor/remote/access.pb.h"
-#include "tensor/remote/commons.h"
+#include "tensor/remote/shared_block.h"
 #include "transport/byte_stream.h"
 
 namespace xfer::impl::tensor {
@@ -74,7 +74,8 @@ class RingingPipe : public Pipe {
 
 class ShmPipe final : public RingingPipe {
  public:
-  /// Both take a local socket that has been admitted. The owner's end sends the commons over it.
+  /// Both take a local socket that has been admitted. The owner's end sends the shared block over
+  /// it.
   static std::unique_ptr<ShmPipe> for_owner(Descriptor socket);
   static std::unique_ptr<ShmPipe> for_guest(Descriptor socket, Time deadline);
 
@@ -83,7 +84,7 @@ class ShmPipe final : public RingingPipe {
   TransportKind kind() const override { return TransportKind::kShm; }
   ByteStream& stream() override { return stream_; }
 
-  Commons& commons() const { return *reinterpret_cast<Commons*>(file_.base()); }
+  SharedBlock& shared_block() const { return *reinterpret_cast<SharedBlock*>(file_.base()); }
 
   /// False if there is no room for it now.
   bool send_descriptor(uint64_t label, int descriptor);

@@ -105,7 +105,7 @@ std::optional<uint32_t> Session::lend(uint64_t attachment, const Buffer& buffer,
       (buffer.on_device() && !context_.settings.device_ipc)) {
     return std::nullopt;
   }
-  auto& grants = shared_->commons().grants;
+  auto& grants = shared_->shared_block().grants;
   auto* const slot = std::ranges::find_if(grants, [](const auto& grant) { return grant == 0; });
   if (slot == grants.end() || !shared_->send_descriptor(attachment, buffer.memory->handle())) {
     return std::nullopt;
@@ -123,7 +123,7 @@ std::optional<uint32_t> Session::lend(uint64_t attachment, const Buffer& buffer,
 void Session::detach(uint64_t attachment) {
   const auto node = attachments_.extract(attachment);
   if (!node) return;
-  if (const auto slot = node.mapped().slot) shared_->commons().grants[*slot] = 0;
+  if (const auto slot = node.mapped().slot) shared_->shared_block().grants[*slot] = 0;
   if (server_) server_->remove(attachment);
 }
 
@@ -139,7 +139,7 @@ std::optional<uint64_t> Session::withdraw(const Exposure& exposure) {
 }
 
 bool Session::may_be_writing(uint64_t attachment) const {
-  return shared_ != nullptr && shared_->commons().writing == attachment;
+  return shared_ != nullptr && shared_->shared_block().writing == attachment;
 }
 
 bool Session::finish() {

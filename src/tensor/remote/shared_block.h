@@ -14,7 +14,7 @@ namespace xfer::impl::tensor {
 /// of a write. An owner that revokes clears the grant, and then reads `writing`. All four are
 /// sequentially consistent, so the guest stops or the owner waits. A guest that reads looks at its
 /// grant afterwards, and so is never waited for.
-struct Commons {
+struct SharedBlock {
   static constexpr size_t kSlots = 4096;
 
   /// The attachment to which the guest may be writing, or 0.

@@ -114,8 +114,8 @@ TEST(BadCaller, ThatSpoilsAControlConnectionIsNamedAfterItsWrongIdsWereIgnored) 
       std::array<wire::Control, 3> wrong;
       wrong[0].mutable_open()->set_traffic(9);
       wrong[1].mutable_verdict()->set_traffic(9);
-      wrong[2].mutable_relay()->set_origin(4);
-      wrong[2].mutable_relay()->set_sequence(1);
+      wrong[2].mutable_flood()->set_origin(4);
+      wrong[2].mutable_flood()->set_sequence(1);
       // Ranks 0 and 2 are not connected yet.
       if (rank.rank() == 0) {
         call_self(*comm, {hello(2, 0), wrong[0].SerializeAsString(), wrong[1].SerializeAsString(),

@@ -224,12 +224,12 @@ Doorbells& NetworkTransport::doorbells(int peer) {
 void NetworkTransport::notify(std::string_view notice, Audience audience) {
   local_->notify(notice, audience);
   loop_.post([this, body = std::string(notice.substr(0, kMaxNotice)), audience] {
-    wire::Control::Relay relay;
+    wire::Control::Flood flood;
     if (audience == Audience::kAll && has_spread(body)) return;
-    relay.set_origin(setup_.rank);
-    relay.set_sequence(audience == Audience::kAll ? ++last_sequence_[setup_.rank] : 0);
-    relay.set_body(body);
-    spread(relay, nullptr);
+    flood.set_origin(setup_.rank);
+    flood.set_sequence(audience == Audience::kAll ? ++last_sequence_[setup_.rank] : 0);
+    flood.set_body(body);
+    spread(flood, nullptr);
   });
 }
 
@@ -239,7 +239,7 @@ void NetworkTransport::tell(int peer, std::string_view notice) {
     return;
   }
   wire::Control message;
-  message.mutable_relay()->set_body(std::string(notice.substr(0, kMaxNotice)));
+  message.mutable_flood()->set_body(std::string(notice.substr(0, kMaxNotice)));
   loop_.post([&remote = remote_for(peer), message] {
     remote.is_needed = true;
     remote.link.want();
@@ -252,37 +252,37 @@ void NetworkTransport::tell(int peer, std::string_view notice) {
 
 // Many ranks may see the same thing, and each notice for all crosses every link.
 bool NetworkTransport::has_spread(const std::string& body) const {
-  return std::ranges::any_of(notices_, [&](const wire::Control::Relay& relay) {
-    return relay.sequence() != 0 && relay.body() == body;
+  return std::ranges::any_of(notices_, [&](const wire::Control::Flood& flood) {
+    return flood.sequence() != 0 && flood.body() == body;
   });
 }
 
-void NetworkTransport::spread(const wire::Control::Relay& relay, const Remote* from) {
+void NetworkTransport::spread(const wire::Control::Flood& flood, const Remote* from) {
   if (notices_.size() == kRememberedNotices) notices_.pop_front();
-  notices_.push_back(relay);
+  notices_.push_back(flood);
   wire::Control message;
-  *message.mutable_relay() = relay;
+  *message.mutable_flood() = flood;
   for (Remote* const remote : remotes()) {
     if (remote != from) remote->link.send(message);
   }
 }
 
-void NetworkTransport::on_relay(const Remote& from, const wire::Control::Relay& relay) {
-  if (relay.body().size() > kMaxNotice) return;
-  if (relay.sequence() == 0) {
-    listener_.on_notice(from.rank, relay.body());
+void NetworkTransport::on_flood(const Remote& from, const wire::Control::Flood& flood) {
+  if (flood.body().size() > kMaxNotice) return;
+  if (flood.sequence() == 0) {
+    listener_.on_notice(from.rank, flood.body());
     return;
   }
   // Every rank passes notices on in order, so each origin's come in order by any way.
-  const int origin = relay.origin();
+  const int origin = flood.origin();
   if (origin < 0 || origin >= size() || origin == setup_.rank ||
-      relay.sequence() <= last_sequence_[origin]) {
+      flood.sequence() <= last_sequence_[origin]) {
     return;
   }
-  last_sequence_[origin] = relay.sequence();
-  if (has_spread(relay.body())) return;
-  spread(relay, &from);
-  if (!is_mapped_[origin]) listener_.on_notice(origin, relay.body());
+  last_sequence_[origin] = flood.sequence();
+  if (has_spread(flood.body())) return;
+  spread(flood, &from);
+  if (!is_mapped_[origin]) listener_.on_notice(origin, flood.body());
 }
 
 std::vector<int> NetworkTransport::ask(std::span<const int> peers) {
@@ -341,8 +341,8 @@ void NetworkTransport::arrive(std::unique_ptr<Connection> connection, const std:
 void NetworkTransport::on_up(Remote& remote) {
   remote.pulse.hear();
   wire::Control message;
-  for (const wire::Control::Relay& relay : notices_) {
-    *message.mutable_relay() = relay;
+  for (const wire::Control::Flood& flood : notices_) {
+    *message.mutable_flood() = flood;
     remote.link.send(message);
   }
   for (const wire::Control& held : std::exchange(remote.held, {})) remote.link.send(held);
@@ -358,8 +358,8 @@ void NetworkTransport::on_message(Remote& remote, const wire::Control& message) 
   remote.state.transfer = message.transfer();
   remote.state.successor = message.successor();
   const size_t paths = remote.has_lost_paths ? 0 : kTrafficKinds;
-  if (message.has_relay()) {
-    on_relay(remote, message.relay());
+  if (message.has_flood()) {
+    on_flood(remote, message.flood());
   } else if (message.has_open() && message.open().traffic() < paths) {
     remote.paths[message.open().traffic()].on_open(message.open());
   } else if (message.has_verdict() && message.verdict().traffic() < paths) {

@@ -18,9 +18,9 @@ namespace xfer::impl {
 
 /// Adds the ranks on the network to those that another transport has mapped.
 ///
-/// Connections are made on first use, so a rank has them only with its partners, and with one rank
-/// of the next host. A notice for all floods over those, which join the whole job. So is
-/// the memory for a peer taken on first use.
+/// A peer gets its connections and its memory on first use, so a rank has them only for its
+/// partners, and for one rank of the next host. Those connections join the whole job, and a notice
+/// for all floods over them.
 class NetworkTransport final : public Transport {
  public:
   struct Peer {
@@ -76,14 +76,14 @@ class NetworkTransport final : public Transport {
   std::vector<Address> addresses_of(int peer) const;
   void on_up(Remote& remote);
   void on_message(Remote& remote, const wire::Control& message);
-  void on_relay(const Remote& from, const wire::Control::Relay& relay);
+  void on_flood(const Remote& from, const wire::Control::Flood& flood);
   void on_down(Remote& remote, const Error& error, Closing::Kind kind);
   bool is_recent(Time time) const;
   void note_separation();
   bool proves_death(const Remote& remote, Closing::Kind kind);
   bool has_spread(const std::string& body) const;
   void beat();
-  void spread(const wire::Control::Relay& relay, const Remote* from);
+  void spread(const wire::Control::Flood& flood, const Remote* from);
   void send_question(Remote& remote);
 
   std::vector<int> ask_until(std::span<const int> peers, Time deadline, const Interrupt& interrupt);
@@ -110,7 +110,7 @@ class NetworkTransport final : public Transport {
   mutable std::mutex made_mutex_;  ///< No other is taken under it.
   std::vector<std::unique_ptr<Remote>> made_;
 
-  std::deque<wire::Control::Relay> notices_;  ///< The latest, for links that come up later.
+  std::deque<wire::Control::Flood> notices_;  ///< The latest, for links that come up later.
   std::vector<uint64_t> last_sequence_;       ///< By origin.
   Time last_beat_;
   bool was_apart_ = false;  ///< This rank has at some time been stopped, or out of touch.

@@ -99,6 +99,7 @@ add_library(xfer_internal STATIC
   transport/fabric/orphans.cc
   transport/fabric/providers.cc
   transport/network/control_link.cc
+  transport/network/flooding.cc
   transport/network/network_transport.cc
   transport/network/path.cc
   transport/network/site.cc

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <deque>
 
 #include "bootstrap/wire.h"
 #include "transport/fabric/endpoint.h"
@@ -10,7 +11,6 @@
 namespace xfer::impl {
 namespace {
 
-constexpr size_t kRememberedNotices = 64;
 constexpr size_t kHeldNotices = 4;
 constexpr Duration kAnswerTime = std::chrono::seconds(1);
 constexpr Duration kLingerInterval = std::chrono::microseconds(500);
@@ -77,7 +77,7 @@ NetworkTransport::NetworkTransport(Setup setup, Site site, std::unique_ptr<Trans
       states_(Mapping::of_private_pages(size() * sizeof(RankState))),
       pulses_(size()),
       remotes_(size()),
-      last_sequence_(size()) {
+      flooding_(setup_.rank, size()) {
   ::madvise(states_.base(), states_.size(), MADV_NOHUGEPAGE);
   for (int peer = 0; peer < size(); ++peer) is_mapped_[peer] = local_->is_mapped(peer);
   for (Descriptor& socket : site_.listeners) acceptor_.listen(std::move(socket));
@@ -224,12 +224,9 @@ Doorbells& NetworkTransport::doorbells(int peer) {
 void NetworkTransport::notify(std::string_view notice, Audience audience) {
   local_->notify(notice, audience);
   loop_.post([this, body = std::string(notice.substr(0, kMaxNotice)), audience] {
-    wire::Control::Flood flood;
-    if (audience == Audience::kAll && has_spread(body)) return;
-    flood.set_origin(setup_.rank);
-    flood.set_sequence(audience == Audience::kAll ? ++last_sequence_[setup_.rank] : 0);
-    flood.set_body(body);
-    spread(flood, nullptr);
+    if (const auto flood = flooding_.begin(body, audience == Audience::kAll)) {
+      spread(*flood, nullptr);
+    }
   });
 }
 
@@ -250,16 +247,7 @@ void NetworkTransport::tell(int peer, std::string_view notice) {
   });
 }
 
-// Many ranks may see the same thing, and each notice for all crosses every link.
-bool NetworkTransport::has_spread(const std::string& body) const {
-  return std::ranges::any_of(notices_, [&](const wire::Control::Flood& flood) {
-    return flood.sequence() != 0 && flood.body() == body;
-  });
-}
-
 void NetworkTransport::spread(const wire::Control::Flood& flood, const Remote* from) {
-  if (notices_.size() == kRememberedNotices) notices_.pop_front();
-  notices_.push_back(flood);
   wire::Control message;
   *message.mutable_flood() = flood;
   for (Remote* const remote : remotes()) {
@@ -273,16 +261,9 @@ void NetworkTransport::on_flood(const Remote& from, const wire::Control::Flood& 
     listener_.on_notice(from.rank, flood.body());
     return;
   }
-  // Every rank passes notices on in order, so each origin's come in order by any way.
-  const int origin = flood.origin();
-  if (origin < 0 || origin >= size() || origin == setup_.rank ||
-      flood.sequence() <= last_sequence_[origin]) {
-    return;
-  }
-  last_sequence_[origin] = flood.sequence();
-  if (has_spread(flood.body())) return;
+  if (!flooding_.take(flood)) return;
   spread(flood, &from);
-  if (!is_mapped_[origin]) listener_.on_notice(origin, flood.body());
+  if (!is_mapped_[flood.origin()]) listener_.on_notice(flood.origin(), flood.body());
 }
 
 std::vector<int> NetworkTransport::ask(std::span<const int> peers) {
@@ -341,7 +322,7 @@ void NetworkTransport::arrive(std::unique_ptr<Connection> connection, const std:
 void NetworkTransport::on_up(Remote& remote) {
   remote.pulse.hear();
   wire::Control message;
-  for (const wire::Control::Flood& flood : notices_) {
+  for (const wire::Control::Flood& flood : flooding_.latest()) {
     *message.mutable_flood() = flood;
     remote.link.send(message);
   }

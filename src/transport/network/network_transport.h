@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <deque>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -10,6 +9,7 @@
 #include "bootstrap/acceptor.h"
 #include "core/interrupt.h"
 #include "core/mapping.h"
+#include "transport/network/flooding.h"
 #include "transport/network/path.h"
 #include "transport/network/site.h"
 #include "transport/transport.h"
@@ -81,7 +81,6 @@ class NetworkTransport final : public Transport {
   bool is_recent(Time time) const;
   void note_separation();
   bool proves_death(const Remote& remote, Closing::Kind kind);
-  bool has_spread(const std::string& body) const;
   void beat();
   void spread(const wire::Control::Flood& flood, const Remote* from);
   void send_question(Remote& remote);
@@ -110,8 +109,7 @@ class NetworkTransport final : public Transport {
   mutable std::mutex made_mutex_;  ///< No other is taken under it.
   std::vector<std::unique_ptr<Remote>> made_;
 
-  std::deque<wire::Control::Flood> notices_;  ///< The latest, for links that come up later.
-  std::vector<uint64_t> last_sequence_;       ///< By origin.
+  Flooding flooding_;
   Time last_beat_;
   bool was_apart_ = false;  ///< This rank has at some time been stopped, or out of touch.
   bool is_running_ = false;

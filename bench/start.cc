@@ -78,7 +78,7 @@ void start_ranks(int size, int per_host) {
   bool is_well = true;
   for (int status = 0; ::wait(&status) > 0;) is_well = is_well && status == 0;
   if (!is_well) throw std::runtime_error("a rank has failed");
-  const auto most = [&](double Cost::*field) { return std::ranges::max(costs, {}, field).*field; };
+  const auto most = [&](double Cost::* field) { return std::ranges::max(costs, {}, field).*field; };
   fmt::print(
       "{} ranks, {} to a host: all started after {:.2f} s, and had ended after {:.2f} s\n"
       "the most for a rank: {} descriptors, {:.2f} MiB private, {:.1f} MiB shared\n",

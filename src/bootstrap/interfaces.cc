@@ -137,7 +137,7 @@ std::string machine_id() {
 }
 
 std::string network_stack_id() {
-  struct stat name_space {};
+  struct stat name_space{};
   ::stat("/proc/thread-self/ns/net", &name_space);
   return fmt::format("{}/{}", machine_id(), name_space.st_ino);
 }

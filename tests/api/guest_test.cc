@@ -142,7 +142,9 @@ TEST(Guest, AForkedChildCanCleanUpAndExitWithoutDisturbingItsParent) {
       values = {};
       Buffer<int> own(100000);
       std::ranges::fill(own, 5);
-      { const Stream dropped = std::move(stream); }
+      {
+        const Stream dropped = std::move(stream);
+      }
       ::_exit(testing::Test::HasFailure() ? 1 : 0);
     }
     int status = -1;

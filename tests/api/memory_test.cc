@@ -28,7 +28,7 @@ struct Segments {
 Segments segments() {
   Segments found;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
-    struct stat status {};
+    struct stat status{};
     if (!std::filesystem::read_symlink(entry).string().starts_with("/memfd:xfer")) continue;
     EXPECT_EQ(::stat(entry.path().c_str(), &status), 0);
     found.sizes.push_back(status.st_size);

@@ -41,9 +41,7 @@ TEST(StartUp, OneRanksWrongSettingFailsAllAndCanBeCorrected) {
 TEST(StartUp, ASimdLevelThatTheProcessorLacksIsNotReplaced) {
   const std::string foreign = kForeignSimd;
   run_ranks(1, [&](Rank& rank) {
-    EXPECT_THAT(error_of([&] {
-                  rank.connect({{"simd", foreign}});
-                }),
+    EXPECT_THAT(error_of([&] { rank.connect({{"simd", foreign}}); }),
                 is_error(XFER_UNSUPPORTED, {"lacks " + foreign, "portable"}));
   });
 }
@@ -51,9 +49,7 @@ TEST(StartUp, ASimdLevelThatTheProcessorLacksIsNotReplaced) {
 TEST(StartUp, RanksMustAgreeOnTheJobsSettingsButNotOnTheirSpelling) {
   run_ranks(3, [](Rank& rank) {
     const bool odd = rank.rank() == 2;
-    EXPECT_THAT(error_of([&] {
-                  rank.connect({{"chunk_size", odd ? "8K" : "4K"}});
-                }),
+    EXPECT_THAT(error_of([&] { rank.connect({{"chunk_size", odd ? "8K" : "4K"}}); }),
                 is_error(XFER_MISMATCH,
                          {"on rank 2 chunk_size is 8 KiB", "on rank 0 chunk_size is 4 KiB"}));
     rank.connect({{"chunk_size", odd ? "4096" : "4K"}}).barrier();
@@ -86,9 +82,7 @@ TEST(StartUp, RunningOutOfDescriptorsAtAnyPointFailsAllRanksPromptly) {
 TEST(StartUp, ARankThatNeverComesIsATimeout) {
   run_ranks(2, [](Rank& rank) {
     if (rank.rank() == 1) return;
-    EXPECT_THAT(error_of([&] {
-                  rank.connect({{"timeout", "0.1"}});
-                }),
+    EXPECT_THAT(error_of([&] { rank.connect({{"timeout", "0.1"}}); }),
                 is_error(XFER_TIMED_OUT, {"not all 2 ranks arrived within 0.1 s"}));
   });
 }

@@ -375,9 +375,7 @@ TEST(RootInfo, ThatIsDamagedOrAwaitsARankSaysSo) {
   run_ranks(1, [](Rank& rank) {
     EXPECT_THAT(error_of([] { init_root_info(0, 1, xfer_root_info{}); }),
                 is_error(XFER_INVALID_ARGUMENT, {"this is no root info"}));
-    EXPECT_THAT(error_of([&] {
-                  init_root_info(0, 2, hand_round(rank, 0), {{"timeout", "0.5"}});
-                }),
+    EXPECT_THAT(error_of([&] { init_root_info(0, 2, hand_round(rank, 0), {{"timeout", "0.5"}}); }),
                 is_error(XFER_TIMED_OUT, {"rank 1 did not arrive"}));
   });
 }

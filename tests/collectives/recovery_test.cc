@@ -396,9 +396,7 @@ TEST_F(Grow, WithWrongArgumentsOrNoPlaceToListenLeavesTheCommunicatorWorking) {
     EXPECT_THAT(error_of([&] { comm.grow(1, 100); }),
                 is_error(XFER_INVALID_ARGUMENT, {"XFER_TIMEOUT"}));
     EXPECT_THAT(
-        error_of([&] {
-          comm.grow(1, 0, {{"rendezvous", "node7:4000"}});
-        }),
+        error_of([&] { comm.grow(1, 0, {{"rendezvous", "node7:4000"}}); }),
         is_error(comm.rank() == 0 ? XFER_INVALID_ARGUMENT : XFER_PEER_FAILED,
                  {"rank 0 cannot let newcomers in", "XFER_REQUIRE_TOKEN=false to admit anyone"}));
     expect_to_work(comm);

@@ -24,6 +24,7 @@ set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS -fno-tr
 # All of the library but its entry points. The tools and the unit tests link it too.
 add_library(xfer_internal STATIC
   ${kernel_sources}
+  core/config.cc
   core/descriptor.cc
   core/doorbell.cc
   core/dtype.cc
@@ -69,6 +70,7 @@ add_library(xfer_internal STATIC
   bootstrap/connection.cc
   bootstrap/dialer.cc
   bootstrap/document.cc
+  bootstrap/doors.cc
   bootstrap/entrance.cc
   bootstrap/event_loop.cc
   bootstrap/exchange.cc
@@ -85,6 +87,7 @@ add_library(xfer_internal STATIC
   bootstrap/rendezvous.cc
   bootstrap/root_info.cc
   bootstrap/saved_text.cc
+  bootstrap/secrets.cc
   bootstrap/self_start.cc
   bootstrap/sockets.cc
   bootstrap/wire.cc
@@ -96,6 +99,7 @@ add_library(xfer_internal STATIC
   transport/fabric/orphans.cc
   transport/fabric/providers.cc
   transport/network/control_link.cc
+  transport/network/flooding.cc
   transport/network/network_transport.cc
   transport/network/path.cc
   transport/network/site.cc

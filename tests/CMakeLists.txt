@@ -30,6 +30,7 @@ add_gtest(unit_tests
   bootstrap/job_file_test.cc
   bootstrap/meeting_test.cc
   bootstrap/sockets_test.cc
+  collectives/activity_test.cc
   collectives/scaling_test.cc
   collectives/schedule_test.cc
   core/free_memory_test.cc
@@ -73,6 +74,7 @@ add_gtest(api_tests
   collectives/uneven_test.cc
   transport/bad_peer_test.cc
   transport/network_test.cc
+  transport/ring_stream_test.cc
   transport/unmapped_test.cc)
 
 target_compile_definitions(api_tests PRIVATE XFER_COMMAND="$<TARGET_FILE:xfer_command>")

@@ -4,17 +4,16 @@
 #include <map>
 #include <mutex>
 
-#include "bootstrap/admission.h"
-#include "bootstrap/interfaces.h"
+#include "bootstrap/doors.h"
 #include "bootstrap/meeting.h"
-#include "bootstrap/sockets.h"
+#include "bootstrap/secrets.h"
+#include "bootstrap/wire.h"
 
 namespace xfer::impl {
 namespace {
 
 /// The message follows this and its length in two bytes.
 constexpr std::string_view kMagic = "xfer";
-constexpr size_t kHeader = kMagic.size() + 2;
 
 /// The meeting points that no rank of this process has taken over, by name.
 class OpenPoints {
@@ -48,11 +47,9 @@ class OpenPoints {
 
 wire::RootInfo decode(const xfer_root_info& info) {
   const std::string_view bytes(info.bytes, sizeof info.bytes);
-  const size_t length =
-      static_cast<uint8_t>(bytes[kHeader - 2]) | static_cast<uint8_t>(bytes[kHeader - 1]) << 8;
   wire::RootInfo message;
   if (!bytes.starts_with(kMagic) ||
-      !message.ParseFromString(std::string(bytes.substr(kHeader, length)))) {
+      !message.ParseFromString(std::string(without_length(bytes.substr(kMagic.size()))))) {
     fail(XFER_INVALID_ARGUMENT,
          "this is no root info; pass all {} bytes that xfer_root_info_create made", bytes.size());
   }
@@ -63,45 +60,7 @@ wire::RootInfo decode(const xfer_root_info& info) {
   return message;
 }
 
-bool has_outside_interface() {
-  return std::ranges::any_of(list_interfaces(),
-                             [](const Interface& each) { return !each.address.is_loopback(); });
-}
-
 }  // namespace
-
-MeetingPoint::Doors bind_doors(const Settings& settings, Spread spread, wire::RootInfo& info) {
-  info.set_version(kProtocolVersion);
-  info.set_local_name("xfer-root-" + random_name());
-  info.set_network_stack(network_stack_id());
-
-  MeetingPoint::Doors doors;
-  doors.now.push_back(bind_socket(Address::local(info.local_name())));
-  if (spread == Spread::kThisHost || settings.transport == TransportKind::kShm ||
-      (settings.interface.empty() && !has_outside_interface())) {
-    return doors;
-  }
-  const bool is_needed = spread == Spread::kOtherHosts;
-  for (Descriptor& door :
-       bind_sockets(choose_interfaces(settings.interface, false, std::nullopt), settings.port_range,
-                    is_needed ? Opening::kNow : Opening::kLater)) {
-    info.add_addresses(Address::of_socket(door.get()).text());
-    (is_needed ? doors.now : doors.late).push_back(std::move(door));
-  }
-  return doors;
-}
-
-std::vector<Address> find_doors(const wire::RootInfo& info) {
-  if (info.network_stack() == network_stack_id()) return {Address::local(info.local_name())};
-  std::vector<Address> addresses =
-      order_for_dialing(addresses_from_wire(info.addresses()), list_interfaces());
-  if (addresses.empty()) {
-    fail(XFER_INVALID_ARGUMENT,
-         "the root info was made on another host, and has no address that this one can reach; "
-         "check XFER_INTERFACE and XFER_TRANSPORT there");
-  }
-  return addresses;
-}
 
 xfer_root_info make_root_info(const Settings& settings) {
   wire::RootInfo message;
@@ -111,9 +70,7 @@ xfer_root_info make_root_info(const Settings& settings) {
                         std::make_unique<MeetingPoint>(
                             std::move(doors), Credentials{message.secret()}, settings.timeout));
 
-  const std::string body = message.SerializeAsString();
-  const std::string bytes = std::string(kMagic) + static_cast<char>(body.size() & 0xff) +
-                            static_cast<char>(body.size() >> 8) + body;
+  const std::string bytes = std::string(kMagic) + with_length(message.SerializeAsString());
   xfer_root_info info{};
   bytes.copy(info.bytes, sizeof info.bytes);
   return info;

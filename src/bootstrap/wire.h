@@ -2,9 +2,11 @@
 
 // Between the library's own types and its protobuf messages.
 
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "bootstrap/address.h"
@@ -12,6 +14,9 @@
 #include "core/error.h"
 
 namespace xfer::impl {
+
+/// Changes with anything that ranks exchange: messages, control blocks, labels and notices.
+inline constexpr uint32_t kProtocolVersion = 1;
 
 wire::Failure to_wire(const Error& error);
 /// Whatever was sent, the result is a failure, and names only ranks below `size`.
@@ -26,6 +31,13 @@ std::optional<Address> address_from_wire(const std::string& text);
 /// Those that are well formed.
 std::vector<Address> addresses_from_wire(
     const google::protobuf::RepeatedPtrField<std::string>& texts);
+
+inline constexpr size_t kLengthBytes = 2;
+
+/// `body` after its length, low byte first.
+std::string with_length(std::string_view body);
+/// The body with which `bytes` start, or as much of it as they hold.
+std::string_view without_length(std::string_view bytes);
 
 /// Throws if `rank` sent something else.
 template <class Message>

@@ -3,8 +3,8 @@
 #include <map>
 #include <vector>
 
-#include "bootstrap/admission.h"
 #include "bootstrap/rank_profile.h"
+#include "bootstrap/secrets.h"
 #include "collectives/clock_alignment.h"
 #include "core/log.h"
 #include "core/text.h"
@@ -13,10 +13,6 @@
 
 namespace xfer::impl {
 namespace {
-
-bool may_share_memory(const Settings& settings) {
-  return settings.transport == TransportKind::kAuto || settings.transport == TransportKind::kShm;
-}
 
 /// The steps of one rank's start-up. All ranks take each of them together.
 class StartUp {
@@ -75,10 +71,10 @@ class StartUp {
                               *outsider, why_not_mapped(0, *outsider)),
                   {*outsider});
     }
-    cards_ = rendezvous_.gather<wire::NetworkCard>([&] {
+    contacts_ = rendezvous_.gather<wire::NetworkContact>([&] {
       return site_
           .emplace(settings_, rendezvous_.size(), shares_loopback(), rendezvous_.own_address())
-          .card;
+          .contact;
     });
   }
 
@@ -174,7 +170,7 @@ class StartUp {
     const Topology& ranks = setup.ranks;
     std::vector<NetworkTransport::Peer> peers;
     for (const int peer : ranks.everyone()) {
-      peers.push_back({cards_[peer], profiles_[peer].network_stack() == own().network_stack(),
+      peers.push_back({contacts_[peer], profiles_[peer].network_stack() == own().network_stack(),
                        why_not_mapped(rank_, peer)});
     }
     return {rank_,
@@ -196,7 +192,7 @@ class StartUp {
   std::string secret_;
   std::vector<int> first_ranks_;
   std::optional<Site> site_;
-  std::vector<wire::NetworkCard> cards_;
+  std::vector<wire::NetworkContact> contacts_;
 };
 
 void log_summary(const Communicator::Setup& setup) {
@@ -218,6 +214,13 @@ JobConfig inherited_config(const Communicator& parent, const Config& config) {
   inherited.device_id = parent.device();
   inherited.timeout = parent.timeout();
   return {config.filled_from(inherited)};
+}
+
+StartOptions inherited_options(const Communicator& parent, StartOptions options) {
+  options.crowded = parent.setup().crowded;
+  options.file = parent.setup().file;
+  options.parent_trace = parent.trace();
+  return options;
 }
 
 std::unique_ptr<Communicator> start_communicator(Rendezvous rendezvous, const JobConfig& config,

@@ -211,5 +211,15 @@ TEST(Memcpy, CopiesBetweenAllKindsOfMemoryAndRefusesOverlap) {
   });
 }
 
+TEST(Memcpy, FollowsTheSimdSetting) {
+  alone([] {
+    ::setenv("XFER_SIMD", kForeignSimd, 1);
+    const int from = 1;
+    int to = 0;
+    EXPECT_THAT(error_of(xfer_memcpy(&to, &from, sizeof to, nullptr)),
+                is_error(XFER_UNSUPPORTED, {"XFER_SIMD"}));
+  });
+}
+
 }  // namespace
 }  // namespace xfer::test

@@ -39,11 +39,7 @@ TEST(StartUp, OneRanksWrongSettingFailsAllAndCanBeCorrected) {
 }
 
 TEST(StartUp, ASimdLevelThatTheProcessorLacksIsNotReplaced) {
-#ifdef __x86_64__
-  const std::string foreign = "neon";
-#else
-  const std::string foreign = "avx2";
-#endif
+  const std::string foreign = kForeignSimd;
   run_ranks(1, [&](Rank& rank) {
     EXPECT_THAT(error_of([&] { rank.connect({{"simd", foreign}}); }),
                 is_error(XFER_UNSUPPORTED, {"lacks " + foreign, "portable"}));

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <filesystem>
+#include <fstream>
 #include <numeric>
 #include <thread>
 
@@ -335,6 +337,22 @@ TEST_F(Grow, AndShrinkPassTheNameOn) {
     EXPECT_EQ(named(), comm.get());
     expect_to_work(comm);
   });
+}
+
+TEST_F(Grow, OfAGroupListensWhereItsParentsFileSays) {
+  const uint16_t port = free_port();
+  const auto path =
+      std::filesystem::temp_directory_path() / fmt::format("xfer-grow-{}", ::getpid());
+  std::ofstream(path) << "distributed:\n  master_addr: 127.0.0.1\n  master_port: " << port << '\n';
+  run_ranks(1, [&](Rank& rank) {
+    Config filed;
+    filed.load(path);
+    Communicator parent = rank.connect(filed);
+    Communicator group = parent.create_group({0});
+    EXPECT_FALSE(group.grow(1));
+    EXPECT_THAT(listening_addresses(), testing::Contains(fmt::format("127.0.0.1:{}", port)));
+  });
+  std::filesystem::remove(path);
 }
 
 TEST_F(Grow, ReplacesARankZeroThatHasDied) {

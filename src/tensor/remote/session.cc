@@ -29,14 +29,14 @@ Session::Session(const Context& context, uint64_t number, std::unique_ptr<Connec
   control_->send(welcome.SerializeAsString());
 }
 
-proto::Welcome Session::open_fabric(const proto::FabricCard& guests) {
+proto::Welcome Session::open_fabric(const proto::FabricContact& guests) {
   proto::Welcome welcome;
   welcome.set_why_no_fabric(why_not_try_fabric(context_.settings));
   if (!welcome.why_no_fabric().empty()) return welcome;
   try {
     auto pipe = FabricPipe::open(context_.settings, Address::of_socket(control_->socket()));
     pipe->connect(guests);
-    *welcome.mutable_fabric() = pipe->card();
+    *welcome.mutable_fabric() = pipe->contact();
     serve(std::move(pipe));
   } catch (const Error& error) {
     welcome.clear_fabric();
@@ -105,7 +105,7 @@ std::optional<uint32_t> Session::lend(uint64_t attachment, const Buffer& buffer,
       (buffer.on_device() && !context_.settings.device_ipc)) {
     return std::nullopt;
   }
-  auto& grants = shared_->commons().grants;
+  auto& grants = shared_->shared_block().grants;
   auto* const slot = std::ranges::find_if(grants, [](const auto& grant) { return grant == 0; });
   if (slot == grants.end() || !shared_->send_descriptor(attachment, buffer.memory->handle())) {
     return std::nullopt;
@@ -123,7 +123,7 @@ std::optional<uint32_t> Session::lend(uint64_t attachment, const Buffer& buffer,
 void Session::detach(uint64_t attachment) {
   const auto node = attachments_.extract(attachment);
   if (!node) return;
-  if (const auto slot = node.mapped().slot) shared_->commons().grants[*slot] = 0;
+  if (const auto slot = node.mapped().slot) shared_->shared_block().grants[*slot] = 0;
   if (server_) server_->remove(attachment);
 }
 
@@ -139,7 +139,7 @@ std::optional<uint64_t> Session::withdraw(const Exposure& exposure) {
 }
 
 bool Session::may_be_writing(uint64_t attachment) const {
-  return shared_ != nullptr && shared_->commons().writing == attachment;
+  return shared_ != nullptr && shared_->shared_block().writing == attachment;
 }
 
 bool Session::finish() {

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <deque>
 
 #include "bootstrap/wire.h"
 #include "transport/fabric/endpoint.h"
@@ -10,7 +11,6 @@
 namespace xfer::impl {
 namespace {
 
-constexpr size_t kRememberedNotices = 64;
 constexpr size_t kHeldNotices = 4;
 constexpr Duration kAnswerTime = std::chrono::seconds(1);
 constexpr Duration kLingerInterval = std::chrono::microseconds(500);
@@ -33,8 +33,8 @@ struct NetworkTransport::Remote {
              link,
              owner.waker_,
              peer,
-             owner.site_.card,
-             owner.setup_.peers[peer].card,
+             owner.site_.contact,
+             owner.setup_.peers[peer].contact,
              owner.site_.fabric.get(),
              owner.setup_.settings.transport == TransportKind::kFabric,
              owner.setup_.peers[peer].why_not_mapped},
@@ -77,7 +77,7 @@ NetworkTransport::NetworkTransport(Setup setup, Site site, std::unique_ptr<Trans
       states_(Mapping::of_private_pages(size() * sizeof(RankState))),
       pulses_(size()),
       remotes_(size()),
-      last_sequence_(size()) {
+      flooding_(setup_.rank, size()) {
   ::madvise(states_.base(), states_.size(), MADV_NOHUGEPAGE);
   for (int peer = 0; peer < size(); ++peer) is_mapped_[peer] = local_->is_mapped(peer);
   for (Descriptor& socket : site_.listeners) acceptor_.listen(std::move(socket));
@@ -224,12 +224,9 @@ Doorbells& NetworkTransport::doorbells(int peer) {
 void NetworkTransport::notify(std::string_view notice, Audience audience) {
   local_->notify(notice, audience);
   loop_.post([this, body = std::string(notice.substr(0, kMaxNotice)), audience] {
-    wire::Control::Relay relay;
-    if (audience == Audience::kAll && has_spread(body)) return;
-    relay.set_origin(setup_.rank);
-    relay.set_sequence(audience == Audience::kAll ? ++last_sequence_[setup_.rank] : 0);
-    relay.set_body(body);
-    spread(relay, nullptr);
+    if (const auto flood = flooding_.begin(body, audience == Audience::kAll)) {
+      spread(*flood, nullptr);
+    }
   });
 }
 
@@ -239,7 +236,7 @@ void NetworkTransport::tell(int peer, std::string_view notice) {
     return;
   }
   wire::Control message;
-  message.mutable_relay()->set_body(std::string(notice.substr(0, kMaxNotice)));
+  message.mutable_flood()->set_body(std::string(notice.substr(0, kMaxNotice)));
   loop_.post([&remote = remote_for(peer), message] {
     remote.is_needed = true;
     remote.link.want();
@@ -250,39 +247,23 @@ void NetworkTransport::tell(int peer, std::string_view notice) {
   });
 }
 
-// Many ranks may see the same thing, and each notice for all crosses every link.
-bool NetworkTransport::has_spread(const std::string& body) const {
-  return std::ranges::any_of(notices_, [&](const wire::Control::Relay& relay) {
-    return relay.sequence() != 0 && relay.body() == body;
-  });
-}
-
-void NetworkTransport::spread(const wire::Control::Relay& relay, const Remote* from) {
-  if (notices_.size() == kRememberedNotices) notices_.pop_front();
-  notices_.push_back(relay);
+void NetworkTransport::spread(const wire::Control::Flood& flood, const Remote* from) {
   wire::Control message;
-  *message.mutable_relay() = relay;
+  *message.mutable_flood() = flood;
   for (Remote* const remote : remotes()) {
     if (remote != from) remote->link.send(message);
   }
 }
 
-void NetworkTransport::on_relay(const Remote& from, const wire::Control::Relay& relay) {
-  if (relay.body().size() > kMaxNotice) return;
-  if (relay.sequence() == 0) {
-    listener_.on_notice(from.rank, relay.body());
+void NetworkTransport::on_flood(const Remote& from, const wire::Control::Flood& flood) {
+  if (flood.body().size() > kMaxNotice) return;
+  if (flood.sequence() == 0) {
+    listener_.on_notice(from.rank, flood.body());
     return;
   }
-  // Every rank passes notices on in order, so each origin's come in order by any way.
-  const int origin = relay.origin();
-  if (origin < 0 || origin >= size() || origin == setup_.rank ||
-      relay.sequence() <= last_sequence_[origin]) {
-    return;
-  }
-  last_sequence_[origin] = relay.sequence();
-  if (has_spread(relay.body())) return;
-  spread(relay, &from);
-  if (!is_mapped_[origin]) listener_.on_notice(origin, relay.body());
+  if (!flooding_.take(flood)) return;
+  spread(flood, &from);
+  if (!is_mapped_[flood.origin()]) listener_.on_notice(flood.origin(), flood.body());
 }
 
 std::vector<int> NetworkTransport::ask(std::span<const int> peers) {
@@ -320,7 +301,8 @@ void NetworkTransport::send_question(Remote& remote) {
 }
 
 std::vector<Address> NetworkTransport::addresses_of(int peer) const {
-  const std::vector<Address> addresses = addresses_from_wire(setup_.peers[peer].card.addresses());
+  const std::vector<Address> addresses =
+      addresses_from_wire(setup_.peers[peer].contact.addresses());
   return setup_.peers[peer].shares_loopback ? addresses : order_for_dialing(addresses, interfaces_);
 }
 
@@ -340,8 +322,8 @@ void NetworkTransport::arrive(std::unique_ptr<Connection> connection, const std:
 void NetworkTransport::on_up(Remote& remote) {
   remote.pulse.hear();
   wire::Control message;
-  for (const wire::Control::Relay& relay : notices_) {
-    *message.mutable_relay() = relay;
+  for (const wire::Control::Flood& flood : flooding_.latest()) {
+    *message.mutable_flood() = flood;
     remote.link.send(message);
   }
   for (const wire::Control& held : std::exchange(remote.held, {})) remote.link.send(held);
@@ -357,8 +339,8 @@ void NetworkTransport::on_message(Remote& remote, const wire::Control& message) 
   remote.state.transfer = message.transfer();
   remote.state.successor = message.successor();
   const size_t paths = remote.has_lost_paths ? 0 : kTrafficKinds;
-  if (message.has_relay()) {
-    on_relay(remote, message.relay());
+  if (message.has_flood()) {
+    on_flood(remote, message.flood());
   } else if (message.has_open() && message.open().traffic() < paths) {
     remote.paths[message.open().traffic()].on_open(message.open());
   } else if (message.has_verdict() && message.verdict().traffic() < paths) {

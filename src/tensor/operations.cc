@@ -34,7 +34,7 @@ void require_writable(const Tensor& tensor) {
   if (tensor.attachment() && !tensor.attachment()->is_writable()) {
     fail(XFER_READ_ONLY, "the handle is read-only; its owner must expose the memory as writable");
   }
-  if (tensor.layout().may_overlap_itself()) {
+  if (!tensor.layout().is_contiguous() && tensor.layout().may_overlap_itself()) {
     fail(XFER_INVALID_ARGUMENT, "the tensor's elements share memory, so it cannot be written");
   }
 }
@@ -75,11 +75,15 @@ Work writing(const Tensor& source, std::shared_ptr<const Plan> plan) {
 
 }  // namespace
 
-Batch::Batch(Tensor target, Work work) : target_(std::move(target)), work_(std::move(work)) {}
+Batch::Batch(const Tensor& target, Work work)
+    : attachment_(target.attachment()),
+      memory_(target.memory()),
+      storage_(target.storage()),
+      work_(std::move(work)) {}
 
 Batch::Batch(const Tensor& target, bool is_write, const Buffer& local,
              std::span<const xfer_piece> pieces, bool is_cold)
-    : target_(target), work_{.local = local, .is_write = is_write} {
+    : Batch(target, {.local = local, .is_write = is_write}) {
   const Layout& layout = target.layout();
   if (!layout.is_contiguous()) {
     fail(XFER_INVALID_ARGUMENT,
@@ -110,19 +114,22 @@ Batch::Batch(const Tensor& target, bool is_write, const Buffer& local,
 
 Request Batch::post(const Posting& posting) const {
   wait_for_default_stream(work_.local);
-  wait_for_default_stream(target_.memory());
-  if (target_.attachment()) {
+  wait_for_default_stream(memory_);
+  if (attachment_) {
+    const bool is_plain =
+        posting.start == Start::kOnWait && !posting.notification && !posting.timeout;
+    if (is_plain && attachment_->link().try_to_copy(*attachment_->grant(), work_)) return {};
     Work work = work_;
     work.notification = posting.notification;
     work.timeout = posting.timeout;
     if (!work.kept && posting.start == Start::kAtOnce) work.kept = hold(work.local);
-    return {target_.attachment(), std::move(work), posting.start};
+    return {attachment_, std::move(work), posting.start};
   }
   if (posting.notification) {
     fail(XFER_INVALID_ARGUMENT, "a local tensor has no owner to notify");
   }
-  const Buffer& to = work_.is_write ? target_.memory() : work_.local;
-  const Buffer& from = work_.is_write ? work_.local : target_.memory();
+  const Buffer& to = work_.is_write ? memory_ : work_.local;
+  const Buffer& from = work_.is_write ? work_.local : memory_;
   for (Cursor cursor(*work_.plan); !cursor.is_at_end();) {
     Mover::of_this_thread().advance(*work_.plan, cursor, to, from, work_.added_as);
   }

@@ -23,7 +23,7 @@ struct Posting {
 /// of times. The plan's offsets count from the start of each one's memory.
 class Batch {
  public:
-  Batch(Tensor target, Work work);
+  Batch(const Tensor& target, Work work);
 
   /// Of pieces, whose remote offsets count from the tensor's first element. See Plan::set_cold().
   Batch(const Tensor& target, bool is_write, const Buffer& local,
@@ -33,7 +33,11 @@ class Batch {
   Request post(const Posting& posting) const;
 
  private:
-  Tensor target_;
+  // Of the target.
+  std::shared_ptr<const Attachment> attachment_;
+  Buffer memory_;
+  std::shared_ptr<const void> storage_;
+
   Work work_;
 };
 

@@ -81,7 +81,7 @@ bool Courier::start_next() {
       has_notified = true;
       if (task->work.notification) start_frame(task);
     } else {
-      is_direct(*task) ? copy_step(*task) : start_frame(task);
+      is_direct(*task) ? copy_step(*task->grant, task->work, task->cursor) : start_frame(task);
     }
   } catch (...) {
     end(task, Error::current());
@@ -95,9 +95,12 @@ bool Courier::start_next() {
   return true;
 }
 
-void Courier::copy_step(Task& task) {
-  const Grant& grant = *task.grant;
-  const Work& work = task.work;
+void Courier::copy(const Grant& grant, const Work& work) {
+  if (breakage_) throw Error(*breakage_);
+  for (Cursor cursor(*work.plan); !cursor.is_at_end();) copy_step(grant, work, cursor);
+}
+
+void Courier::copy_step(const Grant& grant, const Work& work, Cursor& cursor) {
   const auto require_grant = [&] {
     if (shared_block_->grants[grant.slot] != grant.attachment) throw revoked();
     if (is_owner_gone_) fail_gone();
@@ -106,11 +109,11 @@ void Courier::copy_step(Task& task) {
   if (work.is_write) {
     const Writing writing(*shared_block_, grant.attachment);
     require_grant();
-    mover.advance(*work.plan, task.cursor, grant.mapped, work.local, std::nullopt);
+    mover.advance(*work.plan, cursor, grant.mapped, work.local, std::nullopt);
     return;
   }
   require_grant();
-  mover.advance(*work.plan, task.cursor, work.local, grant.mapped, std::nullopt);
+  mover.advance(*work.plan, cursor, work.local, grant.mapped, std::nullopt);
   std::atomic_thread_fence(std::memory_order_seq_cst);
   require_grant();
 }

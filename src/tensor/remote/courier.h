@@ -75,6 +75,8 @@ class Courier {
 
   void add(std::shared_ptr<Task> task);
   Attempt advance();
+  /// Does the whole of a mapped copy, which therefore needs no task. No task may be open.
+  void copy(const Grant& grant, const Work& work);
   /// Ends the tasks that are cancelled or overdue.
   void review();
   void end_all(const Error& error);
@@ -89,7 +91,7 @@ class Courier {
   bool send();
   bool start_next();
   static bool is_direct(const Task& task) { return task.grant->segment && !task.work.added_as; }
-  void copy_step(Task& task);
+  void copy_step(const Grant& grant, const Work& work, Cursor& cursor);
   void start_frame(const std::shared_ptr<Task>& task);
   bool receive();
   void take_reply();

@@ -56,11 +56,22 @@ Link::~Link() {
   if (thread_.joinable()) thread_.join();
 }
 
+bool Link::is_quick(const Grant& grant, const Work& work) const {
+  return open_tasks_ == 0 && !is_driven_ && grant.segment && !work.added_as &&
+         work.plan->bytes() <= kSmallCopy;
+}
+
+bool Link::try_to_copy(const Grant& grant, const Work& work) {
+  if (grant.mapped.on_device() || work.local.on_device()) return false;
+  const Lock lock(mutex_);
+  if (!is_quick(grant, work)) return false;
+  courier_.copy(grant, work);
+  return true;
+}
+
 void Link::post(const std::shared_ptr<Task>& task, Start start) {
-  const Work& work = task->work;
   Lock lock(mutex_);
-  const bool is_quick = open_tasks_ == 0 && !is_driven_ && task->grant->segment && !work.added_as &&
-                        work.plan->bytes() <= kSmallCopy;
+  const bool runs_here = is_quick(*task->grant, task->work);
   if (!thread_.joinable()) thread_ = start_thread("xfer-link", [this] { serve(); });
   posted_.push_back(task);
   task->number = ++tasks_made_;
@@ -69,7 +80,7 @@ void Link::post(const std::shared_ptr<Task>& task, Start start) {
   if (is_driven_) {
     line_.pipe().wake();
   } else if (start == Start::kAtOnce) {
-    is_quick ? drive(lock, task.get(), {}) : work_arrived_.notify_one();
+    runs_here ? drive(lock, task.get(), {}) : work_arrived_.notify_one();
   }
 }
 

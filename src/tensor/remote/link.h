@@ -37,6 +37,9 @@ class Link {
   Line& line() { return line_; }
   bool is_usable() const { return !line_.is_down() && !is_broken_; }
 
+  /// Does a small mapped copy in host memory on the spot, if nothing is ahead of it. Throws its
+  /// failure.
+  bool try_to_copy(const Grant& grant, const Work& work);
   void post(const std::shared_ptr<Task>& task, Start start);
   /// Whether the task has ended by `deadline`. Throws its failure, or if the caller interrupts.
   bool wait(Task& task, Time deadline);
@@ -48,6 +51,8 @@ class Link {
  private:
   using Lock = std::unique_lock<std::mutex>;
 
+  /// Under the mutex: whether it takes less time than handing it to another thread would.
+  bool is_quick(const Grant& grant, const Work& work) const;
   /// Drives, or waits for the driver, until the task has ended or for a while.
   void attend(Lock& lock, const Task& task, Time deadline);
   /// Until `task`, or without one every task, has ended.

@@ -59,15 +59,39 @@ def _flat(tensor: Tensor) -> Tensor:
     return tensor.detach().reshape(-1)
 
 
+def _joined(tensors: Tensors, others: Sequence[Tensor]) -> Tensor | None:
+    """The tensors as one view, if they follow each other in memory, as `chunk` leaves them.
+
+    Not if they might overlap `others`, the call's remaining tensors.
+    """
+    first = tensors[0]
+    if len(tensors) == 1 and first.is_contiguous():
+        return _flat(first)
+    storage, end = first.untyped_storage().data_ptr(), first.storage_offset()
+    for tensor in tensors:
+        place = (tensor.untyped_storage().data_ptr(), tensor.storage_offset())
+        if place != (storage, end) or not tensor.is_contiguous() or _is_lazy(tensor):
+            return None
+        end += tensor.numel()
+    if any(other.untyped_storage().data_ptr() == storage for other in others):
+        return None
+    return first.detach().as_strided([end - first.storage_offset()], [1])
+
+
+def _is_lazy(tensor: Tensor) -> bool:
+    return tensor.is_conj() or tensor.is_neg()
+
+
 class _Packed:
     """Outputs as one flat tensor, which is their own memory where that can be."""
 
-    def __init__(self, tensors: Tensors) -> None:
+    def __init__(self, tensors: Tensors, inputs: Sequence[Tensor] = ()) -> None:
         _require_one_type(tensors)
         self.counts = [tensor.numel() for tensor in tensors]
         self._tensors = tensors
-        self._is_view = len(tensors) == 1 and tensors[0].is_contiguous()
-        self.flat = _flat(tensors[0]) if self._is_view else tensors[0].new_empty(sum(self.counts))
+        view = _joined(tensors, inputs)
+        self._is_view = view is not None
+        self.flat = tensors[0].new_empty(sum(self.counts)) if view is None else view
 
     def unpack(self) -> Tensors:
         if not self._is_view:
@@ -76,9 +100,11 @@ class _Packed:
         return self._tensors
 
 
-def _pack(tensors: Tensors) -> tuple[Tensor, list[int]]:
+def _pack(tensors: Tensors, outputs: Tensors) -> tuple[Tensor, list[int]]:
     _require_one_type(tensors)
     counts = [tensor.numel() for tensor in tensors]
+    if len(tensors) > 1 and (view := _joined(tensors, outputs)) is not None:
+        return view, counts
     # With `out`, autocast leaves it alone.
     whole = tensors[0].new_empty(sum(counts))
     return torch.cat([_flat(tensor) for tensor in tensors], out=whole), counts
@@ -149,7 +175,7 @@ def all_reduce_coalesced(comm: Communicator, tensors: Tensors, options: Any) -> 
         alike = list(run)
         packed = _Packed(alike)
         operand, op = operand_for(
-            options.reduceOp, _pack(alike)[0] if len(alike) > 1 else _flat(alike[0])
+            options.reduceOp, _pack(alike, [])[0] if len(alike) > 1 else _flat(alike[0])
         )
         comm.all_reduce(operand, op, out=packed.flat)
         packed.unpack()
@@ -163,7 +189,7 @@ def reduce(comm: Communicator, tensors: Tensors, options: Any) -> Tensors:
 
 
 def all_gather(comm: Communicator, outputs: list[Tensors], inputs: Tensors, _: Any) -> Tensors:
-    packed = _Packed(_for_each_rank(comm, only(outputs)))
+    packed = _Packed(_for_each_rank(comm, only(outputs)), inputs)
     comm.all_gather(_flat(only(inputs)), counts=_if_uneven(packed.counts), out=packed.flat)
     return packed.unpack()
 
@@ -202,7 +228,7 @@ def gather(comm: Communicator, outputs: list[Tensors], inputs: Tensors, options:
     if comm.rank != options.rootRank:
         comm.gather(own, options.rootRank)
         return []
-    packed = _Packed(_for_each_rank(comm, only(outputs), inputs[0]))
+    packed = _Packed(_for_each_rank(comm, only(outputs), inputs[0]), inputs)
     comm.gather(own, options.rootRank, out=packed.flat)
     return packed.unpack()
 
@@ -216,7 +242,7 @@ def gather_single(comm: Communicator, output: Tensor, input: Tensor, options: An
 def scatter(comm: Communicator, outputs: Tensors, inputs: list[Tensors], options: Any) -> Tensors:
     packed, whole = _Packed([only(outputs)]), None
     if comm.rank == options.rootRank:
-        whole, _ = _pack(_for_each_rank(comm, only(inputs), outputs[0]))
+        whole, _ = _pack(_for_each_rank(comm, only(inputs), outputs[0]), outputs)
     comm.scatter(whole, options.rootRank, out=packed.flat)
     return packed.unpack()
 
@@ -225,7 +251,7 @@ def reduce_scatter(
     comm: Communicator, outputs: Tensors, inputs: list[Tensors], options: Any
 ) -> Tensors:
     packed = _Packed([only(outputs)])
-    whole, counts = _pack(_for_each_rank(comm, only(inputs)))
+    whole, counts = _pack(_for_each_rank(comm, only(inputs)), outputs)
     comm.reduce_scatter(
         *operand_for(options.reduceOp, whole), counts=_if_uneven(counts), out=packed.flat
     )
@@ -255,8 +281,8 @@ def reduce_scatter_coalesced(
 
 
 def all_to_all(comm: Communicator, outputs: Tensors, inputs: Tensors, _: Any) -> Tensors:
-    packed = _Packed(_for_each_rank(comm, outputs))
-    whole, counts = _pack(_for_each_rank(comm, inputs))
+    packed = _Packed(_for_each_rank(comm, outputs), inputs)
+    whole, counts = _pack(_for_each_rank(comm, inputs), outputs)
     comm.all_to_all(whole, send_counts=counts, recv_counts=packed.counts, out=packed.flat)
     return packed.unpack()
 

@@ -371,3 +371,32 @@ def test_a_few_requests_find_who_is_missing_among_many():
     with pytest.raises(xfer.Error, match="ranks 17, 999 did not arrive"):
         StoreExchange(store, 0, size)(b"mine", 0)
     assert store.checks < 50
+
+
+@pytest.mark.parametrize("layout", ["chunks", "reversed", "gaps", "strided"])
+@in_group(2)
+def test_lists_cut_from_one_tensor_are_right_however_they_lie(rank, layout):
+    def cut(values):
+        whole = torch.full([12], -1.0)
+        parts = {
+            "chunks": whole[2:8].chunk(2),
+            "reversed": whole[2:8].chunk(2)[::-1],
+            "gaps": (whole[:3], whole[4:7]),
+            "strided": (whole[:6:2], whole[3:9:2]),
+        }[layout]
+        for part, value in zip(parts, values, strict=True):
+            part.fill_(value)
+        return whole, list(parts)
+
+    whole, parts = cut([0, 0])
+    dist.all_gather(parts, torch.full([3], rank + 1.0))
+    assert torch.equal(whole, cut([1, 2])[0])
+
+    dist.scatter(own := torch.empty(3), parts if rank == 0 else None)
+    assert own.tolist() == [rank + 1] * 3
+
+    # The other tensor is a part of the list, and not this rank's.
+    dist.all_gather(parts, parts[1 - rank])
+    assert torch.equal(whole, cut([2, 1])[0])
+    dist.reduce_scatter(parts[1 - rank], parts)
+    assert torch.equal(whole, cut([2, 4] if rank == 0 else [2, 1])[0])

@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build/release"
 PREFIXES = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "xfer/peers"
 TIME_LIMIT = 3600  # Seconds, for each run.
-LARGE = 4 << 20  # From here on, a round is one call.
+LARGE = 4 << 20  # Above this, a round is one call.
 LINK_RATE = 1e9  # Bits a second.
 
 ON_LOOPBACK = {
@@ -55,7 +55,8 @@ class Case:
         small = [size for n in range(12) if (size := first << 2 * n) < LARGE and size <= last]
         factor = 4 if "quant" in self.operation else 8
         large = [size for n in range(8) if (size := LARGE * factor**n) <= last]
-        return [each for each in [(small, 4), (large, factor)] if each[0]]
+        sweeps = [(small, 4), (large[:1], factor), (large[1:], factor)]
+        return [each for each in sweeps if each[0]]
 
     def sizes(self) -> list[int]:
         return [size for sizes, _ in self.sweeps() for size in sizes]
@@ -144,7 +145,7 @@ def bench(case: Case, mpi: Mpi, variables: Variables, *flags: object) -> Iterato
         command = [*mpi.launch, case.operation, "--schema", "h2h", "--buffers", case.buffers]
         if case.operation != "barrier":
             command += ["-b", sizes[0], "-e", sizes[-1], "-f", factor]
-        if sizes[0] >= LARGE:
+        if sizes[0] > LARGE:
             command += ["-n", 1, "-w", 0, "--rounds", 3]
         elif case.link == "shaped":
             command += ["-w", 1, "--rounds", 3]

@@ -122,6 +122,7 @@ add_library(xfer_internal STATIC
   collectives/call.cc
   collectives/clock_alignment.cc
   collectives/communicator.cc
+  collectives/communicator_transfers.cc
   collectives/cost_model.cc
   collectives/engine.cc
   collectives/faults.cc
@@ -162,6 +163,7 @@ add_library(xfer SHARED
   api/formats.cc
   api/groups.cc
   api/memory.cc
+  api/names.cc
   api/quantize.cc
   api/recovery.cc
   api/start_up.cc
@@ -172,8 +174,8 @@ add_library(xfer::xfer ALIAS xfer)
 # Other programs link the plain half of the objects, which is quicker.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT XFER_SANITIZE)
   set_source_files_properties(api/collectives.cc api/transfers.cc collectives/arguments.cc
-    collectives/communicator.cc collectives/engine.cc collectives/lane.cc
-    collectives/point_to_point.cc collectives/transfer.cc memory/heap.cc transport/channel.cc
+    collectives/communicator.cc collectives/communicator_transfers.cc collectives/engine.cc
+    collectives/lane.cc collectives/point_to_point.cc collectives/transfer.cc memory/heap.cc transport/channel.cc
     transport/staging_ring.cc PROPERTIES COMPILE_OPTIONS "-O3;-flto;-ffat-lto-objects")
   target_link_options(xfer_internal INTERFACE
     $<IF:$<STREQUAL:$<TARGET_PROPERTY:NAME>,xfer>,-flto=auto,-fno-lto>)

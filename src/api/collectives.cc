@@ -1,5 +1,6 @@
 #include "api/entry.h"
 #include "collectives/arguments.h"
+#include "collectives/refusal.h"
 
 using namespace xfer::impl;
 
@@ -13,11 +14,9 @@ xfer_status collective(Operation operation, xfer_comm* comm, xfer_stream* stream
     Communicator& communicator = open(comm);
     const Call call = [&] {
       try {
-        return make_call(communicator.ranks());
+        return check_or_refuse(communicator, [&] { return make_call(communicator.ranks()); });
       } catch (...) {
-        const Error error = Error::current();
-        communicator.refuse_collective(error);
-        throw error.within(name_of(operation));
+        throw Error::current().within(name_of(operation));
       }
     }();
     communicator.collective(call, stream);

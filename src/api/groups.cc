@@ -1,58 +1,20 @@
 #include "collectives/groups.h"
 
-#include <map>
-#include <mutex>
-
 #include "api/entry.h"
-#include "core/text.h"
+#include "collectives/refusal.h"
 
 using namespace xfer::impl;
-
-namespace {
-
-struct Names {
-  static Names& get() {
-    static auto* const instance = new Names;
-    return *instance;
-  }
-
-  std::mutex& mutex = make_fork_safe_mutex();
-  std::map<std::string, xfer_comm*> comms;
-};
-
-void erase_name(Names& names, const xfer_comm* comm) {
-  std::erase_if(names.comms, [&](const auto& entry) { return entry.second == comm; });
-}
-
-}  // namespace
-
-void xfer::impl::forget_name(const xfer_comm* comm) {
-  Names& names = Names::get();
-  const std::scoped_lock lock(names.mutex);
-  erase_name(names, comm);
-}
-
-void xfer::impl::pass_name_on(const xfer_comm* predecessor, xfer_comm* successor) {
-  Names& names = Names::get();
-  const std::scoped_lock lock(names.mutex);
-  for (auto& entry : names.comms) {
-    if (entry.second == predecessor) entry.second = successor;
-  }
-}
 
 xfer_status xfer_comm_split(xfer_comm* comm, int color, int key, xfer_comm** part,
                             const xfer_config* config) {
   return enter("splitting a communicator", [&] {
     Communicator& parent = open(comm);
-    try {
+    check_or_refuse(parent, [&] {
       *require("part", part) = nullptr;
       if (color < 0 && color != XFER_NO_COLOR) {
         fail(XFER_INVALID_ARGUMENT, "the color is {}; choose 0 or more, or XFER_NO_COLOR", color);
       }
-    } catch (const Error& error) {
-      parent.refuse_collective(error);
-      throw;
-    }
+    });
     if (auto made = split(parent, color, key, config_or_default(config).for_any_rank())) {
       *part = new xfer_comm{std::move(made)};
     }
@@ -67,36 +29,5 @@ xfer_status xfer_comm_create_group(xfer_comm* comm, const int* ranks, size_t cou
         create_group(open(comm), {ranks, ranks == nullptr ? 0 : count},
                      config_or_default(config).for_any_rank(), {[&] { require("group", group); }});
     *require("group", group) = new xfer_comm{std::move(made)};
-  });
-}
-
-xfer_status xfer_comm_set_name(xfer_comm* comm, const char* name) {
-  return enter(__func__, [&] {
-    open(comm);
-    Names& names = Names::get();
-    const std::scoped_lock lock(names.mutex);
-    const auto taken = names.comms.find(require("name", name));
-    if (taken != names.comms.end() && taken->second != comm) {
-      fail(XFER_INVALID_ARGUMENT, "another communicator is named '{}'", name);
-    }
-    erase_name(names, comm);
-    names.comms.emplace(name, comm);
-  });
-}
-
-xfer_status xfer_comm_find(xfer_comm** comm, const char* name) {
-  return enter(__func__, [&] {
-    *require("comm", comm) = nullptr;
-    Names& names = Names::get();
-    const std::scoped_lock lock(names.mutex);
-    if (const auto found = names.comms.find(require("name", name)); found != names.comms.end()) {
-      *comm = found->second;
-      return;
-    }
-    std::vector<std::string_view> known;
-    known.reserve(names.comms.size());
-    for (const auto& entry : names.comms) known.emplace_back(entry.first);
-    fail(XFER_NOT_FOUND, "no communicator is named '{}'; {}", name,
-         known.empty() ? "none has a name" : "choose " + list_choices(known));
   });
 }

@@ -1,5 +1,6 @@
 #include "api/entry.h"
 #include "collectives/recovery/join.h"
+#include "collectives/refusal.h"
 
 using namespace xfer::impl;
 
@@ -15,13 +16,7 @@ xfer_status xfer_comm_shrink(xfer_comm* comm, xfer_comm** survivors) {
 xfer_status xfer_comm_grow(xfer_comm* comm, int count, double wait, xfer_comm** grown,
                            const xfer_config* config) {
   return enter("growing a communicator", [&] {
-    Communicator& parent = open(comm);
-    try {
-      *require("grown", grown) = nullptr;
-    } catch (const Error& error) {
-      parent.refuse_collective(error);
-      throw;
-    }
+    check_or_refuse(open(comm), [&] { *require("grown", grown) = nullptr; });
     if (auto made = comm->succession.grow(count, wait, config_or_default(config))) {
       *grown = new xfer_comm{std::move(made)};
       pass_name_on(comm, *grown);

@@ -1,7 +1,6 @@
 #include "collectives/communicator.h"
 
 #include <algorithm>
-#include <ranges>
 #include <vector>
 
 #include "bootstrap/secrets.h"
@@ -30,16 +29,6 @@ Lane::Options lane_options(const Communicator::Setup& setup) {
           setup.count_from,
           device_type() != DeviceType::kEmulated,
           setup.settings.host_ipc ? setup.budget.largest_payload : 0};
-}
-
-std::string after_timeout(const Waiter& waiter) {
-  return fmt::format("timed out after {:g} s", to_seconds(waiter.timeout()));
-}
-
-const Transfer& first_unfinished(std::span<const Request> batch) {
-  return std::ranges::find_if(
-             batch, [](const Request& request) { return request.state != Request::State::kDone; })
-      ->transfer;
 }
 
 }  // namespace
@@ -106,23 +95,6 @@ void Communicator::enqueue(Stream& stream, std::function<void()> task) {
       });
 }
 
-void Communicator::wait_for_native_work(Stream* stream, const auto& devices) {
-  try {
-    if (stream != nullptr) {
-      stream->wait_for_native();
-      return;
-    }
-    int last = XFER_HOST;
-    for (const int device : devices) {
-      if (device != XFER_HOST && std::exchange(last, device) != device) {
-        find_device(device).wait_for_default_stream();
-      }
-    }
-  } catch (...) {
-    throw faults_.raise(Error::current());
-  }
-}
-
 Communicator::Place Communicator::take_place() {
   const uint64_t ticket = turnstile_.take_ticket();
   return {ticket, ticket + skipped_.load(std::memory_order_relaxed) + 1};
@@ -136,21 +108,21 @@ void Communicator::collective(const Call& call, Stream* stream) {
   if (stream == nullptr || stream->is_native()) {
     wait_for_native_work(
         stream, std::array{call.input[0].device(), call.input[1].device(), call.output.device()});
-    run(call, take_place());
+    run_collective(call, take_place());
     return;
   }
   faults_.check();
   const std::scoped_lock lock(queue_mutex_);
   const Place place = take_place();
   try {
-    enqueue(*stream, [this, call, place] { run(call, place); });
+    enqueue(*stream, [this, call, place] { run_collective(call, place); });
   } catch (...) {
     faults_.raise(Error::current());
-    run(call, place);  // Uses up the ticket, and throws the failure.
+    run_collective(call, place);  // Uses up the ticket, and throws the failure.
   }
 }
 
-void Communicator::run(const Call& call, Place place) {
+void Communicator::run_collective(const Call& call, Place place) {
   const Turnstile::Turn turn(turnstile_, place.ticket, [this] { abort(); });
   Stopwatch& stopwatch = collective_lane_.stopwatch();
   if (tracer_) tracer_->start(stopwatch);
@@ -215,7 +187,7 @@ void Communicator::drive_collective(const Signature& signature) {
     }
     if (waiter.has_stalled_long()) faults_.compare_calls(rank(), signature);
     faults_.check_obstacles(number, naps_in_doubt >= kNapsInDoubt);
-    if (waiter.timed_out()) throw collective_timeout(number).within(after_timeout(waiter));
+    if (waiter.timed_out()) throw collective_timeout(number).within(waiter.describe_timeout());
     caller::check_interrupt();
     prepare_to_sleep(waiter, collective_lane_);
   }
@@ -235,126 +207,6 @@ Error Communicator::collective_timeout(uint64_t number) {
   return {XFER_TIMED_OUT,
           fmt::format("all ranks have arrived, and this one waits for {}", format_ranks(awaited)),
           awaited};
-}
-
-Error Communicator::transfer_timeout(const Transfer& transfer) {
-  if (transfer.peer == Transfer::kAnyPeer) {
-    return {XFER_TIMED_OUT, fmt::format("no rank sent a message with tag {}", transfer.tag)};
-  }
-  const std::span<const int> peer = ranks().only(transfer.peer);
-  return {XFER_TIMED_OUT,
-          fmt::format("rank {} did not {} the message with tag {} ({})", transfer.peer,
-                      transfer.direction == XFER_SEND ? "receive" : "send", transfer.tag,
-                      transport_->ask(peer).empty() ? faults_.roster().describe(peer)
-                                                    : "it does not answer"),
-          {transfer.peer}};
-}
-
-void Communicator::transfer(std::string_view name, std::span<Request> batch, Stream* stream) {
-  if (stream == nullptr || stream->is_native()) {
-    wait_for_native_work(stream, batch | std::views::transform([](const Request& request) {
-                                   return request.transfer.buffer.device();
-                                 }));
-    run(name, batch);
-    return;
-  }
-  try {
-    faults_.check();
-    enqueue(*stream, [this, name, copy = std::vector(batch.begin(), batch.end())]() mutable {
-      run(name, copy);
-    });
-  } catch (...) {
-    throw faults_.raise(Error::current());
-  }
-}
-
-void Communicator::run(std::string_view name, std::span<Request> batch) {
-  Stopwatch stopwatch;
-  if (tracer_) tracer_->start(stopwatch);
-  std::unique_lock lock(transfer_mutex_);
-  try {
-    faults_.check();
-    if (faults_.roster().is_anyone_gone()) require_receivers(batch);
-    point_to_point_.post(batch);
-    drive_transfers(batch, lock, stopwatch);
-  } catch (...) {
-    if (tracer_) tracer_->record(name, batch, stopwatch, true);
-    // Still under the lock, so that no other thread advances what was left half done.
-    const Error error = faults_.raise(faults_.investigate(Error::current()).within(name));
-    point_to_point_.cancel(batch);
-    throw Error(error);
-  }
-  if (tracer_) tracer_->record(name, batch, stopwatch, false);
-}
-
-void Communicator::drive_transfers(std::span<const Request> batch,
-                                   std::unique_lock<std::mutex>& lock, Stopwatch& stopwatch) {
-  Waiter waiter(*setup_.time, transfer_lane_.doorbell(), timeout(), setup_.crowded);
-  for (uint64_t shown = 0;;) {
-    if (waiter.has_napped()) transport_->progress();
-    // Asked before advancing, so that all that the peer sent before it went has been seen.
-    const auto absence = waiter.is_long() ? find_absence(batch) : std::nullopt;
-    const Progress progress = point_to_point_.advance(batch, waiter.is_long());
-    if (progress == Progress::kDone) {
-      // Unless another thread has put its own there.
-      if (shown != 0) state_.transfer.compare_exchange_strong(shown, 0);
-      return;
-    }
-    if (waiter.is_long()) state_.transfer = shown = transfer_word(first_unfinished(batch));
-    if (progress == Progress::kStalled && absence) throw Error(*absence);
-    if (progress == Progress::kStalled && waiter.is_long()) require_connections(batch);
-    if (progress != Progress::kMoved && waiter.timed_out()) {
-      throw transfer_timeout(first_unfinished(batch)).within(after_timeout(waiter));
-    }
-    prepare_to_sleep(waiter, transfer_lane_);
-    lock.unlock();
-    stopwatch.begin_pause(progress == Progress::kMoved);
-    waiter.pause(progress);
-    const bool is_interrupted = waiter.is_long() && caller::has_interrupted();
-    lock.lock();
-    stopwatch.end_pause();
-    if (is_interrupted) caller::fail_interrupted();
-    faults_.check();
-  }
-}
-
-void Communicator::require_receivers(std::span<const Request> batch) const {
-  for (const Request& request : batch) {
-    if (request.transfer.direction != XFER_SEND) continue;
-    if (const auto absence = faults_.roster().absence_of(request.transfer.peer))
-      throw Error(*absence);
-  }
-}
-
-std::optional<Error> Communicator::find_absence(std::span<const Request> batch) const {
-  for (const Request& request : batch) {
-    // What a peer on the network sent may still be on its way.
-    const int peer = request.transfer.peer;
-    if (peer == Transfer::kAnyPeer) return absence_of_any_sender();
-    if (request.state == Request::State::kDone || !transport_->is_mapped(peer)) continue;
-    if (auto absence = faults_.roster().absence_of(peer)) return absence;
-  }
-  return std::nullopt;
-}
-
-std::optional<Error> Communicator::absence_of_any_sender() const {
-  const Roster& roster = faults_.roster();
-  if (const Error* const death = roster.first_death()) return *death;
-  std::optional<Error> absence;
-  for (const int peer : ranks().others()) {
-    absence = transport_->is_mapped(peer) ? roster.absence_of(peer) : std::nullopt;
-    if (!absence) break;
-  }
-  return absence;
-}
-
-void Communicator::require_connections(std::span<const Request> batch) {
-  for (const Request& request : batch) {
-    if (request.state == Request::State::kDone || request.transfer.peer == Transfer::kAnyPeer)
-      continue;
-    const Error* const end = transfer_lane_.channel(request.transfer.peer).end();
-    if (end != nullptr) throw Error(*end);
-  }
 }
 
 }  // namespace xfer::impl

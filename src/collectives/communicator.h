@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <utility>
 
 #include "bootstrap/job_file.h"
 #include "collectives/engine.h"
@@ -89,6 +90,8 @@ class Communicator {
   /// With a null stream these return when done.
   void collective(const Call& call, Stream* stream);
   void transfer(std::string_view name, std::span<Request> batch, Stream* stream);
+  /// For host memory, with a timeout of its own.
+  void run_transfers(std::string_view name, std::span<Request> batch, Duration timeout);
 
   /// Takes the place of a collective whose arguments were wrong.
   void refuse_collective(const Error& reason);
@@ -106,18 +109,17 @@ class Communicator {
   /// That on a wrapped stream, or with none on the devices' default streams.
   void wait_for_native_work(Stream* stream, const auto& devices);
   Place take_place();
-  void run(const Call& call, Place place);
+  void run_collective(const Call& call, Place place);
   void require_readers() const;
   void drive_collective(const Signature& signature);
   void prepare_to_sleep(Waiter& waiter, Lane& lane) const;
   Error collective_timeout(uint64_t number);
   Error transfer_timeout(const Transfer& transfer);
-  void run(std::string_view name, std::span<Request> batch);
-  void drive_transfers(std::span<const Request> batch, std::unique_lock<std::mutex>& lock,
-                       Stopwatch& stopwatch);
+  void drive_transfers(std::span<Request> batch, Duration timeout,
+                       std::unique_lock<std::mutex>& lock, Stopwatch& stopwatch);
   void require_receivers(std::span<const Request> batch) const;
-  std::optional<Error> find_absence(std::span<const Request> batch) const;
-  std::optional<Error> absence_of_any_sender() const;
+  std::optional<Error> find_absence(std::span<const Request> batch);
+  std::optional<Error> absence_of_any_sender();
   void require_connections(std::span<const Request> batch);
   void enqueue(Stream& stream, std::function<void()> task);
 
@@ -145,5 +147,22 @@ class Communicator {
   std::condition_variable none_queued_;
   size_t queued_ = 0;
 };
+
+void Communicator::wait_for_native_work(Stream* stream, const auto& devices) {
+  try {
+    if (stream != nullptr) {
+      stream->wait_for_native();
+      return;
+    }
+    int last = XFER_HOST;
+    for (const int device : devices) {
+      if (device != XFER_HOST && std::exchange(last, device) != device) {
+        find_device(device).wait_for_default_stream();
+      }
+    }
+  } catch (...) {
+    throw faults_.raise(Error::current());
+  }
+}
 
 }  // namespace xfer::impl

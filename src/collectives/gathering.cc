@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::string_view kName = "meeting a group's members";
 
-/// For following a chain of waiting members, before the parent's own timeout.
+/// For following a chain of waiting members, before the timeout.
 constexpr Duration kInquiryTime = std::chrono::seconds(3);
 
 Buffer buffer_of(void* data, size_t bytes) { return {static_cast<std::byte*>(data), bytes}; }
@@ -60,7 +60,8 @@ class Gathering final : public Exchange {
     std::ranges::sort(ring_);
   }
 
-  std::vector<std::string> all_gather(const std::string& item, Duration /*timeout*/) override {
+  std::vector<std::string> all_gather(const std::string& item, Duration timeout) override {
+    timeout_ = timeout;
     const size_t size = ring_.size();
     const size_t own = place_of(parent_.rank());
     std::vector<std::string> ahead = {item};
@@ -89,8 +90,7 @@ class Gathering final : public Exchange {
       return parent_.faults().raise(
           {XFER_PEER_FAILED, fmt::format("rank {} sent a malformed message", from), {from}});
     };
-    const Duration timeout = parent_.timeout();
-    const Duration wait = timeout - std::min(timeout / 4, kInquiryTime);
+    const Duration wait = timeout_ - std::min(timeout_ / 4, kInquiryTime);
     const Alarm alarm(wait, [this, wait] { inquire(wait); });
     std::string out = to_wire(items).SerializeAsString();
     std::array<uint64_t, 2> bytes = {out.size(), 0};
@@ -109,7 +109,7 @@ class Gathering final : public Exchange {
   void pass(const Buffer& out, int to, const Buffer& in, int from) {
     std::array<Request, 2> batch = {{{{XFER_RECV, in, in.bytes, XFER_UINT8, from, tag_}},
                                      {{XFER_SEND, out, out.bytes, XFER_UINT8, to, tag_}}}};
-    parent_.transfer(kName, batch, nullptr);
+    parent_.run_transfers(kName, batch, timeout_);
   }
 
   /// The member for which `rank` waits in this meeting, as last heard.
@@ -124,7 +124,7 @@ class Gathering final : public Exchange {
     return std::nullopt;
   }
 
-  // The parent's timeout would blame this rank's partner, which may only be waiting for another.
+  // A transfer's timeout would blame this rank's partner, which may only be waiting for another.
   // Each waits for one in an earlier step, so the chain is short, and its end is at fault.
   void inquire(Duration waited) {
     std::vector<int> chain = {parent_.rank()};
@@ -148,6 +148,7 @@ class Gathering final : public Exchange {
   std::vector<int> members_;
   std::vector<int> ring_;
   int tag_ = 0;
+  Duration timeout_{};
 };
 
 }  // namespace

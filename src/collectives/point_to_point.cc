@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "core/error.h"
 
@@ -16,12 +17,14 @@ size_t credit_for(size_t bytes, const Channel& channel) {
   return (channel.carrier() == nullptr ? bytes : 3 * bytes) + 256;
 }
 
-/// Grows whenever one of the requests moves.
-uint64_t distance_covered(std::span<const Request> batch) {
-  uint64_t total = 0;
-  for (const Request& request : batch)
-    total += static_cast<uint64_t>(request.state) + request.moved;
-  return total;
+/// Whether any has moved since this was last asked, on whichever thread.
+bool have_moved(std::span<Request> batch) {
+  bool any = false;
+  for (Request& request : batch) {
+    const uint64_t distance = static_cast<uint64_t>(request.state) + request.moved;
+    if (std::exchange(request.reported, distance) != distance) any = true;
+  }
+  return any;
 }
 
 [[noreturn]] void fail_protocol(int peer) {
@@ -54,8 +57,7 @@ void PointToPoint::cancel(std::span<Request> batch) {
   lane_.abandon();
 }
 
-Progress PointToPoint::advance(std::span<const Request> batch, bool every_peer) {
-  const uint64_t before = distance_covered(batch);
+Progress PointToPoint::advance(std::span<Request> batch, bool every_peer) {
   busy_ = lane_.flush();
   ++round_;
   // New receives take what came early before anything newer is read.
@@ -88,7 +90,7 @@ Progress PointToPoint::advance(std::span<const Request> batch, bool every_peer) 
   if (std::ranges::all_of(batch, [](const Request& r) { return r.state == State::kDone; })) {
     return Progress::kDone;
   }
-  if (distance_covered(batch) != before) return Progress::kMoved;
+  if (have_moved(batch)) return Progress::kMoved;
   return busy_ ? Progress::kBusy : Progress::kStalled;
 }
 

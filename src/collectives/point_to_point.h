@@ -29,6 +29,7 @@ struct Request {
   uint64_t id = 0;  ///< The sender's name for a large transfer.
   size_t moved = 0;
   uint64_t last_loan = 0;
+  uint64_t reported = 0;  ///< How far it had come at its own thread's last attempt.
 };
 
 /// Matches sends with receives and moves their data, any number at once. It never waits for a
@@ -51,7 +52,7 @@ class PointToPoint {
 
   /// Advances all requests, and reports on `batch`. With `every_peer` it also empties the channels
   /// that no request reads, whose senders may be waiting for room.
-  Progress advance(std::span<const Request> batch, bool every_peer);
+  Progress advance(std::span<Request> batch, bool every_peer);
 
  private:
   struct Envelope {

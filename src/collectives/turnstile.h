@@ -19,9 +19,9 @@ class Turnstile {
   uint64_t issued() const { return issued_.load(std::memory_order_relaxed); }
 
   /// Waits until all tickets before `ticket` have had their turn. False if the caller interrupts.
-  bool wait_for(uint64_t ticket) {
+  bool wait_for(uint64_t ticket, bool is_interruptible = true) {
     while (serving_.load(std::memory_order_acquire) < ticket) {
-      if (caller::has_interrupted()) return false;
+      if (is_interruptible && caller::has_interrupted()) return false;
       const uint32_t armed = doorbell_.arm();
       for (const Duration nap : {Doorbell::kStoreTime, caller::kPause}) {
         if (serving_.load(std::memory_order_acquire) < ticket) doorbell_.sleep(armed, nap);
@@ -36,7 +36,9 @@ class Turnstile {
     template <class Function>
     Turn(Turnstile& turnstile, uint64_t ticket, Function on_interrupt)
         : turnstile_(turnstile), ticket_(ticket) {
-      while (!turnstile.wait_for(ticket)) on_interrupt();
+      if (turnstile.wait_for(ticket)) return;
+      on_interrupt();
+      turnstile.wait_for(ticket, false);
     }
     Turn(const Turn&) = delete;
     Turn& operator=(const Turn&) = delete;

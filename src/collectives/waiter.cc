@@ -1,5 +1,7 @@
 #include "collectives/waiter.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 namespace xfer::impl {
@@ -10,6 +12,10 @@ namespace {
 constexpr Duration kYieldTime = std::chrono::microseconds(300);
 
 }  // namespace
+
+std::string Waiter::describe_timeout() const {
+  return fmt::format("timed out after {:g} s", to_seconds(timeout_));
+}
 
 void Waiter::wait(Progress progress) {
   const Time now = time_.now();

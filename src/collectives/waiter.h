@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "collectives/progress.h"
@@ -45,8 +46,9 @@ class Waiter {
   bool is_long() const { return is_long_; }
   /// Whether the next pause may sleep, so that only the doorbell ends it.
   bool is_armed() const { return may_sleep_; }
-  Duration timeout() const { return timeout_; }
   bool timed_out() const { return timed_out_; }
+  /// "timed out after 5 s".
+  std::string describe_timeout() const;
   void sleep_in_naps() { sleeps_in_naps_ = true; }
   /// True once for each kLongStall in which nothing has moved.
   bool has_stalled_long() { return std::exchange(has_stalled_long_, false); }

@@ -103,6 +103,21 @@ TEST(Group, AMemberThatNeverComesIsNamedByAllEvenThroughOthers) {
   });
 }
 
+TEST(Group, WaitsForItsMembersAsLongAsItsOwnConfigSays) {
+  run_ranks(2, [](Rank& rank) {
+    Communicator comm = rank.connect();
+    comm.set_timeout(0.1);
+    if (rank.rank() == 1) sleep_for_ms(500);
+    comm.create_group({0, 1}, {{"timeout", "60"}}).barrier();
+    comm.set_timeout(60);
+    if (rank.rank() == 0) {
+      EXPECT_THAT(error_of([&] { comm.create_group({0, 1}, {{"timeout", "0.5"}}); }),
+                  is_error(XFER_TIMED_OUT, {"0.5 s", "rank 1"}));
+    }
+    rank.meet();
+  });
+}
+
 TEST(Group, AMemberThatDiesIsNamedByAll) {
   run_ranks(8,
             [](Rank& rank) {

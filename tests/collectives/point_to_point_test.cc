@@ -57,6 +57,18 @@ TEST(SendRecv, FromAnyRankEndsAtADeathOrAtTheDeadline) {
             {1});
 }
 
+TEST(SendRecv, FromAnyRankEndsOnceAllSendersHaveLeft) {
+  run_connected(3, [](Communicator& comm) {
+    Bytes message(1);
+    if (comm.rank() != 0) {
+      comm.send(message, 0);
+      return;
+    }
+    EXPECT_EQ(comm.recv_any(message) + comm.recv_any(message), 1 + 2);
+    EXPECT_THAT(error_of([&] { comm.recv_any(message); }), is_error(XFER_PEER_FAILED));
+  });
+}
+
 TEST(SendRecv, MovesAnySizeBetweenAnyKindsOfMemory) {
   for (const char* device_ipc : {"true", "false"}) {
     run_ranks(2, [&](Rank& rank) {

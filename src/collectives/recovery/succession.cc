@@ -8,6 +8,7 @@
 #include "bootstrap/self_start.h"
 #include "collectives/arguments.h"
 #include "collectives/recovery/successor.h"
+#include "collectives/refusal.h"
 #include "core/log.h"
 
 namespace xfer::impl {
@@ -53,7 +54,7 @@ std::unique_ptr<Communicator> Succession::grow(int count, double wait_seconds,
                                                const JobConfig& config) {
   const std::unique_lock lock = begin();
   const double timeout = to_seconds(parent_.timeout());
-  try {
+  check_or_refuse(parent_, [&] {
     if (count < 1 || count > kMaxRanks - parent_.size()) {
       fail(XFER_INVALID_ARGUMENT, "count is {}; choose 1 to {}", count, kMaxRanks - parent_.size());
     }
@@ -62,10 +63,7 @@ std::unique_ptr<Communicator> Succession::grow(int count, double wait_seconds,
            "the wait is {:g} s; choose 0 or more, under XFER_TIMEOUT ({:g} s)", wait_seconds,
            timeout);
     }
-  } catch (const Error& error) {
-    parent_.refuse_collective(error);
-    throw;
-  }
+  });
   return call_in_newcomers(count, from_seconds(wait_seconds), config) ? agree() : nullptr;
 }
 

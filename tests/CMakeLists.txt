@@ -75,6 +75,7 @@ add_gtest(api_tests
   transport/bad_peer_test.cc
   transport/network_test.cc
   transport/ring_stream_test.cc
+  transport/tcp_stream_test.cc
   transport/unmapped_test.cc)
 
 target_compile_definitions(api_tests PRIVATE XFER_COMMAND="$<TARGET_FILE:xfer_command>")

@@ -135,6 +135,11 @@ size_t unacknowledged_bytes(const Descriptor& socket) {
   return ::ioctl(socket.get(), SIOCOUTQ, &bytes) == 0 ? bytes : 0;
 }
 
+size_t unsent_bytes(const Descriptor& socket) {
+  int bytes = 0;
+  return ::ioctl(socket.get(), SIOCOUTQNSD, &bytes) == 0 ? bytes : 0;
+}
+
 bool has_icmp_error(const Descriptor& socket) {
   msghdr message{};
   return ::recvmsg(socket.get(), &message, MSG_ERRQUEUE) >= 0;

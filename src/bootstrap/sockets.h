@@ -37,6 +37,8 @@ void expect_answers(int socket, Duration limit);
 
 /// What a TCP socket has taken, and the other host has not.
 size_t unacknowledged_bytes(const Descriptor& socket);
+/// The part of that which has yet to leave.
+size_t unsent_bytes(const Descriptor& socket);
 
 /// After a refused call: whether the refusal came by ICMP, and so not from the other host's TCP.
 bool has_icmp_error(const Descriptor& socket);

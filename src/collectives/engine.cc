@@ -61,7 +61,7 @@ Progress Engine::advance() {
   const std::span<const Step> steps = plan_.schedule.steps();
   Progress progress = lane_.flush() ? Progress::kMoved : Progress::kStalled;
   if (announcement_due_) {
-    check_neighbour();
+    if (neighbour_.is_due()) check_neighbour();
     if (neighbour_.full()) {
       lane_.ring();
       return progress;
@@ -69,7 +69,7 @@ Progress Engine::advance() {
     neighbour_.push(label_);
     announcement_due_ = false;
   }
-  if (tick_ < plan_.ticks) {
+  while (tick_ < plan_.ticks) {
     for (; step_ < steps.size() && steps[step_].lag <= tick_; ++step_) {
       const std::optional<uint64_t> chunk = plan_.schedule.chunk_due(steps[step_], tick_);
       if (chunk && !run(steps[step_], *chunk)) {
@@ -83,7 +83,8 @@ Progress Engine::advance() {
     if (++tick_ < plan_.ticks) {
       lane_.settle();
       lane_.ring();
-      return Progress::kMoved;
+      // Between chunks, the caller looks out for a failure.
+      if (!plan_.is_one_chunk) return Progress::kMoved;
     }
   }
   lane_.drain();
@@ -95,7 +96,7 @@ bool Engine::run(const Step& step, uint64_t chunk) {
   // A device may have yet to read what the host is about to overwrite there.
   if (step.to.is_scratch() && !scratch_.on_device() && call_->output.on_device()) lane_.drain();
   switch (step.kind) {
-    case Step::kSend: return send(step, chunk);
+    case Step::kSend: return step.announces ? announce(step) : send(step, chunk);
     case Step::kReduce:
     case Step::kDecode: return reduce(step, chunk);
     case Step::kEncode: encode(step, chunk); break;
@@ -105,11 +106,18 @@ bool Engine::run(const Step& step, uint64_t chunk) {
   return true;
 }
 
+bool Engine::announce(const Step& step) {
+  Channel& channel = lane_.channel(step.peers[0]);
+  if (!channel.has_room()) return false;
+  if (channel.last_reserved() % NeighbourCheck::kBatch != 0) channel.let_next_linger();
+  return lane_.signal(channel, label_of(0));
+}
+
 bool Engine::send(const Step& step, uint64_t chunk) {
   const bool may_lend = !step.from.is_scratch() &&
                         (!step.overwritten_early || !call_->output.overlaps(call_->input[0]));
   const Lane::Sent sent =
-      lane_.send(step.peers, label_of(step.from.count), parts_of(step.from, chunk), may_lend,
+      lane_.send(step.peers, label_of(step.from.count), parts_of(source_of(step, chunk)), may_lend,
                  {staging_, plan_.window});
   if (sent == Lane::Sent::kLent) {
     for (const int peer : step.peers) {
@@ -121,7 +129,8 @@ bool Engine::send(const Step& step, uint64_t chunk) {
 }
 
 bool Engine::reduce(const Step& step, uint64_t chunk) {
-  const Parts mine = parts_of(step.from, chunk);
+  const Spot own = source_of(step, chunk);
+  const Parts mine = parts_of(own);
   while (operands_.size() < step.peers.size()) {
     const int peer = step.peers[operands_.size()];
     if (peer == ranks_.rank()) {
@@ -132,19 +141,17 @@ bool Engine::reduce(const Step& step, uint64_t chunk) {
       return false;
     }
   }
-  const Reduction& reduction = plan_.reductions[step_];
   const bool is_packed = step.from.area == Area::kPacked;
-  const Slice own = plan_.schedule.chunk_of(step.from, chunk);
-  lane_.reduce({reduction,
+  lane_.reduce({plan_.prepared[step_].reduction,
                 {},
-                is_packed ? 0 : reduction.input.offset_in_group(own.first),
+                own.lead,
                 own.count,
                 nullptr,
                 stores_for(step),
                 static_cast<size_t>(ranks_.size()),
                 is_packed && call_->shape.compression.rotates,
                 is_packed ? range_of_results() : std::nullopt},
-               operands_, parts_of(step.to, chunk)[0]);
+               operands_, parts_of(destination_of(step, chunk))[0]);
   operands_.clear();
   for (const int peer : step.peers) {
     if (peer != ranks_.rank()) lane_.consume(lane_.channel(peer));
@@ -153,7 +160,7 @@ bool Engine::reduce(const Step& step, uint64_t chunk) {
 }
 
 bool Engine::copy(const Step& step, uint64_t chunk) {
-  const Parts destination = parts_of(step.to, chunk);
+  const Parts destination = parts_of(destination_of(step, chunk));
   const Message* const message = receive(step, step.peers[0], destination);
   if (message == nullptr) return false;
   for (size_t i = 0; i < kParts; ++i)
@@ -166,10 +173,10 @@ void Engine::encode(const Step& step, uint64_t chunk) {
   const Shape& shape = call_->shape;
   const Slice slice = plan_.schedule.chunk_of(step.from, chunk);
   if (slice.count == 0) return;
-  const Buffer input = parts_of(step.from, chunk)[0];
+  const Buffer input = parts_of(source_of(step, chunk))[0];
   EncodeJob job{{}, encoding_of(slice.area, shape).element, input.data, slice.count};
   if (step.to.area == Area::kPacked) {
-    const Parts packed = parts_of(step.to, chunk);
+    const Parts packed = parts_of(destination_of(step, chunk));
     job.how = shape.compression;
     job.elements = packed[0].data;
     job.scales = packed[1].data;
@@ -190,8 +197,8 @@ void Engine::encode(const Step& step, uint64_t chunk) {
 }
 
 void Engine::keep(const Step& step, uint64_t chunk) {
-  const Parts source = parts_of(step.from, chunk);
-  const Parts destination = parts_of(step.to, chunk);
+  const Parts source = parts_of(source_of(step, chunk));
+  const Parts destination = parts_of(destination_of(step, chunk));
   if (source[0].data == destination[0].data) return;
   lane_.ring();  // Peers need not sleep through this copy.
   lane_.copy(destination[0], source[0], stores_for(step));
@@ -277,32 +284,22 @@ void Engine::fail_mismatch(const Label& mine, int peer, const Label& theirs) {
   throw mismatch(ranks_.rank(), Signature::from(mine), peer, Signature::from(theirs));
 }
 
-Parts Engine::parts_of(const Slice& whole, uint64_t chunk) const {
-  const Slice slice = plan_.schedule.chunk_of(whole, chunk);
-  if (slice.count == 0) return {};
-  const Reduction& reduction = call_->shape.reduction;
-  if (slice.is_scratch()) {
-    const Encoding held = encoding_of(slice.area, call_->shape);
-    const size_t elements = held.element_bytes(slice.count);
-    const size_t scales = held.scale_bytes(slice.count);
-    if (slice.place == Slice::kInMessage) return {Buffer{nullptr, elements}, {nullptr, scales}};
-    const uint64_t place = (chunk % 2 * plan_.schedule.scratch_size()) + slice.place;
-    const size_t offset = bytes_of(partial_type_of(reduction), place);
-    // Back to back, as a carrier delivers them.
-    return {scratch_.slice(offset, elements),
-            scales == 0 ? Buffer() : scratch_.slice(offset + elements, scales)};
-  }
-  if (slice.area == Area::kOutput) {
-    return {call_->output.slice(bytes_of(reduction.output, slice.first),
-                                bytes_of(reduction.output, slice.count))};
-  }
-  // Quantized data travels from the start of a group.
-  const Encoding& input = reduction.input;
-  const uint32_t lead = input.offset_in_group(slice.first);
-  const uint64_t first = slice.first - lead;
-  const uint64_t count = slice.count + lead;
-  return {call_->input[0].slice(input.element_bytes(first), input.element_bytes(count)),
-          call_->input[1].slice(input.scale_bytes(first), input.scale_bytes(count))};
+Spot Engine::source_of(const Step& step, uint64_t chunk) const {
+  return chunk == 0 ? plan_.prepared[step_].from : plan_.spot_of(step.from, chunk, call_->shape);
+}
+
+Spot Engine::destination_of(const Step& step, uint64_t chunk) const {
+  return chunk == 0 ? plan_.prepared[step_].to : plan_.spot_of(step.to, chunk, call_->shape);
+}
+
+Parts Engine::parts_of(const Spot& spot) const {
+  const auto part = [&](size_t i) {
+    if (spot.bytes[i] == 0 || spot.base == Spot::kMessage) return Buffer{nullptr, spot.bytes[i]};
+    const Buffer& written = spot.base == Spot::kOutput ? call_->output : scratch_;
+    return (spot.base == Spot::kInput ? call_->input[i] : written)
+        .slice(spot.offsets[i], spot.bytes[i]);
+  };
+  return {part(0), part(1)};
 }
 
 // Only a true sum may overflow.

@@ -45,6 +45,7 @@ class Engine {
   /// Checks the announcements that have come, and says whether that was all of them.
   bool check_neighbour();
   bool run(const Step& step, uint64_t chunk);
+  bool announce(const Step& step);
   bool send(const Step& step, uint64_t chunk);
   bool reduce(const Step& step, uint64_t chunk);
   bool copy(const Step& step, uint64_t chunk);
@@ -54,7 +55,10 @@ class Engine {
 
   /// The peer's next message, if it has come. Throws unless it is shaped like `expected`.
   const Message* receive(const Step& step, int peer, const Parts& expected);
-  Parts parts_of(const Slice& whole, uint64_t chunk) const;
+  // Of the present step.
+  Spot source_of(const Step& step, uint64_t chunk) const;
+  Spot destination_of(const Step& step, uint64_t chunk) const;
+  Parts parts_of(const Spot& spot) const;
   std::optional<xfer_dtype> range_of_results() const;
   Stores stores_for(const Step& step) const;
 

@@ -10,10 +10,15 @@ namespace xfer::impl {
 /// The signatures that this rank has yet to see from the rank before it, oldest first.
 ///
 /// Every call sends its signature to the next rank. Where no data goes that way, waiting for it
-/// would make even a broadcast's root wait for a receiver. So it is checked when it has come, and
-/// at the latest before anything behind it in the channel.
+/// would make even a broadcast's root wait for a receiver. So several are checked at a time,
+/// and each at the latest before anything behind it in the channel.
 class NeighbourCheck {
  public:
+  /// A sender lets fewer than so many linger, since each trip costs as much as a small call.
+  static constexpr uint64_t kBatch = 8;
+
+  /// Whether a batch has probably come, even if this rank is not ahead.
+  bool is_due() const { return newest_ - oldest_ >= 2 * kBatch; }
   bool empty() const { return oldest_ == newest_; }
   bool full() const { return newest_ - oldest_ == expected_.size(); }
   const Label& front() const { return expected_[oldest_ % expected_.size()]; }

@@ -121,6 +121,27 @@ Encoding encoding_of(Area area, const Shape& shape) {
   }
 }
 
+Spot Plan::spot_of(const Slice& whole, uint64_t chunk, const Shape& shape) const {
+  const Slice slice = schedule.chunk_of(whole, chunk);
+  if (slice.count == 0) return {};
+  const Encoding held = encoding_of(slice.area, shape);
+  if (slice.is_scratch()) {
+    const std::array bytes = {held.element_bytes(slice.count), held.scale_bytes(slice.count)};
+    if (slice.place == Slice::kInMessage) return {Spot::kMessage, 0, slice.count, {}, bytes};
+    const uint64_t place = (chunk % 2 * schedule.scratch_size()) + slice.place;
+    const size_t offset = bytes_of(partial_type_of(shape.reduction), place);
+    // Back to back, as a carrier delivers them.
+    return {Spot::kScratch, 0, slice.count, {offset, offset + bytes[0]}, bytes};
+  }
+  const uint32_t lead = held.offset_in_group(slice.first);
+  const uint64_t first = slice.first - lead;
+  return {slice.area == Area::kInput ? Spot::kInput : Spot::kOutput,
+          lead,
+          slice.count,
+          {held.element_bytes(first), held.scale_bytes(first)},
+          {held.element_bytes(slice.count + lead), held.scale_bytes(slice.count + lead)}};
+}
+
 void Plan::make(const Call& call, const Topology& ranks, const Budget& budget,
                 const Method& method) {
   schedule.clear(method.chunk(call.shape, ranks, budget));
@@ -132,15 +153,18 @@ void Plan::make(const Call& call, const Topology& ranks, const Budget& budget,
   }
   expects_announcement = ranks.size() > 1 && !schedule.first_round_has(false, ranks.after(-1));
 
-  reductions.clear();
+  prepared.clear();
+  is_one_chunk = true;
   ticks = 0;
   forwarded_lag = 0;
   size_t staged_per_tick = 0;
   for (const Step& step : schedule.steps()) {
-    reductions.push_back(reduction_of(step, call.shape));
+    prepared.push_back({reduction_of(step, call.shape), spot_of(step.from, 0, call.shape),
+                        spot_of(step.to, 0, call.shape)});
+    if (schedule.chunks_in(step.moved()) > 1) is_one_chunk = false;
     ticks = std::max(ticks, schedule.ticks_for(step));
     if (step.kind != Step::kSend) continue;
-    const uint64_t elements = schedule.chunk_of(step.from, 0).count + kLargeGroup;
+    const uint64_t elements = prepared.back().from.count + kLargeGroup;
     staged_per_tick += encoding_of(step.from.area, call.shape).bytes(elements) + (2 * kApart);
     if (step.from.area == Area::kOutput) forwarded_lag = step.lag;
   }

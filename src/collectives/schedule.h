@@ -51,7 +51,8 @@ struct Step {
   bool overwritten_early = false;
   /// How many ticks the step runs behind the first. See Engine.
   uint32_t lag = 0;
-  int sharers = 1;  ///< For an encode of a result: how many ranks feed back its error.
+  int sharers = 1;         ///< For an encode of a result: how many ranks feed back its error.
+  bool announces = false;  ///< For a send: it is all signature, and no peer waits for it.
 
   const Slice& moved() const { return kind == kSend ? from : to; }
 };
@@ -150,7 +151,9 @@ class Schedule {
   }
 
   /// Opens the first round with an empty message, for which the peer has no step.
-  void announce(std::span<const int> peer) { steps_.insert(steps_.begin(), {Step::kSend, peer}); }
+  void announce(std::span<const int> peer) {
+    steps_.insert(steps_.begin(), {.kind = Step::kSend, .peers = peer, .announces = true});
+  }
 
   bool first_round_has(bool sending, int peer) const {
     return std::ranges::any_of(steps_, [&](const Step& step) {

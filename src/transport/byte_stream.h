@@ -33,6 +33,8 @@ class ByteStream {
   // Each moves what it can now. The pieces are not all empty.
   virtual Result write(std::span<const iovec> pieces) = 0;
   virtual Result read(std::span<const iovec> pieces) = 0;
+  /// A write that may wait for the next, to travel with it. It leaves by itself within a second.
+  virtual Result write_unhurried(std::span<const iovec> pieces) { return write(pieces); }
 
   /// Whether admit() is worth trying.
   virtual bool reads_cards() const { return false; }

@@ -59,7 +59,9 @@ void Carrier::flush() {
         gather.add(std::bit_cast<const void*>(cell.places[1]), cell.scale_bytes);
       }
     }
-    const ByteStream::Result result = stream->write(gather.pieces());
+    const bool may_linger = lingering_ == sent_ + 1 && !is_published(sent_ + 2);
+    const ByteStream::Result result =
+        may_linger ? stream->write_unhurried(gather.pieces()) : stream->write(gather.pieces());
     note_written(result.bytes);
     if (result.ended) drop_unsent();
     if (result.bytes == 0) {

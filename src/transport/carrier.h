@@ -33,6 +33,8 @@ class Carrier {
     return stream != nullptr && stream->reads_cards() ? stream : nullptr;
   }
 
+  /// That message may be written with ByteStream::write_unhurried().
+  void let_linger(uint64_t number) { lingering_ = number; }
   /// Writes what it can of the published cells. Throws if the peer can no longer take data.
   void flush();
   /// How many messages are in the stream, and need their cells and memory no more.
@@ -78,6 +80,7 @@ class Carrier {
   uint64_t sent_ = 0;
   size_t written_ = 0;  ///< Of the next message, with its header.
   bool wants_write_ = false;
+  std::optional<uint64_t> lingering_;
 
   std::array<std::byte, kReadAhead> ahead_{};
   size_t ahead_first_ = 0;

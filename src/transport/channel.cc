@@ -111,6 +111,16 @@ uint64_t Channel::reserve(const Label& label, const Parts& parts, Carriage carri
   return reserved_;
 }
 
+void Channel::let_next_linger() {
+  if (carrier_) {
+    carrier_->let_linger(reserved_ + 1);
+  } else {
+    // The one after is likely to be of the same kind, so that the peer is not watching its cell.
+    prefetch_for_writing(
+        reinterpret_cast<std::byte*>(&out_->cells[(reserved_ + 2) % Outbox::kCells]), 1);
+  }
+}
+
 uint64_t Channel::place_of(const Buffer& buffer) {
   const uint64_t index = index_of(*buffer.memory);
   return index << Cell::kOffsetBits | (buffer.data - buffer.memory->base());

@@ -64,6 +64,10 @@ class Channel {
 
   uint64_t last_reserved() const { return reserved_; }
 
+  /// The next message is all label, and nobody waits for it. It may stay in this host's kernel
+  /// until another follows, though not for long.
+  void let_next_linger();
+
   /// Makes the oldest unpublished message visible.
   void publish() {
     ++published_;

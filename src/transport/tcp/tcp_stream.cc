@@ -1,11 +1,14 @@
 #include "transport/tcp/tcp_stream.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <utility>
 
 #include "bootstrap/sockets.h"
 
@@ -32,7 +35,22 @@ TcpStream::TcpStream(std::vector<Descriptor> sockets, Waker& waker, Doorbell& do
     : StripedStream(std::move(sockets)), waker_(waker), ring_([&doorbell] { doorbell.ring(); }) {}
 
 ByteStream::Result StripedStream::write(std::span<const iovec> pieces) {
+  const Result result = move(true, written_, pieces);
+  cork(false);
+  return result;
+}
+
+// A cork holds for 200 ms at most. MSG_MORE would hold only until the peer's next acknowledgement.
+ByteStream::Result StripedStream::write_unhurried(std::span<const iovec> pieces) {
+  // It would also hold the end of an earlier write. With stripes, the next might go elsewhere.
+  if (!is_corked_ && sockets_.size() == 1 && unsent_bytes(sockets_.front()) == 0) cork(true);
   return move(true, written_, pieces);
+}
+
+void StripedStream::cork(bool is_on) {
+  if (std::exchange(is_corked_, is_on) == is_on) return;
+  const int value = is_on ? 1 : 0;
+  ::setsockopt(sockets_.front().get(), IPPROTO_TCP, TCP_CORK, &value, sizeof value);
 }
 
 ByteStream::Result StripedStream::read(std::span<const iovec> pieces) {
@@ -72,6 +90,7 @@ void TcpStream::wake_for(bool reading, bool writing) {
 }
 
 bool StripedStream::finish() {
+  cork(false);
   return std::ranges::count_if(sockets_, has_delivered) == std::ssize(sockets_);
 }
 

@@ -20,6 +20,7 @@ class StripedStream : public ByteStream {
 
   Result write(std::span<const iovec> pieces) final;
   Result read(std::span<const iovec> pieces) final;
+  Result write_unhurried(std::span<const iovec> pieces) final;
   bool finish() final;
 
  protected:
@@ -35,10 +36,12 @@ class StripedStream : public ByteStream {
   /// The socket to read, or that to write, has changed.
   virtual void on_next_stripe() {}
   Result move(bool writing, uint64_t& position, std::span<const iovec> pieces);
+  void cork(bool is_on);
 
   std::vector<Descriptor> sockets_;
   uint64_t written_ = 0;
   uint64_t read_ = 0;
+  bool is_corked_ = false;
 };
 
 /// One whose user waits for other things too, at a doorbell.

@@ -1,0 +1,76 @@
+#include "transport/tcp/tcp_stream.h"
+
+#include <gtest/gtest.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+
+#include <string>
+
+#include "bootstrap/sockets.h"
+
+namespace xfer::impl {
+namespace {
+
+class PolledStream final : public StripedStream {
+ public:
+  using StripedStream::StripedStream;
+  void wake_for(bool /*reading*/, bool /*writing*/) override {}
+
+  bool is_corked() const {
+    int value = 0;
+    socklen_t size = sizeof value;
+    EXPECT_EQ(::getsockopt(socket_to_write(), IPPROTO_TCP, TCP_CORK, &value, &size), 0);
+    return value != 0;
+  }
+};
+
+class UnhurriedWrite : public testing::Test {
+ protected:
+  void SetUp() override {
+    const Descriptor listener = bind_socket(resolve({"127.0.0.1", 0}).front());
+    const Address address = Address::of_socket(listener.get());
+    std::vector<Descriptor> sockets;
+    const Descriptor& socket = sockets.emplace_back(open_socket(address));
+    ASSERT_TRUE(::connect(socket.get(), address.get(), address.size()) == 0 ||
+                errno == EINPROGRESS);
+    ASSERT_TRUE(becomes_readable(listener));
+    receiver = accept_socket(listener);
+    disable_delay(socket);
+    sender = std::make_unique<PolledStream>(std::move(sockets));
+  }
+
+  static bool becomes_readable(const Descriptor& socket) {
+    pollfd watched{socket.get(), POLLIN, 0};
+    return ::poll(&watched, 1, 60'000) == 1;
+  }
+
+  std::string text = "label";
+  const std::vector<iovec> pieces = {{text.data(), text.size()}};
+  std::unique_ptr<PolledStream> sender;
+  Descriptor receiver;
+};
+
+TEST_F(UnhurriedWrite, LeavesByItself) {
+  EXPECT_EQ(sender->write_unhurried(pieces).bytes, text.size());
+  EXPECT_TRUE(sender->is_corked());
+  EXPECT_TRUE(becomes_readable(receiver));
+}
+
+TEST_F(UnhurriedWrite, DoesNotHoldUpTheNextWrite) {
+  sender->write_unhurried(pieces);
+  sender->write(pieces);
+  EXPECT_FALSE(sender->is_corked());
+}
+
+TEST_F(UnhurriedWrite, DoesNotHoldUpTheEndOfAnEarlierWrite) {
+  std::string large(kMiB, 'x');
+  const std::vector<iovec> more = {{large.data(), large.size()}};
+  while (sender->write(more).bytes > 0) {
+  }
+  sender->write_unhurried(pieces);
+  EXPECT_FALSE(sender->is_corked());
+}
+
+}  // namespace
+}  // namespace xfer::impl

@@ -52,7 +52,7 @@ struct Operation {
 
 inline constexpr std::array<Operation, 18> kOperations = {{
     {name_of(impl::Operation::kQuantAllReduce), Pattern::kAllReduce, Operation::kQuantized,
-     "xfer's dequantize, then MPI_Allreduce in place"},
+     "xfer's dequantize, then MPI_Allreduce, in place if that is faster"},
     {name_of(impl::Operation::kQuantReduceScatter), Pattern::kReduceScatter, Operation::kQuantized,
      "xfer's dequantize, then MPI_Reduce_scatter_block"},
     {name_of(impl::Operation::kAllReduce), Pattern::kAllReduce, Operation::kPlain, "MPI_Allreduce"},

@@ -11,9 +11,6 @@ namespace {
 
 using enum Algorithm;
 
-/// A larger result does not stay in the cache.
-constexpr double kCacheBytes = 16 * kMiB;
-
 /// Counts that vary are not known alike to all ranks, so those calls are priced at this one.
 constexpr uint64_t kTypicalCount = 1 << 16;
 
@@ -207,13 +204,8 @@ double cost_of(const Method& method, const Shape& shape, const Topology& ranks,
                     static_cast<double>(bytes_of(partial_type_of(reduction), count)),
                     static_cast<double>(bytes_of(reduction.output, count))};
   const Cost tile = Pricing(method, shape, ranks, whole / tiles).of_tile();
-  // What is passed on cannot bypass the cache.
-  const double write_back =
-      method.algorithm == kTwoShot && !method.by_host && whole.result > kCacheBytes
-          ? whole.result / ranks.size() * kSharedMemoryCosts.byte
-          : 0;
   // Tiles overlap, so that after the first the busier of the processor and the link sets the pace.
-  return tile.alone + ((tiles - 1) * std::max(tile.work, tile.wire)) + write_back;
+  return tile.alone + ((tiles - 1) * std::max(tile.work, tile.wire));
 }
 
 }  // namespace xfer::impl

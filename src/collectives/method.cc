@@ -75,6 +75,14 @@ void for_each_right_method(const Shape& shape, const Topology& ranks, bool reord
   }
 }
 
+bool is_needless(const Method& method, Operation operation, const Topology& ranks) {
+  if (ranks.hosts() > 1 || operation == Operation::kBarrier) return false;
+  // The root reads as much from its one peer in two shots as in one.
+  if (operation == Operation::kReduce && ranks.size() == 2) return method.algorithm != kOneShot;
+  // Within one host peers read side by side, and rank order costs nothing.
+  return method.algorithm > kTwoShot;
+}
+
 }  // namespace
 
 bool may_reorder(const Reduction& reduction, ReductionOrder order) {
@@ -144,9 +152,7 @@ Method choose_method(const Shape& shape, const Topology& ranks, const Settings& 
     const bool is_forced =
         settings.algorithm == (method.by_host ? kHierarchical : method.algorithm) &&
         !(method.keeps_order && reorders);
-    // Within one host peers read side by side, and rank order costs nothing.
-    const bool is_needless = ranks.hosts() == 1 && method.algorithm > kTwoShot;
-    if (is_needless && !is_forced && shape.operation != Operation::kBarrier) return;
+    if (!is_forced && is_needless(method, shape.operation, ranks)) return;
     const std::pair rating(!is_forced, cost_of(method, shape, ranks, budget));
     if (rating >= lowest) return;
     lowest = rating;

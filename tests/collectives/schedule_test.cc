@@ -357,6 +357,8 @@ Shape all_reduce(const Reduction& reduction, uint64_t count) {
 TEST(CostModel, OnOneHostTakesTwoShotOnlyWhereItReadsLess) {
   EXPECT_EQ(choice(all_reduce(kFp64, 8), {8}), Method{kOneShot});
   EXPECT_EQ(choice(all_reduce(kFp64, 1 << 20), {8}), Method{kTwoShot});
+  EXPECT_EQ(choice(all_reduce(kFp64, 1 << 25), {2}), Method{kTwoShot});
+  EXPECT_EQ(choice({Operation::kReduce, kFp64, 1 << 20}, {2}), Method{kOneShot});
   // A peer's quantized input is smaller than its half of the result.
   EXPECT_EQ(choice(all_reduce(kInt8ToFp32, 1 << 26), {2}), Method{kOneShot});
   EXPECT_EQ(choice(all_reduce(kInt8ToFp32, 1 << 26), {8}), Method{kTwoShot});

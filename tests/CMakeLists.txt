@@ -33,6 +33,7 @@ add_gtest(unit_tests
   collectives/activity_test.cc
   collectives/scaling_test.cc
   collectives/schedule_test.cc
+  collectives/turnstile_test.cc
   core/free_memory_test.cc
   core/settings_test.cc
   core/text_test.cc

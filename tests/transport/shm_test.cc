@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "collectives/point_to_point.h"
 #include "memory/blocks.h"
 #include "support/arrays.h"
 #include "support/internal.h"
@@ -94,6 +95,31 @@ TEST_F(Shm, AMessageIsSeenOnlyOncePublished) {
   EXPECT_EQ(message->label, (Label{1, 2, 3, 4}));
   EXPECT_TRUE(same_bits({message->parts[0].data, message->parts[0].bytes}, elements, XFER_UINT8));
   EXPECT_TRUE(same_bits({message->parts[1].data, message->parts[1].bytes}, scales, XFER_UINT8));
+}
+
+// Each thread advances the others' transfers too, and a thread's timeout runs while none moves.
+TEST_F(Shm, ABatchHearsOnceOfWhatAnotherBatchMovedForIt) {
+  const impl::Topology ranks(0, std::array{0, 0});
+  const impl::Settings settings;
+  const impl::Budget budget(settings, 2);
+  Bytes staging(budget.staging);
+  impl::Lane lane(*a.transport, 0, 2, Traffic::kTransfer, {impl::Kernels(), false, budget.tick});
+  impl::PointToPoint transfers(ranks, settings, budget, lane, {staging.data(), staging.size()}, 0);
+  const auto with_self = [](xfer_direction direction, std::byte& data, int tag) {
+    return impl::Request{{direction, {&data, 1}, 1, XFER_UINT8, 0, tag}};
+  };
+  std::array<std::byte, 3> data = {std::byte{7}};
+  std::array receives = {with_self(XFER_RECV, data[1], 1), with_self(XFER_RECV, data[2], 2)};
+  transfers.post(receives);
+  transfers.advance(receives, false);
+  ASSERT_EQ(transfers.advance(receives, false), impl::Progress::kStalled);
+
+  std::array sends = {with_self(XFER_SEND, data[0], 1)};
+  transfers.post(sends);
+  ASSERT_EQ(transfers.advance(sends, false), impl::Progress::kDone);
+  ASSERT_EQ(data[1], data[0]);
+  EXPECT_EQ(transfers.advance(receives, false), impl::Progress::kMoved);
+  EXPECT_EQ(transfers.advance(receives, false), impl::Progress::kStalled);
 }
 
 TEST_F(Shm, ACardsBufferIsGivenBackAsItIsFreedUnlessItsCallHasFailed) {

@@ -105,9 +105,11 @@ class BlockWriter {
 
   /// A store to a line that is not in this core's cache holds up those behind it.
   template <size_t kBlocks>
-  HWY_INLINE void prefetch() const {
-    if (prefetches_)
-      prefetch_ahead<kBlocks * kBlock * sizeof(float)>(to_ + (3 * kPrefetchDistance));
+  HWY_INLINE void prefetch(size_t blocks_left) const {
+    constexpr size_t kBlockBytes = kBlock * sizeof(float);
+    if (prefetches_) {
+      prefetch_ahead<kBlocks * kBlockBytes, 4 * kPrefetchDistance>(to_, blocks_left * kBlockBytes);
+    }
   }
 
   /// The block has no NaN but the canonical one.

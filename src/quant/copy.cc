@@ -29,8 +29,10 @@ HWY_INLINE void copy_lines(std::byte* to, const std::byte* from, size_t bytes) {
   copy_line(to, from, false);
   size_t at = kCacheLine - (reinterpret_cast<uintptr_t>(to) % kCacheLine);
   for (; at + kCacheLine <= bytes; at += kCacheLine) {
-    prefetch_ahead<kCacheLine>(from + at);
-    if constexpr (kFetchesOutput) prefetch_ahead<kCacheLine>(to + at + kPrefetchDistance);
+    prefetch_ahead<kCacheLine>(from + at, bytes - at);
+    if constexpr (kFetchesOutput) {
+      prefetch_ahead<kCacheLine, 2 * kPrefetchDistance>(to + at, bytes - at);
+    }
     copy_line(to + at, from + at, kStream);
   }
   if (at < bytes) copy_line(to + bytes - kCacheLine, from + bytes - kCacheLine, false);

@@ -28,13 +28,14 @@ struct Scaling {
 };
 
 /// As bits, whose order is that of the magnitudes, with NaN above all.
-HWY_INLINE int32_t largest_magnitude(const std::byte* values, uint32_t group) {
+HWY_INLINE int32_t largest_magnitude(const std::byte* values, uint32_t group, size_t bytes_left) {
   const auto magnitude = [&](size_t at) HWY_ATTR {
     return hn::And(load(Ints(), values + at), integer(INT32_MAX));
   };
   auto largest = hn::Zero(Ints());
   for (size_t block = 0; block < group * sizeof(float); block += kBlock * sizeof(float)) {
-    prefetch_ahead<kBlock * sizeof(float)>(values + block + (7 * kPrefetchDistance));
+    prefetch_ahead<kBlock * sizeof(float), 8 * kPrefetchDistance>(values + block,
+                                                                  bytes_left - block);
     for_each_pair([&](size_t pair) XFER_STEP {
       const size_t at = block + (2 * pair * kVectorBytes);
       largest = hn::Max(largest, hn::Max(magnitude(at), magnitude(at + kVectorBytes)));
@@ -63,7 +64,9 @@ HWY_INLINE float choose_scale(const GroupJob& job, size_t index, int32_t largest
 
 template <class Coder>
 HWY_INLINE Scaling scale_group(const GroupJob& job, size_t index, uint32_t group) {
-  const int32_t largest = largest_magnitude(job.input + (index * group * sizeof(float)), group);
+  const size_t bytes = group * sizeof(float);
+  const int32_t largest =
+      largest_magnitude(job.input + (index * bytes), group, (job.groups - index) * bytes);
   const float scale = choose_scale(job, index, largest, Coder::kLargest);
   if (HWY_LIKELY(largest != 0 && scale * Coder::kLargest <= job.limit))
     return {scale, Coder::kLargest};

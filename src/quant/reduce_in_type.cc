@@ -22,12 +22,13 @@ HWY_NOINLINE void reduce_vectors(const BlockJob job) {
   constexpr size_t kBlockBytes = kBlock * sizeof(T);
   const std::byte* const first = job.sources.front().elements;
   std::byte* output = job.output;
-  for (size_t at = job.first * kBlockBytes; at < job.end * kBlockBytes; at += 2 * kVectorBytes) {
-    prefetch_ahead<2 * kVectorBytes>(first + at);
+  const size_t end = job.end * kBlockBytes;
+  for (size_t at = job.first * kBlockBytes; at < end; at += 2 * kVectorBytes) {
+    prefetch_ahead<2 * kVectorBytes>(first + at, end - at);
     auto low = load(d, first + at);
     auto high = load(d, first + at + kVectorBytes);
     for (const Source& source : job.sources.subspan(1)) {
-      prefetch_ahead<2 * kVectorBytes>(source.elements + at);
+      prefetch_ahead<2 * kVectorBytes>(source.elements + at, end - at);
       low = combine<kOp>(low, load(d, source.elements + at));
       high = combine<kOp>(high, load(d, source.elements + at + kVectorBytes));
     }

@@ -17,10 +17,10 @@ constexpr bool kIsQuantized = Decoder::kBits <= 8;
 
 template <class Decoder>
 HWY_INLINE Block read_terms(const Decoder& decode, const Encoding& input, const Source& source,
-                            size_t block) {
+                            size_t block, size_t end) {
   constexpr size_t kBlockBytes = kBlock * Decoder::kBits / 8;
   const std::byte* const from = source.elements + (block * kBlockBytes);
-  prefetch_ahead<kBlockBytes>(from);
+  prefetch_ahead<kBlockBytes>(from, (end - block) * kBlockBytes);
   Block terms = decode_block(decode, from);
   if constexpr (kIsQuantized<Decoder>) {
     const size_t group = block >> (input.group == kLargeGroup ? 2 : 0);
@@ -50,12 +50,12 @@ HWY_NOINLINE void reduce_blocks(const BlockJob job, Decoder decode) {
   const Source last = job.sources.back();
   BlockWriter output(job);
   for (size_t block = job.first; block < job.end; ++block) {
-    Block total = read_terms(decode, input, first, block);
+    Block total = read_terms(decode, input, first, block, job.end);
     if constexpr (kTwoSources) {
-      fold_block<kOp>(total, read_terms(decode, input, last, block));
+      fold_block<kOp>(total, read_terms(decode, input, last, block, job.end));
     } else {
       for (const Source& source : job.sources.subspan(1)) {
-        fold_block<kOp>(total, read_terms(decode, input, source, block));
+        fold_block<kOp>(total, read_terms(decode, input, source, block, job.end));
       }
       if (!kIsQuantized<Decoder> && kOp == XFER_SUM && job.reduction.op == XFER_AVG) {
         const auto ranks = hn::Set(Floats(), static_cast<float>(job.terms));
@@ -65,7 +65,7 @@ HWY_NOINLINE void reduce_blocks(const BlockJob job, Decoder decode) {
       }
     }
     make_nans_canonical(total);
-    output.prefetch<1>();
+    output.prefetch<1>(job.end - block);
     output.write(total);
   }
 }

@@ -29,8 +29,9 @@ struct TileReader {
   static constexpr size_t kTileBytes = kTileBlocks * kBlockBytes;
 
   /// Moves to the tile that starts with `block`, and says whether its scales are moderate.
-  HWY_INLINE bool begin_tile(size_t block) {
-    prefetch_ahead<kTileBytes>(source.elements + (block * kBlockBytes));
+  HWY_INLINE bool begin_tile(size_t block, size_t end) {
+    prefetch_ahead<kTileBytes>(source.elements + (block * kBlockBytes),
+                               (end - block) * kBlockBytes);
     // Either way, a tile's scales take a byte for each block.
     uint32_t scale_bits = 0;
     std::memcpy(&scale_bits, source.scales + block, sizeof scale_bits);
@@ -79,14 +80,15 @@ HWY_NOINLINE size_t sum_tiles(const BlockJob job, Decoder decode) {
   BlockWriter output(job);
   size_t tile = job.first;
   for (; tile + kTileBlocks <= job.end; tile += kTileBlocks) {
-    if (!first.begin_tile(tile) || (kTwoSources && !second.begin_tile(tile))) break;
+    if (!first.begin_tile(tile, job.end) || (kTwoSources && !second.begin_tile(tile, job.end)))
+      break;
     if constexpr (Decoder::kLargestFinite < 0x7f) {
       auto greatest = first.greatest_codes(tile);
       if constexpr (kTwoSources) greatest = hn::Max(greatest, second.greatest_codes(tile));
       const auto limit = hn::Set(Bytes(), 0x80 | Decoder::kLargestFinite);
       if (!hn::AllTrue(Bytes(), hn::Eq(hn::Max(greatest, limit), limit))) break;
     }
-    output.prefetch<kTileBlocks>();
+    output.prefetch<kTileBlocks>(job.end - tile);
     unrolled(
         [&](size_t i) XFER_STEP {
           Block total = first.read_terms(decode, tile + i);

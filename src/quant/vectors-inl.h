@@ -25,9 +25,16 @@ namespace hn = hwy::HWY_NAMESPACE;
 inline constexpr size_t kPrefetchDistance = 1024;
 
 template <size_t kBytes>
-HWY_INLINE void prefetch_ahead(const std::byte* from) {
-  hwy::Prefetch(from + kPrefetchDistance);
-  if constexpr (kBytes > kCacheLine) prefetch_ahead<kBytes - kCacheLine>(from + kCacheLine);
+HWY_INLINE void prefetch_lines(const std::byte* from) {
+  hwy::Prefetch(from);
+  if constexpr (kBytes > kCacheLine) prefetch_lines<kBytes - kCacheLine>(from + kCacheLine);
+}
+
+/// Stays within the `left` bytes at `from`. What follows a buffer often has no page, and each
+/// prefetch there walks the page tables anew, which takes over 100 ns in a virtual machine.
+template <size_t kBytes, size_t kDistance = kPrefetchDistance>
+HWY_INLINE void prefetch_ahead(const std::byte* from, size_t left) {
+  if (HWY_LIKELY(left >= kDistance + kBytes)) prefetch_lines<kBytes>(from + kDistance);
 }
 
 // Memory is accessed as bytes, which have no alignment and may alias anything.

@@ -13,7 +13,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
-from groups import all_gather_single, in_group, reduce_scatter_single, run_group
+from groups import all_gather_single, gloo_group, in_group, reduce_scatter_single, run_group
 from ranks import FORK, die, free_port, run_processes, signal_once_waiting, wait_until
 from torch.distributed import ReduceOp
 
@@ -122,8 +122,8 @@ def test_subgroups(rank):
         assert xfer.torch.communicator(outer).peer(rank == 0).transport == "tcp"
         dist.destroy_process_group(outer)
     assert total() == 10
-    with pytest.raises(xfer.ArgumentError, match="backend is gloo"):
-        xfer.torch.communicator(dist.new_group(backend="gloo"))
+    with gloo_group() as gloo, pytest.raises(xfer.ArgumentError, match="backend is gloo"):
+        xfer.torch.communicator(gloo)
 
 
 @pytest.mark.skipif(torch.__version__ < (2, 16), reason="older ones split on accelerators alone")

@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 import torch.distributed as dist
-from groups import all_gather_single, in_group, reduce_scatter_single
+from groups import all_gather_single, gloo_group, in_group, reduce_scatter_single
 from torch.distributed import ReduceOp
 
 SIZE = 3
@@ -129,11 +129,7 @@ def outcome(call, new, **options):
     return tensors
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning")
-@pytest.mark.parametrize("call", REDUCING + MOVING)
-@in_group(SIZE)
-def test_it_agrees_with_gloo_for_each_type_and_op(_, call):
-    gloo = dist.new_group(backend="gloo")
+def compare_each_type_and_op(call, gloo):
     for dtype in TYPES:
         if dtype.is_complex and call is gather:
             continue  # Gloo lacks it.
@@ -155,6 +151,14 @@ def test_it_agrees_with_gloo_for_each_type_and_op(_, call):
                 )
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("call", REDUCING + MOVING)
+@in_group(SIZE)
+def test_it_agrees_with_gloo_for_each_type_and_op(_, call):
+    with gloo_group() as gloo:
+        compare_each_type_and_op(call, gloo)
+
+
 @in_group(SIZE)
 def test_sparse_sums_agree_with_gloos(rank):
     def total(group):
@@ -164,4 +168,5 @@ def test_sparse_sums_agree_with_gloos(rank):
         dist.all_reduce(tensor, group=group)
         return tensor.to_dense()
 
-    assert torch.equal(total(None), total(dist.new_group(backend="gloo")))
+    with gloo_group() as gloo:
+        assert torch.equal(total(None), total(gloo))

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from groups import in_group
+from groups import gloo_group, in_group
 from models import loss_at, make_model, train
 from ranks import die
 from torch import nn
@@ -28,7 +28,8 @@ def make_ddp(group=None, **keywords):
 )
 @in_group(3)
 def test_fifty_steps_give_gloos_losses(_, keywords):
-    expected = train(make_ddp(dist.new_group(backend="gloo"), **keywords))
+    with gloo_group() as gloo:
+        expected = train(make_ddp(gloo, **keywords))
     assert expected[-1] < expected[0] / 3
     torch.testing.assert_close(train(make_ddp(**keywords)), expected)
 

@@ -17,8 +17,9 @@ def run_group(size, body, backend="xfer", killed=(), **keywords):
             store = dist.FileStore(f"{folder}/store")
             dist.init_process_group(backend, store=store, rank=rank, world_size=size, **keywords)
             result = body(rank)
+            # See gloo_group. xfer's ranks do not wait: leaving early must be safe for them.
             if backend == "gloo":
-                all_done.wait()  # See gloo_group.
+                all_done.wait()
             if dist.is_initialized():
                 dist.destroy_process_group()
             return result

@@ -1,15 +1,17 @@
 #!/usr/bin/env python3
 """Kills, stops and cuts off random ranks of a job that shrinks and grows, and checks all it does.
 
-It fails on a hang, a wrong result, two memberships of one epoch, an error that names the wrong
-rank, and a descriptor, mapping, thread or file that is left over. It needs the tests' build, and
-root to cut links and to see /dev/shm.
+It also resets, refuses and drops connections. It fails on a long wait, a wrong result, two
+memberships of one epoch, an error that names the wrong rank or calls a live one dead, and a
+descriptor, mapping, thread or file that is left over. It needs the tests' build, and root to cut
+links and to see /dev/shm.
 """
 
 import argparse
 import contextlib
 import os
 import random
+import re
 import secrets
 import selectors
 import signal
@@ -19,14 +21,16 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cluster import BIN, ROOT, Cluster, Host, administer, can_make_namespaces
+from cluster import BIN, PATH, ROOT, Cluster, Host, administer, can_make_namespaces
 
 CONFIG = ROOT / "configs/chaos.yaml"
 HANG_SECONDS = 45
+# A reset passes, as it would from a firewall between the hosts.
+RESET = "tcp flags & rst == 0 reject with tcp reset"
 
 
 class Finding(Exception):
@@ -40,6 +44,7 @@ class Worker:
     process: subprocess.Popen[bytes]
     unread: bytes = b""
     has_ended: bool = False
+    was_stopped: bool = False  # Since it last worked, so that its own times mean nothing.
     members: tuple[int, ...] = ()  # The processes of its communicator, while that works.
     events: list[tuple[float, str, str]] = field(default_factory=list)  # Since the last fault.
 
@@ -50,7 +55,7 @@ class Worker:
 class Job(contextlib.ExitStack):
     """The workers, and what they have said."""
 
-    def __init__(self, transport: str, heartbeat: float) -> None:
+    def __init__(self, transport: str, heartbeat: float, wait_limit: float) -> None:
         super().__init__()
         self.cluster = self.enter_context(Cluster(CONFIG, loopback=transport == "shm"))
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
@@ -66,6 +71,8 @@ class Job(contextlib.ExitStack):
         self.epochs: dict[int, tuple[int, ...]] = {}
         self.log: list[str] = []
         self.leak_checks = 0
+        self.wait_limit = wait_limit
+        self.longest_waits: defaultdict[str, float] = defaultdict(float)
         self.callback(self._kill_all)
         for host in self.cluster.hosts:
             for seat in host.ranks:
@@ -131,12 +138,18 @@ class Job(contextlib.ExitStack):
     def _hear(self, worker: Worker, line: str) -> None:
         self.log.append(f"seat {worker.seat}, pid {worker.process.pid}: {line}")
         when, kind, text = [*line.split(" ", 2), "", ""][:3]
+        if kind == "waited" and not worker.was_stopped:
+            seconds, call = text.split()
+            self.longest_waits[call] = max(self.longest_waits[call], float(seconds))
+            if float(seconds) > self.wait_limit:
+                raise Finding(f"seat {worker.seat} has waited {seconds} s in a {call}")
         if kind not in {"seated", "working", "failed", "shrunk", "out", "clean"}:
             return
         worker.events.append((float(when), kind, text))
         worker.members = ()
         self.leak_checks += kind == "clean"
         if kind == "working":
+            worker.was_stopped = False
             epoch, pids = text.split()
             worker.members = tuple(map(int, pids.split(",")))
             if self.epochs.setdefault(int(epoch), worker.members) != worker.members:
@@ -158,7 +171,8 @@ class Chaos:
         self.faults = [self.kill, self.kill, self.kill_two, self.kill_in_growing, self.leave]
         self.faults += [self.stop, self.stop_briefly]
         if not job.cluster.loopback:
-            self.faults += [self.cut_host, self.cut_link]
+            self.faults += [self.cut_host, self.cut_link, self.cut_one_way, self.refuse_host]
+            self.faults += [self.reset_connection, self.black_hole_connection]
 
     def run(self, count: int) -> None:
         job = self.job
@@ -235,39 +249,83 @@ class Chaos:
 
     def stop(self) -> None:
         (victim,) = self.pick(1)
+        victim.was_stopped = True
         self.measure("stop", victim, lambda: victim.process.send_signal(signal.SIGSTOP))
         victim.process.send_signal(signal.SIGCONT)
 
     def stop_briefly(self) -> None:
         """Also for about the heartbeat timeout, so that it wakes while the others shrink."""
         (victim,) = self.pick(1)
+        victim.was_stopped = True
         victim.process.send_signal(signal.SIGSTOP)
         self.job.sleep(self.heartbeat * self.dice.uniform(0.3, 1.3))
         victim.process.send_signal(signal.SIGCONT)
         self.job.sleep(self.heartbeat / 5)
 
-    def cut(self, host: Host, match: str) -> None:
-        verdict = self.dice.choice(["drop", "drop", "reject"])
-        administer(
-            host.enter,
-            "nft 'add table inet cut; add chain inet cut in { type filter hook input priority 0; };"
-            f" add rule inet cut in iif eth0 {match} {verdict}'",
-        )
+    @contextlib.contextmanager
+    def filtered(self, hosts: list[Host], rule: str) -> Iterator[None]:
+        """With `rule` for what comes to the hosts. All ranks live, and none may be called dead."""
+        chain = "add table inet cut; add chain inet cut in { type filter hook input priority 0; }"
+        for host in hosts:
+            administer(host.enter, f"nft '{chain}; add rule inet cut in iif eth0 {rule}'")
+        yield
+        for host in hosts:
+            administer(host.enter, "nft delete table inet cut")
+        for worker in self.job.workers.values():
+            if false := [text for _, _, text in worker.events if "has ended" in text]:
+                raise Finding(f"a live rank is called dead: {false[0]}")
+
+    def drop_or_reject(self) -> str:
+        return self.dice.choice(["drop", "drop", "reject"])
+
+    def isolate(self, rule: str) -> None:
+        host = self.dice.choice(self.job.cluster.hosts)
+        with self.filtered([host], rule):
+            self.await_survivors([each for each in self.job.workers.values() if each.host is host])
+            self.job.sleep(self.dice.choice([0, 0, 1.5]))  # Long enough for its ranks to give up.
 
     def cut_host(self) -> None:
-        host = self.dice.choice(self.job.cluster.hosts)
-        self.cut(host, "")
-        self.await_survivors([each for each in self.job.workers.values() if each.host is host])
-        self.job.sleep(self.dice.choice([0, 0, 1.5]))  # Long enough for its ranks to give up.
-        administer(host.enter, "nft delete table inet cut")
+        self.isolate(self.drop_or_reject())
+
+    def refuse_host(self) -> None:
+        self.isolate(RESET)
+
+    def part(self, *, is_both_ways: bool) -> None:
+        """Both hosts still reach the third, and the link may come back at any stage."""
+        pair = self.dice.sample(self.job.cluster.hosts, 2)
+        rule = f"ip saddr {{ {pair[0].address}, {pair[1].address} }} {self.drop_or_reject()}"
+        with self.filtered(pair if is_both_ways else pair[:1], rule):
+            self.job.sleep(self.heartbeat * self.dice.uniform(0.3, 2))
+        self.job.sleep(self.heartbeat)
 
     def cut_link(self) -> None:
-        """Both hosts still reach the third, and the link may come back at any stage."""
-        host, other = self.dice.sample(self.job.cluster.hosts, 2)
-        self.cut(host, f"ip saddr {other.address}")
-        self.job.sleep(self.heartbeat * self.dice.uniform(0.3, 2))
-        administer(host.enter, "nft delete table inet cut")
-        self.job.sleep(self.heartbeat)
+        self.part(is_both_ways=True)
+
+    def cut_one_way(self) -> None:
+        self.part(is_both_ways=False)
+
+    def spoil_connection(self, verdict: str) -> None:
+        """Any one, for control or for data, at one end or both. It may be one that is idle."""
+        hosts = self.job.cluster.hosts
+        host = self.dice.choice(hosts)
+        command = [*host.enter, "ss", "--no-header", "--tcp", "--numeric", "state", "established"]
+        table = subprocess.check_output(command, env={"PATH": PATH}, text=True, timeout=60)
+        flows = re.findall(r"(\S+):(\d+) +(\S+):(\d+)", table)
+        _, near, _, far = self.dice.choice([flow for flow in flows if flow[0] != flow[2]])
+        rule = f"tcp sport . tcp dport {{ {near} . {far}, {far} . {near} }} {verdict}"
+        workers = self.job.workers.values()
+        deadline = time.monotonic() + 2 * self.heartbeat
+        with self.filtered(self.dice.choice([[host], hosts]), rule):
+            self.job.wait(
+                lambda: time.monotonic() > deadline or all(w.first("failed") for w in workers)
+            )
+            self.job.wait(self.job.is_whole)
+
+    def reset_connection(self) -> None:
+        self.spoil_connection(RESET)
+
+    def black_hole_connection(self) -> None:
+        self.spoil_connection("drop")
 
     def report(self) -> None:
         kinds = ", ".join(f"{count} {name}" for name, count in sorted(self.counts.items()))
@@ -276,6 +334,8 @@ class Chaos:
         for name, times in sorted(self.times.items()):
             print(f"{name}: median {1e3 * statistics.median(times):.0f} ms,", end=" ")
             print(f"longest {1e3 * max(times):.0f} ms")
+        for call, seconds in sorted(self.job.longest_waits.items()):
+            print(f"the longest {call}: {seconds / self.heartbeat:.2f} heartbeat timeouts")
 
 
 def main() -> int:
@@ -283,10 +343,14 @@ def main() -> int:
     parser.add_argument("transport", choices=["shm", "tcp", "fabric"])
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
-    parser.add_argument("--heartbeat", type=float, default=1, help="XFER_HEARTBEAT_TIMEOUT")
+    parser.add_argument("--heartbeat", type=float, default=2, help="XFER_HEARTBEAT_TIMEOUT")
+    parser.add_argument(
+        "--wait-limit", type=float, default=2, help="for any call, in heartbeat timeouts"
+    )
     arguments = parser.parse_args()
     print(f"{arguments.transport}, seed {arguments.seed}", flush=True)
-    with Job(arguments.transport, arguments.heartbeat) as job:
+    wait_limit = arguments.wait_limit * arguments.heartbeat
+    with Job(arguments.transport, arguments.heartbeat, wait_limit) as job:
         chaos = Chaos(job, arguments.seed, arguments.heartbeat)
         try:
             chaos.run(arguments.faults)

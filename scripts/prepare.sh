@@ -11,7 +11,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
   # Any release of Boost will do, and their packages exclude each other.
   [[ -e /usr/include/boost/asio.hpp ]] || build_packages+=(libboost-dev)
   test_packages=(libgtest-dev libgmock-dev pkgconf python3 python3-dev python3-venv git file dpkg-dev
-    iproute2 nftables pocl-opencl-icd chromium chromium-driver)
+    iproute2 nftables spin pocl-opencl-icd chromium chromium-driver)
   # For a script that does not install the tests' packages. A tree that is configured already keeps
   # its tests, since one of them may be the caller.
   no_tests_if_new=()

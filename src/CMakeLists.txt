@@ -100,6 +100,7 @@ add_library(xfer_internal STATIC
   transport/fabric/providers.cc
   transport/network/control_link.cc
   transport/network/flooding.cc
+  transport/network/liveness_page.cc
   transport/network/network_transport.cc
   transport/network/path.cc
   transport/network/site.cc
@@ -111,6 +112,7 @@ add_library(xfer_internal STATIC
   transport/shm/ring_stream.cc
   transport/shm/shm_transport.cc
   transport/staging_ring.cc
+  transport/stall_detector.cc
   transport/tcp/tcp_stream.cc
   collectives/activity.cc
   collectives/algorithms/all_reduce.cc
@@ -133,6 +135,7 @@ add_library(xfer_internal STATIC
   collectives/plan.cc
   collectives/point_to_point.cc
   collectives/recovery/agreement.cc
+  collectives/recovery/electorate.cc
   collectives/recovery/join.cc
   collectives/recovery/quorum.cc
   collectives/recovery/succession.cc

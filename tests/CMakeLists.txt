@@ -11,9 +11,10 @@ endif()
 add_compile_options(-O0)
 
 add_library(test_support STATIC
-  support/arrays.cc support/fork.cc support/quantizer.cc support/ranks.cc support/sockets.cc)
+  support/arrays.cc support/fork.cc support/hosts.cc support/quantizer.cc support/ranks.cc
+  support/sockets.cc)
 target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC xfer_reference GTest::gmock GTest::gtest)
+target_link_libraries(test_support PUBLIC xfer_reference fmt::fmt GTest::gmock GTest::gtest)
 set_source_files_properties(support/arrays.cc support/quantizer.cc PROPERTIES COMPILE_OPTIONS -O1)
 
 function(add_gtest name)
@@ -70,12 +71,15 @@ add_gtest(api_tests
   collectives/limits_test.cc
   collectives/point_to_point_test.cc
   collectives/quant_test.cc
+  collectives/quorum_test.cc
   collectives/recovery_test.cc
   collectives/trace_test.cc
   collectives/uneven_test.cc
   transport/bad_peer_test.cc
+  transport/descriptors_test.cc
   transport/network_test.cc
   transport/ring_stream_test.cc
+  transport/stalls_test.cc
   transport/tcp_stream_test.cc
   transport/unmapped_test.cc)
 
@@ -99,8 +103,10 @@ add_dependencies(access_tests xfer_command)
 add_gtest(simulator_tests
   simulator/agreement_test.cc
   simulator/calls_test.cc
+  simulator/control_network.cc
   simulator/exercise.cc
   simulator/mirror.cc
+  simulator/partitions_test.cc
   simulator/pipe.cc
   simulator/scheduler.cc
   simulator/simulated_job.cc)
@@ -114,7 +120,8 @@ set(on_any_transport
   Heartbeat Interrupt Root SendRecv Shrink Split Status Streams UnevenMismatch)
 list(JOIN on_any_transport ".*:" on_any_transport)
 set(tcp_tests ${on_any_transport}.*)
-set(fabric_tests ${on_any_transport}.*-Guest.WarmCallsAllocateNothing)  # A provider may allocate.
+# A provider may allocate. Between namespaces, the others take TCP by themselves.
+set(fabric_tests ${on_any_transport}.*:By/SpoiltData.*:Stall.*-Guest.WarmCallsAllocateNothing)
 foreach(transport tcp fabric)
   gtest_discover_tests(api_tests TEST_PREFIX ${transport}. TEST_FILTER ${${transport}_tests}
     DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
@@ -144,7 +151,7 @@ target_compile_options(chaos_worker PRIVATE -O2)
 add_library(wrong_result MODULE commands/wrong_result.cc)
 target_link_libraries(wrong_result PRIVATE xfer ${CMAKE_DL_LIBS})
 
-set(scripts project command chaos compare trace_files analyze)
+set(scripts project command chaos model compare trace_files analyze)
 if(XFER_BUILD_BENCH)
   # Compiled here for the linter's sake. The package test builds them as a user would.
   set(MPI_CXX_SKIP_MPICXX ON)

@@ -437,8 +437,7 @@ XFER_API xfer_status xfer_comm_error(xfer_comm* comm, xfer_error* error);
 XFER_API xfer_status xfer_comm_abort(xfer_comm* comm);
 
 /* Waits for this rank's queued calls, and for what it has sent to reach the other hosts, which a
- * process that just exits may cut short. It does not wait for other ranks. After a shrink or a grow
- * it waits for a host that has just been cut off, until that counts as silent. Null is ignored. */
+ * process that just exits may cut short. It does not wait for other ranks. Null is ignored. */
 XFER_API xfer_status xfer_comm_destroy(xfer_comm* comm);
 
 /* ---- Going on with other members ---------------------------------------------------------------
@@ -455,8 +454,18 @@ XFER_API xfer_status xfer_comm_destroy(xfer_comm* comm);
  *
  * XFER_EXCLUDED: the successor was made without this rank, which can come back by xfer_comm_join().
  * XFER_NO_QUORUM: this rank's side has neither over half of the ranks that are not proven dead, nor
- * half with the lowest of them. It may try again. */
+ * half with the lowest of them. It may try again. A rank is proven dead by another rank on its
+ * host, or by its own xfer_comm_destroy(), and never by a connection that closes. */
 XFER_API xfer_status xfer_comm_shrink(xfer_comm* comm, xfer_comm** survivors);
+
+/* The same, where the caller knows that these `count` ranks are gone: from its scheduler, say. They
+ * are left out and not waited for, and a side needs no majority once every rank that it lacks is
+ * excluded or proven dead. One caller's word holds for all ranks, and for later tries.
+ *
+ * An excluded rank that is alive and in reach gets XFER_EXCLUDED. One that is alive and cut off may
+ * go on as a second job, so never exclude a rank only because it does not answer. */
+XFER_API xfer_status xfer_comm_shrink_exclude(xfer_comm* comm, const int* ranks, size_t count,
+                                              xfer_comm** survivors);
 
 /* A collective: takes in up to `count` processes that are in xfer_comm_join(). Rank 0 waits up to
  * `wait` seconds, less than XFER_TIMEOUT, for so many. If none has come, `*grown` is null and

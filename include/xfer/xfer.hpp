@@ -118,6 +118,13 @@ class Communicator {
     return Communicator(survivors);
   }
 
+  /// The same without the ranks in `exclude`, which the caller knows to be gone.
+  Communicator shrink(const std::vector<int>& exclude) {
+    xfer_comm* survivors = nullptr;
+    check(xfer_comm_shrink_exclude(get(), exclude.data(), exclude.size(), &survivors));
+    return Communicator(survivors);
+  }
+
   /// Its successor, with up to `count` processes that come to join() within `wait` seconds. Nothing
   /// if none has come.
   std::optional<Communicator> grow(int count, double wait = 0, const Config& config = {}) {

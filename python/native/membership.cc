@@ -106,7 +106,11 @@ void bind_derivations(nb::class_<Communicator>& type) {
                return xfer_comm_create_group(comm, ranks.data(), ranks.size(), group, config.get());
              });
            });
-  type.def("shrink", [](const Communicator& self) { return derive(self, xfer_comm_shrink); });
+  type.def("shrink", [](const Communicator& self, const std::vector<int>& exclude) {
+    return derive(self, [&](xfer_comm* comm, xfer_comm** survivors) {
+      return xfer_comm_shrink_exclude(comm, exclude.data(), exclude.size(), survivors);
+    });
+  });
   type.def("grow", [](const Communicator& self, int count, double wait, const Config& config) {
     return derive(self, [&](xfer_comm* comm, xfer_comm** grown) {
       return xfer_comm_grow(comm, count, wait, grown, config.get());

@@ -2,7 +2,7 @@
 
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -116,14 +116,20 @@ class Communicator(Collectives, Transfers):
         """The listed ranks, in that order. They alone call it."""
         return Communicator(self._native.create_group(list(ranks), make_config(None, settings)))
 
-    def shrink(self) -> "Communicator":
+    @checked
+    def shrink(self, exclude: Iterable[int] = ()) -> "Communicator":
         """Fails this communicator if it has not failed, and makes one of the ranks that call.
 
         It does not wait for ranks that are dead or silent. It fails with Status.EXCLUDED if the
         others have gone on without this rank, and with NO_QUORUM if too few are in reach.
+
+        `exclude` has ranks that the caller knows to be gone, as from its scheduler. A side with no
+        majority goes on once all that it lacks are excluded or proven dead. A rank that is only
+        cut off may go on as a second job, so never exclude one because it does not answer.
         """
+        excluded = list(exclude)
         self._queues.end_all()
-        return Communicator(self._native.shrink(), self)
+        return Communicator(self._native.shrink(excluded), self)
 
     @collective
     def grow(

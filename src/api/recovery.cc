@@ -5,10 +5,16 @@
 using namespace xfer::impl;
 
 xfer_status xfer_comm_shrink(xfer_comm* comm, xfer_comm** survivors) {
+  return xfer_comm_shrink_exclude(comm, nullptr, 0, survivors);
+}
+
+xfer_status xfer_comm_shrink_exclude(xfer_comm* comm, const int* ranks, size_t count,
+                                     xfer_comm** survivors) {
   return enter("shrinking a communicator", [&] {
     *require("survivors", survivors) = nullptr;
     open(comm);
-    *survivors = new xfer_comm{comm->succession.shrink()};
+    if (count > 0) require("ranks", ranks);
+    *survivors = new xfer_comm{comm->succession.shrink({ranks, count})};
     pass_name_on(comm, *survivors);
   });
 }

@@ -1,7 +1,8 @@
 #include "bootstrap/acceptor.h"
 
+#include <sys/eventfd.h>
+
 #include "bootstrap/sockets.h"
-#include "core/error.h"
 #include "core/log.h"
 
 namespace xfer::impl {
@@ -11,7 +12,21 @@ void Acceptor::listen(Descriptor socket) {
   accept(doors_.emplace_back(loop_, std::move(socket)));
 }
 
+void Acceptor::keep_spare() {
+  spare_ = Descriptor(::eventfd(0, EFD_CLOEXEC), "accepting a connection");
+}
+
+std::optional<Error> Acceptor::restore_spare() {
+  try {
+    if (spare_ && !*spare_) keep_spare();
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error;
+  }
+}
+
 void Acceptor::close() {
+  spare_.reset();
   doors_.clear();
   strangers_.clear();
   admitted_.clear();
@@ -26,7 +41,12 @@ void Acceptor::accept(Door& door) {
     } catch (...) {
       // Out of descriptors, most likely. The connection stays in the queue.
       complain(Error::current().what());
-      door.pause.set(std::chrono::milliseconds(50), [this, &door] { accept(door); });
+      if (spare_ && *spare_) {
+        spare_.emplace();
+        accept(door);
+      } else {
+        door.pause.set(std::chrono::milliseconds(50), [this, &door] { accept(door); });
+      }
     }
   });
 }
@@ -54,6 +74,7 @@ void Acceptor::attend(Queue& queue, Queue::iterator place) {
                             complain("turned away a connection from " + closing.text);
                           }
                           queue.erase(place);
+                          restore_spare();
                         },
                         kMaxFirstMessage});
 }

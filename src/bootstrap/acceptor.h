@@ -3,9 +3,11 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "bootstrap/connection.h"
+#include "core/error.h"
 
 namespace xfer::impl {
 
@@ -32,6 +34,12 @@ class Acceptor {
   void reserve(size_t count) { reserved_ = count; }
   /// The connections that it has not handed on.
   size_t waiting() const { return strangers_.size() + admitted_.size(); }
+
+  /// Holds a descriptor back, to spend on a connection when the process has no other. So a caller
+  /// can be told of that, and need not wait in the kernel's queue. Throws if there is none to hold.
+  void keep_spare();
+  /// Takes the spare back if it was spent. Returns the error if there is no descriptor for that.
+  std::optional<Error> restore_spare();
 
   /// Stops listening, and drops the strangers.
   void close();
@@ -63,6 +71,7 @@ class Acceptor {
   Queue strangers_;
   Queue admitted_;
   size_t reserved_ = 0;
+  std::optional<Descriptor> spare_;  ///< An empty one has been spent.
   std::string last_complaint_;
 };
 

@@ -274,8 +274,8 @@ void Connection::send(std::shared_ptr<const std::string> message) {
 }
 size_t Connection::unsent_bytes() const { return state_->unsent; }
 uint64_t Connection::queued_bytes() const { return state_->queued; }
-uint64_t Connection::acknowledged_bytes() const {
-  return queued_bytes() - unsent_bytes() - unacknowledged_bytes(state_->descriptor);
+bool Connection::is_delivered() const {
+  return unsent_bytes() == 0 && unacknowledged_bytes(state_->descriptor) == 0;
 }
 int Connection::socket() const { return state_->descriptor.get(); }
 const Address& Connection::peer() const { return state_->peer; }

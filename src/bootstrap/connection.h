@@ -25,7 +25,8 @@ struct Closing {
     kUnreachable,  ///< There is no way there.
     kSilent,       ///< No answer came in time, or it was cut short. Another try may work.
     kDenied,       ///< The other end is not of this job.
-    // After admission:
+    kNoSocket,     ///< This process could not open one.
+    // After admission. A firewall or a proxy can cause any of these, so none proves a death.
     kEnded,   ///< The other end closed it, and all that it had sent has come.
     kReset,   ///< The other host no longer knows of it.
     kBroken,  ///< Nothing is known of the other end.
@@ -62,9 +63,10 @@ class Connection {
   /// The same without a copy, for a long message that many connections send.
   void send(std::shared_ptr<const std::string> message);
   size_t unsent_bytes() const;
-  /// Since it was opened: the bytes given to it, and those that the other host has acknowledged.
+  /// All that it was given since it was opened.
   uint64_t queued_bytes() const;
-  uint64_t acknowledged_bytes() const;
+  /// Whether the other host has acknowledged all of that.
+  bool is_delivered() const;
 
   /// -1 once the connection is over.
   int socket() const;

@@ -40,7 +40,7 @@ void Dialer::try_next() {
     attempt_ = std::make_unique<Connection>(loop_, addresses_[round_.closings.size()], credentials_,
                                             std::move(events));
   } catch (...) {
-    note({Closing::kUnreachable, Error::current().what()});
+    note({Closing::kNoSocket, Error::current().what()});
   }
 }
 

@@ -14,7 +14,14 @@ namespace xfer::impl {
 
 namespace asio = boost::asio;
 
-EventLoop::EventLoop() : context_(std::make_unique<asio::io_context>(1)) {}
+EventLoop::EventLoop() : context_(std::make_unique<asio::io_context>(1)) {
+  try {
+    const asio::steady_timer first(*context_);  // Asio opens its own descriptors for that.
+  } catch (const boost::system::system_error& error) {
+    errno = error.code().value();
+    fail_errno("opening an event loop");
+  }
+}
 
 EventLoop::~EventLoop() { stop(); }
 

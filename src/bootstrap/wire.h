@@ -16,7 +16,7 @@
 namespace xfer::impl {
 
 /// Changes with anything that ranks exchange: messages, control blocks, labels and notices.
-inline constexpr uint32_t kProtocolVersion = 1;
+inline constexpr uint32_t kProtocolVersion = 2;
 
 wire::Failure to_wire(const Error& error);
 /// Whatever was sent, the result is a failure, and names only ranks below `size`.

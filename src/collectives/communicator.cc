@@ -10,10 +10,8 @@
 namespace xfer::impl {
 namespace {
 
-constexpr Duration kLingerAfterFailure = std::chrono::milliseconds(500);
-
-/// A rank that dies on another host may have done its part, which only its channels show. A call
-/// that goes on standing still for so many naps takes it that it has not.
+/// A rank that dies on another host, or is disconnected, may have done its part, which only its
+/// channels show. A call that goes on standing still for so many naps takes it that it has not.
 constexpr int kNapsInDoubt = 4;
 
 std::unique_ptr<Transport> connect(Faults& faults, const Communicator::MakeTransport& make) {
@@ -60,9 +58,7 @@ Communicator::~Communicator() {
   std::unique_lock lock(queued_mutex_);
   none_queued_.wait(lock, [this] { return queued_ == 0; });
   faults_.leave();
-  // After a failure, the peers may never read what is on its way.
-  transport_->close(faults_.failure() == nullptr ? timeout()
-                                                 : std::min(timeout(), kLingerAfterFailure));
+  transport_->close(timeout());
 }
 
 std::string Communicator::id() const {
@@ -168,6 +164,7 @@ void Communicator::drive_collective(const Signature& signature) {
   const uint64_t number = signature.call;
   Waiter waiter(*setup_.time, collective_lane_.doorbell(), timeout(), setup_.crowded);
   int naps_in_doubt = 0;
+  int naps_after_failure = 0;
   const auto pause = [&](Progress progress) {
     collective_lane_.stopwatch().begin_pause(progress == Progress::kMoved);
     waiter.pause(progress);
@@ -179,11 +176,16 @@ void Communicator::drive_collective(const Signature& signature) {
     progress = engine_.advance();
     if (progress == Progress::kDone) return;
     faults_.check(number);
-    if (progress == Progress::kMoved) naps_in_doubt = 0;
+    if (progress == Progress::kMoved) naps_in_doubt = naps_after_failure = 0;
     if (progress != Progress::kStalled || !waiter.is_long()) continue;
     if (waiter.has_napped()) {
       transport_->progress();
       if (faults_.roster().absence_from(number, true)) ++naps_in_doubt;
+      // A failure spares this call only for as long as that may still be finishing.
+      if (faults_.has_failed() &&
+          ++naps_after_failure * Waiter::kNap > setup_.settings.heartbeat_timeout / 2) {
+        faults_.check();
+      }
     }
     if (waiter.has_stalled_long()) faults_.compare_calls(rank(), signature);
     faults_.check_obstacles(number, naps_in_doubt >= kNapsInDoubt);
@@ -197,8 +199,10 @@ void Communicator::prepare_to_sleep(Waiter& waiter, Lane& lane) const {
   if (!waiter.is_armed()) return;
   lane.wake_on_progress();
   // A LifeSign rings nothing, and neither does the end of a doubt, or an interrupt.
-  if (ranks().own_host().size() > 1 || faults_.roster().is_anyone_gone() || caller::may_interrupt())
+  if (ranks().own_host().size() > 1 || faults_.roster().is_anyone_gone() || faults_.has_failed() ||
+      caller::may_interrupt()) {
     waiter.sleep_in_naps();
+  }
 }
 
 Error Communicator::collective_timeout(uint64_t number) {

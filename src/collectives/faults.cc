@@ -11,6 +11,9 @@ namespace {
 /// still fails, as a mismatch.
 constexpr size_t kMaxRefusals = 1024;
 
+/// As many as a notice has room for.
+constexpr size_t kExclusionsAtOnce = Transport::kMaxNotice / 4;
+
 void wake(Doorbells& doorbells) {
   for (auto& [bell] : doorbells.by_traffic) bell.ring();
 }
@@ -106,6 +109,29 @@ void Faults::leave() {
   transport_->notify(notice.SerializeAsString(), Transport::Audience::kContacts);
 }
 
+void Faults::exclude(std::span<const int> ranks) {
+  for (size_t first = 0; first < ranks.size(); first += kExclusionsAtOnce) {
+    wire::Notice notice;
+    for (const int rank : ranks.subspan(first, std::min(kExclusionsAtOnce, ranks.size() - first))) {
+      roster_.note_exclusion(rank);
+      notice.mutable_exclusion()->add_ranks(rank);
+    }
+    transport_->notify(notice.SerializeAsString(), Transport::Audience::kAll);
+  }
+}
+
+void Faults::testify(int peer) {
+  if (ranks_.hosts() == 1) return;
+  const Roster::Fate fate = roster_.fate_of(peer);
+  wire::Notice notice;
+  wire::Notice::Death& death = *notice.mutable_death();
+  death.set_rank(peer);
+  death.set_has_left(fate.kind != Roster::Fate::kDead);
+  death.set_successor(std::max(fate.successor, roster_.state_of(peer).successor.load()));
+  if (fate.completed) death.set_completed(*fate.completed);
+  transport_->notify(notice.SerializeAsString(), Transport::Audience::kAll);
+}
+
 std::optional<Error> Faults::refusal_of(uint64_t call) const {
   const std::scoped_lock lock(mutex_);
   const auto found = refusals_.find(call);
@@ -149,7 +175,13 @@ Error Faults::investigate(const Error& error) const {
   transport_->ask(blamed);
   const bool is_lost_connection =
       error.status() == XFER_PEER_FAILED && blamed.size() == 1 && !transport_->is_mapped(blamed[0]);
-  return is_lost_connection ? roster_.absence_of(blamed[0], true).value_or(error) : error;
+  if (!is_lost_connection) return error;
+  // Another rank of its host can say whether it has died.
+  const std::span<const int> host = ranks_.ranks_on(ranks_.host_of(blamed[0]));
+  if (host.size() > 1 && roster_.fate_of(blamed[0]).kind == Roster::Fate::kDisconnected) {
+    transport_->ask(host.subspan(host[0] == blamed[0] ? 1 : 0, 1));
+  }
+  return roster_.absence_of(blamed[0], true).value_or(error);
 }
 
 std::optional<Error> Faults::latecomers_to(uint64_t call) const {
@@ -189,18 +221,24 @@ bool Faults::take_notice(int peer, const wire::Notice& notice) {
     case wire::Notice::kLeaving: roster_.note_leaving(peer); return true;
     case wire::Notice::kDeath: {
       const int dead = notice.death().rank();
-      if (dead < 0 || dead >= ranks_.size()) return false;
+      if (!is_rank(dead)) return false;
       // This rank sees for itself what becomes of those on its host.
       if (!transport_->is_mapped(dead)) roster_.note_death(notice.death());
       return true;
     }
+    case wire::Notice::kDisconnected:
+      if (is_rank(notice.disconnected())) take_disconnection(notice.disconnected());
+      return is_rank(notice.disconnected());
+    case wire::Notice::kExclusion:
+      for (const int rank : notice.exclusion().ranks()) {
+        if (!is_rank(rank)) return false;
+        roster_.note_exclusion(rank);
+      }
+      return true;
     case wire::Notice::kStalled: {
       const wire::Notice::Stalled& stalled = notice.stalled();
       Label label;
-      if (stalled.rank() < 0 || stalled.rank() >= ranks_.size() ||
-          stalled.signature_size() != std::ssize(label)) {
-        return false;
-      }
+      if (!is_rank(stalled.rank()) || stalled.signature_size() != std::ssize(label)) return false;
       std::ranges::copy(stalled.signature(), label.begin());
       compare_calls(stalled.rank(), Signature::from(label));
       return true;
@@ -211,21 +249,28 @@ bool Faults::take_notice(int peer, const wire::Notice& notice) {
       if (const auto reply = mailbox_.put(peer, notice))
         transport_->tell(peer, reply->SerializeAsString());
       return true;
-    case wire::Notice::kPledged: return true;
+    case wire::Notice::kPing: return true;
     case wire::Notice::KIND_NOT_SET: break;
   }
   return false;
 }
 
+void Faults::take_disconnection(int rank) {
+  if (rank == ranks_.rank()) {
+    // So it was the network, and this rank can tell those that see it alive.
+    fail_all_calls(disconnection_of(rank));
+  } else if (!transport_->is_mapped(rank)) {
+    roster_.note_departure(rank, Transport::Departure::kDisconnected);
+  }
+}
+
 void Faults::on_gone(int peer, Transport::Departure departure) {
-  const Roster::Fate fate = roster_.note_departure(peer, departure).value_or(Roster::Fate());
-  if (fate.kind == Roster::Fate::kLost) {
-    if (const auto absence = roster_.absence_of(peer)) fail_of_silence(*absence);
-  } else if (fate.kind == Roster::Fate::kDead && ranks_.hosts() > 1) {
+  const Roster::Fate news = roster_.note_departure(peer, departure).value_or(Roster::Fate());
+  if (news.kind == Roster::Fate::kDead) {
+    testify(peer);
+  } else if (news.kind == Roster::Fate::kDisconnected) {
     wire::Notice notice;
-    notice.mutable_death()->set_rank(peer);
-    notice.mutable_death()->set_successor(fate.successor);
-    if (fate.completed) notice.mutable_death()->set_completed(*fate.completed);
+    notice.set_disconnected(peer);
     transport_->notify(notice.SerializeAsString(), Transport::Audience::kAll);
   }
   wake(*doorbells_);
@@ -239,17 +284,29 @@ void Faults::on_silent(int peer) {
       silent.push_back(rank);
     }
   }
-  fail_of_silence({XFER_PEER_FAILED,
-                   fmt::format("rank {} has heard nothing from {} for {:g} s: a process is "
-                               "stopped, or a link is cut",
-                               ranks_.rank(), format_ranks(silent), to_seconds(heartbeat_timeout_)),
-                   silent});
+  const Error error(
+      XFER_PEER_FAILED,
+      fmt::format("rank {} has heard nothing from {} for {:g} s: a process is "
+                  "stopped, or a link is cut",
+                  ranks_.rank(), format_ranks(silent), to_seconds(heartbeat_timeout_)),
+      silent);
+  knows_of_silence_.exchange(true) ? record(error, 0) : fail_all_calls(error);
 }
 
-void Faults::fail_of_silence(const Error& error) {
-  // It spares no call: what the rank had sent may never come.
+void Faults::on_stalled(int peer) {
+  const double seconds = to_seconds(heartbeat_timeout_) * StallDetector::kBeats / Pulse::kBeats;
+  fail_all_calls(roster_.absence_of(peer).value_or(
+      Error(XFER_PEER_FAILED,
+            fmt::format("rank {} has waited {:g} s for data that rank {} has sent: their "
+                        "connection has stopped moving",
+                        ranks_.rank(), seconds, peer),
+            {peer})));
+}
+
+// It spares no call: what a peer had sent may never come.
+void Faults::fail_all_calls(const Error& error) {
   record(error, 0);
-  if (!knows_of_silence_.exchange(true)) announce(error, 0, Transport::Audience::kAll);
+  announce(error, 0, Transport::Audience::kAll);
 }
 
 }  // namespace xfer::impl

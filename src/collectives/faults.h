@@ -38,7 +38,7 @@ class Faults final : public Transport::Listener {
   /// The first failure, or null. It never changes once set.
   const Error* failure() const;
 
-  /// A death by itself fails only the calls that need the dead rank.
+  /// A death or a disconnection by itself fails only the calls that need that rank.
   const Error* failure_or_death() const;
 
   /// Whether any rank has been found silent, so that the network may be in pieces.
@@ -56,6 +56,12 @@ class Faults final : public Transport::Listener {
 
   /// Tells the peers that this rank's going is no death.
   void leave();
+
+  /// Tells all ranks that this rank's caller knows these to be gone.
+  void exclude(std::span<const int> ranks);
+
+  /// Passes on to all ranks the proof that this rank has of a peer's end.
+  void testify(int peer);
 
   /// Set if any rank has refused collective `call`.
   std::optional<Error> refusal_of(uint64_t call) const;
@@ -80,13 +86,17 @@ class Faults final : public Transport::Listener {
   void on_notice(int peer, std::string_view bytes) override;
   void on_gone(int peer, Transport::Departure departure) override;
   void on_silent(int peer) override;
+  void on_stalled(int peer) override;
+  bool has_failed() const override { return failure() != nullptr; }
 
  private:
   /// False if it is malformed.
   bool take_notice(int peer, const wire::Notice& notice);
   void record(const Error& error, uint64_t last_spared_call);
   void announce(const Error& error, uint64_t last_spared_call, Transport::Audience audience);
-  void fail_of_silence(const Error& error);
+  void take_disconnection(int rank);
+  void fail_all_calls(const Error& error);
+  bool is_rank(int rank) const { return rank >= 0 && rank < ranks_.size(); }
   void note_refusal(int rank, uint64_t call, const Error& reason);
 
   const Topology& ranks_;

@@ -14,32 +14,43 @@ Error death_of(int peer) {
 
 }  // namespace
 
+Error disconnection_of(int peer) {
+  return {XFER_PEER_FAILED, fmt::format("the connection to rank {} has broken", peer), {peer}};
+}
+
 void Roster::connect(Transport& transport) {
   for (const int rank : ranks_.everyone()) states_.push_back(&transport.state(rank));
 }
 
 void Roster::note_leaving(int peer) {
   const std::scoped_lock lock(mutex_);
-  if (fates_[peer].kind < Fate::kLeaving) fates_[peer] = {Fate::kLeaving, true};
+  fates_[peer].kind = std::max(fates_[peer].kind, Fate::kLeaving);
 }
 
 std::optional<Roster::Fate> Roster::note_departure(int peer, Transport::Departure departure) {
+  using enum Transport::Departure;
   const std::scoped_lock lock(mutex_);
   Fate& fate = fates_[peer];
-  if (fate.kind > Fate::kLeaving) return std::nullopt;
-  if (!departure.was_connected) {
-    fate = {Fate::kUnreached, departure.is_proven};
+  if (departure == kUnreached) {
+    fate.kind = std::max(fate.kind, Fate::kUnreached);
     return std::nullopt;
   }
   const RankState& last = state_of(peer);
   if (fate.kind == Fate::kLeaving) {
-    fate = {Fate::kLeft, true, last.completed};
-  } else {
-    fate = {departure.is_proven ? Fate::kDead : Fate::kLost, departure.is_proven};
+    fate.kind = Fate::kLeft;
+    fate.completed = last.completed;
+    fate.successor = last.successor;
+  } else if (departure == kWitnessed && fate.kind < Fate::kLeaving) {
+    fate.kind = Fate::kDead;
     if (ranks_.host_of(peer) == ranks_.host_of(ranks_.rank())) fate.completed = last.completed;
-    if (departure.is_proven && !first_death_) first_death_ = death_of(peer);
+    fate.successor = last.successor;
+    if (!first_death_) first_death_ = death_of(peer);
+  } else if (fate.kind < Fate::kDisconnected) {
+    fate.kind = Fate::kDisconnected;
+    if (!first_disconnection_) first_disconnection_ = disconnection_of(peer);
+  } else {
+    return std::nullopt;
   }
-  fate.successor = last.successor;
   anyone_gone_ = true;
   return fate;
 }
@@ -48,12 +59,17 @@ void Roster::note_death(const wire::Notice::Death& death) {
   const std::scoped_lock lock(mutex_);
   Fate& fate = fates_[death.rank()];
   if (fate.kind == Fate::kLeaving || fate.kind == Fate::kLeft) return;
-  fate.kind = Fate::kDead;
-  fate.is_proven = true;
+  fate.kind = std::max(fate.kind, death.has_left() ? Fate::kLeft : Fate::kDead);
+  fate.is_hearsay = true;
   fate.successor = std::max(fate.successor, death.successor());
   if (death.has_completed()) fate.completed = death.completed();
-  if (!first_death_) first_death_ = death_of(death.rank());
+  if (!death.has_left() && !first_death_) first_death_ = death_of(death.rank());
   anyone_gone_ = true;
+}
+
+void Roster::note_exclusion(int rank) {
+  const std::scoped_lock lock(mutex_);
+  fates_[rank].is_excluded = true;
 }
 
 Roster::Fate Roster::fate_of(int rank) const {
@@ -63,7 +79,8 @@ Roster::Fate Roster::fate_of(int rank) const {
 
 const Error* Roster::first_death() const {
   const std::scoped_lock lock(mutex_);
-  return first_death_ ? &*first_death_ : nullptr;
+  if (first_death_) return &*first_death_;
+  return first_disconnection_ ? &*first_disconnection_ : nullptr;
 }
 
 std::optional<Error> Roster::absence_of(int peer, bool or_leaving) const {
@@ -72,7 +89,7 @@ std::optional<Error> Roster::absence_of(int peer, bool or_leaving) const {
   if (kind == Fate::kDead) return death_of(peer);
   if (kind == Fate::kLeft || (or_leaving && kind == Fate::kLeaving))
     return blame(fmt::format("rank {} has destroyed its communicator", peer));
-  if (kind == Fate::kLost) return blame(fmt::format("the connection to rank {} has broken", peer));
+  if (kind == Fate::kDisconnected) return disconnection_of(peer);
   // Its notice says more, but is dropped if this rank's socket was full.
   if (state_of(peer).generation != 0) {
     return blame(fmt::format("the communicator has failed on rank {}", peer));
@@ -86,7 +103,8 @@ std::optional<Error> Roster::absence_from(uint64_t call, bool or_in_doubt) const
     auto absence = absence_of(peer);
     if (!absence || state_of(peer).completed >= call) continue;
     const Fate fate = fate_of(peer);
-    const bool is_known = fate.completed || fate.kind != Fate::kDead;
+    const bool is_known =
+        fate.completed || (fate.kind != Fate::kDead && fate.kind != Fate::kDisconnected);
     if (is_known ? fate.completed.value_or(0) < call : or_in_doubt) return absence;
   }
   return std::nullopt;

@@ -13,25 +13,33 @@
 
 namespace xfer::impl {
 
+Error disconnection_of(int peer);
+
 /// What one rank knows of each of the others: whether it is still there, and how far it has come.
 /// Thread-safe.
 class Roster {
  public:
+  /// Only a witness on a rank's host, or its own farewell, proves that it is gone. A socket does
+  /// not: firewalls, proxies and NAT close, reset and refuse connections between live processes.
   struct Fate {
+    /// A rank's kind only rises.
     enum Kind : uint8_t {
       kHere,
-      kUnreached,  ///< A call to it has failed. Its channels tell those who need it.
+      kUnreached,     ///< A call to it has failed. Its channels tell those who need it.
+      kDisconnected,  ///< From some rank. To calls that is a death, and to a vote it is nothing.
       kLeaving,
-      kLost,  ///< Its connection has broken.
       kLeft,
       kDead,
     };
 
+    bool is_proven_gone() const { return kind >= kLeaving; }
+
     Kind kind = kHere;
-    bool is_proven = false;  ///< That it has ended, or is done with the communicator.
+    bool is_excluded = false;  ///< A caller of shrink has said that it is gone.
+    bool is_hearsay = false;   ///< The proof has come from another rank.
     /// Its last collective, if that is known. A process may well exit with its part done.
     std::optional<uint64_t> completed;
-    uint64_t successor = 0;  ///< As another rank last heard it.
+    uint64_t successor = 0;  ///< Its last word, as the proof has it.
   };
 
   explicit Roster(const Topology& ranks) : ranks_(ranks), fates_(ranks.size()) {}
@@ -42,13 +50,14 @@ class Roster {
   void note_leaving(int peer);
   /// Returns the peer's fate if that is news, which other ranks may lack too.
   std::optional<Fate> note_departure(int peer, Transport::Departure departure);
-  /// Of a rank on another host, from one that saw it.
+  /// Of a rank on another host, from one that has proof.
   void note_death(const wire::Notice::Death& death);
+  void note_exclusion(int rank);
 
   bool is_anyone_gone() const { return anyone_gone_.load(std::memory_order_relaxed); }
   Fate fate_of(int rank) const;
   const RankState& state_of(int rank) const { return *states_[rank]; }
-  /// Null if no rank has died. It never changes once set.
+  /// Or else the first disconnection, or null. What it points to stays as it is.
   const Error* first_death() const;
 
   /// Set if the peer has died, left or failed. With `or_leaving`, also while it is still sending.
@@ -73,6 +82,7 @@ class Roster {
   mutable std::mutex mutex_;
   std::vector<Fate> fates_;
   std::optional<Error> first_death_;
+  std::optional<Error> first_disconnection_;
 };
 
 }  // namespace xfer::impl

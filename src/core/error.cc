@@ -33,8 +33,8 @@ void throw_formatted(xfer_status status, fmt::string_view format, fmt::format_ar
 void fail_errno(std::string_view what) {
   const int code = errno;
   const bool exhausted = code == ENOMEM || code == ENOSPC;
-  fail(exhausted ? XFER_OUT_OF_MEMORY : XFER_SYSTEM_ERROR, "{}: {}", what,
-       std::generic_category().message(code));
+  fail(exhausted ? XFER_OUT_OF_MEMORY : XFER_SYSTEM_ERROR, "{}: {}{}", what,
+       std::generic_category().message(code), code == EMFILE ? "; raise `ulimit -n`" : "");
 }
 
 const char* status_name(xfer_status status) {

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "core/error.h"
+#include "transport/stall_detector.h"
 
 namespace xfer::impl {
 
@@ -58,6 +59,7 @@ class ByteStream {
 struct StreamSlot {
   std::atomic<ByteStream*> stream{nullptr};
   std::atomic<const Error*> failure{nullptr};
+  StreamCounters counters;
 };
 
 }  // namespace xfer::impl

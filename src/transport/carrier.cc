@@ -62,6 +62,7 @@ void Carrier::flush() {
     const bool may_linger = lingering_ == sent_ + 1 && !is_published(sent_ + 2);
     const ByteStream::Result result =
         may_linger ? stream->write_unhurried(gather.pieces()) : stream->write(gather.pieces());
+    count_write(result, may_linger);
     note_written(result.bytes);
     if (result.ended) drop_unsent();
     if (result.bytes == 0) {
@@ -69,6 +70,16 @@ void Carrier::flush() {
       return;
     }
   }
+}
+
+void Carrier::count_write(ByteStream::Result result, bool may_linger) {
+  StreamCounters& counters = slot_.counters;
+  written_in_all_ += result.bytes;
+  if (!may_linger || result.bytes == 0) {
+    counters.written.store(written_in_all_, std::memory_order_relaxed);
+  }
+  if (result.bytes == 0) StreamCounters::add(counters.refused_writes, 1);
+  if (result.ended) counters.has_dropped_writes = true;
 }
 
 void Carrier::note_written(size_t bytes) {
@@ -104,8 +115,15 @@ std::optional<size_t> Carrier::read(std::byte* into, size_t bytes) {
       {{into, bytes}, {ahead_.data() + ahead_end_, ahead_.size() - ahead_end_}}};
   const ByteStream::Result result = stream->read(std::span(pieces).subspan(bytes == 0 ? 1 : 0));
   wants_read_ = result.bytes == 0 && !result.ended;
-  if (result.ended && !end_) end_ = why_ended();
-  if (result.bytes == 0) return std::nullopt;
+  if (result.ended && !end_) {
+    end_ = why_ended();
+    slot_.counters.has_read_end = true;
+  }
+  if (result.bytes == 0) {
+    StreamCounters::add(slot_.counters.empty_reads, 1);
+    return std::nullopt;
+  }
+  StreamCounters::add(slot_.counters.read, result.bytes);
   ahead_end_ += result.bytes - std::min(result.bytes, bytes);
   return std::min(result.bytes, bytes);
 }

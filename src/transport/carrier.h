@@ -18,7 +18,7 @@ namespace xfer::impl {
 class Carrier {
  public:
   /// A longer payload than `max_payload` is the peer's error.
-  Carrier(const StreamSlot& slot, int peer, size_t max_payload)
+  Carrier(StreamSlot& slot, int peer, size_t max_payload)
       : slot_(slot), peer_(peer), max_payload_(max_payload) {}
 
   /// Before any use.
@@ -66,6 +66,7 @@ class Carrier {
   };
 
   bool is_published(uint64_t number) const;
+  void count_write(ByteStream::Result result, bool may_linger);
   void note_written(size_t bytes);
   void drop_unsent();
   /// Reads up to `bytes` to `into`, and any more ahead. Returns the first amount, if anything came.
@@ -73,12 +74,13 @@ class Carrier {
   Error why_ended() const;
 
   Outbox outbox_{};
-  const StreamSlot& slot_;
+  StreamSlot& slot_;
   int peer_;
   size_t max_payload_;
 
   uint64_t sent_ = 0;
   size_t written_ = 0;  ///< Of the next message, with its header.
+  uint64_t written_in_all_ = 0;
   bool wants_write_ = false;
   std::optional<uint64_t> lingering_;
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 
 namespace xfer::impl {
 
@@ -11,10 +12,20 @@ class Pulse {
   /// In one heartbeat timeout.
   static constexpr int kBeats = 10;
 
+  /// What has become of the connection since the peer was last heard.
+  enum class Link : uint8_t {
+    kIntact,       ///< Or never made.
+    kBroken,       ///< Another may work.
+    kUnreachable,  ///< A call has failed.
+  };
+
   void hear() {
     missed_ = 0;
     was_heard_ = true;
+    link_ = Link::kIntact;
   }
+  void lose(Link link) { link_ = link; }
+  Link link() const { return link_; }
 
   /// Counts a beat of this rank, and says whether the peer has fallen silent with it.
   bool miss() { return ++missed_ == kBeats + 1; }
@@ -28,6 +39,7 @@ class Pulse {
  private:
   std::atomic<int> missed_{0};
   std::atomic<bool> was_heard_{false};
+  std::atomic<Link> link_{Link::kIntact};
 };
 
 }  // namespace xfer::impl

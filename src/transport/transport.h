@@ -20,12 +20,12 @@ namespace xfer::impl {
 /// it says so.
 class Transport {
  public:
-  /// What is known of a peer that is out of reach: for good, unless it was never connected and
-  /// nothing is proven.
-  struct Departure {
-    bool was_connected = true;  ///< If not, this rank's call to it has failed.
-    /// Its process has ended or closed its transport, and all that it had to tell has come.
-    bool is_proven = true;
+  /// How a peer has gone out of reach. Only the last says anything about its process.
+  enum class Departure : uint8_t {
+    kUnreached,     ///< This rank's first call to it has failed.
+    kDisconnected,  ///< The connection to it has closed, or been reset.
+    /// Their host's kernel shows that it has ended or closed its transport. Its state is final.
+    kWitnessed,
   };
 
   /// Hears from the transport's threads, and from progress(). It may call back only notify(),
@@ -33,10 +33,13 @@ class Transport {
   class Listener {
    public:
     virtual void on_notice(int peer, std::string_view notice) = 0;
-    // Across a network, only ranks that have had to do with the peer hear these two.
-    /// Follows all its notices.
+    // Across a network, only ranks that have had to do with the peer hear these three.
+    /// Follows those of its notices that have come. No more data can pass, but notices may again.
     virtual void on_gone(int peer, Departure departure) = 0;
     virtual void on_silent(int peer) = 0;
+    /// A call has long waited for data that the peer has sent, or tried to.
+    virtual void on_stalled(int peer) = 0;
+    virtual bool has_failed() const = 0;
 
    protected:
     ~Listener() = default;
@@ -69,6 +72,7 @@ class Transport {
   /// Once all ranks have started: from now on it expects their heartbeats.
   virtual void watch() = 0;
   /// Waits up to `linger` for what was sent to reach the hosts that answer, and stops its threads.
+  /// Once the listener has failed, it waits only a moment: the peers may never read again.
   virtual void close(Duration linger) = 0;
 
   /// kAuto while that is still to be found out.
@@ -91,13 +95,15 @@ class Transport {
 
   /// For a peer that is not mapped, as last heard.
   virtual RankState& state(int peer) = 0;
+  /// Stores this rank's RankState::successor wherever a witness of its death would look.
+  virtual void set_successor(int rank, uint64_t word) { state(rank).successor = word; }
   virtual const Pulse& pulse(int peer) const = 0;
   /// For a peer that is not mapped, this rank's own: its other threads may wait for that peer.
   virtual Doorbells& doorbells(int peer) = 0;
 
   /// Notices come in order. A peer misses some if it has stopped reading for hundreds.
   virtual void notify(std::string_view notice, Audience audience) = 0;
-  /// The same for one peer. Connects if that is needed.
+  /// The same for one peer. Connects if that is needed, also after a connection has broken.
   virtual void tell(int peer, std::string_view notice) = 0;
 
   /// Hands the listener the notices and the deaths of mapped peers.

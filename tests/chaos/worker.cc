@@ -27,6 +27,22 @@ void say(const std::string& text) {
   std::fflush(stdout);
 }
 
+/// Says how long a call has taken, if that was long.
+class Timed {
+ public:
+  explicit Timed(const char* kind) : kind_(kind) {}
+  Timed(const Timed&) = delete;
+  Timed& operator=(const Timed&) = delete;
+  ~Timed() {
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - began_;
+    if (taken > 100ms) say(fmt::format("waited {:.3f} {}", taken.count(), kind_));
+  }
+
+ private:
+  const char* kind_;
+  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+};
+
 bool is_dismissed() {
   pollfd input{STDIN_FILENO, POLLIN, 0};
   return ::poll(&input, 1, 0) > 0;
@@ -73,6 +89,7 @@ class Worker {
  private:
   static bool shrink(xfer::Communicator& comm) {
     try {
+      const Timed timed("shrink");
       xfer::Communicator survivors = comm.shrink();
       say("shrunk");
       comm = std::move(survivors);
@@ -88,12 +105,16 @@ class Worker {
     const uint32_t epoch = comm.origin().epoch;
     std::vector<int> pids(comm.size());
     say(fmt::format("seated {} {} {}", epoch, comm.size(), comm.rank()));
-    comm.all_gather(std::array{::getpid()}, pids);
+    {
+      const Timed timed("call");
+      comm.all_gather(std::array{::getpid()}, pids);
+    }
     std::mt19937 common(epoch);
     for (int call = 1; !is_dismissed(); ++call) {
       exercise(comm, common);
       if (call == kProof) say(fmt::format("working {} {}", epoch, fmt::join(pids, ",")));
       if (comm.size() < ranks_ && call > kProof) {
+        const Timed timed("grow");
         if (auto grown = comm.grow(ranks_ - comm.size(), 0.002)) return grown;
       }
       // Leaves the cores to ranks that are starting, and to the heartbeats of other jobs.
@@ -114,6 +135,7 @@ class Worker {
     const int size = comm.size();
     for (size_t i = 0; i < count; ++i) input[i] = value(comm.rank(), i);
 
+    const Timed timed("call");
     const auto root = static_cast<int>(common() % size);
     int source = root;  // The result is its input, or a multiple of rank 0's.
     switch (common() % 4) {

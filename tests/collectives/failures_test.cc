@@ -124,6 +124,24 @@ TEST(Deadline, CoversSendAndReceive) {
   }
 }
 
+// Rank 0 has done its part of the call, so its abort spares that.
+TEST(Deadline, OfACallThatAFailureHasSparedComesSoonAfter) {
+  run_ranks(3, [](Rank& rank) {
+    Communicator comm = rank.connect({{"heartbeat_timeout", "2"}, {"algorithm", "one_shot"}});
+    comm.set_timeout(1000);  // Past the meeting's own limit.
+    std::array value = {1};
+    comm.barrier();
+    if (rank.rank() == 0) {
+      comm.reduce(value, value, 1);
+      sleep_for_ms(300);
+      comm.abort();
+    } else if (rank.rank() == 1) {
+      EXPECT_THAT(error_of([&] { comm.reduce(value, value, 1); }), is_error(XFER_ABORTED));
+    }
+    rank.meet();
+  });
+}
+
 TEST(Abort, FromAnotherThreadEndsTheCallsOfAllRanks) {
   run_ranks(3, [](Rank& rank) {
     Communicator comm = rank.connect();

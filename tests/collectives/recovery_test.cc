@@ -11,6 +11,7 @@
 
 #include "support/ranks.h"
 #include "support/sockets.h"
+#include "support/working.h"
 
 namespace xfer::test {
 namespace {
@@ -20,18 +21,6 @@ using testing::ElementsAreArray;
 
 Config quick_to_notice() { return {{"heartbeat_timeout", "2"}, {"staging_size", "1M"}}; }
 
-void expect_to_work(Communicator& comm) {
-  std::vector<int> values(30000, comm.rank() + 1);
-  comm.all_reduce(values);
-  EXPECT_THAT(values, testing::Each(comm.size() * (comm.size() + 1) / 2));
-}
-
-Error work_until_failure(Communicator& comm) {
-  return error_of([&] {
-    for (;;) expect_to_work(comm);
-  });
-}
-
 /// A successor may hold a rank that died just as it was made.
 Communicator shrink_until_it_works(Communicator comm) {
   do {
@@ -39,8 +28,6 @@ Communicator shrink_until_it_works(Communicator comm) {
   } while (error_of([&] { comm.barrier(), comm.barrier(); }).status() != XFER_OK);
   return comm;
 }
-
-void die() { ::kill(::getpid(), SIGKILL); }
 
 TEST(Shrink, GoesOnWithoutAnyOneRankInTheSameOrder) {
   for (const int victim : {0, 2, 3}) {
@@ -222,11 +209,7 @@ TEST(Shrink, TellsAWholeMinorityWhichCanTryAgainTogether) {
     EXPECT_THAT(error_of([&] { comm.shrink(); }), is_error(XFER_NO_QUORUM));
     minority.value().barrier();
     for (int other = 3; other < 7; ++other) ::kill(rank.pid_of(other), SIGCONT);  // And they leave.
-    while (comm.origin().epoch == 0) {
-      const Error error = error_of([&] { comm = comm.shrink(); });
-      ASSERT_THAT(error.status(), testing::AnyOf(XFER_OK, XFER_NO_QUORUM));
-    }
-    EXPECT_THAT(comm.origin().former_ranks, ElementsAre(0, 1, 2));
+    EXPECT_THAT(shrink_once_there_is_a_quorum(comm).origin().former_ranks, ElementsAre(0, 1, 2));
   });
 }
 
@@ -251,6 +234,26 @@ TEST(Shrink, DoesNotLetASleeperTakeThoseWhoWentOnForDead) {
               ::kill(rank.pid_of(2), SIGCONT);
             },
             {1, 3});
+}
+
+TEST(Shrink, LeavesOutALiveRankThatOneCallerExcludesAndTellsIt) {
+  for (const int excluded : {0, 2}) {
+    run_ranks(3, [&](Rank& rank) {
+      Communicator comm = rank.connect({{"staging_size", "1M"}});
+      EXPECT_THAT(error_of([&] { comm.shrink({excluded, 3}); }),
+                  is_error(XFER_INVALID_ARGUMENT, {"no rank 3"}));
+      expect_to_work(comm);
+      rank.meet();
+      if (rank.rank() == excluded) {
+        EXPECT_THAT(error_of([&] { comm.shrink(); }), is_error(XFER_EXCLUDED));
+        return;
+      }
+      comm = rank.rank() == 1 ? comm.shrink({excluded}) : comm.shrink();
+      EXPECT_THAT(comm.origin().former_ranks,
+                  excluded == 0 ? ElementsAre(1, 2) : ElementsAre(0, 1));
+      expect_to_work(comm);
+    });
+  }
 }
 
 TEST(Shrink, EndsWhenAnotherThreadAborts) {

@@ -7,13 +7,14 @@ from running import SOURCE, output_of
 
 
 class Chaos(unittest.TestCase):
-    def survive(self, transport):
-        options = ["--faults", 9, "--seed", 1, "--heartbeat", 1.5]
+    def survive(self, transport, faults=13):
+        # Other tests run beside this one, so only a wait for the job's timeout counts as long.
+        options = ["--faults", faults, "--seed", 1, "--heartbeat", 1.5, "--wait-limit", 25]
         report = output_of(sys.executable, "-B", SOURCE / "scripts/chaos.py", transport, *options)
-        self.assertIn("9 faults", report)
+        self.assertIn(f"{faults} faults", report)
 
     def test_on_shared_memory(self):
-        self.survive("shm")
+        self.survive("shm", 9)
 
     def test_on_tcp(self):
         self.survive("tcp")

@@ -58,7 +58,7 @@ class Trial {
     SimulatedJob job(dice, layout, [&](Communicator& comm, Scheduler::Actor& actor) {
       Outcome& outcome = outcomes[comm.rank()];
       for (int call = 0; call < std::ssize(scripts[0]) && !outcome.error; ++call) {
-        actor.pause(dice.delay(5ms));
+        actor.pause(dice.delay(longest_pause));
         outcome.arrivals.push_back(actor.now());
         if (fault && trigger == std::pair(comm.rank(), call)) {
           job.scheduler().at(actor.now() + dice.delay(8 * layout.latency), [&] { fault(job); });
@@ -72,6 +72,7 @@ class Trial {
       }
       outcome.ended = actor.now();
     });
+    if (has_heartbeats) job.start_heartbeats();
     job.run();
     standstills = job.scheduler().standstills();
     for (const Attempt& attempt : attempts) EXPECT_EQ(attempt.flaw(), "");
@@ -102,6 +103,8 @@ class Trial {
   SimulatedJob::Layout layout;
   std::vector<std::vector<Exercise>> scripts;
   std::vector<Outcome> outcomes;
+  Duration longest_pause = 5ms;  ///< Before each call.
+  bool has_heartbeats = false;
   int standstills = 0;
 };
 
@@ -158,6 +161,48 @@ TEST(Simulated, AStopIsOutwaitedOrElseNamedAtTheHeartbeatTimeout) {
     failed += trial.expect_named(victim, XFER_PEER_FAILED, time + 550ms);
   });
   EXPECT_GT(failed, 0);
+}
+
+TEST(Simulated, ADamagedConnectionEndsEveryCallInTimeAndCallsNoRankDead) {
+  int failed = 0;
+  for_seeds(1000, [&](uint64_t seed) {
+    Trial trial(seed);
+    const std::vector<int>& hosts = trial.layout.first_ranks;
+    const int a = trial.dice.below(trial.size());
+    const auto other = std::ranges::find_if(hosts, [&](int host) { return host != hosts[a]; });
+    if (other == hosts.end()) return;
+    const auto b = static_cast<int>(other - hosts.begin());
+    trial.layout.settings.heartbeat_timeout = 1s;
+    trial.has_heartbeats = true;
+    Time time;
+    trial.run([&](SimulatedJob& job) {
+      time = job.scheduler().now();
+      const int kind = trial.dice.below(5);
+      kind == 4 ? job.reset_control(a, b)
+                : job.damage_data(a, b, static_cast<SimulatedJob::Damage>(kind));
+    });
+    for (const Trial::Outcome& outcome : trial.outcomes) {
+      if (!outcome.error) continue;
+      ++failed;
+      SCOPED_TRACE(outcome.error->what());
+      EXPECT_EQ(outcome.error->status(), XFER_PEER_FAILED);
+      EXPECT_THAT(outcome.error->what(), testing::Not(testing::HasSubstr("has ended")));
+      // A call that has yet to meet the damage may take a little longer to get there.
+      EXPECT_LE(to_seconds(outcome.ended - time), 2);
+    }
+  });
+  EXPECT_GT(failed, 0);
+}
+
+TEST(Simulated, RanksThatAreLateByManyHeartbeatTimeoutsAreNoStall) {
+  for_seeds(200, [](uint64_t seed) {
+    Trial trial(seed);
+    trial.layout.settings.heartbeat_timeout = 1s;
+    trial.has_heartbeats = true;
+    trial.longest_pause = 4s;
+    trial.run();
+    trial.expect_success();
+  });
 }
 
 TEST(Simulated, AnAbortEndsAllRanks) {

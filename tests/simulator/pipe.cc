@@ -12,7 +12,7 @@ size_t PipeEnd::some_of(size_t bytes) {
 void PipeEnd::send(std::function<void()> arrival) {
   last_arrival_ = std::max(last_arrival_, scheduler_.now() + dice_.delay(latency_));
   scheduler_.at(last_arrival_, [this, arrival = std::move(arrival)] {
-    if (other_->has_ended_) return;
+    if (other_->has_ended_ || other_->drops_input_) return;
     arrival();
     other_->ring_if_asked();
   });
@@ -21,6 +21,12 @@ void PipeEnd::send(std::function<void()> arrival) {
 void PipeEnd::close(bool loses_data) {
   if (loses_data) last_arrival_ = {};
   send([this] { other_->has_ended_ = true; });
+}
+
+void PipeEnd::reset() {
+  has_ended_ = true;
+  other_->drop_input();
+  ring_if_asked();
 }
 
 PipeEnd::Result PipeEnd::write(std::span<const iovec> pieces) {

@@ -21,6 +21,10 @@ class PipeEnd final : public impl::ByteStream {
   void join(PipeEnd& other) { other_ = &other; }
   /// After what it has written, unless that is lost.
   void close(bool loses_data);
+  /// From now on nothing arrives here, neither data nor acknowledgements nor an end.
+  void drop_input() { drops_input_ = true; }
+  /// This end alone finds the stream ended.
+  void reset();
 
   Result write(std::span<const iovec> pieces) override;
   Result read(std::span<const iovec> pieces) override;
@@ -43,6 +47,7 @@ class PipeEnd final : public impl::ByteStream {
   Time last_arrival_;
   std::string arrived_;
   bool has_ended_ = false;
+  bool drops_input_ = false;
   bool wakes_reader_ = false;
   bool wakes_writer_ = false;
 };

@@ -47,6 +47,8 @@ struct SimulatedJob::Link {
   std::array<std::unique_ptr<PipeEnd>, kTrafficKinds> pipes;
   std::deque<std::function<void(Transport::Listener&)>> news;
   Pulse pulse;
+  std::array<StallDetector, kTrafficKinds> stall_detectors;
+  bool is_disconnected = false;
 };
 
 class SimulatedJob::FakeTransport final : public Transport {
@@ -221,6 +223,7 @@ void SimulatedJob::carry(int rank) {
 }
 
 void SimulatedJob::post(int from, int to, std::function<void(Transport::Listener&)> news) {
+  if (link(from, to).is_disconnected) return;
   hear(link(from, to).heard, processes_[from]->state);
   link(from, to).news.push_back(std::move(news));
   scheduler_.at(scheduler_.now() + dice_.delay(layout_.latency), [this, from, to] {
@@ -249,9 +252,66 @@ void SimulatedJob::depart(int rank, bool was_killed) {
     }
     scheduler_.at(settled, [this, rank, peer, was_killed] {
       const uint64_t completed = link(rank, peer).heard.completed;
-      post(rank, peer, [rank](Transport::Listener& listener) { listener.on_gone(rank, {}); });
+      if (is_mapped(rank, peer)) {
+        post(rank, peer, [rank](Transport::Listener& listener) {
+          listener.on_gone(rank, Transport::Departure::kWitnessed);
+        });
+      } else {
+        disconnect(rank, peer);
+      }
       if (was_killed) link(rank, peer).heard.completed = completed;  // It had no last word.
     });
+  }
+}
+
+void SimulatedJob::disconnect(int from, int to) {
+  post(from, to, [this, from, to](Transport::Listener& listener) {
+    for (StallDetector& detector : link(to, from).stall_detectors) detector.lose_peer();
+    listener.on_gone(from, Transport::Departure::kDisconnected);
+  });
+  link(from, to).is_disconnected = true;
+}
+
+void SimulatedJob::reset_control(int a, int b) {
+  disconnect(a, b);
+  disconnect(b, a);
+}
+
+void SimulatedJob::damage_data(int a, int b, Damage damage) {
+  for (size_t kind = 0; kind < kTrafficKinds; ++kind) {
+    PipeEnd& near = *link(a, b).pipes[kind];
+    PipeEnd& far = *link(b, a).pipes[kind];
+    damage == Damage::kReset || damage == Damage::kResetAtOneEnd ? near.reset() : near.drop_input();
+    if (damage == Damage::kReset) far.reset();
+    if (damage == Damage::kBlackHole) far.drop_input();
+  }
+}
+
+void SimulatedJob::start_heartbeats() {
+  const Duration interval = layout_.settings.heartbeat_timeout / Pulse::kBeats;
+  for (int rank = 0; rank < size(); ++rank) {
+    scheduler_.at(scheduler_.now() + (interval * dice_.below(100) / 100),
+                  [this, rank] { beat(rank); });
+  }
+}
+
+void SimulatedJob::beat(int rank) {
+  Process& process = *processes_[rank];
+  if (process.is_gone) return;
+  scheduler_.at(scheduler_.now() + (layout_.settings.heartbeat_timeout / Pulse::kBeats),
+                [this, rank] { beat(rank); });
+  for (int peer = 0; peer < size() && process.is_running(); ++peer) {
+    for (size_t kind = 0; kind < kTrafficKinds && !is_mapped(rank, peer); ++kind) {
+      Link& own = link(rank, peer);
+      const StallDetector::Beat beat =
+          own.stall_detectors[kind].beat(own.pipes[kind]->slot.counters, link(peer, rank).pulse);
+      if (beat.must_wake) process.doorbells[kTraffics[kind]].ring();
+      if (beat.has_stalled) process.listener->on_stalled(peer);
+      post(rank, peer,
+           [&theirs = link(peer, rank).stall_detectors[kind], beat](Transport::Listener&) {
+             theirs.hear(beat.offered);
+           });
+    }
   }
 }
 

@@ -37,6 +37,14 @@ class SimulatedJob {
   bool stop(int rank, Duration duration);
   bool abort(int rank);
 
+  /// What can become of the data's connections from one rank to another, whose heartbeats pass.
+  enum class Damage : uint8_t { kReset, kResetAtOneEnd, kBlackHole, kOneWayCut };
+  void damage_data(int a, int b, Damage damage);
+  /// Resets the control connection between two ranks on different hosts.
+  void reset_control(int a, int b);
+  /// Has all ranks beat from now on until they are gone, and look for streams that have stalled.
+  void start_heartbeats();
+
   /// Runs all ranks to their ends. Killed ones then go on by themselves, to free what they hold.
   void run();
 
@@ -52,6 +60,8 @@ class SimulatedJob {
   void post(int from, int to, std::function<void(impl::Transport::Listener&)> news);
   void deliver_one(int from, int to);
   void depart(int rank, bool was_killed);
+  void disconnect(int from, int to);
+  void beat(int rank);
 
   Dice& dice_;
   Layout layout_;

@@ -11,22 +11,23 @@ namespace xfer::impl {
 std::optional<Error> lack_of_quorum(std::span<const int> members,
                                     std::span<const Standing> standings) {
   std::vector<int> absent;
-  bool is_any_alive = false;
+  std::vector<int> unproven;
   for (int rank = 0; std::cmp_less(rank, standings.size()); ++rank) {
     if (standings[rank] == Standing::kDead || std::ranges::binary_search(members, rank)) continue;
     absent.push_back(rank);
-    is_any_alive = is_any_alive || standings[rank] != Standing::kDeadPledged;
+    if (standings[rank] != Standing::kDeadPledged) unproven.push_back(rank);
   }
-  if (!is_any_alive || members.size() > absent.size() ||
+  if (unproven.empty() || members.size() > absent.size() ||
       (members.size() == absent.size() && members.front() < absent.front())) {
     return std::nullopt;
   }
-  return Error(XFER_NO_QUORUM,
-               fmt::format("{} cannot go on without {}, which may be running elsewhere: a side "
-                           "needs over half of the ranks that are not proven dead, or half with "
-                           "the lowest",
-                           format_ranks(members), format_ranks(absent)),
-               absent);
+  return Error(
+      XFER_NO_QUORUM,
+      fmt::format("{} cannot go on without {}, which may be running elsewhere: a side "
+                  "needs over half of the ranks that are not proven dead, or half with "
+                  "the lowest. If you know that they are gone, shrink again and exclude them",
+                  format_ranks(members), format_ranks(unproven)),
+      unproven);
 }
 
 void separate(std::vector<int>& members, std::vector<Complaint> complaints, int coordinator) {

@@ -16,15 +16,15 @@ namespace xfer::impl {
 enum class Standing : uint8_t {
   kHere,
   kInDoubt,  ///< A timeout has named it, or the network is in pieces and it has never been heard.
-  kSilent,   ///< It may be stopped, or cut off and running.
-  /// Proven dead, but it had accepted a successor, with which silent ranks may have gone on.
+  kSilent,   ///< It may be stopped, or cut off and running. No socket proves more than that.
+  /// Gone, but it had accepted a successor, or may have, with which silent ranks may have gone on.
   kDeadPledged,
-  kDead,  ///< Proven to have ended, or to have destroyed its communicator.
+  kDead,  ///< Proven to have ended, or to have destroyed its communicator, with none accepted.
 };
 
 /// Ranks that are proven dead leave the electorate, and silent ones stay. The `members`, which are
 /// sorted, need over half of it, or exactly half with its lowest rank. If they fall short, the
-/// result says so.
+/// result says so, and names the ranks that may be running.
 std::optional<Error> lack_of_quorum(std::span<const int> members,
                                     std::span<const Standing> standings);
 

@@ -36,9 +36,11 @@ std::unique_lock<std::mutex> Succession::begin() {
   return lock;
 }
 
-std::unique_ptr<Communicator> Succession::shrink() {
+std::unique_ptr<Communicator> Succession::shrink(std::span<const int> excluded) {
   const std::unique_lock lock = begin();
+  for (const int each : excluded) require_rank("rank", each, parent_.size());
   close_doors();
+  parent_.faults().exclude(excluded);
   // Ranks that have noticed nothing, or wait for another, are brought here by their calls' failing.
   const int rank = parent_.rank();
   const Error* const failure = parent_.failure();
@@ -104,6 +106,8 @@ bool Succession::call_in_newcomers(int count, Duration wait, const JobConfig& co
 std::unique_ptr<Communicator> Succession::agree() {
   const Duration timeout = parent_.timeout();
   if (!agreement_) {
+    electorate_ =
+        std::make_unique<Electorate>(parent_.ranks(), parent_.faults(), parent_.transport());
     agreement_ = std::make_unique<Agreement>(parent_.rank(), parent_.size(), timeout,
                                              static_cast<World&>(*this));
   }
@@ -111,6 +115,7 @@ std::unique_ptr<Communicator> Succession::agree() {
   deadline_ = Clock::now() + timeout + std::max(timeout, 2 * kLeastBuildTime);
   failed_builds_ = 0;
   parent_.faults().mailbox().open();
+  electorate_->enter();
   agreement_->enter(Clock::now());
   Doorbell& doorbell = parent_.transport().doorbells(parent_.rank())[Traffic::kCollective];
   try {
@@ -139,13 +144,19 @@ void Succession::attend() {
   }
   // A rank's word outlasts its notices, which a stopped peer may have missed.
   for (const int rank : parent_.ranks().others()) {
-    agreement_->learn(successor_known_to(rank));
+    agreement_->learn(electorate_->successor_known_to(rank));
   }
-  agreement_->advance(Clock::now());
+  if (agreement_->decision()) return;
+  const int rank = parent_.rank();
+  if (parent_.faults().roster().fate_of(rank).is_excluded) {
+    throw Error(XFER_EXCLUDED, fmt::format("a caller of shrink has excluded rank {}", rank),
+                {rank});
+  }
+  const Time now = Clock::now();
+  if (electorate_->refresh(now)) agreement_->advance(now);
   if (agreement_->decision()) return;
 
   if (const auto& defeat = agreement_->defeat()) throw Error(*defeat);
-  const int rank = parent_.rank();
   if (parent_.aborts() != aborts_) {
     throw Error(XFER_ABORTED, fmt::format("rank {} aborted the communicator", rank), {rank});
   }
@@ -201,12 +212,9 @@ void Succession::note_failed_build(const Agreement::Task& task, const Error& err
 
 std::unique_ptr<Communicator> Succession::conclude(uint64_t decision) {
   const int rank = parent_.rank();
-  parent_.transport().state(rank).successor = decision;
-  wire::Notice notice;
-  notice.set_decision(decision);
-  parent_.transport().notify(notice.SerializeAsString(), agreement_->has_decided_itself()
-                                                             ? Transport::Audience::kAll
-                                                             : Transport::Audience::kContacts);
+  electorate_->announce_decision(decision, agreement_->has_decided_itself()
+                                               ? Transport::Audience::kAll
+                                               : Transport::Audience::kContacts);
   if (decision == party_ballot_) lobby_->confirm();
   close_doors();
   if (!built_ || built_ballot_ != decision) {
@@ -233,42 +241,8 @@ std::string Succession::secret_of(const wire::RootInfo& meeting) const {
   return authenticate(parent_.setup().secret, "xfer successor " + meeting.local_name());
 }
 
-uint64_t Succession::successor_known_to(int rank) const {
-  const Roster& roster = parent_.faults().roster();
-  return std::max(roster.fate_of(rank).successor, roster.state_of(rank).successor.load());
-}
-
-Standing Succession::standing_of(int rank) {
-  const Faults& faults = parent_.faults();
-  const Roster::Fate fate = faults.roster().fate_of(rank);
-  const Pulse& pulse = parent_.transport().pulse(rank);
-  if (fate.kind == Roster::Fate::kUnreached && !pulse.was_heard()) {
-    // Beyond a cut, a rank that refuses calls may have gone on to a successor.
-    return fate.is_proven && !faults.knows_of_silence() ? Standing::kDead : Standing::kSilent;
-  }
-  if (fate.kind > Roster::Fate::kUnreached) {
-    const uint64_t successor = successor_known_to(rank);
-    if (!fate.is_proven || successor > RankState::kPledged) return Standing::kSilent;
-    return successor == RankState::kPledged ? Standing::kDeadPledged : Standing::kDead;
-  }
-  if (faults.knows_of_silence()) {
-    if (pulse.is_nearly_silent()) return Standing::kSilent;
-    if (!pulse.was_heard()) return Standing::kInDoubt;
-  }
-  return faults.is_blamed_for_waiting(rank) ? Standing::kInDoubt : Standing::kHere;
-}
-
 void Succession::tell(int rank, const wire::Notice& notice) {
   parent_.transport().tell(rank, notice.SerializeAsString());
-}
-
-void Succession::pledge() {
-  Transport& transport = parent_.transport();
-  if (transport.state(parent_.rank()).successor.exchange(RankState::kPledged) != 0) return;
-  // Every notice carries the word to other hosts.
-  wire::Notice notice;
-  notice.set_pledged(true);
-  transport.notify(notice.SerializeAsString(), Transport::Audience::kContacts);
 }
 
 wire::Seat Succession::convene(uint64_t ballot, int members) {

@@ -8,11 +8,12 @@
 #include "bootstrap/meeting_point.h"
 #include "collectives/communicator.h"
 #include "collectives/recovery/agreement.h"
+#include "collectives/recovery/electorate.h"
 
 namespace xfer::impl {
 
-/// Replaces a communicator with one of other members. It gives an Agreement its clock, its view of
-/// the peers and its notices, and does the building, all on the caller's thread.
+/// Replaces a communicator with one of other members. It gives an Agreement its clock and its
+/// notices, and does the building, all on the caller's thread.
 ///
 /// A call that fails may be made again: what this rank has promised lasts as long as this object.
 class Succession final : Agreement::World {
@@ -22,7 +23,8 @@ class Succession final : Agreement::World {
   Succession& operator=(const Succession&) = delete;
   ~Succession();
 
-  std::unique_ptr<Communicator> shrink();
+  /// `excluded` are ranks that the caller knows to be gone.
+  std::unique_ptr<Communicator> shrink(std::span<const int> excluded = {});
   /// Null if nobody has come. `config` may say where newcomers knock.
   std::unique_ptr<Communicator> grow(int count, double wait_seconds, const JobConfig& config);
 
@@ -37,15 +39,15 @@ class Succession final : Agreement::World {
   std::unique_ptr<Communicator> conclude(uint64_t decision);
   void close_doors();
   std::string secret_of(const wire::RootInfo& meeting) const;
-  uint64_t successor_known_to(int rank) const;
 
-  Standing standing_of(int rank) override;
+  Standing standing_of(int rank) override { return electorate_->standing_of(rank); }
   void tell(int rank, const wire::Notice& notice) override;
-  void pledge() override;
+  void pledge() override { electorate_->pledge(); }
   wire::Seat convene(uint64_t ballot, int members) override;
 
   Communicator& parent_;
   std::mutex mutex_;
+  std::unique_ptr<Electorate> electorate_;
   std::unique_ptr<Agreement> agreement_;
   bool has_succeeded_ = false;
 

@@ -1,5 +1,9 @@
 #include "transport/network/control_link.h"
 
+#include <algorithm>
+#include <utility>
+
+#include "bootstrap/wire.h"
 #include "transport/transport.h"
 
 namespace xfer::impl {
@@ -18,13 +22,27 @@ std::string welcome(bool accepted) {
   return message.SerializeAsString();
 }
 
-bool is_welcome(const std::string& answer) {
+std::string welcome(const Error& reason) {
   wire::Control message;
-  return message.ParseFromString(answer) && message.welcome().accepted();
+  *message.mutable_welcome()->mutable_failure() = to_wire(reason);
+  return message.SerializeAsString();
+}
+
+wire::Control::Welcome read_welcome(const std::string& answer) {
+  wire::Control message;
+  return message.ParseFromString(answer) ? message.welcome() : wire::Control::Welcome();
+}
+
+std::optional<Error> lack_of_socket(const Dialer::Round& round, int rank, int peer) {
+  const auto found = std::ranges::find(round.closings, Closing::kNoSocket, &Closing::kind);
+  if (found == round.closings.end()) return std::nullopt;
+  return Error(XFER_SYSTEM_ERROR,
+               fmt::format("rank {} cannot connect to rank {}: {}", rank, peer, found->text),
+               {rank});
 }
 
 void ControlLink::want() {
-  if (deadline_ || was_up_ || is_down_) return;
+  if (deadline_ || is_up_) return;
   deadline_ = Clock::now() + context_.timeout;
   dial({});
 }
@@ -45,12 +63,12 @@ void ControlLink::dial(Duration delay) {
 }
 
 void ControlLink::note_failure(const Dialer::Round& round) {
-  // The peer was listening before it gave out its addresses, so a refusal will not pass.
-  const Closing::Kind best = round.closings.front().kind;
-  if (round.has(Closing::kRefused) || best == Closing::kDenied) {
-    // Another job may have taken the port. The later addresses may be those of other hosts.
-    go_down(fmt::format("has gone, or a firewall is in the way ({})", round.text()),
-            best == Closing::kDenied ? Closing::kRefused : best);
+  if (const auto lack = lack_of_socket(round, context_.rank, peer_)) {
+    go_down(*lack);
+  } else if (round.has(Closing::kRefused) || round.closings.front().kind == Closing::kDenied) {
+    // The peer was listening before it gave out its addresses. Another job may have taken its port,
+    // and the later addresses may be those of other hosts.
+    go_down(fmt::format("has gone, or a firewall is in the way ({})", round.text()));
   } else if (!round.has(Closing::kSilent) || Clock::now() > deadline_) {
     go_down(fmt::format("cannot be reached ({})", round.text()));
   }
@@ -59,54 +77,71 @@ void ControlLink::note_failure(const Dialer::Round& round) {
 void ControlLink::greet(std::unique_ptr<Connection> connection) {
   dialer_.reset();
   connection_ = std::move(connection);
-  connection_->set_events(
-      {nullptr,
-       [this](const std::string& answer) { is_welcome(answer) ? go_up(true) : dial(kRedialDelay); },
-       [this](const Closing&) { dial(kRedialDelay); }, kMaxMessage});
+  connection_->set_events({nullptr, std::bind_front(&ControlLink::take_answer, this),
+                           [this](const Closing&) { dial(kRedialDelay); }, kMaxMessage});
   wire::Hello hello;
   hello.set_from(context_.rank);
   hello.set_to(peer_);
+  hello.set_incarnation(incarnations_);
   connection_->send(hello.SerializeAsString());
 }
 
-void ControlLink::offer(std::unique_ptr<Connection> connection) {
+void ControlLink::take_answer(const std::string& answer) {
+  const wire::Control::Welcome reply = read_welcome(answer);
+  if (reply.has_failure()) {
+    go_down(from_wire(reply.failure(), context_.size));
+  } else if (reply.accepted()) {
+    go_up(true);
+  } else {
+    dial(kRedialDelay);
+  }
+}
+
+void ControlLink::offer(std::unique_ptr<Connection> connection, uint32_t incarnation) {
+  // A reset can reach one end alone. A call that only crossed this rank's is an incarnation behind.
+  if (is_up_ && incarnation >= incarnations_) go_down("has lost its connection to this rank");
   // Only a call that has got through wins, so that a firewall may let calls pass one way alone.
-  const bool accepted = !was_up_ && !is_down_ && (!connection_ || peer_ < context_.rank);
+  const bool accepted = !is_up_ && (!connection_ || peer_ < context_.rank);
   connection->send(welcome(accepted));
   if (!accepted) return;
   dialer_.reset();
   connection_ = std::move(connection);
+  incarnations_ = incarnation;
   go_up(false);
 }
 
 void ControlLink::go_up(bool dialed_here) {
-  was_up_ = true;
+  is_up_ = true;
+  ++incarnations_;
+  deadline_.reset();
   dialed_here_ = dialed_here;
-  open_at_ = beat_time_ = Clock::now();
-  connection_->set_events({nullptr,
-                           [this](const std::string& bytes) {
-                             wire::Control message;
-                             if (message.ParseFromString(bytes)) {
-                               events_.on_message(message);
-                             } else {
-                               go_down("sent a malformed message");
-                             }
-                           },
-                           [this](const Closing& closing) {
-                             go_down(fmt::format("has gone ({})", closing.text), closing.kind);
-                           },
-                           kMaxMessage});
+  peer_address_ = connection_->peer();
+  connection_->set_events(
+      {nullptr,
+       [this](const std::string& bytes) {
+         wire::Control message;
+         if (message.ParseFromString(bytes)) {
+           events_.on_message(message);
+         } else {
+           go_down("sent a malformed message");
+         }
+       },
+       [this](const Closing& closing) {
+         go_down(fmt::format("has gone, or its connection has broken ({})", closing.text));
+       },
+       kMaxMessage});
   events_.on_up();
 }
 
-void ControlLink::go_down(std::string_view why, Closing::Kind kind) {
-  const Error error(XFER_PEER_FAILED, fmt::format("rank {} {}", peer_, why), {peer_});
-  is_down_ = was_up_ || kind == Closing::kRefused;
+void ControlLink::go_down(std::string_view why) {
+  go_down(Error(XFER_PEER_FAILED, fmt::format("rank {} {}", peer_, why), {peer_}));
+}
+
+void ControlLink::go_down(const Error& error) {
   deadline_.reset();
   dialer_.reset();
-  if (connection_) connection_->release();
-  if (!was_up_) connection_.reset();
-  events_.on_down(error, kind);
+  connection_.reset();
+  events_.on_down(error, std::exchange(is_up_, false));
 }
 
 void ControlLink::send(wire::Control message) {
@@ -116,15 +151,6 @@ void ControlLink::send(wire::Control message) {
   message.set_transfer(context_.state.transfer);
   message.set_successor(context_.state.successor);
   connection_->send(message.SerializeAsString());
-}
-
-void ControlLink::beat() {
-  if (!is_up()) return;
-  const bool is_acknowledged = connection_->acknowledged_bytes() >= beat_end_;
-  send({});
-  if (!is_acknowledged) return;
-  open_at_ = std::exchange(beat_time_, Clock::now());
-  beat_end_ = connection_->queued_bytes();
 }
 
 }  // namespace xfer::impl

@@ -15,6 +15,7 @@ namespace xfer::impl {
 /// What all of a rank's links and paths share.
 struct LinkContext {
   int rank;
+  int size;
   EventLoop& loop;
   Credentials credentials;
   Duration timeout;
@@ -23,7 +24,8 @@ struct LinkContext {
 
 /// The connection to a peer that carries everything but data: heartbeats, notices, and the setting
 /// up of streams. Whichever side needs it first dials; if both do, the lower rank's call is kept.
-/// It belongs to its loop.
+/// One that has broken is dialed again when it is wanted, and what was on its way is lost. It
+/// belongs to its loop.
 class ControlLink {
  public:
   static constexpr size_t kMaxUnsent = kMiB;
@@ -32,8 +34,8 @@ class ControlLink {
     std::function<std::vector<Address>()> addresses;
     std::function<void()> on_up;
     std::function<void(const wire::Control&)> on_message;
-    /// For good, if it has been up or the peer refuses. Otherwise it may be wanted again.
-    std::function<void(const Error&, Closing::Kind)> on_down;
+    /// It has broken, or else a call has failed.
+    std::function<void(const Error&, bool has_broken)> on_down;
   };
 
   ControlLink(const LinkContext& context, int peer, Events events)
@@ -41,53 +43,49 @@ class ControlLink {
 
   void want();
   /// Takes the peer's call.
-  void offer(std::unique_ptr<Connection> connection);
+  void offer(std::unique_ptr<Connection> connection, uint32_t incarnation);
 
   /// Dropped unless the link is up, and if the peer has left kMaxUnsent bytes waiting.
   void send(wire::Control message);
   bool has_unsent() const { return connection_->unsent_bytes() > 0; }
   /// Whether the peer's host has all that was sent.
-  bool is_delivered() const {
-    return connection_->acknowledged_bytes() >= connection_->queued_bytes();
-  }
+  bool is_delivered() const { return connection_->is_delivered(); }
 
-  /// Sends a heartbeat, and notes how far the peer's host has acknowledged the earlier ones.
-  void beat();
-  /// The last time at which the way to the peer's host is known to have been open.
-  Time open_at() const { return open_at_; }
-
-  bool is_up() const { return was_up_ && !is_down_; }
-  bool was_up() const { return was_up_; }
-  bool is_down() const { return is_down_; }
+  bool is_up() const { return is_up_; }
 
   // Once it has been up.
   bool was_dialed_here() const { return dialed_here_; }
-  const Address& peer_address() const { return connection_->peer(); }
+  const Address& peer_address() const { return peer_address_; }
 
  private:
   void dial(Duration delay);
   void greet(std::unique_ptr<Connection> connection);
+  void take_answer(const std::string& answer);
   void note_failure(const Dialer::Round& round);
   void go_up(bool dialed_here);
-  void go_down(std::string_view why, Closing::Kind kind = Closing::kBroken);
+  void go_down(std::string_view why);
+  void go_down(const Error& error);
 
   const LinkContext& context_;
   int peer_;
   Events events_;
-  std::optional<Time> deadline_;  ///< Set while it is wanted.
+  std::optional<Time> deadline_;  ///< Set while it is being dialed.
   std::optional<Dialer> dialer_;
   std::unique_ptr<Connection> connection_;
-  bool was_up_ = false;
-  bool is_down_ = false;
+  bool is_up_ = false;
+  uint32_t incarnations_ = 0;  ///< How often it has come up, which both ends count alike.
   bool dialed_here_ = false;
-  Time open_at_;
-  // The oldest heartbeat that is not known to have been acknowledged.
-  Time beat_time_;
-  uint64_t beat_end_ = 0;
+  Address peer_address_;
 };
 
 /// The acceptor's answer to a Hello.
 std::string welcome(bool accepted);
-bool is_welcome(const std::string& answer);
+/// The same from a rank that can take no connection.
+std::string welcome(const Error& reason);
+/// One that is malformed declines.
+wire::Control::Welcome read_welcome(const std::string& answer);
+
+/// Set if the round has failed because this rank could open no socket, and so blames this rank.
+std::optional<Error> lack_of_socket(const Dialer::Round& round, int rank, int peer);
 
 }  // namespace xfer::impl

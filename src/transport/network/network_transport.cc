@@ -13,6 +13,7 @@ namespace {
 
 constexpr size_t kHeldNotices = 4;
 constexpr Duration kAnswerTime = std::chrono::seconds(1);
+constexpr Duration kLingerAfterFailure = std::chrono::milliseconds(500);
 constexpr Duration kLingerInterval = std::chrono::microseconds(500);
 
 }  // namespace
@@ -26,8 +27,8 @@ struct NetworkTransport::Remote {
              {[&owner, peer] { return owner.addresses_of(peer); },
               [&owner, this] { owner.on_up(*this); },
               [&owner, this](const wire::Control& message) { owner.on_message(*this, message); },
-              [&owner, this](const Error& error, Closing::Kind kind) {
-                owner.on_down(*this, error, kind);
+              [&owner, this](const Error& error, bool has_broken) {
+                owner.on_down(*this, error, has_broken);
               }}),
         pair{owner.context_,
              link,
@@ -57,7 +58,7 @@ struct NetworkTransport::Remote {
   // Under the transport's mutex.
   uint64_t question = 0;
   uint64_t answer = 0;
-  bool is_down = false;
+  bool is_down = false;       ///< The link has broken, and no question dials it again.
   std::optional<Error> loss;  ///< Since the last question.
 };
 
@@ -67,8 +68,12 @@ NetworkTransport::NetworkTransport(Setup setup, Site site, std::unique_ptr<Trans
       local_(std::move(local)),
       listener_(listener),
       interfaces_(list_interfaces()),
-      context_{
-          setup_.rank, loop_, {setup_.secret}, setup_.settings.timeout, local_->state(setup_.rank)},
+      context_{setup_.rank,
+               size(),
+               loop_,
+               {setup_.secret},
+               setup_.settings.timeout,
+               local_->state(setup_.rank)},
       waker_(loop_),
       site_(std::move(site)),
       acceptor_(loop_, context_.credentials, std::bind_front(&NetworkTransport::arrive, this)),
@@ -80,6 +85,15 @@ NetworkTransport::NetworkTransport(Setup setup, Site site, std::unique_ptr<Trans
       flooding_(setup_.rank, size()) {
   ::madvise(states_.base(), states_.size(), MADV_NOHUGEPAGE);
   for (int peer = 0; peer < size(); ++peer) is_mapped_[peer] = local_->is_mapped(peer);
+  for (int peer = 0; site_.liveness_page && peer < size(); ++peer) {
+    const Peer& other = setup_.peers[peer];
+    if (is_mapped_[peer] || !other.shares_loopback) continue;
+    if (auto page =
+            LivenessPage::of_peer(other.contact.liveness_page(), site_.contact.liveness_page())) {
+      liveness_pages_.emplace(peer, std::move(*page));
+    }
+  }
+  acceptor_.keep_spare();
   for (Descriptor& socket : site_.listeners) acceptor_.listen(std::move(socket));
 }
 
@@ -107,8 +121,8 @@ std::vector<NetworkTransport::Remote*> NetworkTransport::remotes() const {
 
 void NetworkTransport::start() {
   local_->start();
-  last_beat_ = Clock::now();
   if (site_.fabric) site_.fabric->serve_on(loop_, waker_);
+  if (site_.liveness_page) loop_.post([this] { site_.liveness_page->life().hold(); });
   beat();
   loop_.start("xfer-network");
   is_running_ = true;
@@ -132,33 +146,48 @@ void NetworkTransport::watch() {
 
 void NetworkTransport::beat() {
   beat_timer_.set(setup_.settings.heartbeat_timeout / Pulse::kBeats, [this] { beat(); });
-  note_separation();
-  last_beat_ = Clock::now();
+  for (auto each = liveness_pages_.begin(); each != liveness_pages_.end();) {
+    // A link that works brings the peer's last notices first, and then its own end.
+    const int peer = (each++)->first;
+    const Remote* const remote = remotes_[peer];
+    if (remote == nullptr || !remote->link.is_up() || remote->pulse.missed() > 1) {
+      witness_death(peer);
+    }
+  }
   std::vector<int> silent;
   for (Remote* const remote : remotes()) {
-    if (remote->link.is_down() || !(remote->link.is_up() || remote->is_needed)) continue;
-    remote->link.want();
-    remote->link.beat();
-    if (is_watching_ && remote->pulse.miss()) silent.push_back(remote->rank);
+    beat(*remote);
+    // A peer that has gone has been reported, and its silence is no news.
+    const bool is_expected = remote->link.is_up() || (remote->is_needed && !remote->has_lost_paths);
+    if (is_expected && is_watching_ && remote->pulse.miss()) silent.push_back(remote->rank);
   }
   for (const int peer : silent) listener_.on_silent(peer);
 }
 
+void NetworkTransport::beat(Remote& remote) {
+  wire::Control message;
+  for (Path& path : remote.paths) {
+    const StallDetector::Beat beat = path.beat(remote.pulse);
+    message.mutable_heartbeat()->add_offered(beat.offered);
+    if (beat.has_stalled) listener_.on_stalled(remote.rank);
+  }
+  remote.link.send(message);
+}
+
 void NetworkTransport::stop() {
+  if (std::exchange(is_running_, false) && site_.liveness_page) {
+    loop_.call([this] { site_.liveness_page->life().release(); });
+  }
   loop_.stop();
-  is_running_ = false;
   if (site_.fabric) site_.fabric->close();
 }
 
 void NetworkTransport::close(Duration linger) {
   if (is_running_) {
     loop_.post([this] { acceptor_.close(); });
-    // A peer that has missed the word of a successor must not take this rank's going for a death.
-    // So it stays until that peer has it, or has been cut off for so long that it knows better.
-    if (context_.state.successor != 0)
-      linger = std::max(linger, 2 * setup_.settings.heartbeat_timeout);
-    const Time deadline = Clock::now() + linger;
+    Time deadline = Clock::now() + linger;
     while (!has_finished() && Clock::now() < deadline && !caller::has_interrupted()) {
+      if (listener_.has_failed()) deadline = std::min(deadline, Clock::now() + kLingerAfterFailure);
       std::this_thread::sleep_for(kLingerInterval);
     }
   }
@@ -169,12 +198,13 @@ void NetworkTransport::close(Duration linger) {
 bool NetworkTransport::has_finished() {
   bool finished = true;
   loop_.call([&] {
-    for (const Remote* const remote : remotes()) {
+    for (Remote* const remote : remotes()) {
       if (!remote->link.is_up() || remote->pulse.is_silent()) continue;
+      // A member of the successor that missed the word of it might find no quorum to choose it.
       const ControlLink& link = remote->link;
       finished =
           finished && (context_.state.successor != 0 ? link.is_delivered() : !link.has_unsent());
-      for (const Path& path : remote->paths) {
+      for (Path& path : remote->paths) {
         ByteStream* const stream = path.slot().stream;
         finished = (stream == nullptr || stream->finish()) && finished;
       }
@@ -213,6 +243,11 @@ RankState& NetworkTransport::state(int peer) {
                           : reinterpret_cast<RankState*>(states_.base())[peer];
 }
 
+void NetworkTransport::set_successor(int rank, uint64_t word) {
+  if (site_.liveness_page) site_.liveness_page->successor() = word;
+  local_->set_successor(rank, word);
+}
+
 const Pulse& NetworkTransport::pulse(int peer) const {
   return is_mapped_[peer] ? local_->pulse(peer) : pulses_[peer];
 }
@@ -241,7 +276,7 @@ void NetworkTransport::tell(int peer, std::string_view notice) {
     remote.is_needed = true;
     remote.link.want();
     remote.link.send(message);
-    if (remote.link.was_up()) return;
+    if (remote.link.is_up()) return;
     if (remote.held.size() == kHeldNotices) remote.held.pop_front();
     remote.held.push_back(message);
   });
@@ -280,7 +315,8 @@ std::vector<int> NetworkTransport::ask_until(std::span<const int> peers, Time de
   for (const int peer : silent) {
     Remote& remote = remote_for(peer);
     remote.question = question;
-    if (!remote.is_down) remote.loss.reset();
+    if (remote.is_down) continue;
+    remote.loss.reset();
     loop_.post([this, &remote] {
       remote.link.want();
       send_question(remote);
@@ -312,15 +348,24 @@ void NetworkTransport::arrive(std::unique_ptr<Connection> connection, const std:
     return;
   }
   Remote& remote = remote_for(hello.from());
-  if (!hello.has_data()) {
-    remote.link.offer(std::move(connection));
+  if (const auto lack = acceptor_.restore_spare()) {
+    connection->send(welcome(Error(
+        lack->status(), lack->within(fmt::format("rank {}", setup_.rank)).what(), {setup_.rank})));
+  } else if (!hello.has_data()) {
+    remote.link.offer(std::move(connection), hello.incarnation());
   } else if (hello.data().traffic() < kTrafficKinds && !remote.has_lost_paths) {
     remote.paths[hello.data().traffic()].offer(hello.data().index(), std::move(connection));
   }
+  connection.reset();
+  acceptor_.restore_spare();
 }
 
 void NetworkTransport::on_up(Remote& remote) {
   remote.pulse.hear();
+  {
+    const std::scoped_lock lock(mutex_);
+    remote.is_down = false;
+  }
   wire::Control message;
   for (const wire::Control::Flood& flood : flooding_.latest()) {
     *message.mutable_flood() = flood;
@@ -345,10 +390,21 @@ void NetworkTransport::on_message(Remote& remote, const wire::Control& message) 
     remote.paths[message.open().traffic()].on_open(message.open());
   } else if (message.has_verdict() && message.verdict().traffic() < paths) {
     remote.paths[message.verdict().traffic()].on_verdict(message.verdict().arrived());
+  } else if (message.has_abandon() && message.abandon().traffic() < paths) {
+    remote.paths[message.abandon().traffic()].on_abandon(
+        from_wire(message.abandon().failure(), size()));
+  } else if (message.heartbeat().offered_size() == kTrafficKinds) {
+    for (int kind = 0; Path& path : remote.paths) {
+      path.on_heartbeat(message.heartbeat().offered(kind++));
+    }
   } else if (message.has_question()) {
-    wire::Control reply;
-    reply.set_answer(message.question());
-    remote.link.send(reply);
+    // The answer follows the notice of any death that this rank can witness by now.
+    local_->progress();
+    loop_.post([&remote, question = message.question()] {
+      wire::Control reply;
+      reply.set_answer(question);
+      remote.link.send(reply);
+    });
   } else if (message.has_answer()) {
     const std::scoped_lock lock(mutex_);
     remote.answer = message.answer();
@@ -356,41 +412,30 @@ void NetworkTransport::on_message(Remote& remote, const wire::Control& message) 
   }
 }
 
-// An orderly end comes after all that the peer had to tell. A reset or a refusal says only that it
-// is gone now: while this rank was out of touch, it may have moved on to a successor without it.
-// Before it goes, such a peer waits for a heartbeat timeout of silence, of which this allows half.
-bool NetworkTransport::is_recent(Time time) const {
-  return Clock::now() - time < setup_.settings.heartbeat_timeout / 2;
+bool NetworkTransport::witness_death(int peer) {
+  const auto page = liveness_pages_.find(peer);
+  if (page == liveness_pages_.end() || !page->second.life().has_holder_died()) return false;
+  state(peer).successor = page->second.successor().load();
+  liveness_pages_.erase(page);
+  listener_.on_gone(peer, Departure::kWitnessed);
+  return true;
 }
 
-void NetworkTransport::note_separation() {
-  was_apart_ = was_apart_ || !is_recent(last_beat_) ||
-               std::ranges::any_of(remotes(), [&](const Remote* remote) {
-                 return remote->link.is_up() && !is_recent(remote->link.open_at());
-               });
-}
-
-bool NetworkTransport::proves_death(const Remote& remote, Closing::Kind kind) {
-  if (kind == Closing::kRefused) {
-    note_separation();
-    return !was_apart_;
-  }
-  const bool is_proven =
-      kind == Closing::kEnded || (kind == Closing::kReset && is_recent(remote.link.open_at()));
-  was_apart_ = was_apart_ || !is_proven;
-  return is_proven;
-}
-
-void NetworkTransport::on_down(Remote& remote, const Error& error, Closing::Kind kind) {
+void NetworkTransport::on_down(Remote& remote, const Error& error, bool has_broken) {
+  remote.pulse.lose(has_broken ? Pulse::Link::kBroken : Pulse::Link::kUnreachable);
+  // Linux marks the life sign of a dying process before it closes its sockets.
+  const bool is_dead = witness_death(remote.rank);
   // A question that could not be put harms nobody.
-  if (remote.link.is_down() || remote.is_needed) {
-    listener_.on_gone(remote.rank, {remote.link.was_up(), proves_death(remote, kind)});
+  if (has_broken || remote.is_needed) {
+    if (!is_dead) {
+      listener_.on_gone(remote.rank, has_broken ? Departure::kDisconnected : Departure::kUnreached);
+    }
     if (!std::exchange(remote.has_lost_paths, true)) {
       for (Path& path : remote.paths) path.on_link_down(error);
     }
   }
   const std::scoped_lock lock(mutex_);
-  remote.is_down = remote.link.is_down();
+  remote.is_down = remote.is_down || has_broken;
   remote.loss = error;
   answered_.notify_all();
 }

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -54,6 +55,7 @@ class NetworkTransport final : public Transport {
   const Memory& attach(int peer, uint32_t index) override { return local_->attach(peer, index); }
   Buffer staging() override { return local_->staging(); }
   RankState& state(int peer) override;
+  void set_successor(int rank, uint64_t word) override;
   const Pulse& pulse(int peer) const override;
   Doorbells& doorbells(int peer) override;
   void notify(std::string_view notice, Audience audience) override;
@@ -77,11 +79,10 @@ class NetworkTransport final : public Transport {
   void on_up(Remote& remote);
   void on_message(Remote& remote, const wire::Control& message);
   void on_flood(const Remote& from, const wire::Control::Flood& flood);
-  void on_down(Remote& remote, const Error& error, Closing::Kind kind);
-  bool is_recent(Time time) const;
-  void note_separation();
-  bool proves_death(const Remote& remote, Closing::Kind kind);
+  void on_down(Remote& remote, const Error& error, bool has_broken);
+  bool witness_death(int peer);
   void beat();
+  void beat(Remote& remote);
   void spread(const wire::Control::Flood& flood, const Remote* from);
   void send_question(Remote& remote);
 
@@ -109,9 +110,8 @@ class NetworkTransport final : public Transport {
   mutable std::mutex made_mutex_;  ///< No other is taken under it.
   std::vector<std::unique_ptr<Remote>> made_;
 
+  std::map<int, LivenessPage> liveness_pages_;  ///< Of peers whose death is yet to be seen.
   Flooding flooding_;
-  Time last_beat_;
-  bool was_apart_ = false;  ///< This rank has at some time been stopped, or out of touch.
   bool is_running_ = false;
   std::atomic<bool> is_watching_{false};
 

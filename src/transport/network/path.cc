@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bootstrap/wire.h"
 #include "core/log.h"
 #include "transport/fabric/fabric_stream.h"
 #include "transport/tcp/tcp_stream.h"
@@ -11,8 +12,10 @@ namespace xfer::impl {
 namespace {
 
 constexpr Duration kProbeInterval = std::chrono::milliseconds(1);
-/// With nothing to fall back on, a probe has as long as any other wait.
+/// Before TCP is tried instead.
 constexpr Duration kProbeTime = std::chrono::seconds(5);
+/// For the data's connections, with a peer whose heartbeats come.
+constexpr int kMostConnectingBeats = 3 * Pulse::kBeats / 2;
 
 std::string why_contacts_rule_out_fabric(const Path::Pair& pair) {
   const auto lack = [](int rank, const wire::NetworkContact& contact) {
@@ -92,7 +95,7 @@ void Path::begin_probe(const wire::Control::Open& peer_open) {
     return;
   }
   stage_ = Stage::kProbing;
-  probe_deadline_ = Clock::now() + (pair_.needs_fabric ? pair_.context.timeout : kProbeTime);
+  probe_deadline_ = pair_.needs_fabric ? Time::max() : Clock::now() + kProbeTime;
   probe_timer_.emplace(pair_.context.loop).set({}, [this] { probe(); });
   try {
     fabric_stream_->connect(pair_.peer_contact.fabric_address(), peer_open.ring());
@@ -144,13 +147,19 @@ void Path::dial(uint32_t index) {
   Call& call = calls_.emplace_back();
   const auto greet = [this, &call, index, fail_with](std::unique_ptr<Connection> connection) {
     call.connection = std::move(connection);
-    call.connection->set_events(
-        {nullptr,
-         [this, &call, index, fail_with](const std::string& answer) {
-           is_welcome(answer) ? add_socket(index, call.connection->release())
-                              : fail_with("it declined");
-         },
-         [fail_with](const Closing& closing) { fail_with(closing.text); }, Transport::kMaxNotice});
+    call.connection->set_events({nullptr,
+                                 [this, &call, index, fail_with](const std::string& answer) {
+                                   const wire::Control::Welcome reply = read_welcome(answer);
+                                   if (reply.has_failure()) {
+                                     give_up(from_wire(reply.failure(), pair_.context.size));
+                                   } else if (reply.accepted()) {
+                                     add_socket(index, call.connection->release());
+                                   } else {
+                                     fail_with("it declined");
+                                   }
+                                 },
+                                 [fail_with](const Closing& closing) { fail_with(closing.text); },
+                                 Transport::kMaxNotice});
     wire::Hello hello;
     hello.set_from(pair_.context.rank);
     hello.set_to(pair_.peer);
@@ -159,7 +168,11 @@ void Path::dial(uint32_t index) {
     call.connection->send(hello.SerializeAsString());
   };
   const auto on_failed = [this, fail_with](const Dialer::Round& round) {
-    if (!round.has(Closing::kSilent) || pair_.link.is_down()) fail_with(round.text());
+    if (const auto lack = lack_of_socket(round, pair_.context.rank, pair_.peer)) {
+      give_up(*lack);
+    } else if (!round.has(Closing::kSilent) || has_lost_link_) {
+      fail_with(round.text());
+    }
   };
   call.dialer.emplace(pair_.context.loop, std::vector{pair_.link.peer_address()},
                       pair_.context.credentials, Dialer::Events{greet, on_failed});
@@ -196,13 +209,42 @@ void Path::settle(ByteStream& stream, TransportKind kind, const std::string& how
 }
 
 void Path::on_link_down(const Error& error) {
+  has_lost_link_ = true;
+  stall_detector_.lose_peer();
   if (fabric_stream_) fabric_stream_->on_peer_gone();
   // A peer that has welcomed these calls may have sent all its data, and gone. They will find out.
-  if (calls_.empty()) give_up(error);
+  if (calls_.empty()) fail(error);
   doorbell_.ring();
 }
 
+StallDetector::Beat Path::beat(const Pulse& peer) {
+  if (slot_.stream != nullptr) {
+    const StallDetector::Beat beat = stall_detector_.beat(slot_.counters, peer);
+    if (beat.must_wake) doorbell_.ring();
+    return beat;
+  }
+  const bool can_fall_back = stage_ == Stage::kProbing && !pair_.needs_fabric;
+  if (stage_ >= Stage::kOpened && !can_fall_back && (has_lost_link_ || peer.missed() <= 1) &&
+      ++connecting_beats_ == kMostConnectingBeats) {
+    give_up({XFER_PEER_FAILED,
+             fmt::format("rank {} hears the heartbeats of rank {}, but no connection for data "
+                         "comes about: a firewall or the fabric drops it",
+                         pair_.context.rank, pair_.peer),
+             {pair_.peer}});
+  }
+  return {};
+}
+
 void Path::give_up(const Error& error) {
+  if (stage_ == Stage::kSettled) return;
+  wire::Control message;
+  message.mutable_abandon()->set_traffic(static_cast<uint32_t>(traffic_));
+  *message.mutable_abandon()->mutable_failure() = to_wire(error);
+  pair_.link.send(message);
+  fail(error);
+}
+
+void Path::fail(const Error& error) {
   if (stage_ == Stage::kSettled) return;
   stage_ = Stage::kSettled;
   slot_.failure = &failure_.emplace(error);

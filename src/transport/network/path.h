@@ -39,7 +39,7 @@ class Path {
   Path(const Pair& pair, Traffic traffic, Doorbell& doorbell);
   ~Path();
 
-  const StreamSlot& slot() const { return slot_; }
+  StreamSlot& slot() { return slot_; }
   TransportKind kind() const { return kind_; }
 
   void want();
@@ -47,8 +47,13 @@ class Path {
   void on_link_down(const Error& error);
   void on_open(const wire::Control::Open& open);
   void on_verdict(bool arrived);
+  void on_abandon(const Error& error) { fail(error); }
+  void on_heartbeat(uint64_t offered) { stall_detector_.hear(offered); }
   /// Takes one of the peer's TCP connections.
   void offer(uint32_t index, std::unique_ptr<Connection> connection);
+
+  /// Comes with each beat of this rank's, and watches both the connecting and the stream.
+  StallDetector::Beat beat(const Pulse& peer);
 
  private:
   enum class Stage : uint8_t { kIdle, kWanted, kOpened, kProbing, kConnecting, kSettled };
@@ -66,7 +71,9 @@ class Path {
   void dial(uint32_t index);
   void add_socket(uint32_t index, Descriptor socket);
   void settle(ByteStream& stream, TransportKind kind, const std::string& how);
+  /// Tells the peer too, which may be the one whose call is waiting.
   void give_up(const Error& error);
+  void fail(const Error& error);
 
   const Pair& pair_;
   Traffic traffic_;
@@ -74,6 +81,9 @@ class Path {
   Stage stage_ = Stage::kIdle;
   std::optional<wire::Control::Open> peer_open_;
   std::string why_no_fabric_;
+  bool has_lost_link_ = false;
+  int connecting_beats_ = 0;
+  StallDetector stall_detector_;
 
   std::unique_ptr<FabricStream> fabric_stream_;
   std::optional<Timer> probe_timer_;

@@ -34,6 +34,9 @@ Site::Site(const Settings& settings, int ranks, bool loopback_suffices,
   }
   contact.set_tcp_connections(
       settings.tcp_connections.value_or(interfaces.front().tcp_connections()));
+  if (!may_share_memory(settings)) {
+    *contact.mutable_liveness_page() = liveness_page.emplace().contact(settings.host_id);
+  }
 
   contact.set_why_no_fabric(why_not_try_fabric(settings));
   if (!contact.why_no_fabric().empty()) return;

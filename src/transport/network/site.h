@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,7 @@
 #include "bootstrap/messages.pb.h"
 #include "core/descriptor.h"
 #include "core/settings.h"
+#include "transport/network/liveness_page.h"
 
 namespace xfer::impl {
 
@@ -24,7 +26,8 @@ struct Site {
 
   std::vector<Descriptor> listeners;
   std::unique_ptr<FabricEndpoint> fabric;
-  wire::NetworkContact contact;  ///< What to tell the peers.
+  std::optional<LivenessPage> liveness_page;  ///< Unless the ranks of its host map each other.
+  wire::NetworkContact contact;               ///< What to tell the peers.
 };
 
 }  // namespace xfer::impl

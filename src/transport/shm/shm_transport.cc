@@ -259,7 +259,7 @@ void ShmTransport::drop(int peer) {
   if (!socket) return;
   ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, socket.get(), nullptr);
   socket = {};
-  listener_.on_gone(peer, {});
+  listener_.on_gone(peer, Departure::kWitnessed);
 }
 
 void ShmTransport::handle(int peer, std::span<const std::byte> packet, const Received& received) {

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "collectives/faults.h"
+#include "simulator/scheduler.h"
+#include "transport/network/flooding.h"
+
+namespace xfer::test {
+
+/// The control connections of a job, with the real Faults of each rank on top. Its firewalls drop
+/// packets and forge resets. Links are made on first use, and notices flood over them.
+class ControlNetwork {
+ public:
+  enum class Verdict : uint8_t { kAccept, kDrop, kReset };
+
+  /// A transport for notices alone.
+  class Node;
+
+  /// `on_news` comes after a rank has heard anything.
+  ControlNetwork(Scheduler& scheduler, Dice& dice, const std::vector<int>& first_ranks,
+                 Duration heartbeat_timeout, std::function<void(int)> on_news);
+  ~ControlNetwork();
+
+  int size() const { return static_cast<int>(nodes_.size()); }
+  const impl::Topology& ranks(int rank) const;
+  impl::Faults& faults(int rank);
+  impl::Transport& transport(int rank);
+  bool is_running(int rank) const;
+  bool is_dead(int rank) const;
+  /// Whether a new connection would work now.
+  bool can_connect(int a, int b) const;
+
+  void kill(int rank);
+  /// As in destroying a communicator.
+  void leave(int rank);
+  void set_stopped(int rank, bool is_stopped);
+  /// For packets from the host of one rank to that of another.
+  void filter(int from, int to, Verdict verdict);
+  /// For one connection at random, and for good. A reset may reach one of its ends alone.
+  void spoil_a_connection(Verdict verdict);
+  /// Ends the heartbeats and retries.
+  void shut_down() { is_over_ = true; }
+
+ private:
+  struct Message {
+    uint64_t successor = 0;
+    std::optional<impl::Flooding::Flood> flood;
+    bool is_end = false;
+  };
+
+  /// One direction of a connection.
+  struct Flow {
+    int from;
+    int to;
+    Flow* reverse = nullptr;
+    Verdict verdict = Verdict::kAccept;
+    std::deque<Message> queue;
+    bool is_due = false;
+    bool is_unacknowledged = false;
+  };
+
+  Verdict verdict_between(int from, int to) const;
+  void after(Duration delay, std::function<void()> event);
+  void dial(int from, int to);
+  void connect(int a, int b);
+  void send(Flow& flow, Message message);
+  void carry(Flow& flow);
+  void end(int rank);
+
+  Scheduler& scheduler_;
+  Dice& dice_;
+  std::vector<int> first_ranks_;
+  Duration heartbeat_timeout_;
+  std::function<void(int)> on_news_;
+  std::vector<std::unique_ptr<Node>> nodes_;
+  std::deque<Flow> flows_;
+  std::map<std::pair<int, int>, Verdict> filters_;
+  bool is_over_ = false;
+};
+
+}  // namespace xfer::test

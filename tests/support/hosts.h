@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "support/ranks.h"
+
+namespace xfer::test {
+
+/// run_ranks() with rank r in the network namespace of host `hosts[r]`, whose address is
+/// 10.79.0.(host + 1). A bridge joins them, and leads nowhere else. Skips the test without root.
+void run_on_hosts(const std::vector<int>& hosts, const std::function<void(Rank&)>& body,
+                  const std::set<int>& killed = {});
+
+/// Adds an nftables rule for what comes to this process's host.
+void filter_input(const std::string& rule);
+void clear_filters();
+
+/// A TCP connection of this process.
+struct Flow {
+  auto operator<=>(const Flow&) const = default;
+
+  /// Matches its packets, in either direction.
+  std::string match() const;
+
+  uint16_t own_port;
+  uint16_t peer_port;
+};
+
+/// Those to `host`, but for any in `known`.
+std::set<Flow> flows_to(int host, const std::set<Flow>& known = {});
+
+}  // namespace xfer::test

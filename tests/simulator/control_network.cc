@@ -284,7 +284,9 @@ void ControlNetwork::end(int rank) {
   for (const Node::Link& link : node.links) {
     if (link.out == nullptr) continue;
     // A socket with unread input is reset, and what it had yet to deliver is lost.
-    if (!node.is_mapped(link.out->to) && dice_.one_in(8)) link.out->queue.clear();
+    const bool has_lingered = !node.was_killed && node.state(rank).successor != 0 &&
+                              verdict_between(rank, link.out->to) == Verdict::kAccept;
+    if (!node.is_mapped(link.out->to) && !has_lingered && dice_.one_in(8)) link.out->queue.clear();
     send(*link.out, {.is_end = true});
   }
 }

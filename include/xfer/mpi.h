@@ -41,8 +41,9 @@ static inline xfer_status xfer_mpi_all_gather(const void* send, void* recv, size
 }
 
 /* Makes a communicator with the ranks of `ranks`, which all call this between MPI_Init() and
- * MPI_Finalize(). It makes no use of MPI afterwards. `config` may be null. After XFER_TIMED_OUT,
- * `ranks` has a collective pending and should not be used again. */
+ * MPI_Finalize(). It makes no use of MPI afterwards, and sends no secret through it. `config` may
+ * be null. After XFER_TIMED_OUT, `ranks` has a collective pending and should not be used
+ * again. */
 static inline xfer_status xfer_comm_init_mpi(xfer_comm** comm, MPI_Comm ranks,
                                              const xfer_config* config) {
   int started = 0;

@@ -30,7 +30,8 @@ xfer_status xfer_comm_init_all_gather(xfer_comm** comm, int rank, int size,
                                       xfer_all_gather_fn all_gather, void* context,
                                       const xfer_config* config) {
   return start(comm, config, [&](const JobConfig&) {
-    return Rendezvous(rank, size, exchange_by_callback(size, all_gather, context));
+    return Rendezvous::with_key_exchange(rank, size,
+                                         exchange_by_callback(size, all_gather, context));
   });
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "bootstrap/secrets.h"
 #include "core/settings.h"
 
 namespace xfer::impl {
@@ -57,7 +58,38 @@ Rendezvous::Rendezvous(int rank, int size, std::unique_ptr<Exchange> exchange, s
   require_membership(rank, size);
 }
 
+Rendezvous Rendezvous::with_key_exchange(int rank, int size, std::unique_ptr<Exchange> exchange,
+                                         std::string key) {
+  Rendezvous rendezvous(rank, size, std::move(exchange), std::move(key));
+  rendezvous.exchanges_keys_ = true;
+  return rendezvous;
+}
+
+std::string Rendezvous::key_share(int number) {
+  if (!exchanges_keys_) return {};
+  if (number == 0) return key_exchange_.emplace(rank_, authenticate(key_, token_)).public_key();
+  return key_exchange_ ? key_exchange_->link(std::exchange(public_keys_, {})) : "";
+}
+
+void Rendezvous::take_key_shares(int number, std::vector<std::string>& results) {
+  if (!key_exchange_) return;
+  const size_t bytes = number == 0 ? KeyExchange::kPublicKeyBytes : KeyExchange::kLinkBytes;
+  std::vector<std::string> shares;
+  shares.reserve(results.size());
+  for (std::string& result : results) {
+    shares.push_back(result.substr(0, bytes));
+    result.erase(0, bytes);
+  }
+  if (number == 0) {
+    public_keys_ = std::move(shares);
+  } else {
+    key_ = key_exchange_->finish(shares);
+    key_exchange_.reset();
+  }
+}
+
 void Rendezvous::follow(const Settings& settings) {
+  token_ = settings.token;
   timeout_ = settings.timeout;
   exchange_->allow_ports(settings.port_range);
 }
@@ -70,13 +102,15 @@ void Rendezvous::agree(const std::function<void()>& step) {
 }
 
 std::vector<std::string> Rendezvous::exchange(const std::function<std::string()>& step) {
-  const bool is_first = std::exchange(is_first_step_, false);
+  const int number = steps_++;
+  const bool is_first = number == 0;
   wire::Report mine;
   mine.set_version(kProtocolVersion);
   if (is_first) mine.set_rank(rank_);
   std::optional<Error> own_failure;
   try {
-    mine.set_result(step());
+    const std::string result = step();
+    mine.set_result(key_share(number) + result);
     if (mine.ByteSizeLong() > Exchange::kMaxItem) {
       fail(XFER_INTERNAL_ERROR, "a report of {} bytes is too long", mine.ByteSizeLong());
     }
@@ -103,6 +137,7 @@ std::vector<std::string> Rendezvous::exchange(const std::function<std::string()>
   }
   require_success(reports);
   for (int rank = 0; rank < size_; ++rank) items[rank] = std::move(*reports[rank].mutable_result());
+  take_key_shares(number, items);
   return items;
 }
 

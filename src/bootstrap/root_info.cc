@@ -83,7 +83,9 @@ Rendezvous meet_by_root_info(int rank, int size, const xfer_root_info& info) {
                        {message.secret()},
                        std::nullopt,
                        OpenPoints::get().take(message.local_name())};
-  return {rank, size, std::make_unique<Meeting>(rank, size, std::move(venue)), message.secret()};
+  // The process that holds the meeting may be no rank, so the ranks compare tokens themselves.
+  return Rendezvous::with_key_exchange(
+      rank, size, std::make_unique<Meeting>(rank, size, std::move(venue)), message.secret());
 }
 
 }  // namespace xfer::impl

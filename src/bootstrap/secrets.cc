@@ -1,20 +1,15 @@
 #include "bootstrap/secrets.h"
 
 #include <sodium/crypto_auth_hmacsha256.h>
+#include <sodium/crypto_pwhash_argon2id.h>
 #include <sys/random.h>
 
 #include <cerrno>
 
 #include "core/error.h"
+#include "core/sizes.h"
 
 namespace xfer::impl {
-namespace {
-
-const unsigned char* bytes_of(std::string_view text) {
-  return reinterpret_cast<const unsigned char*>(text.data());
-}
-
-}  // namespace
 
 std::string random_bytes(size_t count) {
   // Not libsodium's, which ends the process if it fails.
@@ -42,6 +37,19 @@ std::string authenticate(std::string_view key, std::string_view message) {
   ::crypto_auth_hmacsha256_update(&state, bytes_of(message), message.size());
   ::crypto_auth_hmacsha256_final(&state, reinterpret_cast<unsigned char*>(tag.data()));
   return tag;
+}
+
+std::string hash_password(std::string_view password) {
+  constexpr int kPasses = 2;
+  constexpr std::string_view kSalt = "xfer local names";
+  static_assert(kSalt.size() == crypto_pwhash_argon2id_SALTBYTES);
+  std::string hash(kSecretBytes, '\0');
+  if (::crypto_pwhash_argon2id(reinterpret_cast<unsigned char*>(hash.data()), hash.size(),
+                               password.data(), password.size(), bytes_of(kSalt), kPasses,
+                               16 * kMiB, crypto_pwhash_argon2id_ALG_ARGON2ID13) != 0) {
+    fail_errno("hashing the token");
+  }
+  return hash;
 }
 
 }  // namespace xfer::impl

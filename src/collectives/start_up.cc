@@ -37,7 +37,6 @@ class StartUp {
       return profile;
     });
     require_same_settings(profiles_);
-    secret_ = authenticate(rendezvous_.key(), profiles_.front().nonce());
   }
 
   /// Finds out which ranks can share memory, by calling on those that seem to be on this host.
@@ -49,7 +48,7 @@ class StartUp {
                names[peer] = profiles_[peer].local_name();
            }
            wire::Island found;
-           found.set_first_rank(handshake_->dial(names, secret_));
+           found.set_first_rank(handshake_->dial(names, derive_secret()));
            return found;
          })) {
       const int rank = static_cast<int>(first_ranks_.size());
@@ -60,6 +59,7 @@ class StartUp {
       }
       first_ranks_.push_back(first);
     }
+    secret_ = derive_secret();
   }
 
   void open_network() {
@@ -89,6 +89,7 @@ class StartUp {
       const size_t bytes = ControlBlock::bytes(std::ssize(members), setup.budget.staging);
       std::unique_ptr<Memory> control = find_device(XFER_HOST).reserve(bytes);
       control->commit(0, bytes);
+      handshake->admit_by(secret_);
       std::vector<ShmLink> links = handshake->exchange(members, *control);
       communicator = std::make_unique<Communicator>(
           setup, [&](Transport::Listener& listener) -> std::unique_ptr<Transport> {
@@ -107,6 +108,11 @@ class StartUp {
 
  private:
   const wire::Profile& own() const { return profiles_[rank_]; }
+
+  /// Before the second step has ended, this lacks the result of any key exchange.
+  std::string derive_secret() const {
+    return authenticate(rendezvous_.key(), profiles_.front().nonce());
+  }
 
   bool shares_loopback() const {
     return std::ranges::all_of(profiles_, [&](const auto& other) {

@@ -1,5 +1,6 @@
 // Ordinary memory, which a rank of the same host reads with process_vm_readv.
 
+#include <sys/socket.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -9,6 +10,24 @@
 #include "support/arrays.h"
 #include "support/ranks.h"
 #include "support/seccomp.h"
+
+namespace {
+
+bool is_old_gvisor = false;
+
+}  // namespace
+
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): the C library's are
+// reserved.
+extern "C" [[gnu::visibility("default")]] int getsockopt(int socket, int level, int name,
+                                                         void* value, socklen_t* length) noexcept {
+  const auto result =
+      static_cast<int>(::syscall(SYS_getsockopt, socket, level, name, value, length));
+  if (is_old_gvisor && result == 0 && level == SOL_SOCKET && name == SO_PEERCRED) {
+    static_cast<ucred*>(value)->pid = ::getpid();
+  }
+  return result;
+}
 
 namespace xfer::test {
 namespace {
@@ -64,6 +83,18 @@ TEST(Unmapped, MemoryIsReadByTheKernelUnlessEitherRankSaysNo) {
       EXPECT_EQ(calls != 0, is_expected) << "with rank " << refuser << " refusing";
     });
   }
+}
+
+TEST(Unmapped, AForkedRankThatIsGivenItsOwnIdForItsPeersDoesNotReadItself) {
+  run_ranks(2, [](Rank& rank) {
+    is_old_gvisor = true;
+    Communicator comm = connect(rank);
+    // Several times, since each way of copying gets its turn.
+    for (const uint64_t seed : {10, 20, 30}) {
+      exchange(comm, Where::kHeap, seed);
+      reduce(comm, Where::kHeap, seed);
+    }
+  });
 }
 
 TEST(Unmapped, MessagesThatCannotBeReadAfterAllAreCopiedByTheirSender) {

@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "transport/control_block.h"
+#include "transport/process_memory.h"
 #include "transport/shm/local_socket.h"
 
 namespace xfer::impl {
@@ -79,7 +80,7 @@ void ShmHandshake::for_each_peer(std::vector<int> missing, Step step) {
 }
 
 int ShmHandshake::dial(const std::map<int, std::string>& names, const std::string& secret) {
-  secret_ = secret;
+  hello_secret_ = admission_secret_ = secret;
   int first = rank_;
   std::vector<int> peers;
   peers.reserve(names.size());
@@ -93,7 +94,7 @@ int ShmHandshake::dial(const std::map<int, std::string>& names, const std::strin
       socket = std::move(dialed.socket);
       first = std::min(first, peer);
     }
-    const Hello hello(rank_, secret_, names.at(peer));
+    const Hello hello(rank_, hello_secret_, names.at(peer));
     return is_done(peer, send_local(socket, std::as_bytes(std::span(&hello, 1)), -1));
   });
   return first;
@@ -114,6 +115,7 @@ bool ShmHandshake::is_admitted(int peer, Admission& admission) {
 
 std::vector<ShmLink> ShmHandshake::exchange(std::span<const int> members, const Memory& control) {
   links_[rank_].doorbells = Mapping(control.handle(), sizeof(Doorbells), Access::kReadWrite);
+  links_[rank_].probe_word = publish_probe(ControlBlock(control).state());
   std::map<int, Admission> admissions;
   std::vector<bool> sent(links_.size());
   std::array<std::byte, 1> token{};  // A descriptor cannot travel without a message.
@@ -121,7 +123,7 @@ std::vector<ShmLink> ShmHandshake::exchange(std::span<const int> members, const 
     ShmLink& link = links_[peer];
     if (!link.socket) return false;
     const auto role = peer < rank_ ? Admission::Role::kDialer : Admission::Role::kAcceptor;
-    const auto [entry, is_new] = admissions.try_emplace(peer, role, secret_);
+    const auto [entry, is_new] = admissions.try_emplace(peer, role, admission_secret_);
     if (is_new && peer > rank_) say(peer, link.socket, entry->second.challenge());
     if (!is_admitted(peer, entry->second)) return false;
     if (!sent[peer]) sent[peer] = is_done(peer, send_local(link.socket, token, control.handle()));
@@ -162,7 +164,7 @@ void ShmHandshake::identify(Descriptor socket) {
   if (received.delivery == Delivery::kLater) {
     strangers_.push_back(std::move(socket));
     if (strangers_.size() > kMaxStrangers + links_.size()) strangers_.pop_front();
-  } else if (received.bytes == sizeof hello && hello == Hello(hello.rank, secret_, name_) &&
+  } else if (received.bytes == sizeof hello && hello == Hello(hello.rank, hello_secret_, name_) &&
              hello.rank > rank_ && std::cmp_less(hello.rank, links_.size())) {
     links_[hello.rank].socket = std::move(socket);
   }

@@ -19,8 +19,9 @@ namespace xfer::impl {
 /// A connection to a peer.
 struct ShmLink {
   Descriptor socket;
-  std::unique_ptr<Memory> control;  ///< Read-only.
-  Mapping doorbells;                ///< The control block's first page, writable.
+  std::unique_ptr<Memory> control;       ///< Read-only.
+  Mapping doorbells;                     ///< The control block's first page, writable.
+  std::unique_ptr<uint64_t> probe_word;  ///< In this rank's own link: see publish_probe().
 };
 
 /// Connects the ranks of one host, each to each, and exchanges their control blocks. Connections
@@ -39,7 +40,12 @@ class ShmHandshake {
   /// that is within reach, which one in another network namespace is not, or else this rank.
   int dial(const std::map<int, std::string>& names, const std::string& secret);
 
-  /// Returns a link for each rank, empty but for the `members`. This rank's has only its doorbells.
+  /// Has peers prove `secret` in exchange(), for a job that had none yet when it dialed. The one
+  /// given to dial() then only tells whose connection is whose.
+  void admit_by(std::string secret) { admission_secret_ = std::move(secret); }
+
+  /// Returns a link for each rank, empty but for the `members`. This rank's has no socket, and
+  /// no control block.
   std::vector<ShmLink> exchange(std::span<const int> members, const Memory& control);
 
  private:
@@ -55,7 +61,8 @@ class ShmHandshake {
   Duration timeout_;
   Interrupt interrupt_;
   std::string name_;
-  std::string secret_;
+  std::string hello_secret_;
+  std::string admission_secret_;
   Descriptor listener_;
   std::vector<ShmLink> links_;
   std::deque<Descriptor> strangers_;

@@ -1,6 +1,7 @@
 #include "program.h"
 
 #include "bootstrap/launcher.h"
+#include "bootstrap/self_start.h"
 
 namespace xfer::bench {
 namespace {
@@ -88,11 +89,18 @@ Config Program::config_to_meet() const {
   }
   Config meeting = config();
   meeting.set("world_size", std::to_string(size)).set("rank", std::to_string(rank));
+  impl::Settings own = settings(rank, size);
+  own.rank = rank;
+  own.world_size = size;
   const auto* const section =
       job_.file && job_.file->distributed ? &*job_.file->distributed : nullptr;
   if (flags_.distributed && section != nullptr && !section->enabled && section->master &&
-      !settings(rank, size).rendezvous) {
+      !own.rendezvous) {
     meeting.set("rendezvous", section->master->text());
+  } else if (size > 1 && impl::is_job_unnamed(file(), own)) {
+    // Ranks that are started by hand need only their numbers. They meet on a local socket, which
+    // admits this user alone, so the token only has to be a name.
+    meeting.set("token", fmt::format("xfer-bench {:.100} on {}", flags_.operation, size));
   }
   return meeting;
 }

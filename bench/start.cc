@@ -65,8 +65,7 @@ void start_ranks(int size, int per_host) {
   if (shared == MAP_FAILED) fail_errno("mmap");
   const std::span costs(static_cast<Cost*>(shared), size);
   // It gives the job a meeting place of its own.
-  ::setenv("MASTER_ADDR", "localhost", 1);
-  ::setenv("MASTER_PORT", std::to_string(1024 + (::getpid() % 60000)).c_str(), 1);
+  ::setenv("TORCHELASTIC_RUN_ID", random_name().c_str(), 1);
   const Time start = Clock::now();
   for (int rank = 0; rank < size; ++rank) {
     const pid_t pid = ::fork();

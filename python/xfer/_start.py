@@ -15,13 +15,17 @@ def init(
     """Starts from the environment of torchrun, mpirun or Slurm, from a file, or from keywords.
 
     With none of them it makes a communicator of one. `config` is a config file or a rank table.
+    Several ranks with neither a launcher nor a file need a `rendezvous` or a `token` of their own.
     """
     return Communicator(_native.init(make_config(config, {"device_id": device_id, **settings})))
 
 
 @checked
 def join(*, config: Path | None = None, **settings: Setting) -> Communicator:
-    """Finds a running job as `init` would find its rank 0, and waits for its `grow`."""
+    """Finds a running job as `init` would find its rank 0, and waits for its `grow`.
+
+    A launcher's environment, a file, a `rendezvous` or a `token` must name the job.
+    """
     return Communicator(_native.join(make_config(config, settings)))
 
 
@@ -50,7 +54,8 @@ def init_all_gather(
 ) -> Communicator:
     """Starts through `all_gather(item, timeout)`, which returns every rank's item in rank order.
 
-    The items hold the job's secret. With mpi4py: `lambda item, _: world.allgather(item)`.
+    The items do not give away the job's secret. With mpi4py:
+    `lambda item, _: world.allgather(item)`.
     """
 
     def joined(item: bytes, timeout: float) -> bytes:

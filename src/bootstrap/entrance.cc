@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "bootstrap/job_name.h"
 #include "bootstrap/secrets.h"
 #include "bootstrap/sockets.h"
 #include "core/error.h"
@@ -24,6 +25,20 @@ Address local_address(const std::string& job) {
       fmt::format("xfer-{}-{}", ::geteuid(), to_hex(authenticate("job", job).substr(0, 8))));
 }
 
+std::optional<HostPort> filed_place(const JobFile* file) {
+  return file != nullptr ? file->meeting_place() : std::nullopt;
+}
+
+bool meets_on_local_socket(const JobFile* file, const Launch& launch, int size,
+                           const Settings& settings) {
+  if (settings.rendezvous) return false;
+  const size_t hosts = file != nullptr ? file->hosts.size() : 0;
+  if (hosts == 1 || (hosts == 0 && launch.local_size == size)) return true;
+  if (filed_place(file)) return false;
+  if (launch.place) return as_loopback(*launch.place).has_value();
+  return hosts == 0 && launch.local_size.value_or(size) >= size;
+}
+
 }  // namespace
 
 Credentials credentials_at(bool is_loopback, const Settings& settings, std::string_view where,
@@ -39,18 +54,20 @@ Credentials credentials_at(bool is_loopback, const Settings& settings, std::stri
 
 Entrance::Entrance(const JobFile* file, const Launch& launch, int size, const Settings& settings)
     : file_(file), credentials_{settings.token} {
-  std::optional<HostPort> place = settings.rendezvous;
-  if (!place) {
-    const std::optional<HostPort> filed = file != nullptr ? file->meeting_place() : std::nullopt;
-    const size_t hosts = file != nullptr ? file->hosts.size() : 0;
-    place = filed ? filed : launch.place;
-    const bool is_spread = hosts > 1 || launch.local_size.value_or(size) < size;
-    if (hosts == 1 || (hosts == 0 && launch.local_size == size) ||
-        (!filed && (place ? as_loopback(*place).has_value() : !is_spread))) {
-      address_ = local_address(launch.job + (filed ? filed->text() : ""));
-      return;
+  if (meets_on_local_socket(file, launch, size, settings)) {
+    const std::optional<std::string> name = local_job_name(file, launch, size, settings);
+    if (!name) {
+      fail(XFER_INVALID_ARGUMENT,
+           "nothing tells this job from others on the host, so their ranks could mix; set "
+           "XFER_RENDEZVOUS=127.0.0.1:PORT for all its processes, with a port that no other job "
+           "uses, or an XFER_TOKEN of its own");
     }
+    address_ = local_address(*name);
+    return;
   }
+  std::optional<HostPort> place = settings.rendezvous;
+  if (!place) place = filed_place(file);
+  if (!place) place = launch.place;
   if (!place) {
     fail(XFER_INVALID_ARGUMENT,
          "the ranks are on several hosts, and nothing says where they meet; set XFER_RENDEZVOUS "
@@ -60,6 +77,12 @@ Entrance::Entrance(const JobFile* file, const Launch& launch, int size, const Se
   address_ = as_loopback(place_);
   credentials_ = credentials_at(address_.has_value(), settings,
                                 "the ranks meet at " + place_.text(), "all ranks");
+}
+
+bool Entrance::is_unnamed(const JobFile* file, const Launch& launch, int size,
+                          const Settings& settings) {
+  return meets_on_local_socket(file, launch, size, settings) &&
+         !local_job_name(file, launch, size, settings);
 }
 
 Entrance::Door Entrance::open() const {

@@ -21,8 +21,13 @@ Credentials credentials_at(bool is_loopback, const Settings& settings, std::stri
 class Entrance {
  public:
   /// `size` is the number of ranks that the job was started with. Throws if nothing says where
-  /// ranks on several hosts meet, or if anyone could get in there.
+  /// ranks on several hosts meet, if anyone could get in there, or if nothing tells a job on one
+  /// host from the others there.
   Entrance(const JobFile* file, const Launch& launch, int size, const Settings& settings);
+
+  /// Whether that last is so.
+  static bool is_unnamed(const JobFile* file, const Launch& launch, int size,
+                         const Settings& settings);
 
   const Credentials& credentials() const { return credentials_; }
   /// Whether only this user's processes on this host can use it.

@@ -1,10 +1,12 @@
 #include "bootstrap/job_file.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <map>
 
 #include "bootstrap/config_file.h"
 #include "bootstrap/rank_table.h"
+#include "bootstrap/secrets.h"
 
 namespace xfer::impl {
 namespace {
@@ -41,8 +43,11 @@ JobFile JobFile::parse(std::string bytes) {
 
 JobFile JobFile::load(const std::string& path) {
   try {
-    JobFile file = parse(read_document(path));
+    const std::string bytes = read_document(path);
+    JobFile file = parse(bytes);
     file.path = path;
+    std::error_code ignored;  // A pipe has no real path.
+    file.identity = authenticate(std::filesystem::canonical(path, ignored).string(), bytes);
     return file;
   } catch (const Error& error) {
     throw error.within(path);

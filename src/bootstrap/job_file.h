@@ -44,7 +44,8 @@ struct JobFile {
   };
 
   std::string path;
-  std::string format;  ///< Such as "HCCL rank table 1.2".
+  std::string identity;  ///< A digest of its real path and its bytes.
+  std::string format;    ///< Such as "HCCL rank table 1.2".
   Config settings;
   std::vector<Host> hosts;
   std::optional<Distributed> distributed;

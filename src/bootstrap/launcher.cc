@@ -3,6 +3,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <filesystem>
+
 #include "core/error.h"
 #include "core/settings.h"
 
@@ -33,6 +35,12 @@ std::string values_of(std::initializer_list<const char*> variables) {
   return values;
 }
 
+/// Empty if none of them is set.
+std::string id_from(std::initializer_list<const char*> variables) {
+  const std::string values = values_of(variables);
+  return values.size() > variables.size() ? values : "";
+}
+
 /// On the first host of one of Slurm's lists.
 std::optional<HostPort> place_in(const char* host_list, const char* step) {
   const auto hosts = environment(host_list);
@@ -49,16 +57,26 @@ Launch from_slurm() {
   Launch launch = read("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "");
   if (environment("SLURM_STEP_NUM_NODES") == "1") launch.local_size = launch.size;
   launch.place = place_in("SLURM_STEP_NODELIST", "SLURM_STEP_ID");
+  launch.id = id_from({"SLURM_JOB_ID", "SLURM_STEP_ID"});
   return launch;
 }
 
-/// MPICH has no name for its job, but serves a host's ranks from one process.
-pid_t pmi_server() {
+/// MPICH has no id for its job, but serves a host's ranks from one process. Empty if that is out of
+/// sight, as from within a container.
+std::string id_of_server() {
   ucred server{};
   socklen_t length = sizeof server;
   const int socket = number("PMI_FD", 0, INT32_MAX).value_or(-1);
-  return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &server, &length) == 0 ? server.pid
-                                                                              : ::getppid();
+  // An old gVisor gives the caller's own id.
+  if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &server, &length) != 0 ||
+      server.pid == ::getpid()) {
+    server.pid = ::getppid();
+  }
+  if (server.pid == 0) return "";
+  // Containers that share a network each count their processes from 1.
+  std::error_code ignored;
+  return fmt::format("{} in {}", server.pid,
+                     std::filesystem::read_symlink("/proc/self/ns/pid", ignored).string());
 }
 
 /// mpirun, or else srun, which may speak MPI's protocols too.
@@ -66,12 +84,15 @@ Launch from_cluster() {
   Launch slurm = from_slurm();
   Launch launch =
       read("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE");
-  if (!launch.rank) {
+  if (launch.rank) {
+    // The namespace has only 16 bits that differ between launches, and the key is random.
+    launch.id = id_from({"PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"});
+  } else {
     launch = read("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS");
     if (!launch.rank || (launch.size == slurm.size && !launch.local_size)) return slurm;
-    launch.job = std::to_string(pmi_server());
   }
   if (!launch.size && slurm.size) return slurm;
+  if (launch.id.empty()) launch.job = id_of_server();
   // The step that started mpirun's daemons may leave out its own host.
   launch.place = place_in("SLURM_JOB_NODELIST", "PMIX_NAMESPACE");
   return launch;
@@ -88,26 +109,48 @@ Launch from_script() {
   return script;
 }
 
+/// Takes the script's numbers in place of those of the launcher that started the script.
+void renumber(Launch& launch, const Launch& script, bool is_same_job) {
+  if (!is_same_job) launch.id = launch.job = "";
+  launch.is_renumbered = script.rank != launch.rank;
+  if (script.local_size || script.size != launch.size) launch.local_size = script.local_size;
+  launch.rank = script.rank;
+  launch.size = script.size;
+}
+
+void read_master(Launch& launch) {
+  const auto host = environment("MASTER_ADDR");
+  if (!host) return;
+  const int port = number("MASTER_PORT", 1, UINT16_MAX).value_or(kDefaultPort - kPortOffset);
+  const int offset = port + kPortOffset <= UINT16_MAX ? kPortOffset : -kPortOffset;
+  launch.place = HostPort{*host, static_cast<uint16_t>(port + offset)};
+  launch.job += '/' + (*host == "localhost" ? "127.0.0.1" : *host);
+}
+
 }  // namespace
 
 Launch Launch::from_environment(std::optional<int> known_size) {
   Launch launch = from_cluster();
-  Launch script = from_script();
+  const Launch script = from_script();
+  const std::optional<std::string> run_id = environment("TORCHELASTIC_RUN_ID");
+  // "none" is torchrun's default.
+  launch.has_given_name =
+      environment("MASTER_ADDR") || environment("MASTER_PORT") || run_id.value_or("none") != "none";
   // torchrun is often started by another launcher, and so is a script that makes more ranks. Fewer
   // are left over from a container's start, and would have each rank work alone without a word.
-  const bool is_torchrun = script.size && environment("TORCHELASTIC_RUN_ID");
-  const bool is_left_over =
-      script.size.value_or(known_size.value_or(1)) < launch.size.value_or(1) && !is_torchrun;
+  const bool is_torchrun = script.size && run_id;
+  const int script_size = script.size.value_or(known_size.value_or(1));
+  const bool is_left_over = script_size < launch.size.value_or(1) && !is_torchrun;
   if (script.rank && !is_left_over) {
-    if (!script.local_size && script.size == launch.size) script.local_size = launch.local_size;
-    launch = {script.rank, script.size, script.local_size, launch.place};
+    renumber(launch, script, script_size == launch.size && !launch.has_given_name);
+    if (launch.has_given_name) launch.id = id_from({"MASTER_PORT", "TORCHELASTIC_RUN_ID"});
   }
   if (!launch.size) launch.size = script.size;
-  if (const auto host = environment("MASTER_ADDR")) {
-    const int port = number("MASTER_PORT", 1, UINT16_MAX).value_or(kDefaultPort - kPortOffset);
-    const int offset = port + kPortOffset <= UINT16_MAX ? kPortOffset : -kPortOffset;
-    launch.place = HostPort{*host, static_cast<uint16_t>(port + offset)};
-  }
+  // Under a launcher that is not known here, the ranks must not each work alone without a word.
+  if (!launch.rank && !launch.size) launch.rank = number("PMIX_RANK", 0, kMaxRanks - 1);
+  if (!launch.has_given_name) launch.job += launch.id;
+  launch.has_local_id = !launch.job.empty();
+  read_master(launch);
   launch.job += values_of(
       {"MASTER_PORT", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "SLURM_JOB_ID", "SLURM_STEP_ID"});
   return launch;

@@ -19,7 +19,14 @@ struct Launch {
   std::optional<int> size;
   std::optional<int> local_size;  ///< How many ranks it started on this host.
   std::optional<HostPort> place;  ///< Where ranks on several hosts can meet.
-  std::string job;                ///< Tells this job from the others on the host.
+  /// The same on all hosts of one launch, and for no other launch. Empty if it has no such id.
+  std::string id;
+  /// All that may tell this job from the others on the host. That includes what several can inherit
+  /// from one shell, such as Slurm's allocation, so it is a name only with one of the next two.
+  std::string job;
+  bool has_local_id = false;    ///< `job` has the id of the launch that gave the rank and the size.
+  bool has_given_name = false;  ///< It has a MASTER_ADDR, a MASTER_PORT or torchrun's run id.
+  bool is_renumbered = false;   ///< A script has given another rank than that launch did.
 };
 
 /// The first name in one of Slurm's lists, such as "gpu[07-09,12],cpu1".

@@ -24,6 +24,7 @@ class Meeting final : public Exchange {
     std::optional<int> host_rank;         ///< Whose process serves it, if that is known.
     std::unique_ptr<MeetingPoint> point;  ///< If that is this process.
     std::string_view hint;                ///< Ends the error for a venue that never opens.
+    std::string_view denial_hint;         ///< And that for one that turns this rank away.
     Interrupt interrupt = Interrupt::of_caller();
     int most_without_relays = 32;  ///< In a meeting of more ranks, this one offers a Relay.
     Duration patience = std::chrono::seconds(1);  ///< For each relay on the way to this rank.

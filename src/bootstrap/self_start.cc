@@ -1,6 +1,8 @@
 #include "bootstrap/self_start.h"
 
+#include "bootstrap/job_name.h"
 #include "bootstrap/meeting.h"
+#include "bootstrap/secrets.h"
 #include "core/log.h"
 
 namespace xfer::impl {
@@ -53,9 +55,18 @@ void load_rank_table(JobConfig& config) {
   }
 }
 
-Meeting::Venue venue_at(const Entrance& entrance, int rank, Duration timeout) {
+Meeting::Venue venue_at(const Entrance& entrance, const std::string& launch_id, int rank,
+                        Duration timeout) {
   Meeting::Venue venue{{}, entrance.credentials(), 0};
-  if (entrance.is_local()) venue.hint = "; ranks on several hosts need XFER_RENDEZVOUS";
+  if (entrance.is_local()) {
+    venue.hint =
+        "; ranks on several hosts, or with separate copies of a file, need XFER_RENDEZVOUS";
+  } else if (!launch_id.empty()) {
+    // Two launches may have one token, and one place from a file, a variable or a port's hash.
+    venue.credentials.secret = authenticate(venue.credentials.secret, launch_id);
+    venue.denial_hint =
+        ". If it is, another launch meets there; give this one its own XFER_RENDEZVOUS";
+  }
   if (rank != 0) {
     venue.addresses = entrance.find(timeout);
     return venue;
@@ -80,8 +91,8 @@ Rendezvous meet_by_config(JobConfig& config) {
   const Config own = config.for_rank(rank, size);
   own.apply_to_process();
   const Settings settings = own.resolve();
-  Meeting::Venue venue =
-      venue_at({config.file.get(), launch, size, settings}, rank, settings.timeout);
+  Meeting::Venue venue = venue_at({config.file.get(), launch, size, settings},
+                                  launch_id_of(launch, size), rank, settings.timeout);
   log(LogLevel::kInfo, "rank {} of {}: meeting at {}", rank, size, venue.addresses.front().text());
   return {rank, size, std::make_unique<Meeting>(rank, size, std::move(venue)), settings.token};
 }
@@ -89,6 +100,12 @@ Rendezvous meet_by_config(JobConfig& config) {
 Entrance entrance_of_job(const JobFile* file, const Settings& settings) {
   const Launch launch = read_launch(file, settings);
   return {file, launch, size_of_job(file, launch, settings).value_or(1), settings};
+}
+
+bool is_job_unnamed(const JobFile* file, const Settings& settings) {
+  const Launch launch = read_launch(file, settings);
+  return Entrance::is_unnamed(file, launch, size_of_job(file, launch, settings).value_or(1),
+                              settings);
 }
 
 Config newcomer_config(JobConfig& config) {

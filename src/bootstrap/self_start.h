@@ -14,6 +14,9 @@ Rendezvous meet_by_config(JobConfig& config);
 /// Where that meeting was, or would have been. It refers to `file`, which may be null.
 Entrance entrance_of_job(const JobFile* file, const Settings& settings);
 
+/// Whether that would be refused because nothing tells the job from others on its host.
+bool is_job_unnamed(const JobFile* file, const Settings& settings);
+
 /// For a process that joins a running job. If it has a rank from its launcher, it gets that rank's
 /// settings in the file. It loads the file likewise.
 Config newcomer_config(JobConfig& config);

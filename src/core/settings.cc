@@ -197,7 +197,8 @@ std::vector<Setting> make_table() {
           "rendezvous", Scope::kRank, "",
           "Where the ranks of xfer_comm_init meet. Rank 0 listens there."),
       declare<&Settings::token, Text>("token", Scope::kRank, "",
-                                      "The secret that admits a rank to the rendezvous."),
+                                      "A secret that all ranks must share, however they start. "
+                                      "Where nothing else names a job on one host, this does."),
       declare<&Settings::require_token, Switch>(
           "require_token", Scope::kRank, "true",
           "If false, a rendezvous beyond loopback without a token admits whoever can reach it."),

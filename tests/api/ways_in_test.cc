@@ -73,6 +73,7 @@ TEST(Environment, OfEachLauncherNeedsNothingMoreOnOneHost) {
               {"PMIX_NAMESPACE", job}},
              {{"RANK", me},
               {"WORLD_SIZE", "3"},
+              {"XFER_TOKEN", job},
               {"SLURM_PROCID", "0"},
               {"SLURM_STEP_NUM_TASKS", "1"},
               {"SLURM_STEP_NUM_NODES", "1"},
@@ -116,7 +117,7 @@ TEST(Environment, WithAStrayRankDoesNotLeaveEachRankAlone) {
              {mpich, {{"RANK", "0"}}},
              {srun, {{"RANK", "0"}}},
              {srun, {{"PMI_RANK", "0"}}},
-             {{{"RANK_ID", me}, {"RANK_SIZE", "3"}}, {{"RANK", "0"}}}}) {
+             {{{"RANK_ID", me}, {"RANK_SIZE", "3"}, {"XFER_TOKEN", job}}, {{"RANK", "0"}}}}) {
       variables.merge(stray);
       SCOPED_TRACE(testing::PrintToString(variables));
       set(variables);
@@ -141,6 +142,7 @@ TEST(Environment, ThatFallsShortSaysWhatToSet) {
            {{{"WORLD_SIZE", "2"}}, "set RANK"},
            {{{"RANK_SIZE", "2"}}, "set RANK"},
            {{{"RANK", "1"}}, "set WORLD_SIZE"},
+           {{{"PMIX_RANK", "1"}}, "set WORLD_SIZE"},
            {{{"RANK", "one"}, {"WORLD_SIZE", "2"}}, "RANK: 'one'"},
            {{{"RANK", "2"}, {"WORLD_SIZE", "2"}}, "rank is 2; choose 0 to 1"},
            {{{"OMPI_COMM_WORLD_RANK", "0"},

@@ -48,7 +48,8 @@ def empty(
     """An array that ranks on this host read in place. Making one is slow, so keep it.
 
     On the host it is a NumPy array, or a tensor if `dtype` is torch's. With a device's number it
-    is a DeviceArray. Its memory is freed with its last view.
+    is a DeviceArray. Its memory is freed with its last view. A forked child shares a host array
+    with its parent, and keeps it even if the parent drops it.
     """
     shape = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
     nbytes = math.prod(shape) * element_of(dtype).itemsize

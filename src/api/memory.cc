@@ -16,7 +16,7 @@ xfer_status xfer_device_name(const char** name, int device) {
 xfer_status xfer_alloc(void** ptr, size_t bytes, int device) {
   return enter(__func__, [&] {
     *require("ptr", ptr) = nullptr;
-    *ptr = allocate(bytes, device);
+    *ptr = allocate(bytes, device, Inheritance::kShared);
   });
 }
 

@@ -28,6 +28,8 @@ Mapping::Mapping(int fd, size_t bytes, Access access) : Mapping(bytes) {
   if (::mmap(base_, size_, protection, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED) {
     fail_errno("mapping shared memory");
   }
+  // A forked child would see, and could change, whatever the file comes to hold.
+  ::madvise(base_, size_, MADV_DONTFORK);
 }
 
 Mapping Mapping::of_private_pages(size_t bytes) {

@@ -1,18 +1,23 @@
 #include "memory/heap.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
+#include <list>
 #include <map>
 #include <mutex>
 #include <span>
+#include <vector>
 
 #include "core/error.h"
 #include "core/settings.h"
 #include "core/text.h"
 #include "device/pinned_pages.h"
 #include "memory/blocks.h"
+#include "memory/fork_witness.h"
 #include "memory/segment.h"
 
 namespace xfer::impl {
@@ -114,7 +119,8 @@ class Heap {
     return *instance;
   }
 
-  std::byte* allocate(size_t bytes, int device) {
+  std::byte* allocate(size_t bytes, int device, Inheritance inheritance) {
+    take_back_from_children();
     const Place place = reserve(bytes, device);
     try {
       place.segment->memory().commit(place.offset, bytes);
@@ -124,10 +130,14 @@ class Heap {
     }
     const std::scoped_lock lock(mutex_);
     place.segment->mark_buffer(place.offset, bytes);
+    if (inheritance == Inheritance::kShared && device == XFER_HOST) {
+      inheritable_[{place.segment, place.offset + bytes}] = place.offset;
+    }
     return place.segment->memory().base() + place.offset;
   }
 
   void deallocate(Place place, const void* address) {
+    take_back_from_children();
     std::unique_lock lock(mutex_);
     const size_t end = place.segment->buffer_end(place.offset);
     if (end == 0) {
@@ -136,6 +146,7 @@ class Heap {
     if (!place.segment->starts_buffer(place.offset)) fail_inside(address);
     const size_t bytes = end - place.offset;
     place.segment->unmark_buffer(place.offset, bytes);
+    inheritable_.erase({place.segment, end});
     if (const auto held = holds_.find({place.segment, end}); held != holds_.end()) {
       held->second.freed_at = place.offset;
       return;
@@ -160,12 +171,87 @@ class Heap {
     std::optional<size_t> freed_at;  ///< The buffer's offset, once its user has freed it.
   };
 
+  /// A forked child, which has a hold on each buffer that it shares.
+  struct Child {
+    ForkWitness witness;
+    std::vector<BufferEnd> buffers;
+  };
+
+  Heap() {
+    // This registers the handlers of fork.h. Those that are registered later run outside them.
+    const Birthplace first;
+    ::pthread_atfork([] { get().prepare_fork(); }, [] { get().resume_parent(); },
+                     [] { get().enter_child(); });
+  }
+
+  void prepare_fork() {
+    mutex_.lock();
+    forget_gone_children();
+    is_sharing_ = false;
+    for (const auto& [buffer, offset] : inheritable_) {
+      // Whoever made an inherited buffer has a witness that this child inherits too.
+      if (buffer.first->inherited()) continue;
+      if (!std::exchange(is_sharing_, true)) children_.emplace_back();
+      children_.back().buffers.push_back(buffer);
+      ++holds_[buffer].count;
+    }
+  }
+
+  void resume_parent() {
+    if (is_sharing_) children_.back().witness.leave_to_child();
+    mutex_.unlock();
+  }
+
+  void enter_child() {
+    for (Segment* const segment : segments.all()) {
+      if (segment->memory().device() != XFER_HOST) continue;
+      size_t gap = 0;
+      for (auto each = inheritable_.lower_bound({segment, 0});
+           each != inheritable_.end() && each->first.first == segment; ++each) {
+        segment->hide_from_child(gap, each->second - gap);
+        gap = round_up(each->first.second, kHugePage);
+      }
+      segment->hide_from_child(gap, segment->memory().size() - gap);
+    }
+    mutex_.unlock();
+  }
+
+  /// With the mutex held.
+  void forget_gone_children() {
+    children_.remove_if([this](const Child& child) {
+      if (!child.witness.is_child_gone()) return false;
+      for (const BufferEnd& buffer : child.buffers) drop_hold(buffer);
+      return true;
+    });
+  }
+
+  /// Likewise.
+  void drop_hold(BufferEnd buffer) {
+    if (--holds_[buffer].count > 0) return;
+    if (const auto offset = holds_.extract(buffer).mapped().freed_at) {
+      unheld_.emplace_back(buffer, *offset);
+    }
+  }
+
+  /// Unlocks, since that is slow, and may call a card's driver.
+  void give_back_unheld(std::unique_lock<std::mutex> lock) {
+    const auto unheld = std::exchange(unheld_, {});
+    lock.unlock();
+    for (const auto& [buffer, offset] : unheld) {
+      give_back({buffer.first, offset}, buffer.second - offset);
+    }
+  }
+
+  void take_back_from_children() {
+    std::unique_lock lock(mutex_);
+    forget_gone_children();
+    give_back_unheld(std::move(lock));
+  }
+
   void let_go(BufferEnd buffer) {
     std::unique_lock lock(mutex_);
-    if (--holds_[buffer].count > 0) return;
-    const std::optional<size_t> offset = holds_.extract(buffer).mapped().freed_at;
-    lock.unlock();
-    if (offset) give_back({buffer.first, *offset}, buffer.second - *offset);
+    drop_hold(buffer);
+    give_back_unheld(std::move(lock));
   }
 
   void give_back(Place place, size_t bytes) {
@@ -190,12 +276,13 @@ class Heap {
       // Powers of two keep the segments few when oversized buffers come in growing sizes.
       const size_t size =
           bytes <= settings.alloc_segment_size ? settings.alloc_segment_size : std::bit_ceil(bytes);
-      // Making memory takes other fork-safe mutexes. At worst, two threads each add a segment.
+      // Making memory is slow. At worst, two threads each add a segment.
       lock.unlock();
-      auto segment = std::make_unique<Segment>(owner.reserve(size));
+      std::unique_ptr<Memory> memory = owner.reserve(size);
       log(LogLevel::kDebug, "new segment of {} on {}", format_size(size), owner.name());
       lock.lock();
-      segments.append(std::move(segment));
+      // Under the lock, so that no child gets its mapping without finding it in the list.
+      segments.append(std::make_unique<Segment>(std::move(memory)));
     }
   }
 
@@ -205,17 +292,21 @@ class Heap {
     held_[place.segment->memory().device()] -= bytes;
   }
 
-  std::mutex& mutex_ = make_fork_safe_mutex();
+  std::mutex mutex_;              ///< Held across a fork. It comes before every fork-safe mutex.
   std::map<int, uint64_t> held_;  ///< Bytes, by device.
   std::map<BufferEnd, Holds> holds_;
+  std::vector<std::pair<BufferEnd, size_t>> unheld_;  ///< Freed buffers, and their offsets.
+  std::map<BufferEnd, size_t> inheritable_;           ///< Live ones, likewise.
+  std::list<Child> children_;
+  bool is_sharing_ = false;  ///< The fork under way has the last of `children_`.
 };
 
 }  // namespace
 
-std::byte* allocate(size_t bytes, int device) {
+std::byte* allocate(size_t bytes, int device, Inheritance inheritance) {
   const Device& owner = find_device(device);
   if (bytes == 0) return nullptr;
-  return owner.has_segments() ? Heap::get().allocate(bytes, device)
+  return owner.has_segments() ? Heap::get().allocate(bytes, device, inheritance)
                               : allocate_block(owner, bytes, device);
 }
 

@@ -6,6 +6,7 @@
 // peers keep their mappings of it, and locate() needs no lock. A card's buffers are in blocks.h.
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string_view>
 
@@ -13,7 +14,12 @@
 
 namespace xfer::impl {
 
-std::byte* allocate(size_t bytes, int device);
+/// Whether a child that is forked while a host buffer lives shares it. If so, the buffer's pages
+/// and addresses stay its own until the child has gone, even if it is freed. A child gets nothing
+/// else of a segment.
+enum class Inheritance : uint8_t { kNone, kShared };
+
+std::byte* allocate(size_t bytes, int device, Inheritance inheritance = Inheritance::kNone);
 void deallocate(const void* address);
 
 /// Finds out what kind of memory a caller passed as the argument `name`. Throws if it is null, or

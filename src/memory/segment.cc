@@ -1,11 +1,24 @@
 #include "memory/segment.h"
 
+#include <sys/mman.h>
+
 namespace xfer::impl {
 
 Segment::Segment(std::unique_ptr<Memory> memory)
     : memory_(std::move(memory)),
       blocks_(memory_->size() / kHugePage),
-      ends_(memory_->size() / kHugePage) {}
+      ends_(memory_->size() / kHugePage) {
+  if (memory_->device() == XFER_HOST) ::madvise(memory_->base(), memory_->size(), MADV_DOFORK);
+}
+
+void Segment::hide_from_child(size_t offset, size_t bytes) const {
+  if (bytes == 0) return;
+  std::byte* const start = memory_->base() + offset;
+  if (::mmap(start, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1,
+             0) == MAP_FAILED) {
+    ::mprotect(start, bytes, PROT_NONE);
+  }
+}
 
 bool Segment::starts_buffer(size_t offset) const {
   const size_t end = buffer_end(offset);

@@ -35,6 +35,10 @@ class Segment {
   }
   bool starts_buffer(size_t offset) const;
 
+  /// Of a segment of the host, forked children get the whole mapping. This takes away a child's
+  /// access to `bytes` at `offset`, and leaves the addresses reserved. It allocates nothing.
+  void hide_from_child(size_t offset, size_t bytes) const;
+
   // A range is reserved before its pages are taken and until they are returned, which is slow
   // and needs no lock. It is a buffer in between.
   std::optional<size_t> reserve(size_t bytes);

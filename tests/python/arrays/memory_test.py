@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from ranks import on_ranks, run_processes
+from ranks import FORK, on_ranks, run_processes
 
 import xfer
 
@@ -47,6 +47,29 @@ def test_memory_goes_back_with_the_last_view_and_running_out_is_an_error():
         for arguments in [(-1,), (1 << 70,), (1, "float7"), (1, "f", "tpu"), (1, "f", 99)]:
             with pytest.raises(xfer.ArgumentError):
                 xfer.empty(*arguments)
+
+    run_processes(1, body)
+
+
+def test_a_forked_child_keeps_an_array_that_its_parent_drops():
+    def body(_):
+        arrays, step = [xfer.empty(1000, "i")], FORK.Barrier(2, timeout=60)
+        arrays[0][:] = 1
+
+        def child():
+            step.wait()
+            assert (arrays[0] == 2).all()
+            arrays[0][:] = -1
+
+        (worker := FORK.Process(target=child)).start()
+        arrays[0][:] = 2
+        arrays.clear()
+        later = xfer.empty(1000, "i")
+        later[:] = 3
+        step.wait()
+        worker.join(60)
+        assert worker.exitcode == 0
+        assert (later == 3).all()
 
     run_processes(1, body)
 

@@ -30,23 +30,23 @@ xfer_status xfer_comm_set_timeout(xfer_comm* comm, double seconds) {
 xfer_status xfer_comm_peer(const xfer_comm* comm, int rank, xfer_peer* peer) {
   return enter(__func__, [&] {
     const Communicator& communicator = open(comm);
-    require_sized("peer", peer, "XFER_PEER_INIT");
+    const SizedOutput output("peer", peer, "XFER_PEER_INIT");
     require_rank("rank", rank, communicator.size());
     const TransportKind path = communicator.path_to(rank);
     // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the names are literals.
     const char* const transport = path == TransportKind::kAuto ? "none" : name_of(path).data();
-    *peer = {sizeof *peer, communicator.setup().host_names[rank].c_str(), transport,
-             communicator.bytes_sent_to(rank)};
+    output.fill({0, communicator.setup().host_names[rank].c_str(), transport,
+                 communicator.bytes_sent_to(rank)});
   });
 }
 
 xfer_status xfer_comm_error(xfer_comm* comm, xfer_error* error) {
   return enter(__func__, [&] {
-    require_sized("error", error, "XFER_ERROR_INIT");
-    *error = {sizeof *error, XFER_OK, 0, nullptr, ""};
+    const SizedOutput output("error", error, "XFER_ERROR_INIT");
+    output.fill({0, XFER_OK, 0, nullptr, ""});
     if (const Error* const failure = open(comm).failure()) {
-      *error = {sizeof *error, failure->status(), static_cast<int>(failure->ranks().size()),
-                failure->ranks().data(), failure->what()};
+      output.fill({0, failure->status(), static_cast<int>(failure->ranks().size()),
+                   failure->ranks().data(), failure->what()});
     }
   });
 }

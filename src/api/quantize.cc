@@ -11,8 +11,9 @@ namespace {
 struct Conversion {
   Conversion(std::string_view name, const void* values, const void* x_given,
              const void* scales_given, uint64_t count, xfer_dtype type,
-             const xfer_compression* given)
-      : how(Compression::checked(given)) {
+             const xfer_compression* callers)
+      : given(read_sized("how", callers, "XFER_COMPRESSION_INIT")),
+        how(Compression::checked(&given)) {
     require_one_of("type", type, kQuantOutputs);
     require_count(count);
     floats = locate(name, values, bytes_of(type, count));
@@ -24,6 +25,7 @@ struct Conversion {
     }
   }
 
+  xfer_compression given;
   Compression how;
   Buffer floats, x, scales;
 };
@@ -34,13 +36,13 @@ xfer_status xfer_quantize(const void* src, void* x, void* scales, uint64_t count
                           const xfer_compression* how, xfer_stream* stream) {
   return enter(__func__, [&] {
     const Conversion arrays("src", src, x, scales, count, type, how);
-    const Buffer residual = locate_residual(*how, arrays.floats, count);
+    const Buffer residual = locate_residual(arrays.given, arrays.floats, count);
     require_apart("x", arrays.x, "scales", arrays.scales);
     require_apart("the residual", residual, "x", arrays.x);
     require_apart("the residual", residual, "scales", arrays.scales);
     EncodeJob job{arrays.how,         type, arrays.floats.data, count, arrays.x.data,
                   arrays.scales.data, type};
-    job.key = random_key(how->seed, 0);
+    job.key = random_key(arrays.given.seed, 0);
     job.residual = residual.data;
     run_on(arrays.floats.device(), Kernels(local_settings().simd), stream,
            [job](Executor& executor) { executor.encode(job); });

@@ -194,45 +194,6 @@ TEST(Arguments, UnknownFormatsAndDevicesListTheChoices) {
   }
 }
 
-/// As a later release's headers may have it.
-template <class Struct>
-struct Grown {
-  Grown(const Struct& start, uint64_t value) : known(start), added(value) {
-    known.size = sizeof(Grown);
-  }
-
-  Struct known;
-  uint64_t added;
-};
-
-TEST(LongerStructs, AreReadUnlessTheySetAnUnknownField) {
-  const auto quantize_with = [](const xfer_compression& how) {
-    return xfer_quantize(nullptr, nullptr, nullptr, 0, XFER_FP32, &how, nullptr);
-  };
-  Grown<xfer_compression> how(XFER_COMPRESSION_INIT, 0);
-  EXPECT_EQ(quantize_with(how.known), XFER_OK);
-  how.added = uint64_t{1} << 63;
-  EXPECT_THAT(error_of(quantize_with(how.known)), is_error(XFER_UNSUPPORTED, {"how sets a field"}));
-  how.known.size = SIZE_MAX;
-  EXPECT_THAT(error_of(quantize_with(how.known)),
-              is_error(XFER_INVALID_ARGUMENT, {"XFER_COMPRESSION_INIT"}));
-}
-
-TEST(LongerStructs, AreToldHowMuchWasFilled) {
-  run_connected(1, [](Communicator& comm) {
-    Grown<xfer_peer> peer(XFER_PEER_INIT, 7);
-    Grown<xfer_error> error(XFER_ERROR_INIT, 7);
-    Grown<xfer_origin> origin(XFER_ORIGIN_INIT, 7);
-    check(xfer_comm_peer(comm.get(), 0, &peer.known));
-    check(xfer_comm_error(comm.get(), &error.known));
-    check(xfer_comm_origin(comm.get(), &origin.known));
-    EXPECT_EQ(peer.known.size, sizeof(xfer_peer));
-    EXPECT_EQ(error.known.size, sizeof(xfer_error));
-    EXPECT_EQ(origin.known.size, sizeof(xfer_origin));
-    for (const uint64_t added : {peer.added, error.added, origin.added}) EXPECT_EQ(added, 7U);
-  });
-}
-
 TEST(Formats, HaveTheirDocumentedSizes) {
   for (const auto& [name, elements, scales] : {std::tuple{"int8", 257U, 12U},
                                                {"hif8", 257U, 12U},

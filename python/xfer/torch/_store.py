@@ -1,7 +1,9 @@
 """Start-up through torch's store."""
 
+import secrets
 import time
 import zlib
+from collections.abc import Iterator
 
 from torch._C._distributed_c10d import Store
 
@@ -9,10 +11,17 @@ from xfer._errors import Error, Status
 
 _RANKS_NAMED = 16
 _LINGER_SECONDS = 10.0
+_KEYS_IN_A_CHECK = 256
 
 
 class StoreExchange:
-    """An all-gather that takes a few requests for each rank: the last to come collects for all.
+    """An all-gather that takes a few requests for each rank: rank 0 collects for all.
+
+    A launcher's store outlives a group and a whole attempt, either of which may have ended at any
+    point. So rank 0 opens a session with a random name, under which all other keys lie. The session
+    that another rank finds may be an old one, so the rank enters only a session that lacks its
+    item, and moves on when a newer one appears. An old session cannot give it an answer: one that
+    was answered has every rank's item, and in any other, rank 0 has stopped collecting.
 
     Every rank reads what was collected, so that is compressed: items are mostly padding, and the
     rest is much alike.
@@ -25,38 +34,80 @@ class StoreExchange:
         self._rank = rank
         self._size = size
         self._round = 0
-        # A launcher's store outlives a group, whose name the next one may have again.
-        self._use = store.add(f"xfer/uses/{rank}", 1)
+        # An answered session of fewer ranks would lack this rank's item.
+        self._latest = f"xfer/session_of_{size}"
+        self._session = ""
 
     def __call__(self, item: bytes, timeout: float) -> list[bytes]:
         self._round += 1
-        store, prefix = self._store, f"xfer/{self._use}/{self._round}/"
-        keys = [f"{prefix}{rank}" for rank in range(self._size)]
-        store.set(keys[self._rank], zlib.compress(item))  # type: ignore[arg-type]
-        if store.add(prefix + "arrived", 1) == self._size:
-            items = b"".join(map(zlib.decompress, store.multi_get(keys)))
-            store.set(prefix + "all", zlib.compress(items))  # type: ignore[arg-type]
+        return [self._collect(item, timeout) if self._rank == 0 else self._ask(item, timeout)]
 
-        if not _appear(store, [prefix + "all"], timeout):
-            raise _timed_out(_missing(store, keys, range(self._size)), timeout)
-        items = zlib.decompress(store.get(prefix + "all"))
+    def _key(self, name: int | str, session: str | None = None) -> str:
+        return f"xfer/{session or self._session}/{self._round}/{name}"
+
+    def _put(self, name: int | str, value: bytes) -> None:
+        self._store.set(self._key(name), zlib.compress(value))  # type: ignore[arg-type]
+
+    def _collect(self, item: bytes, timeout: float) -> bytes:
+        if self._round == 1:
+            self._session = secrets.token_hex(8)
+            self._store.set(self._latest, self._session)
+        self._put(0, item)
+        keys = [self._key(rank) for rank in range(self._size)]
+        if not _appear(self._store, keys, timeout):
+            raise _timed_out(self._absent(), timeout)
+        items = b"".join(map(zlib.decompress, self._store.multi_get(keys)))
+        self._put("all", items)
 
         # Rank 0's process usually holds the store, and may end once this returns. It stays for the
         # other readers, but not for long: one that has died is noticed later.
-        if self._rank == 0:
-            _appear(store, [f"{key}/read" for key in keys[1:]], min(timeout, _LINGER_SECONDS))
-        else:
-            store.set(f"{keys[self._rank]}/read", "yes")
-        return [items]
+        _appear(self._store, [f"{key}/read" for key in keys[1:]], min(timeout, _LINGER_SECONDS))
+        return items
+
+    def _ask(self, item: bytes, timeout: float) -> bytes:
+        if self._round > 1:
+            self._put(self._rank, item)
+        seen = ""
+        for _ in _polls(timeout):
+            if self._session and self._store.check([self._key("all")]):
+                items = zlib.decompress(self._store.get(self._key("all")))
+                self._store.set(self._key(f"{self._rank}/read"), "yes")
+                return items
+            if self._round == 1 and (seen or self._store.check([self._latest])):
+                seen = self._follow_rank_0(seen, item)
+        # If the others are all there, what is missing is rank 0's answer.
+        raise _timed_out((self._absent() if self._session else []) or [0], timeout)
+
+    def _follow_rank_0(self, seen: str, item: bytes) -> str:
+        """Enters the latest session if it is not `seen` and has room, and returns its name."""
+        latest = self._store.get(self._latest).decode()
+        if latest != seen and not self._store.check([self._key(self._rank, latest)]):
+            self._session = latest
+            self._put(self._rank, item)
+        return latest
+
+    def _absent(self) -> list[int]:
+        keys = [self._key(rank) for rank in range(self._size)]
+        return _missing(self._store, keys, range(self._size))
+
+
+def _polls(timeout: float) -> Iterator[None]:
+    """Yields at once, and then after growing pauses until the time is up."""
+    deadline, pause = time.monotonic() + timeout, 1e-4
+    yield
+    while time.monotonic() < deadline:
+        time.sleep(pause := min(1.3 * pause, 0.1))
+        yield
 
 
 def _appear(store: Store, keys: list[str], timeout: float) -> bool:
-    deadline, pause = time.monotonic() + timeout, 1e-4
-    while keys and not store.check(keys):
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(pause := min(1.3 * pause, 0.1))
-    return True
+    found = 0
+    for _ in _polls(timeout):
+        while found < len(keys) and store.check(keys[found : found + _KEYS_IN_A_CHECK]):
+            found += _KEYS_IN_A_CHECK
+        if found >= len(keys):
+            return True
+    return False
 
 
 def _missing(store: Store, keys: list[str], ranks: range) -> list[int]:

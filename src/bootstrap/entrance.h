@@ -25,7 +25,7 @@ class Entrance {
   /// host from the others there.
   Entrance(const JobFile* file, const Launch& launch, int size, const Settings& settings);
 
-  /// Whether that last is so.
+  /// Whether the job is on one host, and nothing tells it from the others there.
   static bool is_unnamed(const JobFile* file, const Launch& launch, int size,
                          const Settings& settings);
 

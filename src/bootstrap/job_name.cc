@@ -13,7 +13,7 @@ std::string launch_id_of(const Launch& launch, int size) {
 std::optional<std::string> local_job_name(const JobFile* file, const Launch& launch, int size,
                                           const Settings& settings) {
   const std::optional<HostPort> place = file != nullptr ? file->meeting_place() : std::nullopt;
-  const std::string name = launch.job + (place ? place->text() : "");
+  std::string name = launch.job + (place ? place->text() : "");
   if (launch.has_given_name && launch.size.value_or(size) <= size) return name;
 
   // A file that holds only settings may serve all of a user's jobs.

@@ -49,7 +49,7 @@ std::optional<std::string> multiply(const std::string& scalar, const std::string
 
 /// `other` may be longer than `key`.
 std::string xored(std::string key, std::string_view other) {
-  std::ranges::transform(key, other, key.begin(), std::bit_xor<char>());
+  std::ranges::transform(key, other, key.begin(), std::bit_xor<>());
   return key;
 }
 

@@ -112,6 +112,10 @@ Launch from_script() {
 /// Takes the script's numbers in place of those of the launcher that started the script.
 void renumber(Launch& launch, const Launch& script, bool is_same_job) {
   if (!is_same_job) launch.id = launch.job = "";
+  if (launch.has_given_name) {
+    launch.id += id_from({"MASTER_PORT", "TORCHELASTIC_RUN_ID"});
+    launch.job.clear();  // The script's ranks may have lost sight of MPICH's server.
+  }
   launch.is_renumbered = script.rank != launch.rank;
   if (script.local_size || script.size != launch.size) launch.local_size = script.local_size;
   launch.rank = script.rank;
@@ -141,10 +145,7 @@ Launch Launch::from_environment(std::optional<int> known_size) {
   const bool is_torchrun = script.size && run_id;
   const int script_size = script.size.value_or(known_size.value_or(1));
   const bool is_left_over = script_size < launch.size.value_or(1) && !is_torchrun;
-  if (script.rank && !is_left_over) {
-    renumber(launch, script, script_size == launch.size && !launch.has_given_name);
-    if (launch.has_given_name) launch.id = id_from({"MASTER_PORT", "TORCHELASTIC_RUN_ID"});
-  }
+  if (script.rank && !is_left_over) renumber(launch, script, script_size == launch.size);
   if (!launch.size) launch.size = script.size;
   // Under a launcher that is not known here, the ranks must not each work alone without a word.
   if (!launch.rank && !launch.size) launch.rank = number("PMIX_RANK", 0, kMaxRanks - 1);

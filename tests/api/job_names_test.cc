@@ -31,8 +31,8 @@ class Exported {
 
 class JobNames : public testing::Test {
  protected:
-  JobNames() { std::filesystem::create_directory(folder_); }
-  ~JobNames() override { std::filesystem::remove_all(folder_); }
+  void SetUp() override { std::filesystem::create_directory(folder_); }
+  void TearDown() override { std::filesystem::remove_all(folder_); }
 
   std::string write(const std::string& name, const std::string& text) const {
     std::ofstream(folder_ / name) << text;
@@ -124,6 +124,12 @@ TEST_F(JobNames, ARankOfAnotherLaunchIsTurnedAwayFromAPlaceWithTheSameToken) {
     const Config config{{"rendezvous", place}, {"token", "one for all jobs"}};
     for (const auto& [launcher, id] : std::vector<std::pair<Variables, std::string>>{
              {{{"SLURM_PROCID", rank}, {"SLURM_STEP_NUM_TASKS", "2"}, {"SLURM_JOB_ID", "7"}},
+              "SLURM_STEP_ID"},
+             {{{"SLURM_PROCID", rank},
+               {"SLURM_STEP_NUM_TASKS", "2"},
+               {"RANK", rank},
+               {"WORLD_SIZE", "2"},
+               {"MASTER_PORT", "29500"}},
               "SLURM_STEP_ID"},
              {{{"OMPI_COMM_WORLD_RANK", rank}, {"OMPI_COMM_WORLD_SIZE", "2"}}, "PMIX_NAMESPACE"},
              {{{"RANK", rank}, {"WORLD_SIZE", "2"}}, "TORCHELASTIC_RUN_ID"}}) {

@@ -17,14 +17,12 @@ bool is_old_gvisor = false;
 
 }  // namespace
 
-// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): the C library's are
-// reserved.
-extern "C" [[gnu::visibility("default")]] int getsockopt(int socket, int level, int name,
-                                                         void* value, socklen_t* length) noexcept {
+extern "C" [[gnu::visibility("default")]] int getsockopt(int fd, int level, int optname,
+                                                         void* optval, socklen_t* optlen) noexcept {
   const auto result =
-      static_cast<int>(::syscall(SYS_getsockopt, socket, level, name, value, length));
-  if (is_old_gvisor && result == 0 && level == SOL_SOCKET && name == SO_PEERCRED) {
-    static_cast<ucred*>(value)->pid = ::getpid();
+      static_cast<int>(::syscall(SYS_getsockopt, fd, level, optname, optval, optlen));
+  if (is_old_gvisor && result == 0 && level == SOL_SOCKET && optname == SO_PEERCRED) {
+    static_cast<ucred*>(optval)->pid = ::getpid();
   }
   return result;
 }

@@ -7,6 +7,8 @@
 #include <climits>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
+#include <random>
 #include <xfer/xfer.hpp>
 
 namespace {
@@ -76,6 +78,9 @@ void start(std::optional<int> rank) {
 }  // namespace
 
 int main() {
+  // With no launcher, a token of its own tells this job from others on the host.
+  std::random_device random;
+  ::setenv("XFER_TOKEN", (std::to_string(random()) + std::to_string(random())).c_str(), 1);
   for (int rank = 0; rank < kRanks; ++rank) start(rank);
   bool has_failed = false;
   for (int status = 0; ::wait(&status) > 0;) {

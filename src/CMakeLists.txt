@@ -59,6 +59,7 @@ add_library(xfer_internal STATIC
   device/strided.cc
   device/workspace.cc
   memory/blocks.cc
+  memory/fork_witness.cc
   memory/heap.cc
   memory/range_allocator.cc
   memory/segment.cc
@@ -77,6 +78,8 @@ add_library(xfer_internal STATIC
   bootstrap/greeting.cc
   bootstrap/interfaces.cc
   bootstrap/job_file.cc
+  bootstrap/job_name.cc
+  bootstrap/key_exchange.cc
   bootstrap/launcher.cc
   bootstrap/lobby.cc
   bootstrap/meeting.cc

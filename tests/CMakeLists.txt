@@ -28,6 +28,7 @@ endfunction()
 add_gtest(unit_tests
   bootstrap/admission_test.cc
   bootstrap/job_file_test.cc
+  bootstrap/key_exchange_test.cc
   bootstrap/meeting_test.cc
   bootstrap/sockets_test.cc
   collectives/activity_test.cc
@@ -52,13 +53,17 @@ add_gtest(kernel_tests quant/encode_test.cc quant/kernels_test.cc quant/referenc
 add_gtest(api_tests
   api/arguments_test.cc
   api/containers_test.cc
+  api/fork_test.cc
   api/guest_test.cc
   api/interrupt_test.cc
+  api/job_names_test.cc
   api/memory_test.cc
   api/quantize_test.cc
+  api/sized_structs_test.cc
   api/start_up_test.cc
   api/status_test.cc
   api/streams_test.cc
+  api/tokens_test.cc
   api/ways_in_test.cc
   collectives/all_reduce_test.cc
   collectives/compressed_test.cc

@@ -238,7 +238,8 @@ XFER_API xfer_status xfer_device_name(const char** name, int device);
 XFER_API xfer_status xfer_alloc(void** ptr, size_t bytes, int device);
 
 /* Returns a buffer's pages to the system; no call may still be using it. Null is ignored. A second
- * free, or a pointer that xfer_alloc() did not return, is XFER_INVALID_ARGUMENT. */
+ * free, or a pointer that xfer_alloc() did not return, is XFER_INVALID_ARGUMENT. A host buffer that
+ * a forked child shares keeps its pages until the child has gone. */
 XFER_API xfer_status xfer_free(void* ptr);
 
 /* Speeds up a program's own long-lived memory, which must stay allocated until it is deregistered.
@@ -330,12 +331,14 @@ XFER_API xfer_status xfer_dequantize(const void* x, const void* scales, void* ds
 typedef struct xfer_comm xfer_comm;
 
 /* The ways to make one follow. All its processes call the same one, in any order. `config` may be
- * null. If one rank cannot start, or does not arrive within XFER_TIMEOUT, all fail and name it. */
+ * null. If one rank cannot start, or does not arrive within XFER_TIMEOUT, all fail and name it.
+ * If one rank has an XFER_TOKEN, all need the same. */
 
 /* Takes this rank, the number of ranks and the place to meet from `config` and its file, from
  * RANK_TABLE_FILE, or from the environment of torchrun, mpirun or Slurm. With none of them, it
- * makes a communicator of one. Ranks on several hosts need the same XFER_TOKEN. A process makes one
- * such call at a time. */
+ * makes a communicator of one. Ranks on several hosts need the same XFER_TOKEN. Several ranks that
+ * no launcher, file, XFER_RENDEZVOUS or XFER_TOKEN tells from another job's are refused. A process
+ * makes one such call at a time. */
 XFER_API xfer_status xfer_comm_init(xfer_comm** comm, const xfer_config* config);
 
 /* Where the ranks of one communicator meet, and the secret that admits them. Copy it as bytes. */
@@ -358,8 +361,8 @@ XFER_API xfer_status xfer_comm_init_root_info(xfer_comm** comm, int rank, int si
 typedef xfer_status (*xfer_all_gather_fn)(const void* send, void* recv, size_t bytes,
                                           double timeout, void* context);
 
-/* `all_gather` is used only until this returns. It carries the job's secret, and alone can know who
- * has not arrived. <xfer/mpi.h> has this for MPI. */
+/* `all_gather` is used only until this returns. It carries only the public halves of a key
+ * exchange, and alone can know who has not arrived. <xfer/mpi.h> has this for MPI. */
 XFER_API xfer_status xfer_comm_init_all_gather(xfer_comm** comm, int rank, int size,
                                                xfer_all_gather_fn all_gather, void* context,
                                                const xfer_config* config);
@@ -469,7 +472,8 @@ XFER_API xfer_status xfer_comm_grow(xfer_comm* comm, int count, double wait, xfe
                                     const xfer_config* config);
 
 /* Finds a running job as xfer_comm_init() would find its rank 0, and waits up to XFER_TIMEOUT to be
- * taken in. The job gives this process its rank, and the settings on which all ranks agree. */
+ * taken in. The job gives this process its rank, and the settings on which all ranks agree. It is
+ * refused if nothing names the job. */
 XFER_API xfer_status xfer_comm_join(xfer_comm** comm, const xfer_config* config);
 
 /* The former rank of a process that has joined. */

@@ -69,12 +69,15 @@ xfer_status xfer_endpoint_notification(xfer_endpoint* endpoint, double seconds,
                                        xfer_notification* notification, int* found) {
   return enter(__func__, [&] {
     *require("found", found) = 0;
-    require_sized("notification", notification, "XFER_NOTIFICATION_INIT");
+    // One without room for the longest would lose its end.
+    const SizedOutput output("notification", notification, "XFER_NOTIFICATION_INIT",
+                             offsetof(xfer_notification, data) + XFER_MAX_NOTIFICATION);
     const auto text = open_own("endpoint", endpoint)
                           .take_notification(Clock::now() + require_seconds(seconds, 0));
     if (!text) return;
-    notification->size = sizeof *notification;
-    notification->bytes = text->copy(std::data(notification->data), sizeof notification->data);
+    xfer_notification taken{};
+    taken.bytes = text->copy(std::data(taken.data), sizeof taken.data);
+    output.fill(taken);
     *found = 1;
   });
 }

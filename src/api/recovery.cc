@@ -33,12 +33,11 @@ xfer_status xfer_comm_join(xfer_comm** comm, const xfer_config* config) {
 
 xfer_status xfer_comm_origin(const xfer_comm* comm, xfer_origin* origin) {
   return enter(__func__, [&] {
-    require_sized("origin", origin, "XFER_ORIGIN_INIT");
+    const SizedOutput output("origin", origin, "XFER_ORIGIN_INIT");
     const Communicator::Origin& known = open(comm).setup().origin;
-    *origin = {
-        sizeof *origin,         known.epoch,
-        known.former_size,      known.former_ranks.empty() ? nullptr : known.former_ranks.data(),
-        known.last_common_call, known.last_own_call};
+    output.fill({0, known.epoch, known.former_size,
+                 known.former_ranks.empty() ? nullptr : known.former_ranks.data(),
+                 known.last_common_call, known.last_own_call});
   });
 }
 

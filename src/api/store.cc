@@ -77,9 +77,9 @@ xfer_object run_one(std::string_view context, xfer_store* store, const char* key
 auto putting(const xfer_put_options* options, bool replaces) {
   return [=](store::Store& store, std::span<Item> items) {
     const xfer_put_options defaults = XFER_PUT_OPTIONS_INIT;
-    const xfer_put_options* const given = options == nullptr ? &defaults : options;
-    require_sized_input("options", given, "XFER_PUT_OPTIONS_INIT");
-    store.put(items, {given->replicas, given->pinned != 0, replaces});
+    const xfer_put_options given =
+        read_sized("options", options == nullptr ? &defaults : options, "XFER_PUT_OPTIONS_INIT");
+    store.put(items, {given.replicas, given.pinned != 0, replaces});
   };
 }
 
@@ -98,9 +98,9 @@ xfer_status xfer_store_open(xfer_store** store, const char* address,
   return enter(__func__, [&] {
     *require("store", store) = nullptr;
     const xfer_store_options defaults = XFER_STORE_OPTIONS_INIT;
-    const xfer_store_options* const given = options == nullptr ? &defaults : options;
-    require_sized_input("options", given, "XFER_STORE_OPTIONS_INIT");
-    *store = new xfer_store{{{settings_of(config), require("address", address), *given}, {}}};
+    const xfer_store_options given =
+        read_sized("options", options == nullptr ? &defaults : options, "XFER_STORE_OPTIONS_INIT");
+    *store = new xfer_store{{{settings_of(config), require("address", address), given}, {}}};
   });
 }
 
@@ -182,10 +182,10 @@ xfer_status xfer_store_batch_set_pinned(xfer_store* store, xfer_object* objects,
 
 xfer_status xfer_store_get_stats(xfer_store* store, xfer_store_stats* stats) {
   return enter(__func__, [&] {
-    require_sized("stats", stats, "XFER_STORE_STATS_INIT");
+    const SizedOutput output("stats", stats, "XFER_STORE_STATS_INIT");
     const store::proto::Stats got = open_own("store", store).stats();
-    *stats = {sizeof *stats,    got.members(),      got.objects(), got.capacity_bytes(),
-              got.used_bytes(), got.pinned_bytes(), got.hits(),    got.misses(),
-              got.puts(),       got.evictions(),    got.losses()};
+    output.fill({0, got.members(), got.objects(), got.capacity_bytes(), got.used_bytes(),
+                 got.pinned_bytes(), got.hits(), got.misses(), got.puts(), got.evictions(),
+                 got.losses()});
   });
 }

@@ -28,19 +28,19 @@ xfer_status create(std::string_view context, Object** result, Make make) {
   });
 }
 
-Posting posting_for(const xfer_request_options* options, Start start) {
+Posting posting_for(const xfer_request_options* given, Start start) {
   Posting posting{.start = start};
-  if (options == nullptr) return posting;
-  require_sized_input("options", options, "XFER_REQUEST_OPTIONS_INIT");
-  if (options->timeout != 0) posting.timeout = require_seconds(options->timeout, 0);
-  if (options->notification_bytes > XFER_MAX_NOTIFICATION) {
+  if (given == nullptr) return posting;
+  const xfer_request_options options = read_sized("options", given, "XFER_REQUEST_OPTIONS_INIT");
+  if (options.timeout != 0) posting.timeout = require_seconds(options.timeout, 0);
+  if (options.notification_bytes > XFER_MAX_NOTIFICATION) {
     fail(XFER_INVALID_ARGUMENT, "the notification has {} bytes, and the limit is {}",
-         options->notification_bytes, XFER_MAX_NOTIFICATION);
+         options.notification_bytes, XFER_MAX_NOTIFICATION);
   }
-  if (options->notification != nullptr || options->notification_bytes > 0) {
+  if (options.notification != nullptr || options.notification_bytes > 0) {
     posting.notification.emplace(
-        static_cast<const char*>(require("options->notification", options->notification)),
-        options->notification_bytes);
+        static_cast<const char*>(require("options->notification", options.notification)),
+        options.notification_bytes);
   }
   return posting;
 }
@@ -119,16 +119,17 @@ void xfer_tensor_destroy(xfer_tensor* tensor) { destroy_own(tensor); }
 
 xfer_status xfer_tensor_describe(const xfer_tensor* tensor, xfer_tensor_info* info) {
   return enter(__func__, [&] {
-    require_sized("info", info, "XFER_TENSOR_INFO_INIT");
+    const SizedOutput output("info", info, "XFER_TENSOR_INFO_INIT");
     const Tensor& opened = open_own("tensor", tensor);
-    info->size = sizeof *info;
-    info->type = opened.type();
-    info->axes = opened.shape().size();
-    std::ranges::copy(opened.shape(), std::begin(info->shape));
+    xfer_tensor_info found{};
+    found.type = opened.type();
+    found.axes = opened.shape().size();
+    std::ranges::copy(opened.shape(), std::begin(found.shape));
     std::ranges::copy(opened.is_strided() ? opened.layout().valid : opened.shape(),
-                      std::begin(info->valid_shape));
-    info->writable = !opened.attachment() || opened.attachment()->is_writable() ? 1 : 0;
-    info->path = path_of(opened);
+                      std::begin(found.valid_shape));
+    found.writable = !opened.attachment() || opened.attachment()->is_writable() ? 1 : 0;
+    found.path = path_of(opened);
+    output.fill(found);
   });
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/pointers.h"
 #include "memory/heap.h"
 
 namespace xfer::impl {
@@ -202,14 +203,15 @@ Buffer locate_residual(const xfer_compression& how, const Buffer& input, uint64_
   return residual;
 }
 
-Call compressed(Call call, const Topology& ranks, const xfer_compression* how) {
+Call compressed(Call call, const Topology& ranks, const xfer_compression* given) {
+  const xfer_compression how = read_sized("how", given, "XFER_COMPRESSION_INIT");
   Shape& shape = call.shape;
   const auto& [input, type, op] = shape.reduction;
-  shape.compression = Compression::checked(how);
+  shape.compression = Compression::checked(&how);
   require_one_of("type for compression", type, kQuantOutputs);
   require_one_of("op for compression", op, kCompressedOps);
-  call.seed = how->seed;
-  call.residual = locate_residual(*how, call.input[0], call.input[0].bytes / bytes_of(type, 1));
+  call.seed = how.seed;
+  call.residual = locate_residual(how, call.input[0], call.input[0].bytes / bytes_of(type, 1));
   require_apart("the residual", call.residual, "recv", call.output);
   if (shape.operation == Operation::kAllToAllV && call.residual.bytes > 0) {
     require_parts_apart("send", call.input_parts, ranks.size(), "they cannot share a residual");

@@ -43,7 +43,7 @@ Call quant_call(Operation operation, const Topology& ranks, const Arguments& arg
                 const void* scales, xfer_quant format);
 
 /// Has a plain call's floats travel quantized.
-Call compressed(Call call, const Topology& ranks, const xfer_compression* how);
+Call compressed(Call call, const Topology& ranks, const xfer_compression* given);
 
 /// That of `how`, which must suit `input`, of `count` elements. Empty if there is none.
 Buffer locate_residual(const xfer_compression& how, const Buffer& input, uint64_t count);

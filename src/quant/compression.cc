@@ -1,7 +1,6 @@
 #include "quant/compression.h"
 
 #include "core/error.h"
-#include "core/pointers.h"
 
 namespace xfer::impl {
 namespace {
@@ -14,7 +13,6 @@ bool is_second(std::string_view what, int value, std::string_view first, std::st
 }  // namespace
 
 Compression Compression::checked(const xfer_compression* how) {
-  require_sized_input("how", how, "XFER_COMPRESSION_INIT");
   return {Encoding::quantized(how->format),
           is_second("rounding", how->rounding, "XFER_NEAREST", "XFER_STOCHASTIC"),
           is_second("scale rule", how->scale_rule, "XFER_SCALE_UP", "XFER_SCALE_OCP") &&

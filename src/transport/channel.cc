@@ -71,13 +71,8 @@ Channel::Channel(Transport& transport, int peer, Traffic traffic, std::atomic<ui
 void Channel::offer_to_read_unmapped(size_t max_payload) {
   max_unmapped_ = max_payload;
   if (process_ == 0) return;
-  const uint64_t address = peer_state_->own_address;
-  uint64_t found = 0;
-  const int error =
-      read_process_memory(process_, {Buffer{std::bit_cast<std::byte*>(address), sizeof found}},
-                          reinterpret_cast<std::byte*>(&found));
-  if (error != 0 || found != address) {
-    note_unreadable(peer_, error != 0 ? error : ESRCH);
+  if (const int error = probe_process(process_, *peer_state_); error != 0) {
+    note_unreadable(peer_, error);
     return;
   }
   out_->reads_unmapped = true;

@@ -98,7 +98,8 @@ struct RankState {
   // For mapped peers alone.
   alignas(kApart) std::atomic<uint64_t> beats;
   LifeSign life;
-  std::atomic<uint64_t> own_address;  ///< Of this word in the rank's process, for peers to try.
+  std::atomic<uint64_t> probe_address;  ///< See publish_probe().
+  std::atomic<uint64_t> probe_word;
   /// The labels of its collectives, as far back as it can have left one unchecked.
   alignas(kApart) RecentRecords<std::tuple_size_v<Label>, (Outbox::kCells / 2) + 2> calls;
 };

@@ -79,8 +79,6 @@ ShmTransport::ShmTransport(int rank, std::span<const int> members, std::unique_p
       fail_errno("watching a peer's socket");
     }
   }
-  std::atomic<uint64_t>& word = ControlBlock(*own).state().own_address;
-  word = reinterpret_cast<uintptr_t>(&word);
 }
 
 ShmTransport::~ShmTransport() { recaller_->end(); }

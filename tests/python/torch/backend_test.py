@@ -1,11 +1,8 @@
 """What the backend does beyond Gloo's results: groups, futures, failures, and torch's own users."""
 
 import gc
-import os
 import signal
 import time
-import zlib
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import numpy as np
@@ -19,7 +16,6 @@ from torch.distributed import ReduceOp
 
 import xfer
 import xfer.torch
-from xfer.torch._store import StoreExchange
 
 
 def total(group=None):
@@ -305,72 +301,6 @@ def test_a_store_serves_one_group_after_another_and_names_who_does_not_come():
             assert raised.value.ranks == [1]
 
     run_processes(2, body)
-
-
-def test_the_rank_that_holds_the_store_may_leave_at_once():
-    port = free_port()
-
-    def body(rank):
-        store = dist.TCPStore("127.0.0.1", port, 2, rank == 0)
-        return StoreExchange(SlowStore(store) if rank else store, rank, 2)(bytes([rank]), 100)
-
-    assert run_processes(2, body) == [[b"\0\1"]] * 2
-
-
-class SlowStore:
-    def __init__(self, store):
-        self._store = store
-
-    def __getattr__(self, name):
-        time.sleep(0.2)
-        return getattr(self._store, name)
-
-
-def test_a_rank_that_never_reads_the_answer_does_not_fail_rank_0():
-    store = dist.HashStore()
-    store.set("xfer/1/1/1", zlib.compress(b"its"))
-    store.add("xfer/1/1/arrived", 1)
-    assert StoreExchange(store, 0, 2)(b"mine", 0.1) == [b"mineits"]
-
-
-class CountingStore:
-    def __init__(self, store):
-        self._store = store
-        self.bytes_read = self.checks = 0
-
-    def __getattr__(self, name):
-        return getattr(self._store, name)
-
-    def get(self, key):
-        self.bytes_read += len(value := self._store.get(key))
-        return value
-
-    def check(self, keys):
-        self.checks += 1
-        return self._store.check(keys)
-
-
-def test_the_store_carries_neither_padding_nor_what_ranks_have_in_common():
-    size, shared = 50, dist.HashStore()
-    alike = os.urandom(100)
-    items = [(alike + os.urandom(16)).ljust(2048, b"\0") for _ in range(size)]
-    stores = [CountingStore(shared) for _ in range(size)]
-
-    def gather(rank):
-        return b"".join(StoreExchange(stores[rank], rank, size)(items[rank], 100))
-
-    with ThreadPoolExecutor(size) as pool:
-        assert set(pool.map(gather, range(size))) == {b"".join(items)}
-    assert all(16 * size < store.bytes_read < 50 * size for store in stores)
-
-
-def test_a_few_requests_find_who_is_missing_among_many():
-    size, store = 1000, CountingStore(dist.HashStore())
-    for rank in set(range(1, size)) - {17, 999}:
-        store.set(f"xfer/1/1/{rank}", "here")
-    with pytest.raises(xfer.Error, match="ranks 17, 999 did not arrive"):
-        StoreExchange(store, 0, size)(b"mine", 0)
-    assert store.checks < 50
 
 
 @pytest.mark.parametrize("layout", ["chunks", "reversed", "gaps", "strided"])

@@ -54,6 +54,9 @@ void Meeting::note_failure(const Dialer::Round& round) {
   const bool denied = round.has(Closing::kDenied);
   update([&] {
     dial_failure_ = round.text();
+    if (round.has(Closing::kNoSocket)) {
+      end_.emplace(XFER_SYSTEM_ERROR, "cannot call the rendezvous: " + dial_failure_);
+    }
     if (!denied) return;
     end_.emplace(XFER_MISMATCH, fmt::format("cannot join the rendezvous at {}{}", dial_failure_,
                                             venue_.denial_hint));

@@ -189,7 +189,7 @@ void MeetingPoint::finish_round() {
 void MeetingPoint::leave(int rank) {
   // After the last all-gather, the others have their replies ahead of this one, and never read it.
   fail_all({XFER_PEER_FAILED,
-            fmt::format("the process of rank {} has ended, or given up", rank),
+            fmt::format("rank {} has ended or given up, or its connection has broken", rank),
             {rank}});
   if (++departures_ == std::ssize(guests_)) {
     late_doors_.clear();

@@ -91,6 +91,20 @@ void Communicator::enqueue(Stream& stream, std::function<void()> task) {
       });
 }
 
+void Communicator::wait_for_native_stream(Stream* stream, int device, Traffic traffic) {
+  const caller::ScopedCheck for_failure([this, traffic] {
+    faults_.check();
+    if (traffic == Traffic::kCollective && faults_.roster().is_anyone_gone()) {
+      faults_.check_obstacles(turnstile_.issued() + skipped_ + 1);
+    }
+  });
+  try {
+    stream != nullptr ? stream->wait_for_native() : find_device(device).wait_for_default_stream();
+  } catch (...) {
+    throw faults_.raise(Error::current());
+  }
+}
+
 Communicator::Place Communicator::take_place() {
   const uint64_t ticket = turnstile_.take_ticket();
   return {ticket, ticket + skipped_.load(std::memory_order_relaxed) + 1};
@@ -103,7 +117,8 @@ void Communicator::refuse_collective(const Error& reason) {
 void Communicator::collective(const Call& call, Stream* stream) {
   if (stream == nullptr || stream->is_native()) {
     wait_for_native_work(
-        stream, std::array{call.input[0].device(), call.input[1].device(), call.output.device()});
+        stream, std::array{call.input[0].device(), call.input[1].device(), call.output.device()},
+        Traffic::kCollective);
     run_collective(call, take_place());
     return;
   }

@@ -107,7 +107,8 @@ class Communicator {
   };
 
   /// That on a wrapped stream, or with none on the devices' default streams.
-  void wait_for_native_work(Stream* stream, const auto& devices);
+  void wait_for_native_work(Stream* stream, const auto& devices, Traffic traffic);
+  void wait_for_native_stream(Stream* stream, int device, Traffic traffic);
   Place take_place();
   void run_collective(const Call& call, Place place);
   void require_readers() const;
@@ -148,20 +149,16 @@ class Communicator {
   size_t queued_ = 0;
 };
 
-void Communicator::wait_for_native_work(Stream* stream, const auto& devices) {
-  try {
-    if (stream != nullptr) {
-      stream->wait_for_native();
-      return;
+void Communicator::wait_for_native_work(Stream* stream, const auto& devices, Traffic traffic) {
+  if (stream != nullptr) {
+    wait_for_native_stream(stream, XFER_HOST, traffic);
+    return;
+  }
+  int last = XFER_HOST;
+  for (const int device : devices) {
+    if (device != XFER_HOST && std::exchange(last, device) != device) {
+      wait_for_native_stream(nullptr, device, traffic);
     }
-    int last = XFER_HOST;
-    for (const int device : devices) {
-      if (device != XFER_HOST && std::exchange(last, device) != device) {
-        find_device(device).wait_for_default_stream();
-      }
-    }
-  } catch (...) {
-    throw faults_.raise(Error::current());
   }
 }
 

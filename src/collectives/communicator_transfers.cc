@@ -35,7 +35,8 @@ void Communicator::transfer(std::string_view name, std::span<Request> batch, Str
   if (stream == nullptr || stream->is_native()) {
     wait_for_native_work(stream, batch | std::views::transform([](const Request& request) {
                                    return request.transfer.buffer.device();
-                                 }));
+                                 }),
+                         Traffic::kTransfer);
     run_transfers(name, batch, timeout());
     return;
   }

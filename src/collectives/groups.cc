@@ -36,6 +36,8 @@ std::unique_ptr<Communicator> create_group(Communicator& parent, std::span<const
     throw;
   }
   const auto size = static_cast<int>(members.size());
+  // The members also wait for each other outside the parent's calls, while they connect.
+  options.interrupt = Interrupt::of_caller_and([&parent] { parent.faults().check(); });
   // What the members exchange may cross a network in the clear, which the parent's secret has not.
   return start_communicator(
       {place, size, exchange_by_parent(parent, members), parent.setup().secret},

@@ -1,5 +1,7 @@
 #include "core/interrupt.h"
 
+#include <utility>
+
 #include "core/error.h"
 
 namespace xfer::impl::caller {
@@ -12,6 +14,7 @@ struct Check {
 };
 
 constinit thread_local Check current;  // NOLINT(bugprone-throwing-static-initialization)
+constinit thread_local const std::function<void()>* scoped_check = nullptr;
 
 }  // namespace
 
@@ -30,5 +33,15 @@ bool has_interrupted() {
 }
 
 void fail_interrupted() { fail(XFER_ABORTED, "the wait was interrupted"); }
+
+void check_interrupt() {
+  if (has_interrupted()) fail_interrupted();
+  if (scoped_check != nullptr) (*scoped_check)();
+}
+
+ScopedCheck::ScopedCheck(std::function<void()> check)
+    : check_(std::move(check)), outer_(std::exchange(scoped_check, &check_)) {}
+
+ScopedCheck::~ScopedCheck() { scoped_check = outer_; }
 
 }  // namespace xfer::impl::caller

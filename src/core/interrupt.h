@@ -24,9 +24,22 @@ bool may_interrupt();
 bool has_interrupted();
 [[noreturn]] void fail_interrupted();
 
-inline void check_interrupt() {
-  if (has_interrupted()) fail_interrupted();
-}
+/// Throws if the caller has interrupted, or a ScopedCheck says so.
+void check_interrupt();
+
+/// While it exists, this thread's check_interrupt() also runs `check`, which ends a wait by
+/// throwing. It is for waits in layers that know nothing of what they are a part of.
+class ScopedCheck {
+ public:
+  explicit ScopedCheck(std::function<void()> check);
+  ScopedCheck(const ScopedCheck&) = delete;
+  ScopedCheck& operator=(const ScopedCheck&) = delete;
+  ~ScopedCheck();
+
+ private:
+  std::function<void()> check_;
+  const std::function<void()>* outer_;
+};
 
 }  // namespace caller
 

@@ -211,7 +211,8 @@ TEST(Guest, KeepsItsSettingsForAnExitHandlerThatIsOlderThanThey) {
 TEST(Guest, WarmCallsAllocateNothing) {
   run_ranks(3, [](Rank& rank) {
     const long at_first = allocations;
-    Communicator comm = rank.connect();
+    // The count is of all threads, and a heartbeat over the network allocates.
+    Communicator comm = rank.connect({{"heartbeat_timeout", "10000"}});
     ASSERT_GT(allocations, at_first + 10) << "the library's allocations are not being counted";
     const Input input = random_quantized(1, kInt8, 1000, 1)[0];
     std::vector<float> values(1000);

@@ -29,6 +29,7 @@ if(TARGET xfer_opencl)
   # At the end of the folder, when all test programs are known.
   cmake_language(DEFER CALL rerun_suites_on_opencl)
   add_module_test(opencl)
+  target_sources(api_tests PRIVATE device/opencl_queue_test.cc)
 endif()
 
 if(TARGET xfer_cuda)

@@ -1,6 +1,8 @@
 // Data that stops moving between hosts whose heartbeats pass. A wait that only the timeout ends
 // shows as XFER_TIMED_OUT.
 
+#include <thread>
+
 #include "support/hosts.h"
 #include "support/working.h"
 
@@ -97,6 +99,21 @@ TEST(Stall, OfNewConnectionsAloneEndsTheFirstCall) {
     filter_input("tcp flags & (syn | ack) == syn drop");
     rank.meet();
     EXPECT_THAT(work_until_failure(comm), is_error(XFER_PEER_FAILED, {"no connection for data"}));
+  });
+}
+
+TEST(Stall, OfAGroupsFirstConnectionEndsWithItsParent) {
+  run_on_hosts({0, 1}, [](Rank& rank) {
+    Communicator comm = connect(rank);
+    comm.create_group({0, 1});
+    rank.meet();
+    filter_input("tcp flags & (syn | ack) == syn drop");
+    rank.meet();
+    const std::jthread watchdog([&] {
+      sleep_for_ms(1000);
+      if (rank.rank() == 0) comm.abort();
+    });
+    EXPECT_THAT(error_of([&] { comm.create_group({0, 1}); }), is_error(XFER_ABORTED));
   });
 }
 

@@ -1,0 +1,64 @@
+// A program's own OpenCL queue, wrapped as a stream.
+
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+#include <dlfcn.h>
+
+#include "support/ranks.h"
+
+namespace xfer::test {
+namespace {
+
+// Loaded here, since other tests of this program hold that xfer loads no such library unasked.
+#define CL(name) \
+  reinterpret_cast<decltype(&(name))>(::dlsym(::dlopen("libOpenCL.so.1", RTLD_NOW), #name))
+
+/// Nothing on it runs while this exists.
+struct HeldQueue {
+  HeldQueue() {
+    cl_platform_id platform = nullptr;
+    cl_device_id device = nullptr;
+    CL(clGetPlatformIDs)(1, &platform, nullptr);
+    CL(clGetDeviceIDs)(platform, CL_DEVICE_TYPE_ALL, 1, &device, nullptr);
+    context = CL(clCreateContext)(nullptr, 1, &device, nullptr, nullptr, nullptr);
+    queue = CL(clCreateCommandQueue)(context, device, 0, nullptr);
+    gate = CL(clCreateUserEvent)(context, nullptr);
+    EXPECT_EQ(CL(clEnqueueBarrierWithWaitList)(queue, 1, &gate, nullptr), CL_SUCCESS);
+  }
+  HeldQueue(const HeldQueue&) = delete;
+  HeldQueue& operator=(const HeldQueue&) = delete;
+  ~HeldQueue() {
+    CL(clSetUserEventStatus)(gate, CL_COMPLETE);
+    CL(clFinish)(queue);
+    CL(clReleaseEvent)(gate);
+    CL(clReleaseCommandQueue)(queue);
+    CL(clReleaseContext)(context);
+  }
+
+  cl_context context;
+  cl_command_queue queue;
+  cl_event gate;
+};
+
+TEST(WrappedStream, ThatIsHeldUpLetsACallEndWithTheCommunicator) {
+  const char* const type = std::getenv("XFER_DEVICE_TYPE");
+  if (type == nullptr || std::string_view(type) != "opencl") GTEST_SKIP() << "it is for OpenCL";
+  run_ranks(2, [](Rank& rank) {
+    ::setenv("XFER_TIMEOUT", "1000", 1);  // Past the meeting's own limit.
+    Communicator comm = rank.connect();
+    std::optional<HeldQueue> held;
+    if (rank.rank() == 0) held.emplace();
+    rank.meet();
+    if (held) {
+      Stream wrapped(0, held->queue);
+      EXPECT_THAT(error_of([&] { comm.barrier(wrapped); }), is_error(XFER_ABORTED, {"rank 1"}));
+    } else {
+      sleep_for_ms(200);
+      comm.abort();
+    }
+    rank.meet();
+  });
+}
+
+}  // namespace
+}  // namespace xfer::test

@@ -95,12 +95,16 @@ template <class Float, class Term>
 Bytes reduce_floats(std::span<const Input> ranks, uint64_t count, xfer_dtype output, xfer_op op,
                     Term term) {
   Bytes result(bytes(output, count));
+  // The terms of an average are first divided by the least power of two that is not below their
+  // number.
+  Float power = 1;
+  while (op == XFER_AVG && power < static_cast<Float>(ranks.size())) power *= 2;
   for (uint64_t i = 0; i < count; ++i) {
-    auto total = static_cast<Float>(term(ranks.front(), i));
+    auto total = static_cast<Float>(term(ranks.front(), i)) / power;
     for (const Input& input : ranks.subspan(1)) {
-      total = combine(op, total, static_cast<Float>(term(input, i)));
+      total = combine(op, total, static_cast<Float>(term(input, i)) / power);
     }
-    if (op == XFER_AVG) total /= static_cast<Float>(ranks.size());
+    if (op == XFER_AVG) total /= static_cast<Float>(ranks.size()) / power;
     set_code(result, output, i, encode(output, total));
   }
   return result;

@@ -159,17 +159,18 @@ void encode(const GroupJob& job) {
   }
 }
 
-void divide(std::byte* values, float terms, size_t count, float limit) {
+void divide(std::byte* values, float divisor, size_t count, float limit) {
   for (size_t at = 0; at < count * sizeof(float); at += kVectorBytes) {
     const auto value = load(Floats(), values + at);
-    store(clipped(hn::Div(value, hn::Set(Floats(), terms)), value, limit), values + at, false);
+    store(clipped(hn::Div(value, hn::Set(Floats(), divisor)), value, limit), values + at, false);
   }
 }
 
-void add(std::byte* values, const std::byte* residual, size_t count, float limit) {
+void add(std::byte* values, const std::byte* residual, float factor, size_t count, float limit) {
   for (size_t at = 0; at < count * sizeof(float); at += kVectorBytes) {
     const auto value = load(Floats(), values + at);
-    store(clipped(hn::Add(value, load(Floats(), residual + at)), value, limit), values + at, false);
+    const auto lost = hn::Mul(load(Floats(), residual + at), hn::Set(Floats(), factor));
+    store(clipped(hn::Add(value, lost), value, limit), values + at, false);
   }
 }
 

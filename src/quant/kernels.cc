@@ -33,8 +33,6 @@ Simd resolve(Simd level) {
        list_choices(names));
 }
 
-size_t terms_of(const ReduceJob& job) { return job.terms == 0 ? job.sources.size() : job.terms; }
-
 /// Reduces elements [first, end) of the sources, which lie within one block, through padded
 /// copies, so that the kernel needs no second form for them.
 void reduce_partial_block(BlockKernel kernel, const ReduceJob& job, uint64_t first, uint64_t end) {
@@ -51,7 +49,7 @@ void reduce_partial_block(BlockKernel kernel, const ReduceJob& job, uint64_t fir
                   job.sources[i].scales + input.scale_bytes(start - input.offset_in_group(start))};
   }
   BlockBytes result;
-  kernel({job.reduction, sources, 0, 1, result.data(), false, terms_of(job)});
+  kernel({job.reduction, sources, 0, 1, result.data(), false, average_of(job)});
 
   const xfer_dtype type = job.reduction.output;
   std::memcpy(job.output + bytes_of(type, first - job.skip),
@@ -118,8 +116,8 @@ void Kernels::reduce_at_once(const ReduceJob& job) const {
     std::byte* const output = job.output + bytes_of(type, body - job.skip);
     const bool stream = job.stores == Stores::kStreaming && !streams_slowly() &&
                         reinterpret_cast<uintptr_t>(output) % 16 == 0;
-    const BlockJob blocks{job.reduction, job.sources, body / kBlock, tail / kBlock,
-                          output,        stream,      terms_of(job)};
+    const BlockJob blocks{job.reduction, job.sources, body / kBlock,  tail / kBlock,
+                          output,        stream,      average_of(job)};
     if (sum_ordinary_ != nullptr && has_shortcut(job.reduction, job.sources.size())) {
       reduce_by_tiles(blocks);
     } else {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/settings.h"
+#include "quant/average.h"
 #include "quant/compression.h"
 
 namespace xfer::impl {
@@ -37,11 +38,18 @@ struct ReduceJob {
   uint64_t count = 0;
   std::byte* output = nullptr;  ///< May be a plain source's own elements.
   Stores stores = Stores::kCached;
-  size_t terms = 0;         ///< What an average divides by, if the sources are partial sums.
+  /// For one step of an average that takes several. By default it is that of the sources.
+  std::optional<Average> average;
   bool is_rotated = false;  ///< The quantized sources are, and the output is not. Needs no skip.
   /// If that is so, or for their average: finite results are clipped to the range of this type.
   std::optional<xfer_dtype> clipped_to;
 };
+
+/// Its factor and divisor are 1 for the other ops.
+inline Average average_of(const ReduceJob& job) {
+  if (job.reduction.op != XFER_AVG) return {};
+  return job.average ? *job.average : Average::of(job.sources.size(), job.reduction.output);
+}
 
 struct EncodeJob {
   Compression how;  ///< If it is not on, nothing but the residual is written.
@@ -63,6 +71,9 @@ struct EncodeJob {
   std::byte* residual = nullptr;
   float weight = 1;
   bool counts_rounding = false;  ///< The error includes that of rounding to `decoded_type`.
+  /// The factor of an average, if the input is one of its partial sums. The residual is added to
+  /// the input times this.
+  float factor = 1;
 };
 
 struct BlockJob;

@@ -20,23 +20,28 @@ HWY_NOINLINE void reduce_vectors(const BlockJob job) {
   const hn::CappedTag<T, kBlock / 2> d;
   constexpr size_t kVectorBytes = hn::MaxLanes(d) * sizeof(T);
   constexpr size_t kBlockBytes = kBlock * sizeof(T);
+  const auto term = [&](const std::byte* from) HWY_ATTR {
+    if constexpr (kOp == XFER_AVG) return hn::Mul(load(d, from), hn::Set(d, job.average.factor));
+    return load(d, from);
+  };
+  constexpr xfer_op kFold = kOp == XFER_AVG ? XFER_SUM : kOp;
   const std::byte* const first = job.sources.front().elements;
   std::byte* output = job.output;
   const size_t end = job.end * kBlockBytes;
   for (size_t at = job.first * kBlockBytes; at < end; at += 2 * kVectorBytes) {
     prefetch_ahead<2 * kVectorBytes>(first + at, end - at);
-    auto low = load(d, first + at);
-    auto high = load(d, first + at + kVectorBytes);
+    auto low = term(first + at);
+    auto high = term(first + at + kVectorBytes);
     for (const Source& source : job.sources.subspan(1)) {
       prefetch_ahead<2 * kVectorBytes>(source.elements + at, end - at);
-      low = combine<kOp>(low, load(d, source.elements + at));
-      high = combine<kOp>(high, load(d, source.elements + at + kVectorBytes));
+      low = combine<kFold>(low, term(source.elements + at));
+      high = combine<kFold>(high, term(source.elements + at + kVectorBytes));
     }
     if constexpr (std::is_floating_point_v<T>) {
-      if (job.reduction.op == XFER_AVG) {
-        const auto ranks = hn::Set(d, static_cast<T>(job.terms));
-        low = hn::Div(low, ranks);
-        high = hn::Div(high, ranks);
+      if (kOp == XFER_AVG && job.average.divisor != 1) {
+        const auto divisor = hn::Set(d, job.average.divisor);
+        low = hn::Div(low, divisor);
+        high = hn::Div(high, divisor);
       }
       low = canonical_nan(low);
       high = canonical_nan(high);
@@ -51,10 +56,11 @@ HWY_NOINLINE void reduce_vectors(const BlockJob job) {
 template <class T>
 void divide_output(const BlockJob& job) {
   using Wide = std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>;
+  const auto divisor = static_cast<Wide>(job.average.divisor);
   for (size_t i = 0; i < (job.end - job.first) * kBlock; ++i) {
     T sum = 0;
     std::memcpy(&sum, job.output + (i * sizeof(T)), sizeof(T));
-    const auto average = static_cast<T>(Wide{sum} / static_cast<Wide>(job.terms));
+    const auto average = static_cast<T>(Wide{sum} / divisor);
     std::memcpy(job.output + (i * sizeof(T)), &average, sizeof(T));
   }
 }
@@ -85,6 +91,7 @@ void reduce_doubles(const BlockJob& job) {
     case XFER_PROD: reduce_vectors<XFER_PROD, double>(job); break;
     case XFER_MAX: reduce_vectors<XFER_MAX, double>(job); break;
     case XFER_MIN: reduce_vectors<XFER_MIN, double>(job); break;
+    case XFER_AVG: reduce_vectors<XFER_AVG, double>(job); break;
     default: reduce_vectors<XFER_SUM, double>(job); break;
   }
 }

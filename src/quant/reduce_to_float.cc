@@ -15,17 +15,20 @@ namespace {
 template <class Decoder>
 constexpr bool kIsQuantized = Decoder::kBits <= 8;
 
-template <class Decoder>
-HWY_INLINE Block read_terms(const Decoder& decode, const Encoding& input, const Source& source,
-                            size_t block, size_t end) {
+template <xfer_op kOp, class Decoder>
+HWY_INLINE Block read_terms(const Decoder& decode, const BlockJob& job, const Source& source,
+                            size_t block) {
+  const Encoding& input = job.reduction.input;
   constexpr size_t kBlockBytes = kBlock * Decoder::kBits / 8;
   const std::byte* const from = source.elements + (block * kBlockBytes);
-  prefetch_ahead<kBlockBytes>(from, (end - block) * kBlockBytes);
+  prefetch_ahead<kBlockBytes>(from, (job.end - block) * kBlockBytes);
   Block terms = decode_block(decode, from);
   if constexpr (kIsQuantized<Decoder>) {
     const size_t group = block >> (input.group == kLargeGroup ? 2 : 0);
-    scale_block(terms,
-                hn::Set(Floats(), read_scale(source.scales, group, input.scale == XFER_E8M0)));
+    const float scale = read_scale(source.scales, group, input.scale == XFER_E8M0);
+    scale_block(terms, hn::Set(Floats(), kOp == XFER_AVG ? scale * job.average.factor : scale));
+  } else if constexpr (kOp == XFER_AVG) {
+    scale_block(terms, hn::Set(Floats(), job.average.factor));
   }
   return terms;
 }
@@ -45,22 +48,22 @@ XFER_BLOCK_INLINE void make_nans_canonical(Block& block) {
 // The job is a copy so that the compiler knows that stores to the output leave it alone.
 template <xfer_op kOp, bool kTwoSources = false, class Decoder>
 HWY_NOINLINE void reduce_blocks(const BlockJob job, Decoder decode) {
-  const Encoding& input = job.reduction.input;
+  constexpr xfer_op kFold = kOp == XFER_AVG ? XFER_SUM : kOp;
   const Source first = job.sources.front();
   const Source last = job.sources.back();
   BlockWriter output(job);
   for (size_t block = job.first; block < job.end; ++block) {
-    Block total = read_terms(decode, input, first, block, job.end);
+    Block total = read_terms<kOp>(decode, job, first, block);
     if constexpr (kTwoSources) {
-      fold_block<kOp>(total, read_terms(decode, input, last, block, job.end));
+      fold_block<kFold>(total, read_terms<kOp>(decode, job, last, block));
     } else {
       for (const Source& source : job.sources.subspan(1)) {
-        fold_block<kOp>(total, read_terms(decode, input, source, block, job.end));
+        fold_block<kFold>(total, read_terms<kOp>(decode, job, source, block));
       }
-      if (!kIsQuantized<Decoder> && kOp == XFER_SUM && job.reduction.op == XFER_AVG) {
-        const auto ranks = hn::Set(Floats(), static_cast<float>(job.terms));
+      if (!kIsQuantized<Decoder> && kOp == XFER_AVG && job.average.divisor != 1) {
+        const auto divisor = hn::Set(Floats(), job.average.divisor);
         for_each_pair([&](size_t i) XFER_STEP {
-          total[i] = {hn::Div(total[i].low, ranks), hn::Div(total[i].high, ranks)};
+          total[i] = {hn::Div(total[i].low, divisor), hn::Div(total[i].high, divisor)};
         });
       }
     }
@@ -80,6 +83,7 @@ void reduce_with(const BlockJob& job, Decoder decode) {
         return reduce_blocks<XFER_SUM, true>(job, decode);
     }
   }
+  if (op == XFER_AVG) return reduce_blocks<XFER_AVG>(job, decode);
   if (op == XFER_MAX) return reduce_blocks<XFER_MAX>(job, decode);
   if (op == XFER_MIN) return reduce_blocks<XFER_MIN>(job, decode);
   return reduce_blocks<XFER_SUM>(job, decode);

@@ -59,7 +59,8 @@ void Kernels::reduce_by_slabs(const ReduceJob& job) const {
   auto& space = per_thread<Workspace>();
   const Source sums{space.decoded.data()};
   const float limit = job.clipped_to ? largest_of(*job.clipped_to) : kNoLimit;
-  const auto terms = static_cast<float>(job.terms == 0 ? job.sources.size() : job.terms);
+  const Average average = average_of(job);
+  const Reduction adding{input, XFER_FP32, average.factor == 1 ? XFER_SUM : XFER_AVG};
   for (uint64_t done = 0; done < job.count; done += kSlab) {
     const uint64_t count = std::min<uint64_t>(kSlab, job.count - done);
     space.sources.clear();
@@ -67,12 +68,14 @@ void Kernels::reduce_by_slabs(const ReduceJob& job) const {
       space.sources.push_back(
           {elements + input.element_bytes(done), scales + input.scale_bytes(done)});
     }
-    reduce_at_once({{input, XFER_FP32, XFER_SUM}, space.sources, 0, count, space.decoded.data()});
+    reduce_at_once({adding, space.sources, 0, count, space.decoded.data(), Stores::kCached,
+                    Average{average.factor, 1}});
     if (job.is_rotated) {
-      codec_->rotate_back(space.decoded.data(), round_down(count, input.group), input.group,
-                          op == XFER_AVG ? kNoLimit : limit);
+      // The divisor is at most 1, so what is clipped here would be clipped after it too.
+      codec_->rotate_back(space.decoded.data(), round_down(count, input.group), input.group, limit);
     }
-    if (op == XFER_AVG) codec_->divide(space.decoded.data(), terms, round_up(count, kBlock), limit);
+    if (op == XFER_AVG)
+      codec_->divide(space.decoded.data(), average.divisor, round_up(count, kBlock), limit);
     reduce_at_once({{kFloats, type, XFER_SUM},
                     {&sums, 1},
                     0,
@@ -115,7 +118,7 @@ void Kernels::encode_slab(const EncodeJob& job) const {
     std::memcpy(space.residual.data(), job.residual, bytes);
     pad(space.residual);
     if (!job.is_result) {
-      codec_->add(space.values.data(), space.residual.data(), padded,
+      codec_->add(space.values.data(), space.residual.data(), job.factor, padded,
                   largest_of(job.type == XFER_FP32 ? XFER_FP32 : job.decoded_type));
       std::memset(space.residual.data(), 0, bytes);
     }

@@ -23,7 +23,7 @@ namespace {
 constexpr int kLargestScaleExponent = 110;
 
 /// Reads one source. `kMx` is groups of 32 with e8m0 scales, as against 128 with fp32.
-template <class Decoder, bool kMx>
+template <class Decoder, bool kMx, bool kAverages>
 struct TileReader {
   static constexpr size_t kBlockBytes = kBlock * Decoder::kBits / 8;
   static constexpr size_t kTileBytes = kTileBlocks * kBlockBytes;
@@ -59,7 +59,8 @@ struct TileReader {
   }
 
   HWY_INLINE hn::Vec<Floats> scale_at(size_t group) const {
-    return hn::Mul(hn::Set(Floats(), read_scale(source.scales, group, kMx)),
+    const float own = read_scale(source.scales, group, kMx);
+    return hn::Mul(hn::Set(Floats(), kAverages ? own * factor : own),
                    hn::Set(Floats(), Decoder::kFactor));
   }
 
@@ -70,13 +71,14 @@ struct TileReader {
   }
 
   Source source;
+  float factor = 1;  ///< Of the average.
   hn::Vec<Floats> scale = hn::Zero(Floats());
 };
 
-template <bool kMx, bool kTwoSources, class Decoder>
+template <bool kMx, bool kTwoSources, bool kAverages = false, class Decoder>
 HWY_NOINLINE size_t sum_tiles(const BlockJob job, Decoder decode) {
-  TileReader<Decoder, kMx> first{job.sources.front()};
-  TileReader<Decoder, kMx> second{job.sources.back()};
+  TileReader<Decoder, kMx, kAverages> first{job.sources.front(), job.average.factor};
+  TileReader<Decoder, kMx, kAverages> second{job.sources.back(), job.average.factor};
   BlockWriter output(job);
   size_t tile = job.first;
   for (; tile + kTileBlocks <= job.end; tile += kTileBlocks) {
@@ -103,6 +105,7 @@ HWY_NOINLINE size_t sum_tiles(const BlockJob job, Decoder decode) {
 
 template <bool kMx, class Decoder>
 size_t sum_with(const BlockJob& job, Decoder decode) {
+  if (job.reduction.op == XFER_AVG) return sum_tiles<kMx, true, true>(job, decode);
   return job.sources.size() == 2 ? sum_tiles<kMx, true>(job, decode)
                                  : sum_tiles<kMx, false>(job, decode);
 }
@@ -132,7 +135,8 @@ namespace xfer::impl {
 
 bool has_shortcut(const Reduction& reduction, size_t sources) {
   const Encoding& input = reduction.input;
-  if (reduction.op != XFER_SUM || sources > 2 || input.element == XFER_HIF8) return false;
+  const bool adds = reduction.op == XFER_SUM || (reduction.op == XFER_AVG && sources == 2);
+  if (!adds || sources > 2 || input.element == XFER_HIF8) return false;
   return std::ranges::any_of(kNamedFormats, [&](const NamedFormat& named) {
     return input == Encoding{named.format.element, named.format.scale, named.format.group_size};
   });

@@ -26,7 +26,7 @@ struct BlockJob {
   size_t end = 0;
   std::byte* output = nullptr;  ///< Where block `first` goes.
   bool stream = false;          ///< Needs `output` 16-byte aligned, and a FlushStream() after.
-  size_t terms = 0;             ///< What an average divides by.
+  Average average;
 };
 
 using BlockKernel = void (*)(const BlockJob&);
@@ -54,9 +54,10 @@ struct CodecKernels {
   void (*rotate)(std::byte* values, size_t count, uint32_t group);
   /// What would be finite but for its size is clipped to `limit`, which may be infinite.
   void (*rotate_back)(std::byte* values, size_t count, uint32_t group, float limit);
-  /// values /= terms, and values += residual, clipped likewise.
-  void (*divide)(std::byte* values, float terms, size_t count, float limit);
-  void (*add)(std::byte* values, const std::byte* residual, size_t count, float limit);
+  /// values /= divisor, and values += factor * residual, clipped likewise.
+  void (*divide)(std::byte* values, float divisor, size_t count, float limit);
+  void (*add)(std::byte* values, const std::byte* residual, float factor, size_t count,
+              float limit);
   /// residual += weight * (exact - decoded), or 0 if that is not finite.
   void (*add_error)(std::byte* residual, const std::byte* exact, const std::byte* decoded,
                     size_t count, float weight);
@@ -64,7 +65,7 @@ struct CodecKernels {
 
 const CodecKernels* codec_for(Simd level);
 
-/// For quantized input, fp16, bf16 and fp32.
+/// For quantized input, whose average it leaves undivided, and for fp16, bf16 and fp32.
 BlockKernel reduce_to_float_for(Simd level);
 /// For the integers and fp64.
 BlockKernel reduce_in_type_for(Simd level);

@@ -2,6 +2,8 @@
 #include <sys/mman.h>
 
 #include <atomic>
+#include <cmath>
+#include <limits>
 #include <thread>
 
 #include "support/arrays.h"
@@ -59,6 +61,51 @@ TEST_P(AllReduce, WorksInPlaceAndOutOfPlaceOnEverySchema) {
       }
     }
   });
+}
+
+/// Averages of `value`, by each collective that reduces. The first element is infinite on one rank.
+void check_average_of(Communicator& comm, xfer_dtype type, double value, Where where) {
+  constexpr uint64_t kCount = 200;
+  Bytes input(reference::bytes(type, kCount * comm.size()));
+  for (uint64_t i = 0; i < kCount * comm.size(); ++i) {
+    const bool is_infinite = i % kCount == 0 && comm.rank() == 1;
+    reference::set_code(input, type, i, reference::encode(type, is_infinite ? INFINITY : value));
+  }
+  const Placed send(input, where, comm.device());
+  const auto expect = [&](const char* name, bool has_result, auto call, auto... root) {
+    const Placed recv(reference::bytes(type, kCount), where, comm.device());
+    check(call(send.data(), recv.data(), kCount, type, XFER_AVG, root..., comm.get(), nullptr));
+    const Bytes found = recv.read();
+    const auto at = [&](uint64_t i) {
+      return reference::decode(type, reference::code_at(found, type, i));
+    };
+    if (!has_result) return;
+    EXPECT_EQ(at(0), INFINITY) << name;
+    for (uint64_t i = 1; i < kCount; ++i)
+      ASSERT_NEAR(at(i) / value, 1, 1e-6) << name << ", type " << type << ", element " << i;
+  };
+  expect("all_reduce", true, xfer_all_reduce);
+  expect("reduce_scatter", true, xfer_reduce_scatter);
+  expect("reduce", comm.rank() == 2, xfer_reduce, 2);
+}
+
+TEST(AllReduce, AnAverageOfTheLargestValuesIsFiniteWithEveryAlgorithm) {
+  for (const int size : {4, 5}) {
+    run_ranks(size, [](Rank& rank) {
+      for (const char* algorithm : {"one_shot", "two_shot", "tree", "halving", "hierarchical"}) {
+        Communicator comm = rank.connect({{"algorithm", algorithm},
+                                          {"host_id", std::to_string(rank.rank() / 2)},
+                                          {"reduction_order", "any"},
+                                          {"staging_size", "1M"}});
+        SCOPED_TRACE(algorithm);
+        const Where where = kEverywhere[rank.rank() % 3];
+        check_average_of(comm, XFER_FP16, 65504, where);
+        check_average_of(comm, XFER_BF16, -0x1.fep127, where);
+        check_average_of(comm, XFER_FP32, std::numeric_limits<float>::max(), where);
+        check_average_of(comm, XFER_FP64, std::numeric_limits<double>::lowest(), where);
+      }
+    });
+  }
 }
 
 TEST(AllReduce, CrossesDevicesAndSegments) {

@@ -68,7 +68,7 @@ Floats round_trip(const Floats& values, xfer_quant format, const Options& option
                            values.size(),
                            decoded.data(),
                            impl::Stores::kCached,
-                           1,
+                           std::nullopt,
                            options.rotates,
                            options.type});
     EXPECT_TRUE(decoded == results.front()) << name_of(level) << " differs";

@@ -116,6 +116,38 @@ TEST_P(Kernels, StartAndEndAnywhereInAGroup) {
   }
 }
 
+TEST_P(Kernels, AverageEveryCodeUnderEveryScale) {
+  for (const xfer_quant format : all_formats()) {
+    for (const int sources : {2, 3}) {
+      const auto inputs = every_code(sources, format);
+      // The factor goes into the scales, and so the products round as those of a sum do.
+      auto scaled = inputs;
+      const xfer_quant wide{format.element, XFER_FP32, format.group_size};
+      const uint64_t groups = kEveryCodeCount / format.group_size;
+      for (Input& input : scaled) {
+        Bytes scales(reference::bytes(XFER_FP32, groups));
+        for (uint64_t i = 0; i < groups; ++i) {
+          const double scale =
+              reference::decode(format.scale, reference::code_at(input.scales, format.scale, i));
+          reference::set_code(scales, XFER_FP32, i,
+                              reference::encode(XFER_FP32, scale / (sources == 2 ? 2 : 4)));
+        }
+        input.scales = scales;
+      }
+      Bytes expected =
+          reference::quant_all_reduce(scaled, kEveryCodeCount, wide, XFER_FP32, XFER_SUM);
+      for (uint64_t i = 0; sources == 3 && i < kEveryCodeCount; ++i) {
+        const double sum = reference::decode(XFER_FP32, reference::code_at(expected, XFER_FP32, i));
+        reference::set_code(expected, XFER_FP32, i, reference::encode(XFER_FP32, sum / 0.75));
+      }
+      ASSERT_TRUE(same_bits(
+          reduce(inputs, {Encoding::quantized(format), XFER_FP32, XFER_AVG}, kEveryCodeCount),
+          expected, XFER_FP32))
+          << describe(format, XFER_FP32, XFER_AVG, kEveryCodeCount) << ", sources " << sources;
+    }
+  }
+}
+
 TEST_P(Kernels, TakeHundredsOfSources) {
   check_quantized(random_quantized(300, kInt8, 200, 3), kInt8, XFER_FP32, XFER_SUM, 200);
 }

@@ -123,6 +123,26 @@ def test_ascends_operator_finds_its_group_and_checks_its_size(comm):
             xfer.ascend.quant_all_reduce(*given[comm.rank], **keywords)
 
 
+@on_ranks(2)
+def test_ascends_operator_ignores_other_keywords_and_takes_the_type_of_raw_bytes(comm):
+    given = [xfer.quantize(normal(rank, (2, 256)), "hif8") for rank in range(2)]
+    expected = sum(xfer.dequantize(*each, "hif8") for each in given)
+    call = functools.partial(
+        xfer.ascend.quant_all_reduce, *given[comm.rank], output_dtype=0, world_size=2
+    )
+    for x_dtype in (34, "hifloat8", "hif8"):
+        assert_array_equal(call(x_dtype=x_dtype, testcase_name="any", x_format="ND"), expected)
+    for keywords, text in [
+        ({}, "x_dtype must name their type"),
+        ({"x_dtype": 290}, "34 .hifloat8"),
+        ({"x_dtype": 34, "hcom": "tp"}, "hcom is torch_npu's keyword"),
+    ]:
+        with pytest.raises(xfer.ArgumentError, match=text):
+            call(**keywords)
+    with pytest.raises(xfer.ArgumentError, match="x is of int8, and the format has hif8"):
+        xfer.ascend.quant_all_reduce(*xfer.quantize(expected), world_size=2, x_dtype=34)
+
+
 def normal(seed, shape):
     return np.random.default_rng(seed).normal(size=shape).astype("f")
 

@@ -3,6 +3,7 @@
 They are written in Python, so one build serves every PyTorch.
 """
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -14,10 +15,12 @@ from torch._C import _distributed_c10d as c10d
 from torch.distributed.constants import default_pg_timeout
 
 from xfer._communicator import Communicator
-from xfer._errors import ArgumentError
+from xfer._errors import ArgumentError, Error
 from xfer._settings import Setting
 from xfer._start import init_all_gather
 from xfer.torch._collectives import seconds_of
+from xfer.torch._frames import local_of_caller
+from xfer.torch._group import Group, GroupIdentity
 from xfer.torch._operations import Operations
 from xfer.torch._store import StoreExchange
 
@@ -32,26 +35,31 @@ _HAS_PYTHON_BACKENDS = torch.__version__ >= "2.14.1"
 class Backend(Operations, c10d.Backend):
     """xfer's part of a group that has other backends too. Its calls pass torch's dispatcher."""
 
-    def __init__(self, comm: Communicator) -> None:
-        c10d.Backend.__init__(self, comm.rank, comm.size)
-        self._adopt(comm)
+    def __init__(self, group: Group) -> None:
+        c10d.Backend.__init__(self, group.comm.rank, group.comm.size)
+        self._adopt(group)
+
+    def split(self, _: c10d.Store, ranks: Sequence[int], options: Any) -> "Backend | None":
+        if self._comm.rank not in ranks:
+            return None
+        settings = _timeout_setting(options._timeout)
+        return Backend(_split(self._group, ranks, options.group_name, options.group_desc, settings))
 
 
 class ProcessGroup(Operations, dist.ProcessGroup):  # type: ignore[misc]
-    """A whole group, which torch's functions call directly. It stands in for its own backend."""
+    """A whole group, which torch's functions call directly.
 
-    supports_coalescing = False
-    supports_splitting = True
+    Where torch has no backends in Python, it stands in for its own.
+    """
 
-    def __init__(self, comm: Communicator, store: c10d.Store, *, shares_store: bool = True) -> None:
-        dist.ProcessGroup.__init__(self, comm.rank, comm.size)
-        self._adopt(comm)
+    def __init__(self, group: Group, store: c10d.Store, *, shares_store: bool = True) -> None:
+        dist.ProcessGroup.__init__(self, group.comm.rank, group.comm.size)
+        self._adopt(group)
         self._shares_store = shares_store
         self._store = store
-        self._name = self._description = ""
         if _HAS_PYTHON_BACKENDS:
             # For those who call the dispatcher's operators themselves.
-            self._backend = Backend(comm)
+            self._backend = Backend(group)
             self._set_default_backend(self.BackendType.CUSTOM)
             for device in _DEVICES:
                 self._register_backend(device, self.BackendType.CUSTOM, self._backend)
@@ -61,7 +69,7 @@ class ProcessGroup(Operations, dist.ProcessGroup):  # type: ignore[misc]
             raise RuntimeError(
                 f"the xfer backend takes CPU and CUDA tensors, and none on {device.type}"
             )
-        return self
+        return self._backend if _HAS_PYTHON_BACKENDS else self
 
     @property
     def _device_types(self) -> list[torch.device]:
@@ -70,19 +78,22 @@ class ProcessGroup(Operations, dist.ProcessGroup):  # type: ignore[misc]
     def get_group_store(self) -> c10d.Store:
         return self._store
 
+    def supports_tensor_alloc(self, device: torch.device) -> bool:
+        return False
+
     # torch keeps these two in its backends.
 
     def _set_group_name(self, name: str) -> None:
-        self._name = name
+        self._group.identity.name = name
 
     def _set_group_desc(self, desc: str) -> None:
-        self._description = desc
+        self._group.identity.description = desc
 
     def getGroupName(self) -> str:
-        return self._name
+        return self._group.identity.name
 
     def getGroupDesc(self) -> str:
-        return self._description
+        return self._group.identity.description
 
     group_name = property(getGroupName)
     group_desc = property(getGroupDesc)
@@ -91,17 +102,17 @@ class ProcessGroup(Operations, dist.ProcessGroup):  # type: ignore[misc]
         self,
         ranks: Sequence[int],
         timeout: timedelta | None = None,
-        *,
+        opts: object = None,
         group_name: str = "",
         group_desc: str | None = None,
         **_: object,
     ) -> "ProcessGroup | None":
         if self._comm.rank not in ranks:
             return None
-        comm = self._comm.create_group(ranks, **_timeout_setting(timeout))
-        group = ProcessGroup(comm, c10d.PrefixStore(f"{group_name}/", self._store))
-        group._name, group._description = group_name, group_desc or f"{self._description}:split"
-        return group
+        description = group_desc or f"{self.group_desc}:split"
+        settings = {**_timeout_setting(timeout), **_settings_in(opts)}
+        group = _split(self._group, ranks, group_name, description, settings)
+        return ProcessGroup(group, c10d.PrefixStore(f"{group_name}/", self._store))
 
 
 def _timeout_setting(timeout: timedelta | None) -> dict[str, Setting]:
@@ -111,27 +122,66 @@ def _timeout_setting(timeout: timedelta | None) -> dict[str, Setting]:
     return {"timeout": seconds_of(timeout)}
 
 
-def _connect(request: Any, settings: Mapping[str, Any]) -> Communicator:
-    settings = {**_timeout_setting(request.timeout), **settings}
+def _settings_in(options: object) -> Mapping[str, Any]:
+    """Options of another kind are for the group's other backends."""
+    return options if isinstance(options, Mapping) else {}
+
+
+def _split(
+    parent: Group, ranks: Sequence[int], name: str, description: str, settings: Mapping[str, Any]
+) -> Group:
+    """`ranks` are the parent's."""
+    known = parent.identity.job_ranks
+    identity = GroupIdentity(name, description, [known[rank] for rank in ranks])
+    try:
+        return Group(parent.comm.create_group(ranks, **settings), identity)
+    except Error as error:
+        # The members meet through the parent, whose own failures have its own ranks.
+        failure = parent.comm.error
+        if failure is not None and failure.ranks == error.ranks:
+            identity = GroupIdentity(name, description, known)
+        raise identity.translate(error) from None
+
+
+def _connect(
+    request: Any, identity: GroupIdentity, device: torch.device | None, options: object
+) -> Group:
+    settings = {**_timeout_setting(request.timeout), **_settings_in(options)}
     world = dist.group.WORLD
+    if device is not None and device.type == "cuda":
+        settings = {"device_id": device.index, **settings}
     if isinstance(world, ProcessGroup) and not world._shares_store:
-        return world._comm.create_group(request.global_ranks_in_group, **settings)
+        return _split(
+            world._group, identity.job_ranks, identity.name, identity.description, settings
+        )
     if isinstance(world, ProcessGroup):
         # Its place in this group says nothing of its card.
         settings = {"device_id": world._comm.device, **settings}
     rank, size = request.group_rank, request.group_size
-    return init_all_gather(rank, size, StoreExchange(request.store, rank, size), **settings)
+    try:
+        comm = init_all_gather(rank, size, StoreExchange(request.store, rank, size), **settings)
+    except Error as error:
+        raise identity.translate(error) from None
+    return Group(comm, identity)
 
 
 def _create(request: Any, options: object) -> ProcessGroup | Backend:
-    if isinstance(options, Communicator):
-        return ProcessGroup(options, request.store, shares_store=False)
-    # Options of another kind are for the group's other backends.
-    comm = _connect(request, options if isinstance(options, Mapping) else {})
     begun = getattr(request, "process_group", None)
+    # Older releases leave these out of the request.
+    asked = functools.partial(local_of_caller, "_new_process_group_helper")
+    device = asked("device_id") if begun is None else begun.bound_device_id
+    description = getattr(request, "group_desc", None) or asked("group_desc") or ""
+    job_ranks = request.global_ranks_in_group or range(request.group_size)
+    identity = GroupIdentity(request.group_id, description, job_ranks)
+
+    if isinstance(options, Communicator):
+        return ProcessGroup(Group(options, identity), request.store, shares_store=False)
+    group = _connect(request, identity, device, options)
     if _HAS_PYTHON_BACKENDS and begun is not None and begun._get_backend_name() != "custom":
-        return Backend(comm)
-    return ProcessGroup(comm, request.store)
+        return Backend(group)
+    whole = ProcessGroup(group, request.store)
+    whole.bound_device_id = device
+    return whole
 
 
 def register() -> None:
@@ -153,14 +203,21 @@ def set_default_group(comm: Communicator) -> None:
 
 
 def communicator(group: dist.ProcessGroup | None = None) -> Communicator:
-    """That of a group of the xfer backend, by default of torch's default group."""
+    """That of a group of the xfer backend, by default of torch's default group.
+
+    Its own calls and errors count ranks within the group.
+    """
+    return group_of(group).comm
+
+
+def group_of(group: dist.ProcessGroup | None) -> Group:
     if group is None:
         group = dist.distributed_c10d._get_default_group()
     if not isinstance(group, dist.ProcessGroup):
         raise ArgumentError("this rank is not in the process group")
     for device in group._device_types:
         if isinstance(backend := group._get_backend(device), Operations):
-            return backend._comm
+            return backend._group
     raise ArgumentError(
         f'the process group\'s backend is {dist.get_backend(group)}; make it with "xfer"'
     )

@@ -32,8 +32,8 @@ OPS: dict[Any, Op] = {
 
 
 def seconds_of(timeout: timedelta) -> float:
-    """Users write "never" as a century, which is more than the library takes."""
-    return min(timeout.total_seconds(), 1e9)
+    """Users write "at once" as 0 and "never" as a century, and the library takes neither."""
+    return min(timeout.total_seconds(), 1e9) or 1e-3
 
 
 def only(items: Sequence[T]) -> T:
@@ -130,14 +130,8 @@ def _if_uneven(counts: list[int]) -> list[int] | None:
     return counts if len(set(counts)) > 1 else None
 
 
-def barrier(comm: Communicator, options: Any) -> Tensors:
-    timeout, usual = seconds_of(options.timeout), comm.timeout
-    if timeout > 0:
-        comm.timeout = timeout
-    try:
-        comm.barrier()
-    finally:
-        comm.timeout = usual
+def barrier(comm: Communicator, _: Any) -> Tensors:
+    comm.barrier()
     return []
 
 

@@ -1,5 +1,6 @@
 """Compressed reduce-scatter and all-gather for FSDP2 (fully_shard)."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -8,28 +9,42 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from xfer._errors import checked
+from xfer._communicator import Communicator
+from xfer._errors import ArgumentError, checked
 from xfer._formats import Compression, CompressionLike
-from xfer.torch._backend import communicator
-from xfer.torch._collectives import all_gather_single, reduce_scatter_single
+from xfer.torch._backend import communicator, group_of
+from xfer.torch._collectives import Tensors, all_gather_single, reduce_scatter_single
+from xfer.torch._frames import local_of_caller
 from xfer.torch._operations import start
-from xfer.torch._state import FLOATS, CompressionState, checked_compression
+from xfer.torch._padding import PaddedLayout
+from xfer.torch._state import FLOATS, CompressionState, checked_compression, is_finite
 
 
 class _Compressed:
-    """What FSDP's custom collectives have in common."""
+    """What FSDP's custom collectives have in common.
 
-    def __init__(self, name: str, how: Compression, state: CompressionState) -> None:
-        self._name = name
+    FSDP hands them flat tensors. Which parameters are in those differs from call to call, and only
+    the function that calls knows it.
+    """
+
+    def __init__(self, how: Compression, state: CompressionState) -> None:
         self._how = how
         self._state = state
 
     def allocate(self, size: Sequence[int], *, dtype: torch.dtype, device: torch.device) -> Tensor:
         return torch.empty(*size, dtype=dtype, device=device)
 
-    def _how_for(self, input: Tensor, residual: Tensor | None = None) -> Compression | None:
+    def _layout_for(self, part: Tensor, counts: Sequence[int] | None) -> PaddedLayout | None:
+        """Of one rank's `part`. None if it travels as it is."""
         # Parameters of several types travel together as bytes.
-        return self._state._next(self._how, residual) if input.dtype in FLOATS else None
+        if part.dtype not in FLOATS or part.numel() == 0:
+            return None
+        if counts is None or sum(counts) != part.numel():
+            raise ArgumentError(
+                f"compress_fsdp cannot find the parameters in a collective of PyTorch "
+                f"{torch.__version__}; train without it"
+            )
+        return PaddedLayout(counts, self._how)
 
 
 class _AllGather(_Compressed):
@@ -40,12 +55,39 @@ class _AllGather(_Compressed):
         group: dist.ProcessGroup,
         async_op: bool = False,
     ) -> dist.Work | None:
-        arguments = (output_tensor, input_tensor, None, self._how_for(input_tensor))
-        work = start(communicator(group), all_gather_single, *arguments, async_op=async_op)
+        counts = local_of_caller("foreach_all_gather", "inp_split_sizes")
+        arguments = (output_tensor, input_tensor, self._layout_for(input_tensor, counts))
+        work = start(group_of(group), self.all_gather_single, *arguments, async_op=async_op)
         return work if async_op else None
+
+    def all_gather_single(
+        self, comm: Communicator, output: Tensor, input: Tensor, layout: PaddedLayout | None
+    ) -> Tensors:
+        if layout is None:
+            return all_gather_single(comm, output, input, None)
+        padded = layout.room_for(output)
+        all_gather_single(comm, padded, layout.pad(input), None, self._state._next(self._how, None))
+        layout.unpad(padded, output)
+        return [output]
 
 
 class _ReduceScatter(_Compressed):
+    """A module's residual has a row for each rank, with that rank's shards of the parameters."""
+
+    def __init__(
+        self,
+        how: Compression,
+        state: CompressionState,
+        name: str,
+        group: Any,
+        guard: "_SkippedStepGuard | None",
+    ) -> None:
+        super().__init__(how, state)
+        self._name = name
+        self._group = group
+        self._guard = guard
+        self.trained = {each for each in group.fsdp_params if each.sharded_param.requires_grad}
+
     def __call__(
         self,
         output_tensor: Tensor,
@@ -54,14 +96,122 @@ class _ReduceScatter(_Compressed):
         op: Any,
         async_op: bool = False,
     ) -> dist.Work | None:
-        residual = self._state.residuals.get(self._name)
-        # Where some parameters have no gradient, the others have moved, so this step does without.
-        if residual is not None and residual.numel() != input_tensor.numel():
-            residual = None
-        how = self._how_for(input_tensor, residual)
-        arguments = (output_tensor, input_tensor, SimpleNamespace(reduceOp=op), how)
-        work = start(communicator(group), reduce_scatter_single, *arguments, async_op=async_op)
+        # Those that have a gradient in this step.
+        parameters = local_of_caller("foreach_reduce", "fsdp_params") or []
+        layout = self._layout_for(output_tensor, [_shard_size(each) for each in parameters])
+        arguments = (output_tensor, input_tensor, SimpleNamespace(reduceOp=op), layout, parameters)
+        work = start(group_of(group), self.reduce_scatter_single, *arguments, async_op=async_op)
+        if self._guard is not None:
+            work.wait()
+            self._guard.note(self._group, output_tensor)
         return work if async_op else None
+
+    def reduce_scatter_single(
+        self,
+        comm: Communicator,
+        output: Tensor,
+        input: Tensor,
+        options: Any,
+        layout: PaddedLayout | None,
+        parameters: list[Any],
+    ) -> Tensors:
+        if layout is None:
+            return reduce_scatter_single(comm, output, input, options)
+        padded = layout.room_for(output)
+        with self._residual_for(parameters, layout, comm.size) as residual:
+            how = self._state._next(self._how, residual)
+            reduce_scatter_single(comm, padded, layout.pad(input), options, how)
+        layout.unpad(padded, output)
+        return [output]
+
+    @contextlib.contextmanager
+    def _residual_for(
+        self, parameters: list[Any], layout: PaddedLayout, rows: int
+    ) -> Iterator[Tensor | None]:
+        """In the call's layout, and back. That of a parameter with no gradient waits for one."""
+        whole = self._state.residuals.get(self._name)
+        if whole is None or not self.trained:
+            yield None
+            return
+        known = self._group.fsdp_params
+        order = getattr(self._group, "_reduce_scatter_param_indices", range(len(known)))
+        trained = [known[index] for index in order if known[index] in self.trained]
+        try:
+            if parameters == trained:
+                yield (padded := layout.pad(whole))
+                layout.unpad(padded, whole)
+                return
+            homes = whole.view(rows, -1).split([_shard_size(each) for each in trained], 1)
+            home_of = dict(zip(trained, homes, strict=True))
+            padded = whole.new_zeros(rows * layout.padded_width)
+            places = zip(parameters, layout.parameters_in(padded), strict=True)
+            pairs = [(home_of[each], place) for each, place in places if each in home_of]
+            for home, place in pairs:
+                place.copy_(home)
+            yield padded
+            for home, place in pairs:
+                home.copy_(place)
+        except BaseException:
+            whole.zero_()
+            raise
+
+
+def _shard_size(parameter: Any) -> int:
+    count: int = parameter.padded_sharded_param_size.numel()
+    return count
+
+
+class _SkippedStepGuard:
+    """Clears the residuals of all ranks after a backward pass that leaves a non-finite gradient.
+
+    It looks at the accumulated gradients, which also hold those of the step's earlier passes and of
+    HSDP's other replicas. Each rank has only its shards, so the ranks then tell each other.
+    """
+
+    def __init__(self, state: CompressionState, groups: list[Any]) -> None:
+        self._state = state
+        self._device = groups[0].device
+        self._reduced: set[Any] = set()  # The parameter groups since the last look.
+        self._non_finite: set[Any] = set()  # Until their gradients have been zeroed.
+        self._peers = list(
+            dict.fromkeys(
+                peers
+                for group in groups
+                for parameter in group.fsdp_params
+                for peers in parameter.sharded_param.device_mesh.get_all_groups()
+                if peers is not getattr(group.mesh_info, "replicate_process_group", None)
+            )
+        )
+
+    def note(self, group: Any, result: Tensor) -> None:
+        self._reduced.add(group)
+        if torch._C._current_graph_task_id() != -1:
+            torch.autograd.Variable._execution_engine.queue_callback(self._look)
+        else:
+            # A pipeline schedule reduces after its backward passes, so no callback would run. The
+            # result has yet to be accumulated.
+            self._look(is_finite(result))
+            self._reduced.add(group)
+
+    def _look(self, rest_is_finite: bool = True) -> None:
+        if not self._reduced:
+            return
+        if self._device.type == "cuda":
+            torch.cuda.synchronize(self._device)  # FSDP accumulates on a stream of its own.
+        groups, self._reduced = self._reduced | self._non_finite, set()
+        self._non_finite = {group for group in groups if not _has_finite_gradients(group)}
+        is_skipped = bool(self._non_finite) or not rest_is_finite
+        flag = torch.tensor(float(is_skipped), device=self._device)
+        for peers in self._peers:
+            dist.all_reduce(flag, dist.ReduceOp.MAX, peers)
+        if flag:
+            self._state._clear_residuals()
+
+
+@torch.no_grad()
+def _has_finite_gradients(group: Any) -> bool:
+    gradients = (each.sharded_param.grad for each in group.fsdp_params)
+    return all(each is None or is_finite(each.to_local()) for each in gradients)
 
 
 def _sharded_modules(model: nn.Module) -> Iterator[tuple[str, Any, Any]]:
@@ -94,7 +244,8 @@ def compress_fsdp(
 
     `gradients` is the format of the reduce-scatter, and `parameters` that of the all-gather. The
     shards that the optimizer updates stay exact. Error feedback is for the gradients, and takes
-    4 bytes on every rank for each parameter of the whole model.
+    4 bytes on every rank for each parameter of the whole model. A step with a non-finite gradient
+    leaves no residual.
     """
     modules = list(_sharded_modules(model))
     if not modules:
@@ -105,13 +256,15 @@ def compress_fsdp(
     comms = [communicator(group.mesh_info.shard_process_group) for _, _, group in modules]
 
     state = CompressionState()
+    guard = _SkippedStepGuard(state, [each for _, _, each in modules]) if error_feedback else None
     for (name, module, group), comm in zip(modules, comms, strict=True):
         if gather is not None:
-            module.set_custom_all_gather(_AllGather(name, gather, state))
-        if scatter is not None:
-            module.set_custom_reduce_scatter(_ReduceScatter(name, scatter, state))
-        if scatter is not None and error_feedback:
-            trained = [each for each in group.fsdp_params if each.sharded_param.requires_grad]
-            count = comm.size * sum(each.padded_sharded_param_size.numel() for each in trained)
+            module.set_custom_all_gather(_AllGather(gather, state))
+        if scatter is None:
+            continue
+        reduce_scatter = _ReduceScatter(scatter, state, name, group, guard)
+        module.set_custom_reduce_scatter(reduce_scatter)
+        if error_feedback:
+            count = comm.size * sum(map(_shard_size, reduce_scatter.trained))
             state.residuals[name] = torch.zeros(count, dtype=torch.float32, device=group.device)
     return state

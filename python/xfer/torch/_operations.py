@@ -16,12 +16,18 @@ from torch._C import _distributed_c10d as c10d
 
 from xfer._communicator import Communicator
 from xfer._dtypes import element_of
+from xfer._errors import Error, Status
 from xfer.torch import _collectives as collectives
 from xfer.torch._collectives import OPS, Tensors, only, seconds_of
-from xfer.torch._profiling import is_profiling, recorded, recorded_until_done
-from xfer.torch._work import DONE, Work
+from xfer.torch._group import Group
+from xfer.torch._profiling import is_profiling, recorded
+from xfer.torch._work import DONE, AsyncCall, CoalescedWork, Work
 
 Method = Callable[..., dist.Work]
+
+_AT_ONCE = timedelta(0)
+_UNSET = timedelta(milliseconds=-1)  # The timeout in torch's options, unless the caller sets one.
+_TIME_TO_END = 0.5  # Seconds, for calls that wait for nothing but a thread.
 
 
 def _kept(argument: Any) -> Any:
@@ -30,28 +36,42 @@ def _kept(argument: Any) -> Any:
         return [_kept(each) for each in argument]
     if not hasattr(argument, "asyncOp"):
         return argument
-    fields = (name for name in ("reduceOp", "rootRank", "timeout") if hasattr(argument, name))
+    fields = (name for name in ("reduceOp", "rootRank") if hasattr(argument, name))
     return SimpleNamespace(**{name: copy.copy(getattr(argument, name)) for name in fields})
 
 
+def _within(
+    timeout: timedelta, call: Callable[..., Tensors], comm: Communicator, *arguments: Any
+) -> Tensors:
+    usual, comm.timeout = comm.timeout, seconds_of(timeout)
+    try:
+        return call(comm, *arguments)
+    finally:
+        comm.timeout = usual
+
+
 def start(
-    comm: Communicator, call: Callable[..., Tensors], *arguments: Any, async_op: bool
-) -> dist.Work:
-    name = call.__name__
+    group: Group,
+    call: Callable[..., Tensors],
+    *arguments: Any,
+    async_op: bool,
+    timeout: timedelta = _UNSET,
+) -> Work:
+    comm, name = group.comm, call.__name__
+    if timeout >= _AT_ONCE:
+        call = functools.partial(_within, timeout, call)
     if async_op:
         kept = [_kept(each) for each in arguments]
         submit = functools.partial(comm.submit, comm._collective, name, call, comm, *kept)
-        return Work(recorded_until_done(name, kept, submit))
-    if is_profiling():
-        recorded(name, arguments, lambda: comm._collective(name, call, comm, *arguments))
-    else:
-        comm._collective(name, call, comm, *arguments)
+        return Work(AsyncCall(group.identity, name, kept, submit))
+    try:
+        if is_profiling():
+            recorded(name, arguments, lambda: comm._collective(name, call, comm, *arguments))
+        else:
+            comm._collective(name, call, comm, *arguments)
+    except Error as error:
+        raise group.identity.translate(error) from None
     return DONE
-
-
-def _transfer(name: str, submit: Any, tensors: Tensors, peer: int | None, tag: int) -> dist.Work:
-    started = recorded_until_done(name, tensors, lambda: submit(only(tensors), peer, tag))
-    return Work(started, tensors)
 
 
 def _method(name: str, call: Callable[..., Tensors], options: Any) -> Method:
@@ -69,7 +89,10 @@ def _method(name: str, call: Callable[..., Tensors], options: Any) -> Method:
             # One of torch's short forms, such as allreduce(tensor, op). It calls back in full.
             work: dist.Work = getattr(super(Operations, self), name)(*arguments, **keywords)
             return work
-        return start(self._comm, call, *arguments, async_op=arguments[-1].asyncOp)
+        given = arguments[-1]
+        return self._noted(
+            start(self._group, call, *arguments, async_op=given.asyncOp, timeout=given.timeout)
+        )
 
     return run
 
@@ -88,12 +111,30 @@ def _codes(dtype: torch.dtype, op_hash: int) -> tuple[int, int] | None:
 
 
 class Operations:
+    _group: Group
     _comm: Communicator
+    _coalesced: list[Work] | None = None  # The calls so far, under the coalescing manager.
 
-    def _adopt(self, comm: Communicator) -> None:
-        self._comm = comm
+    supports_coalescing = False  # Or batch_isend_irecv would give one Work for all its transfers.
+    supports_splitting = True
+
+    def _adopt(self, group: Group) -> None:
+        self._group, self._comm = group, group.comm
         # As with Gloo, so that a handler of SIGTERM can save a checkpoint.
-        comm._native.defer_signals()
+        group.comm._native.defer_signals()
+
+    def _noted(self, work: Work) -> Work:
+        if self._coalesced is not None:
+            self._coalesced.append(work)
+        return work
+
+    def _transfer(
+        self, name: str, submit: Any, tensors: Tensors, peer: int | None, tag: int
+    ) -> dist.Work:
+        call = AsyncCall(
+            self._group.identity, name, tensors, lambda: submit(only(tensors), peer, tag)
+        )
+        return self._noted(Work(call, tensors))
 
     def allreduce(self, tensors: Any, *rest: Any, **keywords: Any) -> dist.Work:
         # A small all-reduce takes a microsecond, so the commonest one skips the general way.
@@ -106,12 +147,16 @@ class Operations:
                 and tensor.layout is torch.strided
                 and tensor.is_contiguous()
                 and not tensor.is_neg()
+                and options.timeout == _UNSET
                 and (codes := _codes(tensor.dtype, hash(options.reduceOp)))
             ):
                 comm, address = self._comm, tensor.data_ptr()
-                comm._queues.collectives.run(
-                    comm._native.all_reduce, address, address, tensor.numel(), *codes, None
-                )
+                try:
+                    comm._queues.collectives.run(
+                        comm._native.all_reduce, address, address, tensor.numel(), *codes, None
+                    )
+                except Error as error:
+                    raise self._group.identity.translate(error) from None
                 return DONE
         return _all_reduce(self, tensors, *rest, **keywords)
 
@@ -154,13 +199,13 @@ class Operations:
     )
 
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> dist.Work:
-        return _transfer("send", self._comm.send_async, tensors, dstRank, tag)
+        return self._transfer("send", self._comm.send_async, tensors, dstRank, tag)
 
     def recv(self, tensors: Tensors, srcRank: int, tag: int) -> dist.Work:
-        return _transfer("recv", self._comm.recv_async, tensors, srcRank, tag)
+        return self._transfer("recv", self._comm.recv_async, tensors, srcRank, tag)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> dist.Work:
-        return _transfer("recv", self._comm.recv_async, tensors, None, tag)
+        return self._transfer("recv", self._comm.recv_async, tensors, None, tag)
 
     recvAnysource = recv_anysource
 
@@ -170,10 +215,42 @@ class Operations:
         options.asyncOp = False
         if timeout is not None:
             options.timeout = getattr(timeout, "timeout", timeout)
+        # A barrier's own timeout begins when the calls before it have ended.
+        queues, seconds = self._comm._queues, seconds_of(options.timeout)
+        if options.timeout >= _AT_ONCE and not queues.collectives.drain(seconds + _TIME_TO_END):
+            queues.abort()
+            text = f"monitored_barrier: timed out after {seconds:g} s, behind an earlier collective"
+            raise self._group.identity.translate(Error(text, Status.TIMED_OUT))
         self.barrier(options)
+
+    def start_coalescing(self, device: torch.device | None = None) -> None:
+        """Calls begin as they are made. No transfer waits for another, so none is held back."""
+        self._coalesced = []
+
+    def end_coalescing(self, device: torch.device | None = None) -> dist.Work:
+        works, self._coalesced = self._coalesced or [], None
+        return CoalescedWork(works)
+
+    _start_coalescing = start_coalescing
+    _end_coalescing = end_coalescing
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._comm.timeout = seconds_of(timeout)
+
+    _set_default_timeout = set_timeout
+
+    @property
+    def options(self) -> c10d.Backend.Options:
+        return c10d.Backend.Options("xfer", timedelta(seconds=self._comm.timeout))
+
+    def eager_connect_single_device(self, device: torch.device | None) -> None:
+        """A group is connected from the start."""
+
+    def perform_nocolor_split(self, device: torch.device) -> None:
+        """A rank takes no part in making a group that it is not in."""
+
+    def _set_sequence_number_for_group(self) -> None:
+        """Calls are numbered from the start."""
 
     def _get_sequence_number_for_group(self) -> int:
         return self._comm.last_call

@@ -82,12 +82,16 @@ def _open_records() -> _OpenRecords | None:
 
 def recorded_until_done(
     name: str, arguments: Any, submit: Callable[[], _queue.Future[R]]
-) -> _queue.Future[R]:
+) -> tuple[_queue.Future[R], Callable[[], None]]:
+    """Also returns a function that ends the record at once, for a caller that finds the call done.
+
+    Otherwise it ends on another thread, some time later.
+    """
     if not is_profiling():
-        return submit()
+        return submit(), lambda: None
     records = _open_records()
     if records is None:
-        return recorded(f"{name}_async", arguments, submit)
+        return recorded(f"{name}_async", arguments, submit), lambda: None
     future = records.begin(f"{name}_async", arguments)
     try:
         started = submit()
@@ -95,4 +99,4 @@ def recorded_until_done(
         records.end(future)
         raise
     started.add_done_callback(lambda _: records.end(future))
-    return started
+    return started, functools.partial(records.end, future)

@@ -1,6 +1,7 @@
 """What compressed training carries from step to step."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,6 +25,13 @@ def checked_compression(how: CompressionLike) -> Compression:
     return compression
 
 
+def is_finite(values: Tensor) -> bool:
+    if values.is_complex():
+        values = torch.view_as_real(values)
+    # In one pass, and without a mask as large as the tensor.
+    return values.numel() == 0 or bool(torch.stack(torch.aminmax(values)).isfinite().all())
+
+
 class CompressionState:
     """This rank's residuals, which hold what compression has yet to deliver, and its random seed.
 
@@ -44,29 +52,44 @@ class CompressionState:
         return {"version": _VERSION, self._key: {"calls": self._calls, "residuals": residuals}}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Changes nothing unless it is of the same model, rank and number of ranks."""
+        """Changes nothing unless it is of the same model.
+
+        If it was saved by another rank, or with another number of ranks, the residuals start from
+        zero, with a warning.
+        """
         if state_dict.get("version") != _VERSION:
             raise ArgumentError(
                 f"the compression state is of version {state_dict.get('version')}, "
                 f"and this xfer reads {_VERSION}"
             )
-        if self._key not in state_dict:
-            others = ", ".join(key for key in state_dict if key != "version")
-            raise ArgumentError(
-                f"the compression state is that of {others}, and this is {self._key}; "
-                "residuals do not carry over to other ranks, so start without it"
-            )
-        saved = state_dict[self._key].get("residuals", {})
+        keys = [key for key in state_dict if key != "version"]
+        if not keys:
+            raise ArgumentError("the compression state holds that of no rank")
+        is_own = self._key in keys
+        entry = state_dict[self._key if is_own else keys[0]]
+        saved = entry.get("residuals", {})
         for name in sorted(saved.keys() | self.residuals.keys()):
             counts = [each[name].numel() if name in each else 0 for each in (saved, self.residuals)]
-            if counts[0] != counts[1]:
+            # FSDP pads its shards by the number of ranks, so another's count may differ.
+            if counts[0] != counts[1] and (is_own or 0 in counts):
                 raise ArgumentError(
                     f"the saved residual of {name!r} has {counts[0]} elements, "
                     f"and the model's {counts[1]}"
                 )
+        if self.residuals and not is_own:
+            warnings.warn(
+                f"the compression state is that of {', '.join(keys)}, so the residuals of "
+                f"{self._key} start from zero; that loses one step's rounding error",
+                RuntimeWarning,
+                stacklevel=2,
+            )
         for name, residual in self.residuals.items():
-            residual.copy_(saved.get(name, 0))
-        self._calls = state_dict[self._key]["calls"]
+            residual.copy_(saved.get(name, 0) if is_own else 0)
+        self._calls = entry["calls"]
+
+    def _clear_residuals(self) -> None:
+        for residual in self.residuals.values():
+            residual.zero_()
 
     def _next(self, how: Compression, residual: Tensor | None) -> Compression:
         self._calls += 1

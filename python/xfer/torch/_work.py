@@ -1,5 +1,7 @@
 """xfer's futures as torch's Work and Future."""
 
+import contextlib
+import time
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -9,50 +11,65 @@ import torch.distributed as dist
 from torch.futures import Future
 
 from xfer import _queue
+from xfer._errors import Error
+from xfer.torch._group import GroupIdentity
+from xfer.torch._profiling import recorded_until_done
 
 R = TypeVar("R")
 
 
-def future_of(started: _queue.Future[Any], result: Callable[[], R], *, in_order: bool) -> Future[R]:
-    """Holds what `result` returns or raises once `started` is done.
-
-    With `in_order`, the future's callbacks are a call in the queue of `started`, so the collectives
-    that they make come next on every rank. That holds only if they are added before another call.
-    """
-    # With devices, whoever uses the future is ordered after the CUDA work of its callbacks.
-    done: Future[None] = Future(devices=[torch.device("cuda", card) for card in started._cards])
-    # C++ callers take an exception that was set for a value. One that is raised here they see.
-    future = done.then(lambda _: result())
-    if in_order:
-        started._queue.submit(lambda: done.set_result(None))
-    else:
-        started.add_done_callback(lambda _: done.set_result(None))
-    return future
-
-
-class Work(dist.Work):
-    """Without `started`, the call has completed. Only a transfer has `tensors`."""
+class AsyncCall:
+    """A call in the background. Whoever finds it done also finds its profiler record ended."""
 
     def __init__(
-        self, started: _queue.Future[Any] | None, tensors: list[torch.Tensor] | None = None
+        self,
+        identity: GroupIdentity,
+        name: str,
+        arguments: Any,
+        submit: Callable[[], _queue.Future[Any]],
     ) -> None:
-        super().__init__()
-        self._started = started
-        self._tensors = tensors
-        self._future: Future[list[torch.Tensor]] | None = None
+        self._identity = identity
+        self._started, self._end_record = recorded_until_done(name, arguments, submit)
 
-    def wait(self, timeout: timedelta | None = None) -> bool:
-        if self._started is not None:
-            self._started.wait(timeout.total_seconds() if timeout else None)
-        if self._future is not None:
-            self._future.wait()
-        return True
+    def done(self) -> bool:
+        if is_done := self._started.done():
+            self._end_record()
+        return is_done
+
+    def wait(self, timeout: float | None = None) -> Any:
+        try:
+            return self._started.wait(timeout)
+        except Error as error:
+            raise self._identity.translate(error) from None
+        finally:
+            self.done()
+
+    def future(self, result: Callable[[], R], *, in_order: bool) -> Future[R]:
+        """Holds what `result` returns or raises once this is done.
+
+        With `in_order`, the collectives that the future's callbacks make follow, on every rank,
+        those that were made before the future. That holds only if the callbacks are added before
+        another call.
+        """
+        started = self._started
+        # With devices, whoever uses the future is ordered after the CUDA work of its callbacks.
+        done: Future[None] = Future(devices=[torch.device("cuda", card) for card in started._cards])
+        # C++ callers take an exception that was set for a value. One that is raised here they see.
+        future = done.then(lambda _: result())
+        if started.done():
+            done.set_result(None)  # Callbacks then run as they are added, which is in order too.
+        elif in_order:
+            started._queue.submit(lambda: done.set_result(None))
+        else:
+            started.add_done_callback(lambda _: done.set_result(None))
+        return future
+
+
+class _Waitable(dist.Work):
+    """What follows from `wait` and `is_completed`."""
 
     def synchronize(self) -> None:
         self.wait()
-
-    def is_completed(self) -> bool:
-        return all(each is None or each.done() for each in (self._started, self._future))
 
     def is_success(self) -> bool:
         return self.exception() is None
@@ -65,23 +82,47 @@ class Work(dist.Work):
             return error
         return None
 
+
+class Work(_Waitable):
+    """Without `call`, the call has completed. Only a transfer has `tensors`."""
+
+    def __init__(self, call: AsyncCall | None, tensors: list[torch.Tensor] | None = None) -> None:
+        super().__init__()
+        self._call = call
+        self._tensors = tensors
+        self._future: Future[list[torch.Tensor]] | None = None
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        if self._call is None:
+            return True
+        try:
+            self._call.wait(timeout.total_seconds() if timeout else None)
+        finally:
+            if self._future is not None and self._call.done():
+                with contextlib.suppress(RuntimeError):  # It holds the call's own error.
+                    self._future.wait()
+        return True
+
+    def is_completed(self) -> bool:
+        return all(each is None or each.done() for each in (self._call, self._future))
+
     def result(self) -> list[torch.Tensor]:
-        return _result(self._started, self._tensors)
+        return _result(self._call, self._tensors)
 
     def get_future(self) -> Future[list[torch.Tensor]]:
-        started, tensors = self._started, self._tensors
-        if started is None:
+        call, tensors = self._call, self._tensors
+        if call is None:
             future: Future[list[torch.Tensor]] = Future()
             future.set_result([])
             return future
         if self._future is None:
             # DDP's hooks chain collectives, while the backward pass goes on making others.
             is_hook = tensors is None and torch._C._current_graph_task_id() != -1
-            self._future = future_of(started, lambda: _result(started, tensors), in_order=is_hook)
+            self._future = call.future(lambda: _result(call, tensors), in_order=is_hook)
         return self._future
 
     def source_rank(self) -> int:
-        sender = self._started.wait() if self._started is not None else None
+        sender = self._call.wait() if self._call is not None else None
         if not isinstance(sender, int):
             raise RuntimeError("only a receive has a source rank")
         return sender
@@ -89,11 +130,36 @@ class Work(dist.Work):
     _source_rank = source_rank
 
 
-def _result(
-    started: _queue.Future[Any] | None, tensors: list[torch.Tensor] | None
-) -> list[torch.Tensor]:
-    result = started.wait() if started is not None else []
+def _result(call: AsyncCall | None, tensors: list[torch.Tensor] | None) -> list[torch.Tensor]:
+    result = call.wait() if call is not None else []
     return result if tensors is None else tensors
+
+
+class CoalescedWork(_Waitable):
+    """The calls that were made under torch's coalescing manager."""
+
+    def __init__(self, works: list[Work]) -> None:
+        super().__init__()
+        self._works = works
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        deadline = time.monotonic() + timeout.total_seconds() if timeout else None
+        for work in self._works:
+            # To torch, a timeout of 0 is none.
+            work.wait(
+                timedelta(seconds=max(deadline - time.monotonic(), 1e-6)) if deadline else None
+            )
+        return True
+
+    def is_completed(self) -> bool:
+        return all(work.is_completed() for work in self._works)
+
+    def result(self) -> list[torch.Tensor]:
+        return [tensor for work in self._works for tensor in work.result()]
+
+    def get_future(self) -> Future[list[torch.Tensor]]:
+        futures: list[Future[Any]] = [work.get_future() for work in self._works]
+        return torch.futures.collect_all(futures).then(lambda _: self.result())
 
 
 DONE = Work(None)

@@ -1,6 +1,8 @@
 """Traces of real runs, by xfer and by torch's profiler."""
 
+import itertools
 import json
+import sys
 import time
 
 import numpy as np
@@ -117,6 +119,22 @@ def test_a_call_that_outlives_the_profiler_ends_its_record_with_it(tmp_path):
     events = json.loads((tmp_path / "rank0.json").read_text())["traceEvents"]
     calls = [each for each in events if each["name"] == "xfer:all_reduce_async"]
     assert [each["args"].get("finished", True) for each in calls] == [True] * 50
+
+
+def test_a_blocking_calls_record_ends_with_it():
+    def body(rank):
+        values = torch.ones(10)
+        # The threads that run callbacks get their turn late, as on a busy machine.
+        sys.setswitchinterval(0.05)
+        with profile() as recorder:
+            for _ in range(300):
+                (dist.recv if rank else dist.send)(values, 1 - rank)
+                dist.all_reduce(values, async_op=True).wait()
+        spans = [each.time_range for each in recorder.events() if each.name.startswith("xfer:")]
+        spans.sort(key=lambda span: span.start)
+        return len(spans), sum(a.end > b.start for a, b in itertools.pairwise(spans))
+
+    assert run_group(2, body) == [(600, 0)] * 2
 
 
 def test_compressed_gradients_show_in_torchs_profiler():

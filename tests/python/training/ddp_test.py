@@ -104,7 +104,7 @@ def test_a_run_that_goes_on_from_a_checkpoint_is_the_same(rank, way, tmp_path):
     assert torch.equal(train(resumed, range(5, 10)), train(model, range(5, 10)))
 
     dist.all_gather_object(states := [None, None], state.state_dict())
-    with pytest.raises(xfer.ArgumentError, match=f"that of rank_{1 - rank}_of_2"):
+    with pytest.warns(RuntimeWarning, match=f"that of rank_{1 - rank}_of_2"):
         state.load_state_dict(states[1 - rank])
     del states[rank][f"rank_{rank}_of_2"]["residuals"]["0.bias"]
     with pytest.raises(xfer.ArgumentError, match="bias' has 0 elements, and the model's 131"):
@@ -121,7 +121,8 @@ def test_compression_sends_a_quarter_and_trains_as_well(rank):
         before = comm.peer(1 - rank).bytes_sent
         losses.append(train(model))
         sent.append(comm.peer(1 - rank).bytes_sent - before)
-    assert 0.25 < sent[1] / sent[0] < 0.27
+    # 8.25 bits for 32, and padding makes 11242 elements of these small parameters' 10730.
+    assert sent[1] / sent[0] == pytest.approx(8.25 / 32 * 11242 / 10730, rel=0.005)
     torch.testing.assert_close(losses[1], losses[0], rtol=0.01, atol=0)
 
 

@@ -60,7 +60,8 @@ def test_compression_sends_less_and_trains_as_well(rank, dtype):
     gradients, fewer = run(gradients="int8", error_feedback=True)
     both, fewest = run(gradients="mxfp8", parameters="int8")
     assert fewest < fewer < sent
-    assert fewest / sent == pytest.approx(1.03 / dtype.itemsize, rel=0.02)
+    # 8.25 bits for an element, and 2% more for padding these small shards to whole groups.
+    assert fewest / sent == pytest.approx(8.25 * 1.02 / 8 / dtype.itemsize, rel=0.005)
     torch.testing.assert_close(gradients, exact, rtol=0.01, atol=0)
     torch.testing.assert_close(both, exact, rtol=0.05, atol=0)
 

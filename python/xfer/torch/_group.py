@@ -1,0 +1,54 @@
+"""A process group's communicator, and its errors in torch's terms."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+
+from xfer._communicator import Communicator
+from xfer._errors import ArgumentError, Error
+
+_RANKS = re.compile(
+    # What is quoted, and the reason for a refusal, may be the user's own text.
+    r"(?<!\w)'[^']*'(?!\w)|refused call #\d+: (?!.*\brank \d+ sends itself).*"
+    r"|(?<![^ (])(?P<ranks>(?:rank|root) \d+|ranks \d+(?:, \d+)*(?: and \d+\b(?! more))?)"
+    r"(?![\w/-]|\.\w)",
+    re.DOTALL,
+)
+
+
+@dataclasses.dataclass
+class GroupIdentity:
+    """What torch calls a group and its ranks. A communicator counts its own ranks from 0."""
+
+    name: str
+    description: str
+    job_ranks: Sequence[int]  # By rank in the group.
+
+    def translate(self, error: Error) -> Error:
+        """A copy of `error` that names the group, and has the job's ranks."""
+        text = str(error)
+        # A wrong argument is told in the caller's own terms, but for that one.
+        if not isinstance(error, ArgumentError) or " sends itself " in text:
+            text = _RANKS.sub(self._renumbered, text)
+        known_as = "" if self.description in ("", "undefined") else f" ({self.description})"
+        ranks = sorted(map(self._job_rank, error.ranks))
+        translated = type(error)(
+            f"process group {self.name}{known_as}: {text}", error.status, ranks
+        )
+        return translated.with_traceback(error.__traceback__)
+
+    def _job_rank(self, rank: int) -> int:
+        return self.job_ranks[rank] if 0 <= rank < len(self.job_ranks) else rank
+
+    def _renumbered(self, found: re.Match[str]) -> str:
+        if found["ranks"] is None:
+            return found[0]
+        return re.sub(r"\d+", lambda number: str(self._job_rank(int(number[0]))), found[0])
+
+
+@dataclasses.dataclass
+class Group:
+    """What a ProcessGroup shares with its Backend and its Works."""
+
+    comm: Communicator
+    identity: GroupIdentity

@@ -38,6 +38,7 @@ class _Averager:
         self._how = how
         self._state = state
         self._buckets: dict[tuple[str, ...], _Bucket] = {}
+        self._rooms: dict[tuple[torch.dtype, torch.device], Tensor] = {}
         # Empty unless this step has had a non-finite gradient. Then one of these coming up for
         # the second time shows that the next step has begun.
         self._keys_of_skipped_step: set[Hashable] = set()
@@ -81,7 +82,7 @@ class _Averager:
         if gradients.dtype not in FLOATS or gradients.numel() == 0:
             return comm.all_reduce(gradients, "avg"), None
         layout, residual = self._bucket_of(counts)
-        padded = layout.pad(gradients)
+        padded = layout.pad(gradients, self._room_for(gradients, layout))
         comm.all_reduce(padded, "avg", compress=self._state._next(self._how, residual))
         layout.unpad(padded, gradients)
         if residual is not None and layout.has_gaps and self._how.rotation != "none":
@@ -89,15 +90,22 @@ class _Averager:
         # A non-finite value turns its whole group into NaNs.
         return padded.reshape(-1)[:: format_of(self._how.format).group_size], residual
 
+    def _room_for(self, gradients: Tensor, layout: PaddedLayout) -> Tensor:
+        """The buckets take turns in one buffer, which spares them a new one's page faults."""
+        if not layout.has_gaps:
+            return gradients
+        kind = (gradients.dtype, gradients.device)
+        if kind not in self._rooms or len(self._rooms[kind]) < layout.padded_width:
+            self._rooms[kind] = layout.room_for(gradients)
+        return self._rooms[kind][: layout.padded_width]
+
     def _bucket_of(self, counts: dict[str, int]) -> _Bucket:
         """DDP regroups its buckets after the first step. Each residual follows its parameter."""
         if (bucket := self._buckets.get(tuple(counts))) is not None:
             return bucket
-        layout, residuals, padded = (
-            PaddedLayout([*counts.values()], self._how),
-            self._state.residuals,
-            None,
-        )
+        self._rooms.clear()  # The first step's one bucket holds the whole model.
+        layout = PaddedLayout([*counts.values()], self._how)
+        residuals, padded = self._state.residuals, None
         if names := [name for name in counts if name in residuals]:
             padded = residuals[names[0]].new_zeros(layout.padded_width)
             for name, place in zip(counts, layout.parameters_in(padded), strict=True):
@@ -156,7 +164,7 @@ class _Hook:
         assert model is not None
         group = group_of(model.process_group)
         comm, average = group.comm, self._averager.average
-        arguments = ("all_reduce", average, comm, gradients, counts, keys)
+        arguments: tuple[Any, ...] = ("all_reduce", average, comm, gradients, counts, keys)
         submit = functools.partial(comm.submit, comm._collective, *arguments)
         return AsyncCall(group.identity, "all_reduce", gradients, submit)
 

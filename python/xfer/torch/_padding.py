@@ -19,7 +19,6 @@ class PaddedLayout:
 
     def __init__(self, counts: Sequence[int], how: Compression) -> None:
         group_size = format_of(how.format).group_size
-        self.counts = list(counts)
         # The library ends a row with a short group by itself.
         gaps = [*(-count % group_size for count in counts[:-1]), 0]
         self.width = sum(counts)
@@ -40,7 +39,7 @@ class PaddedLayout:
 
     def parameters_in(self, padded: Tensor) -> Sequence[Tensor]:
         """Views of the shape (rows, count)."""
-        return padded.view(-1, self.padded_width).split(self._counts_and_gaps, 1)[::2]
+        return tuple(padded.view(-1, self.padded_width).split(self._counts_and_gaps, 1))[::2]
 
     def clear_gaps(self, padded: Tensor) -> None:
         torch._foreach_zero_(self._split(padded)[1::2])
@@ -51,9 +50,9 @@ class PaddedLayout:
             return plain
         return plain.new_empty(plain.numel() // self.width * self.padded_width)
 
-    def pad(self, plain: Tensor) -> Tensor:
-        """A copy, or without gaps `plain` itself."""
-        padded = self.room_for(plain)
+    def pad(self, plain: Tensor, room: Tensor | None = None) -> Tensor:
+        """A copy, in `room` if that is given, or without gaps `plain` itself."""
+        padded = self.room_for(plain) if room is None else room
         if self.has_gaps:
             pieces = self._split(padded)
             torch._foreach_copy_(pieces[::2], plain.view(-1, self.width).split(self._runs, 1))

@@ -84,7 +84,10 @@ class CompressionState:
                 stacklevel=2,
             )
         for name, residual in self.residuals.items():
-            residual.copy_(saved.get(name, 0) if is_own else 0)
+            if is_own and name in saved:
+                residual.copy_(saved[name])
+            else:
+                residual.zero_()
         self._calls = entry["calls"]
 
     def _clear_residuals(self) -> None:

@@ -7,6 +7,7 @@ from groups import in_group
 from models import Chain, Given, averages, normal, relative_error, whole
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 
 import xfer
@@ -151,13 +152,40 @@ def test_nor_does_one_that_is_not_compressed_or_is_from_an_earlier_pass(rank):
         check_clean(model, state, counts)
 
 
+@in_group(2)
+def test_nor_does_one_that_fsdp_reduces_after_the_backward_pass_as_pipelines_do(rank):
+    counts = (300, 200)
+    model, state = fsdp(Chain(*counts))
+    for where in range(2):
+        model.zero_grad()
+        if can_finalize := hasattr(model, "finalize_backward"):
+            model.set_manual_backward_finalization(True)
+        model.set_requires_gradient_sync(False)
+        model(overflowing(counts, where, rank == 1)).backward()
+        model.set_requires_gradient_sync(True)
+        if can_finalize:
+            model.finalize_backward()
+            model.set_manual_backward_finalization(False)
+        else:
+            for link in model.links:
+                link._get_fsdp_state()._fsdp_param_group.post_backward()
+            model._get_fsdp_state()._root_post_backward_final_callback()
+        check_clean(model, state, counts)
+
+
 @in_group(4)
-def test_nor_does_one_on_another_replica_of_hsdp(rank):
+def test_nor_does_one_on_another_replica_of_hsdp_or_another_tensor_parallel_rank(rank):
     counts = (300, 200)
     mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("replicate", "shard"))
     model, state = fsdp(Chain(*counts), mesh=mesh)
     averages(model, overflowing(counts, 0, rank == 3))
     check_clean(model, state, counts)
+
+    layer = parallelize_module(torch.nn.Linear(8, 8), mesh["shard"], ColwiseParallel())
+    model, state = fsdp(layer, mesh=mesh["replicate"])
+    for factor in (1, torch.inf):
+        (model(normal(rank, 8)[0][None]) * (factor if rank == 3 else 1)).sum().backward()
+        assert state.residuals[""].any() == (factor == 1)
 
 
 @in_group(2)

@@ -348,30 +348,32 @@ TEST_P(Compressed, KeepsResultsFiniteThatFitTheirType) {
   });
 }
 
+/// The bits of `variant` choose the type, the format, the collective and the options.
+void check_average_of_large_values(Communicator& comm, int variant) {
+  constexpr size_t kCount = 300;
+  const xfer_dtype type = (variant & 1) != 0 ? XFER_BF16 : XFER_FP32;
+  const bool is_int8 = (variant & 2) != 0;
+  const bool scatters = (variant & 4) != 0;
+  const size_t length = kCount * (scatters ? comm.size() : 1);
+  // mxfp4 rounds the hosts' sums of this value up.
+  const float value = is_int8 ? 2e38F : -3.38e38F;
+  Floats residual(length);
+  Compression how(is_int8 ? "int8" : "mxfp4");
+  if ((variant & 8) != 0) how = how.rotated();
+  if ((variant & 16) != 0) how = how.with_residual(residual);
+  const Bytes send = to_type(Floats(length, value), type);
+  Bytes recv(reference::bytes(type, kCount));
+  for (int step = 0; step < 3; ++step) {
+    check((scatters ? xfer_compressed_reduce_scatter : xfer_compressed_all_reduce)(
+        send.data(), recv.data(), kCount, type, XFER_AVG, &how, comm.get(), nullptr));
+    EXPECT_LT(relative_error(from_type(recv, type), Floats(kCount, value)), is_int8 ? 0.02 : 0.35)
+        << "variant " << variant << ", step " << step;
+  }
+}
+
 TEST_P(Compressed, KeepsAnAverageFiniteWhoseSumWouldOverflow) {
   run_on(GetParam(), [](Communicator& comm) {
-    constexpr size_t kCount = 300;
-    for (int variant = 0; variant < 32; ++variant) {
-      const xfer_dtype type = (variant & 1) != 0 ? XFER_BF16 : XFER_FP32;
-      const bool is_int8 = (variant & 2) != 0;
-      const bool scatters = (variant & 4) != 0;
-      const size_t length = kCount * (scatters ? comm.size() : 1);
-      // mxfp4 rounds the hosts' sums of this value up.
-      const float value = is_int8 ? 2e38F : -3.38e38F;
-      Floats residual(length);
-      Compression how(is_int8 ? "int8" : "mxfp4");
-      if ((variant & 8) != 0) how = how.rotated();
-      if ((variant & 16) != 0) how = how.with_residual(residual);
-      const Bytes send = to_type(Floats(length, value), type);
-      Bytes recv(reference::bytes(type, kCount));
-      for (int step = 0; step < 3; ++step) {
-        check((scatters ? xfer_compressed_reduce_scatter : xfer_compressed_all_reduce)(
-            send.data(), recv.data(), kCount, type, XFER_AVG, &how, comm.get(), nullptr));
-        EXPECT_LT(relative_error(from_type(recv, type), Floats(kCount, value)),
-                  is_int8 ? 0.02 : 0.35)
-            << "variant " << variant << ", step " << step;
-      }
-    }
+    for (int variant = 0; variant < 32; ++variant) check_average_of_large_values(comm, variant);
   });
 }
 

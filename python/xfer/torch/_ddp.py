@@ -164,9 +164,10 @@ class _Hook:
         assert model is not None
         group = group_of(model.process_group)
         comm, average = group.comm, self._averager.average
-        arguments: tuple[Any, ...] = ("all_reduce", average, comm, gradients, counts, keys)
-        submit = functools.partial(comm.submit, comm._collective, *arguments)
-        return AsyncCall(group.identity, "all_reduce", gradients, submit)
+        call = functools.partial(
+            comm._collective, "all_reduce", average, comm, gradients, counts, keys
+        )
+        return AsyncCall(group.identity, "all_reduce", gradients, lambda: comm.submit(call))
 
 
 _HOOK_NUMBERS = itertools.count()

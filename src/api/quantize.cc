@@ -60,7 +60,7 @@ xfer_status xfer_dequantize(const void* x, const void* scales, void* dst, uint64
                               count,
                               arrays.floats.data,
                               stores,
-                              1,
+                              std::nullopt,
                               arrays.how.rotates,
                               type});
            });

@@ -148,7 +148,7 @@ bool Engine::reduce(const Step& step, uint64_t chunk) {
                 own.count,
                 nullptr,
                 stores_for(step),
-                static_cast<size_t>(ranks_.size()),
+                plan_.prepared[step_].average,
                 is_packed && call_->shape.compression.rotates,
                 is_packed ? range_of_results() : std::nullopt},
                operands_, parts_of(destination_of(step, chunk))[0]);
@@ -191,7 +191,9 @@ void Engine::encode(const Step& step, uint64_t chunk) {
     job.residual = call_->residual.data + (slice.first * sizeof(float));
   // The residual is an operand, and so is divided again with the next average.
   const int terms = job.is_result && shape.reduction.op == XFER_AVG ? ranks_.size() : 1;
-  job.weight = static_cast<float>(terms) / static_cast<float>(step.sharers);
+  if (slice.area == Area::kPartial && shape.reduction.op == XFER_AVG)
+    job.factor = Average::of(ranks_.size(), XFER_FP32).factor;
+  job.weight = static_cast<float>(terms) / static_cast<float>(step.sharers) / job.factor;
   job.counts_rounding = job.is_result || !takes_op(shape.operation);
   lane_.encode(job, input.device());
 }

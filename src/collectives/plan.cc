@@ -101,10 +101,22 @@ void write_schedule(Schedule& schedule, const Call& call, const Topology& ranks,
   }
 }
 
-Reduction reduction_of(const Step& step, const Shape& shape) {
+/// Partial sums carry the factor of the whole average, and the last reduction divides.
+Average average_of(const Step& step, const Shape& shape, int ranks, bool by_host) {
+  const Average whole = Average::of(ranks, shape.reduction.output);
+  const bool from_partial = step.from.area == Area::kPartial;
+  if (step.to.area == Area::kPartial) return {from_partial ? 1 : whole.factor, 1};
+  if (from_partial) return {1, whole.divisor};
+  if (step.from.area != Area::kPacked || !by_host) return whole;
+  // Quantizing may have rounded the hosts' partial sums up, so theirs needs a factor of its own.
+  const float factor = Average::of(step.peers.size(), XFER_FP32).factor;
+  return {factor, whole.divisor * factor};
+}
+
+Reduction reduction_of(const Step& step, const Shape& shape, const Average& average) {
   const xfer_op op = shape.reduction.op;
-  const bool only_adds =
-      step.kind == Step::kDecode || (op == XFER_AVG && step.to.area == Area::kPartial);
+  const bool only_adds = step.kind == Step::kDecode ||
+                         (op == XFER_AVG && step.to.area == Area::kPartial && average.factor == 1);
   return {encoding_of(step.from.area, shape), encoding_of(step.to.area, shape).element,
           only_adds ? XFER_SUM : op};
 }
@@ -159,8 +171,9 @@ void Plan::make(const Call& call, const Topology& ranks, const Budget& budget,
   forwarded_lag = 0;
   size_t staged_per_tick = 0;
   for (const Step& step : schedule.steps()) {
-    prepared.push_back({reduction_of(step, call.shape), spot_of(step.from, 0, call.shape),
-                        spot_of(step.to, 0, call.shape)});
+    const Average average = average_of(step, call.shape, ranks.size(), method.by_host);
+    prepared.push_back({reduction_of(step, call.shape, average), average,
+                        spot_of(step.from, 0, call.shape), spot_of(step.to, 0, call.shape)});
     if (schedule.chunks_in(step.moved()) > 1) is_one_chunk = false;
     ticks = std::max(ticks, schedule.ticks_for(step));
     if (step.kind != Step::kSend) continue;

@@ -34,6 +34,7 @@ struct Plan {
   /// What a small call would otherwise spend much of its time working out.
   struct Prepared {
     Reduction reduction;  ///< For a step that reduces or decodes.
+    Average average;      ///< Its part in one.
     // Of the step's first chunk.
     Spot from;
     Spot to;

@@ -85,6 +85,7 @@ void reduce_range(Workspace& space, const ReduceJob& job, uint64_t first, uint64
   parameters.group_shift = group_shift_of(input);
   parameters.output = XFER_FP32;
   parameters.op = op == XFER_AVG ? XFER_SUM : op;
+  parameters.factor = op == XFER_MAX && !job.is_rotated ? -1 : average_of(job).factor;
   kernel::Operands operands{};
   for (std::span<const Source> rest = job.sources;; parameters.has_carry = 1) {
     parameters.sources = std::min<size_t>(rest.size(), kernel::kMaxSources);
@@ -101,7 +102,7 @@ void reduce_range(Workspace& space, const ReduceJob& job, uint64_t first, uint64
   }
   parameters.skip = first == 0 ? job.skip : 0;
   parameters.output = output;
-  if (op == XFER_AVG) parameters.divisor = job.terms == 0 ? job.sources.size() : job.terms;
+  if (op == XFER_AVG) parameters.divisor = average_of(job).divisor;
   parameters.limit = job.clipped_to ? largest_of(*job.clipped_to) : kNoLimit;
   operands[kernel::kOutput] = job.output + bytes_of(output, first + parameters.skip - job.skip);
   run(space, job.is_rotated ? Id::reduce_rotated : id, items, parameters, operands);
@@ -174,6 +175,7 @@ void launch(Workspace& space, const EncodeJob& job) {
   parameters.rotation_limit =
       job.counts_rounding && !job.is_result ? largest_of(job.decoded_type) : kNoLimit;
   parameters.weight = job.weight;
+  parameters.factor = job.factor;
   run(space, encoder_for(job), divide_up(job.count, kernel::kRun), parameters,
       {job.input, job.elements, job.scales, job.residual});
 }

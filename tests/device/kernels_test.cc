@@ -176,7 +176,7 @@ TEST_F(SameBits, ForEveryPlainTypeAndOpAlsoInPlace) {
       const bool is_narrow = type >= XFER_FP16 && type <= XFER_FP32;
       const xfer_dtype output = is_narrow && sources > 2 ? kOutputs[random() % 3] : type;
       impl::ReduceJob job{{Encoding::plain(type), output, op}, {}, 0, 1 + (random() % 3000)};
-      job.terms = sources == 3 ? 7 : 0;
+      if (sources == 3) job.average = impl::Average::of(7, type);
       EXPECT_TRUE(agree_on(job, random_plain(sources, type, job.count, random()),
                            output == type && random() % 2 == 0))
           << "type " << type << " to " << output << ", op " << op << ", " << sources << " sources";
@@ -239,7 +239,8 @@ TEST_F(SameBits, WhenEncodingInEveryFormatUnderEveryOption) {
       if ((options & 8) != 0) {
         job.is_result = random() % 2 == 0;
         job.counts_rounding = random() % 2 == 0;
-        job.weight = job.is_result ? 1.F / 3 : 1;
+        job.factor = job.is_result || options % 2 == 0 ? 1 : 0.25F;
+        job.weight = job.is_result ? 1.F / 3 : 1 / job.factor;
         residual = normal_values(values.size(), random());
         for (size_t i = 0; i < residual.size(); ++i) {
           if (std::isfinite(values[i])) residual[i] *= values[i] / 16;

@@ -149,7 +149,7 @@ INLINE void encode(const Quantizing* job, const Bytes* at, Tile tile, bool rotat
   if (has_residual && !job->is_result) {
     load_run(at[kResidual], kFp32, job->count, first, values);
     UNROLL for (int i = 0; i < kRun; ++i) {
-      exact[i] = clipped(exact[i] + values[i], exact[i], job->input_limit);
+      exact[i] = clipped(exact[i] + values[i] * job->factor, exact[i], job->input_limit);
     }
   }
   UNROLL for (int i = 0; i < kRun; ++i) values[i] = exact[i];

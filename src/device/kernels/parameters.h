@@ -69,8 +69,9 @@ typedef struct {
   uint32_t scale;
   uint32_t group_shift;
   uint32_t output;
-  uint32_t op;  // Never kAvg: an average is a sum with a divisor.
-  uint32_t divisor;
+  uint32_t op;   // Never kAvg: an average is a sum with a factor for each term, and a divisor.
+  float factor;  // For kMax it is -1, which negates the terms.
+  float divisor;
   float limit;  // Of finite results that are rotated back or divided.
 } Reducing;
 
@@ -91,6 +92,7 @@ typedef struct {
   float input_limit;    // Of the input plus its residual.
   float rotation_limit;
   float weight;
+  float factor;  // Of the residual, as it is added to the input.
 } Quantizing;
 
 // kRows holds pairs of offsets, to and from, sorted by the first. A single row needs no table.

@@ -22,8 +22,7 @@ INLINE void fold(uint32_t op, bool may_multiply, const float* terms, int count, 
 
 INLINE void fold_run(const Reducing* job, uint32_t element, uint32_t op, const uint32_t* codes,
                      uint32_t scale_code, float* totals) {
-  float scale = scale_of(job->scale, scale_code);
-  negate_for(op, &scale, 1);
+  const float scale = scale_of(job->scale, scale_code) * job->factor;
   float terms[kRun];
   decode_run(element, codes, scale, terms);
   fold(op, false, terms, kRun, totals);
@@ -32,7 +31,7 @@ INLINE void fold_run(const Reducing* job, uint32_t element, uint32_t op, const u
 INLINE void divide_run(const Reducing* job, float* totals) {
   if (job->divisor == 0) return;
   UNROLL for (int i = 0; i < kRun; ++i) {
-    totals[i] = clipped(totals[i] / (float)job->divisor, totals[i], job->limit);
+    totals[i] = clipped(totals[i] / job->divisor, totals[i], job->limit);
   }
 }
 
@@ -94,7 +93,7 @@ INLINE void reduce_quantized(const Reducing* job, const Bytes* at, Tile tile, bo
   negate_for(op, totals, kRun);
   if (is_rotated) {
     rotate_run_back(totals, is_in_whole_group(first, count, job->group_shift), job->group_shift,
-                    job->divisor != 0 ? as_float(INFINITE_BITS) : job->limit, tile);
+                    job->limit, tile);
   }
   divide_run(job, totals);
   store_run(at[kOutput], job->output, count - job->skip, first - job->skip, totals, false, tile);
@@ -128,13 +127,13 @@ INLINE void reduce_floats(const Reducing* job, const Bytes* at, uint32_t type) {
       if (next + i >= job->sources) break;
       float terms[8];
       widen(type, words[i], count, terms);
-      negate_for(job->op, terms, count);
+      UNROLL for (int j = 0; j < count; ++j) terms[j] *= job->factor;
       fold(job->op, true, terms, count, totals);
     }
   }
   negate_for(job->op, totals, count);
   if (job->divisor != 0) {
-    UNROLL for (int i = 0; i < count; ++i) totals[i] /= (float)job->divisor;
+    UNROLL for (int i = 0; i < count; ++i) totals[i] /= job->divisor;
   }
   narrow(job->output, totals, count, parts);
   if (job->output == kFp32) {
@@ -181,7 +180,7 @@ INLINE uint64_t combine_doubles(uint32_t op, uint64_t a, uint64_t b) {
   const double y = as_double(b ^ sign);
   if (op == kSum) return as_ulong(x + y);
   if (op == kProd) return as_ulong(x * y);
-  if (op == kAvg) return as_ulong(x / (double)b);
+  if (op == kAvg) return as_ulong(x / y);
   return (as_ulong(x < y ? x : y) | as_ulong(y < x ? y : x)) ^ sign;
 }
 #endif
@@ -209,6 +208,17 @@ INLINE void combine_words(uint32_t type, uint32_t op, uint32_t* totals, const ui
   }
 }
 
+// Combines each value of a word with `number`.
+INLINE void combine_with(uint32_t type, uint32_t op, uint32_t* word, float number) {
+  uint64_t operand = (uint64_t)number;
+#if HAS_FP64
+  if (type == kFp64) operand = as_ulong((double)number);
+#endif
+  uint32_t operands[4];
+  UNROLL for (int i = 0; i < 4; i += 2) split(operand, operands + i);
+  combine_words(type, op, word, operands);
+}
+
 INLINE void make_canonical(uint32_t type, uint32_t* word) {
   UNROLL for (int i = 0; i < 4; i += 2) {
     if (type == kFp64 && join(word[i], word[i + 1] & ~SIGN) > join(0, 0x7ff00000)) {
@@ -227,14 +237,14 @@ INLINE void reduce_words(const Reducing* job, const Bytes* at) {
   uint32_t totals[4];
   uint32_t terms[4];
   load(at[job->has_carry ? kCarry : kSources] + offset, bytes, kWordBytes, totals);
+  const bool scales = job->op == kSum && job->factor != 1.0f;
+  if (scales && !job->has_carry) combine_with(type, kProd, totals, job->factor);
   NO_UNROLL for (uint32_t next = job->has_carry ? 0 : 1; next < job->sources; ++next) {
     load(at[kSources + next] + offset, bytes, kWordBytes, terms);
+    if (scales) combine_with(type, kProd, terms, job->factor);
     combine_words(type, job->op, totals, terms);
   }
-  if (job->divisor != 0) {
-    UNROLL for (int i = 0; i < 4; i += 2) split(job->divisor, terms + i);
-    combine_words(type, kAvg, totals, terms);
-  }
+  if (job->divisor != 0) combine_with(type, kAvg, totals, job->divisor);
   make_canonical(type, totals);
   store(at[kOutput] + offset, 0, bytes, kWordBytes, totals);
 }

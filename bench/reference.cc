@@ -118,6 +118,14 @@ uint64_t reduce_integers(std::span<const Input> ranks, uint64_t index, xfer_dtyp
   const auto less = [&](uint64_t a, uint64_t b) {
     return is_signed ? to_signed(a, width) < to_signed(b, width) : a < b;
   };
+  if (op == XFER_AVG) {
+    __int128_t sum = 0;
+    for (const Input& input : ranks) {
+      const uint64_t code = code_at(input.elements, type, index);
+      sum += is_signed ? __int128_t{to_signed(code, width)} : __int128_t{code};
+    }
+    return static_cast<uint64_t>(sum / std::ssize(ranks));
+  }
   uint64_t total = code_at(ranks.front().elements, type, index);
   for (const Input& input : ranks.subspan(1)) {
     const uint64_t next = code_at(input.elements, type, index);
@@ -133,8 +141,7 @@ uint64_t reduce_integers(std::span<const Input> ranks, uint64_t index, xfer_dtyp
     }
     total &= ~uint64_t{0} >> (64 - width);
   }
-  if (op != XFER_AVG) return total;
-  return is_signed ? to_signed(total, width) / std::ssize(ranks) : total / ranks.size();
+  return total;
 }
 
 }  // namespace

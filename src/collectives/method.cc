@@ -86,6 +86,7 @@ bool is_needless(const Method& method, Operation operation, const Topology& rank
 }  // namespace
 
 bool may_reorder(const Reduction& reduction, ReductionOrder order) {
+  if (is_integer_average(reduction)) return false;
   const xfer_dtype type = reduction.input.element;
   const bool is_exact = (!reduction.input.is_quantized() && is_plain_integer(type)) ||
                         reduction.op == XFER_MAX || reduction.op == XFER_MIN;

@@ -74,11 +74,15 @@ uint64_t regular_count_of(const ReduceJob& job) {
 void reduce_range(Workspace& space, const ReduceJob& job, uint64_t first, uint64_t count,
                   bool is_regular) {
   const auto& [input, output, op] = job.reduction;
-  const Id id = reducer_for(input, is_regular);
-  const uint64_t items = input.is_quantized()
-                             ? divide_up(count, kernel::kRun)
-                             : divide_up(input.element_bytes(count), kernel::kWordBytes);
+  Id id = reducer_for(input, is_regular);
+  uint64_t items = input.is_quantized() ? divide_up(count, kernel::kRun)
+                                        : divide_up(input.element_bytes(count), kernel::kWordBytes);
   kernel::Reducing parameters{};
+  if (is_integer_average(job.reduction)) {
+    id = Id::average_in_type;
+    items = count;
+    parameters.divisor = static_cast<float>(job.sources.size());
+  }
   parameters.count = count;
   parameters.element = input.element;
   parameters.scale = input.scale;
@@ -102,7 +106,7 @@ void reduce_range(Workspace& space, const ReduceJob& job, uint64_t first, uint64
   }
   parameters.skip = first == 0 ? job.skip : 0;
   parameters.output = output;
-  if (op == XFER_AVG) parameters.divisor = average_of(job).divisor;
+  if (op == XFER_AVG && id != Id::average_in_type) parameters.divisor = average_of(job).divisor;
   parameters.limit = job.clipped_to ? largest_of(*job.clipped_to) : kNoLimit;
   operands[kernel::kOutput] = job.output + bytes_of(output, first + parameters.skip - job.skip);
   run(space, job.is_rotated ? Id::reduce_rotated : id, items, parameters, operands);
@@ -146,8 +150,10 @@ std::vector<Row> sorted_from_origin(std::span<const Row> rows) {
 void launch(Workspace& space, const ReduceJob& job) {
   const uint64_t end = job.skip + job.count;
   // What is carried from launch to launch has to fit the scratch.
+  const size_t carried =
+      is_integer_average(job.reduction) ? size_t{kernel::kWordBytes} : sizeof(double);
   const uint64_t slab =
-      job.sources.size() > kernel::kMaxSources ? Workspace::kScratchBytes / sizeof(double) : end;
+      job.sources.size() > kernel::kMaxSources ? Workspace::kScratchBytes / carried : end;
   const uint64_t regular = regular_count_of(job);
   if (regular > 0) reduce_range(space, job, 0, regular, true);
   for (uint64_t first = regular; first < end; first += slab) {

@@ -7,9 +7,9 @@
 
 namespace xfer::impl {
 
-/// An average is the sum of its terms, each times `factor`, divided by `divisor`.
+/// An average of floats is the sum of its terms, each times `factor`, divided by `divisor`.
 ///
-/// For floats the factor is a power of two, small enough that no sum of finite terms overflows.
+/// The factor is a power of two, small enough that no sum of finite terms overflows.
 /// Multiplying by it is exact unless the product is subnormal.
 struct Average {
   float factor = 1;

@@ -31,6 +31,11 @@ struct Reduction {
 /// Streaming stores bypass the cache, which pays for an output that would not fit it.
 enum class Stores : uint8_t { kCached, kStreaming };
 
+/// Its sum is wider than any type, so it has no partial results, and takes all sources at once.
+inline bool is_integer_average(const Reduction& reduction) {
+  return reduction.op == XFER_AVG && is_plain_integer(reduction.output);
+}
+
 struct ReduceJob {
   Reduction reduction;
   std::span<const Source> sources;  ///< Reduced in this order.

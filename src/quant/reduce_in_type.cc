@@ -52,16 +52,20 @@ HWY_NOINLINE void reduce_vectors(const BlockJob job) {
   }
 }
 
-/// No instruction set divides vectors of integers, so an average takes a second pass.
+/// No instruction set divides vectors of integers. The sums are wide enough not to wrap.
 template <class T>
-void divide_output(const BlockJob& job) {
-  using Wide = std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>;
-  const auto divisor = static_cast<Wide>(job.average.divisor);
-  for (size_t i = 0; i < (job.end - job.first) * kBlock; ++i) {
-    T sum = 0;
-    std::memcpy(&sum, job.output + (i * sizeof(T)), sizeof(T));
-    const auto average = static_cast<T>(Wide{sum} / divisor);
-    std::memcpy(job.output + (i * sizeof(T)), &average, sizeof(T));
+void average_integers(const BlockJob& job) {
+  using Wide = std::conditional_t<sizeof(T) < 8, int64_t, __int128_t>;
+  const auto terms = static_cast<Wide>(job.sources.size());
+  std::array<T, kBlock> values;
+  for (size_t block = job.first; block < job.end; ++block) {
+    std::array<Wide, kBlock> sums{};
+    for (const Source& source : job.sources) {
+      std::memcpy(values.data(), source.elements + (block * sizeof values), sizeof values);
+      for (size_t i = 0; i < kBlock; ++i) sums[i] += values[i];
+    }
+    for (size_t i = 0; i < kBlock; ++i) values[i] = static_cast<T>(sums[i] / terms);
+    std::memcpy(job.output + ((block - job.first) * sizeof values), values.data(), sizeof values);
   }
 }
 
@@ -77,12 +81,7 @@ void reduce_integers(const BlockJob& job) {
     case XFER_BAND: reduce_vectors<XFER_BAND, Unsigned>(job); break;
     case XFER_BOR: reduce_vectors<XFER_BOR, Unsigned>(job); break;
     case XFER_BXOR: reduce_vectors<XFER_BXOR, Unsigned>(job); break;
-    case XFER_AVG: {
-      BlockJob cached = job;
-      cached.stream = false;
-      reduce_vectors<XFER_SUM, Unsigned>(cached);
-      divide_output<T>(job);
-    }
+    case XFER_AVG: average_integers<T>(job); break;
   }
 }
 

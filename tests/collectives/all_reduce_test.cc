@@ -108,6 +108,25 @@ TEST(AllReduce, AnAverageOfTheLargestValuesIsFiniteWithEveryAlgorithm) {
   }
 }
 
+TEST(AllReduce, AnAverageOfIntegersDoesNotWrapWithAnyAlgorithm) {
+  run_ranks(4, [](Rank& rank) {
+    for (const char* algorithm : {"one_shot", "tree", "halving", "hierarchical"}) {
+      Communicator comm = rank.connect({{"algorithm", algorithm},
+                                        {"host_id", std::to_string(rank.rank() / 2)},
+                                        {"reduction_order", "any"},
+                                        {"staging_size", "1M"}});
+      SCOPED_TRACE(algorithm);
+      const int8_t odd_one = rank.rank() == 0 ? -127 : -128;
+      std::array<int8_t, 3> small = {100, -128, odd_one};
+      comm.all_reduce(small, XFER_AVG);
+      EXPECT_THAT(small, testing::ElementsAre(100, -128, -127));
+      std::array large = {UINT64_MAX - rank.rank()};
+      comm.all_reduce(large, XFER_AVG);
+      EXPECT_EQ(large[0], UINT64_MAX - 2);
+    }
+  });
+}
+
 TEST(AllReduce, CrossesDevicesAndSegments) {
   run_ranks(2, [](Rank& rank) {
     Communicator comm = rank.connect({{"alloc_segment_size", "2M"}});

@@ -32,6 +32,7 @@ namespace xfer::impl::kernel {
   X(reduce_bf16, Reducing, reduce_floats(job, at, kBf16))                                \
   X(reduce_fp32, Reducing, reduce_floats(job, at, kFp32))                                \
   X(reduce_in_type, Reducing, reduce_words(job, at))                                     \
+  X(average_in_type, Reducing, average_integers(job, at))                                \
   X(encode_plainly, Quantizing, encode(job, at, tile, false, false))                     \
   X(encode_fed_back, Quantizing, encode(job, at, tile, false, true))                     \
   X(encode_rotated, Quantizing, encode(job, at, tile, true, false))                      \

@@ -149,7 +149,6 @@ INLINE void reduce_floats(const Reducing* job, const Bytes* at, uint32_t type) {
 
 INLINE int width_of(uint32_t type) { return 8 << type / 2; }
 
-// With kAvg, `b` is what to divide by.
 INLINE uint64_t combine_fields(uint32_t type, uint32_t op, uint64_t a, uint64_t b) {
   const int unused = 64 - width_of(type);
   const bool is_signed = type % 2 == 0;
@@ -161,9 +160,6 @@ INLINE uint64_t combine_fields(uint32_t type, uint32_t op, uint64_t a, uint64_t 
     uint64_t field;
     if (op == kProd) {
       field = x * (y >> unused);
-    } else if (op == kAvg) {
-      field = (is_signed ? (uint64_t)(((int64_t)x >> unused) / (int64_t)b) : (x >> unused) / b)
-              << unused;
     } else {
       const bool is_less = is_signed ? (int64_t)x < (int64_t)y : x < y;
       field = is_less == (op == kMin) ? x : y;
@@ -208,15 +204,13 @@ INLINE void combine_words(uint32_t type, uint32_t op, uint32_t* totals, const ui
   }
 }
 
-// Combines each value of a word with `number`.
-INLINE void combine_with(uint32_t type, uint32_t op, uint32_t* word, float number) {
-  uint64_t operand = (uint64_t)number;
+// Combines each fp64 value of a word with `number`.
+INLINE void combine_with(uint32_t op, uint32_t* word, float number) {
 #if HAS_FP64
-  if (type == kFp64) operand = as_ulong((double)number);
-#endif
   uint32_t operands[4];
-  UNROLL for (int i = 0; i < 4; i += 2) split(operand, operands + i);
-  combine_words(type, op, word, operands);
+  UNROLL for (int i = 0; i < 4; i += 2) split(as_ulong((double)number), operands + i);
+  combine_words(kFp64, op, word, operands);
+#endif
 }
 
 INLINE void make_canonical(uint32_t type, uint32_t* word) {
@@ -238,13 +232,45 @@ INLINE void reduce_words(const Reducing* job, const Bytes* at) {
   uint32_t terms[4];
   load(at[job->has_carry ? kCarry : kSources] + offset, bytes, kWordBytes, totals);
   const bool scales = job->op == kSum && job->factor != 1.0f;
-  if (scales && !job->has_carry) combine_with(type, kProd, totals, job->factor);
+  if (scales && !job->has_carry) combine_with(kProd, totals, job->factor);
   NO_UNROLL for (uint32_t next = job->has_carry ? 0 : 1; next < job->sources; ++next) {
     load(at[kSources + next] + offset, bytes, kWordBytes, terms);
-    if (scales) combine_with(type, kProd, terms, job->factor);
+    if (scales) combine_with(kProd, terms, job->factor);
     combine_words(type, job->op, totals, terms);
   }
-  if (job->divisor != 0) combine_with(type, kAvg, totals, job->divisor);
+  if (job->divisor != 0) combine_with(kAvg, totals, job->divisor);
   make_canonical(type, totals);
   store(at[kOutput] + offset, 0, bytes, kWordBytes, totals);
+}
+
+// A work item takes one element, and adds its terms' quotients and remainders apart, so that no sum
+// wraps. Flipping the sign bit adds the same to every signed term, and so to their average. Until
+// the launch whose output has the element's type, both sums are carried in a word.
+INLINE void average_integers(const Reducing* job, const Bytes* at) {
+  const int64_t index = item_index();
+  if (index >= (int64_t)job->count) return;
+  const int32_t bytes = width_of(job->element) / 8;
+  const uint64_t bias = job->element % 2 == 0 ? (uint64_t)1 << (8 * bytes - 1) : 0;
+  const uint64_t terms = (uint64_t)job->divisor;
+
+  uint32_t word[4];
+  load(at[kCarry] + index * kWordBytes, job->has_carry ? kWordBytes : 0, kWordBytes, word);
+  uint64_t quotient = join(word[0], word[1]);
+  uint64_t remainder = join(word[2], word[3]);
+  NO_UNROLL for (uint32_t next = 0; next < job->sources; ++next) {
+    load(at[kSources + next] + index * bytes, bytes, kWordBytes, word);
+    const uint64_t term = join(word[0], word[1]) ^ bias;
+    quotient += term / terms;
+    remainder += term % terms;
+  }
+  const bool is_last = job->output == job->element;
+  if (is_last) {
+    quotient += remainder / terms;
+    if (quotient < bias && remainder % terms != 0) ++quotient;  // Toward zero.
+    quotient ^= bias;
+  }
+  split(quotient, word);
+  split(remainder, word + 2);
+  const int32_t stored = is_last ? bytes : kWordBytes;
+  store(at[kOutput] + index * stored, 0, stored, kWordBytes, word);
 }

@@ -49,7 +49,8 @@ XFER_API xfer_status xfer_endpoint_revoke(xfer_endpoint* endpoint, const xfer_ha
 
 /* Makes the remote tensor of a handle. Fails with XFER_BAD_HANDLE, XFER_REVOKED, or
  * XFER_PEER_FAILED if the owner has gone. Once a connection to the owner has broken, its tensors
- * fail for good: attach the handle again. */
+ * fail for good: attach the handle again. That also replaces a connection whose data has stopped
+ * moving, unless a write is still in doubt. */
 XFER_API xfer_status xfer_endpoint_attach(xfer_endpoint* endpoint, const xfer_handle* handle,
                                           xfer_tensor** remote);
 

@@ -31,7 +31,7 @@ typedef struct xfer_request xfer_request;
 typedef struct xfer_request_options {
   size_t size; /* sizeof(xfer_request_options), set by the caller */
   /* Seconds after which the request is cancelled, and fails with XFER_TIMED_OUT. 0 for no limit. It
-   * also fails so once the owner has been silent for XFER_HEARTBEAT_TIMEOUT. */
+   * also fails so once its data has not moved for XFER_HEARTBEAT_TIMEOUT. */
   double timeout;
   /* Null, or up to XFER_MAX_NOTIFICATION bytes for the owner, who gets them once all the data has
    * been written or read. They are not needed after the call returns. */
@@ -44,8 +44,8 @@ typedef struct xfer_request_options {
 
 /* Waits for the request's end, and returns its failure, as often as it is called. Part of a failed
  * write may have been done, but nothing more will be, unless the failure is XFER_IN_DOUBT. That
- * doubt also ends when a later request to the same owner has moved data. A request that fails after
- * all its data has moved may still have notified.
+ * doubt also ends when a later request through the same tensor has moved data. A request that fails
+ * after all its data has moved may still have notified.
  *
  * XFER_ABORTED means that only the wait has ended, by xfer_set_interrupt(). The request goes on,
  * and its buffers are still in use. */
@@ -56,8 +56,8 @@ XFER_API xfer_status xfer_request_wait_for(xfer_request* request, double seconds
 
 /* Ends the request with XFER_CANCELLED, unless it has ended. Its local buffer is then free,
  * whatever this returns. XFER_OK means that it writes nothing any more. XFER_IN_DOUBT means that
- * the owner has neither confirmed that within `seconds` nor died: the remote range must not be
- * reused until a later call of this succeeds, or its owner has revoked the handle. */
+ * the owner has neither confirmed that within `seconds` nor is proven dead: the remote range must
+ * not be reused until a later call of this succeeds, or its owner has revoked the handle. */
 XFER_API xfer_status xfer_request_cancel(xfer_request* request, double seconds);
 
 /* Cancels it, without waiting for the owner. Its local buffer is free on return, but the remote

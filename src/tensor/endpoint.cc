@@ -119,16 +119,25 @@ bool Endpoint::revoke(std::string_view handle, Time deadline) {
                    [&] { return !owner_->is_in_doubt(opened.key()); });
 }
 
-Tensor Endpoint::attach(std::string_view handle) {
+Tensor Endpoint::attach(std::string_view handle, Order order) {
   const proto::Handle opened = unseal(handle);
   Layout layout = read_layout(opened);
-  auto attachment = std::make_shared<Attachment>(link_to(opened), opened, layout.extent().bytes);
-  return {std::move(layout), std::move(attachment)};
+  const std::shared_ptr<Link> link = link_to(opened, order);
+  try {
+    auto attachment = std::make_shared<Attachment>(link, opened, layout.extent().bytes);
+    return {std::move(layout), std::move(attachment)};
+  } catch (const Error& error) {
+    if (error.status() == XFER_TIMED_OUT && order == Order::kAny) link->note_stall();
+    throw;
+  }
 }
 
-std::shared_ptr<Link> Endpoint::link_to(const proto::Handle& handle) {
+std::shared_ptr<Link> Endpoint::link_to(const proto::Handle& handle, Order order) {
   std::unique_lock lock(mutex_);
-  std::erase_if(links_, [](const auto& entry) { return !entry.second->is_usable(); });
+  std::erase_if(links_, [&](const auto& entry) {
+    const auto& [owner, link] = entry;
+    return link->is_broken() || (owner == handle.name() && link->gives_way(order));
+  });
   if (const auto found = links_.find(handle.name()); found != links_.end()) return found->second;
   // Not under the lock, so that a silent owner holds up no other.
   lock.unlock();
@@ -161,10 +170,12 @@ std::vector<Address> Endpoint::addresses_of(const proto::Handle& handle) const {
 
 std::shared_ptr<Link> Endpoint::open_link(const proto::Handle& handle) {
   const Settings& settings = hub_->settings;
-  const std::vector<Address> addresses = addresses_of(handle);
+  Route route{addresses_of(handle), handle.secret()};
+  if (handle.network_stack() == contact_.network_stack())
+    route.local = local_address(handle.name());
   const auto open = [&](bool tries_fabric) {
     try {
-      return std::make_shared<Link>(hub_, addresses, handle.secret(), tries_fabric);
+      return std::make_shared<Link>(hub_, route, tries_fabric);
     } catch (const Error& error) {
       throw error.within(error.status() == XFER_PEER_FAILED ? "the owner has gone or is cut off"
                                                             : "reaching the owner");

@@ -28,14 +28,14 @@ class Endpoint {
   std::string expose(const Tensor& tensor, bool is_writable);
   /// Whether nobody can write it any more by `deadline`.
   bool revoke(std::string_view handle, Time deadline);
-  Tensor attach(std::string_view handle);
+  Tensor attach(std::string_view handle, Order order = Order::kAfterDoubts);
   std::optional<std::string> take_notification(Time deadline) { return inbox_.take(deadline); }
 
   /// Revokes everything and stops serving. Says whether nobody can write any more.
   bool close();
 
  private:
-  std::shared_ptr<Link> link_to(const proto::Handle& handle);
+  std::shared_ptr<Link> link_to(const proto::Handle& handle, Order order);
   std::shared_ptr<Link> open_link(const proto::Handle& handle);
   std::vector<Address> addresses_of(const proto::Handle& handle) const;
 

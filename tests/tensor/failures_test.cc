@@ -147,7 +147,9 @@ TEST_P(Departure, ByRevocationStopsWritesThatAreUnderWay) {
 /// The owner's memory, and a guest whose bytes can be delayed on their way there.
 struct DelayedWrite {
   /// Holds up the relay's connections from `first` on.
-  explicit DelayedWrite(size_t first) {
+  explicit DelayedWrite(size_t first, const char* heartbeat = "10")
+      : remote(Endpoint("", {{"transport", "tcp"}, {"heartbeat_timeout", heartbeat}})
+                   .attach(relay.handle())) {
     relay.hold_from(first);
     remote.write(source, whole(source), {.request = &request});
     EXPECT_FALSE(request.wait_for(0.05));
@@ -167,7 +169,7 @@ struct DelayedWrite {
   Endpoint owner;
   xfer_handle handle = owner.expose(Tensor(target), true);
   Relay relay{handle};
-  Tensor remote = Endpoint("", {{"transport", "tcp"}}).attach(relay.handle());
+  Tensor remote;
   Request request;
 };
 
@@ -207,6 +209,33 @@ TEST(LateWrite, InDoubtIsDroppedAfterARevocation) {
     EXPECT_THAT(error_of([&] { scene.request.wait(); }), is_error(XFER_IN_DOUBT, {"cancelled"}));
     scene.owner.revoke(scene.handle, 0);
     EXPECT_TRUE(scene.reuse_and_release());
+  });
+}
+
+TEST(LateWrite, IsInDoubtWhenItsConnectionIsClosedOnTheWay) {
+  run_ranks(1, [](Rank&) {
+    DelayedWrite scene(1, "2");
+    scene.relay.close_control();
+    EXPECT_THAT(error_of([&] { scene.request.wait(); }), is_error(XFER_IN_DOUBT));
+    scene.owner.revoke(scene.handle, 0);
+    EXPECT_TRUE(scene.reuse_and_release());
+  });
+}
+
+TEST(DataConnection, ThatStopsMovingFailsItsRequestAndIsReplacedByAttachingAgain) {
+  run_ranks(1, [](Rank&) {
+    Bytes memory(kKiB, kOld);
+    Endpoint owner;
+    Relay relay(owner.expose(Tensor(memory)));
+    Endpoint guest("", {{"transport", "tcp"}, {"heartbeat_timeout", "2"}});
+    const Tensor stuck = guest.attach(relay.handle());
+    relay.hold_only(1);
+    Bytes got(memory.size());
+    EXPECT_THAT(error_of([&] { stuck.clone(got); }), is_error(XFER_TIMED_OUT, {"silent for 2 s"}));
+    guest.attach(relay.handle()).clone(got);
+    EXPECT_EQ(got, memory);
+    EXPECT_THAT(error_of([&] { stuck.clone(got); }),
+                is_error(XFER_PEER_FAILED, {"stopped moving"}));
   });
 }
 

@@ -117,14 +117,17 @@ void Relay::serve(int listener, uint16_t target) {
   std::vector<pollfd> ends = {{listener, POLLIN, 0}};
   std::vector<char> bytes(64 * kKiB);
   while (!is_closing_) {
-    const auto is_held = [&](size_t end) { return end % 2 == 0 && end / 2 >= held_from_; };
+    const auto is_held = [&](size_t end) {
+      return end % 2 == 0 && end / 2 >= held_from_ && end / 2 < held_until_;
+    };
+    if (closes_control_.exchange(false)) ::close(std::exchange(ends[0].fd, -1));
     for (size_t end = 0; end + 1 < ends.size(); ++end) ends[end].events = is_held(end) ? 0 : POLLIN;
     ::poll(ends.data(), ends.size(), 2);
     for (size_t end = 0; end + 1 < ends.size(); ++end) {
       if ((ends[end].revents & POLLIN) == 0 || is_held(end)) continue;
       const ssize_t count = ::read(ends[end].fd, bytes.data(), bytes.size());
-      if (count <= 0) return;
-      ::send(ends[end ^ 1].fd, bytes.data(), count, MSG_NOSIGNAL);
+      if (count <= 0) ::close(std::exchange(ends[end].fd, -1));
+      if (count > 0) ::send(ends[end ^ 1].fd, bytes.data(), count, MSG_NOSIGNAL);
     }
     if (ends.back().revents == 0) continue;
     sockaddr_in address = on_loopback(target);

@@ -74,13 +74,21 @@ class Relay {
   const xfer_handle& handle() const { return handle_; }
   /// Holds up all connections from the `first` on. A guest's first is its control connection.
   void hold_from(size_t first) { held_from_ = first; }
+  void hold_only(size_t connection) {
+    held_until_ = connection + 1;
+    hold_from(connection);
+  }
   void release() { held_from_ = SIZE_MAX; }
+  /// Closes the guest's first connection, and hides that from the owner.
+  void close_control() { closes_control_ = true; }
 
  private:
   void serve(int listener, uint16_t target);
 
   xfer_handle handle_{};
   std::atomic<size_t> held_from_{SIZE_MAX};
+  std::atomic<size_t> held_until_{SIZE_MAX};
+  std::atomic<bool> closes_control_{false};
   std::atomic<bool> is_closing_{false};
   std::thread thread_;
 };

@@ -80,6 +80,8 @@ class Courier {
   /// Ends the tasks that are cancelled or overdue.
   void review();
   void end_all(const Error& error);
+  /// No task may be open.
+  void fail_from_now(const Error& error) { breakage_ = error; }
 
  private:
   struct Awaited {

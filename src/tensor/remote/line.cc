@@ -1,6 +1,7 @@
 #include "tensor/remote/line.h"
 
 #include <algorithm>
+#include <cerrno>
 
 #include "bootstrap/greeting.h"
 #include "bootstrap/interfaces.h"
@@ -13,7 +14,16 @@ namespace {
 
 constexpr size_t kMaxAnswer = 4096;
 
-Error owner_gone() { return {XFER_PEER_FAILED, "the owner has died, or has closed its endpoint"}; }
+Error owner_gone() {
+  return {XFER_PEER_FAILED,
+          "the owner has died or has closed its endpoint, or the connection has broken"};
+}
+
+/// Nothing lies between two ends of a local socket that could refuse in the owner's place.
+bool is_closed(const Address& local) {
+  const Descriptor socket = open_socket(local);
+  return ::connect(socket.get(), local.get(), local.size()) != 0 && errno == ECONNREFUSED;
+}
 
 uint32_t sockets_for(const Settings& settings, const Address& near) {
   if (settings.tcp_connections) return *settings.tcp_connections;
@@ -25,11 +35,10 @@ uint32_t sockets_for(const Settings& settings, const Address& near) {
 
 }  // namespace
 
-Line::Line(Hub& hub, const std::vector<Address>& addresses, const std::string& secret,
-           bool tries_fabric, Events events)
-    : hub_(hub), events_(std::move(events)) {
+Line::Line(Hub& hub, Route route, bool tries_fabric, Events events)
+    : hub_(hub), route_(std::move(route)), events_(std::move(events)) {
   try {
-    open(addresses, secret, tries_fabric);
+    open(route_.addresses, route_.secret, tries_fabric);
   } catch (...) {
     close();
     throw;
@@ -111,7 +120,10 @@ std::vector<Descriptor> Line::join(const proto::Welcome& welcome, const Address&
 }
 
 void Line::close() {
-  hub_.loop.call([this] { control_.reset(); });
+  hub_.loop.call([this] {
+    control_.reset();
+    check_.reset();
+  });
 }
 
 void Line::send(const proto::Question& question) {
@@ -124,7 +136,9 @@ void Line::send(const proto::Question& question) {
 void Line::on_message(const std::string& message) {
   proto::Answer answer;
   if (!answer.ParseFromString(message)) return;
-  if (answer.cancelled() != 0) {
+  if (answer.has_stopped()) {
+    events_.on_dead();
+  } else if (answer.cancelled() != 0) {
     events_.on_cancelled(answer.cancelled());
   } else if (answer.number() != 0 && !answers_.give(answer.number(), answer)) {
     // Not through the loop's queue, behind which this line may be closed.
@@ -137,10 +151,26 @@ void Line::on_message(const std::string& message) {
 void Line::on_closed(const Closing& closing) {
   is_down_ = true;
   answers_.fail_all(owner_gone());
-  if (closing.kind != Closing::kBroken) events_.on_dead();
-  if (!pipe_) return;
-  pipe_->stream().on_peer_gone();
-  pipe_->wake();
+  if (pipe_) {
+    pipe_->stream().on_peer_gone();
+    pipe_->wake();
+  }
+  // A firewall or a proxy can end a TCP connection, while the owner goes on writing what it has.
+  if (control_->peer().is_local() && closing.kind != Closing::kBroken) {
+    events_.on_dead();
+  } else if (route_.local) {
+    check_ = std::make_unique<Timer>(hub_.loop);
+    check_owner(100);
+  }
+}
+
+void Line::check_owner(int times) {
+  if (route_.local && is_closed(*route_.local)) {
+    events_.on_dead();
+  } else if (times > 1) {
+    // A process that dies closes its sockets one after another.
+    check_->set(std::chrono::milliseconds(10), [this, times] { check_owner(times - 1); });
+  }
 }
 
 std::shared_ptr<const Grant> Line::attach(const proto::Handle& handle, uint64_t bytes) {

@@ -25,6 +25,13 @@ struct Hub {
   StagingPool pool;
 };
 
+/// How to reach an owner.
+struct Route {
+  std::vector<Address> addresses;  ///< They are tried in order; a local one leads to shared memory.
+  std::string secret;
+  std::optional<Address> local;  ///< Its local socket, if it is on this host.
+};
+
 /// A guest's connections to one owner: the pipe, and a control connection whose messages overtake
 /// the data. It is thread-safe, and is made and destroyed on another thread than the loop's.
 class Line {
@@ -36,9 +43,7 @@ class Line {
     std::function<void()> on_dead;
   };
 
-  /// `addresses` are tried in order; a local one leads to shared memory.
-  Line(Hub& hub, const std::vector<Address>& addresses, const std::string& secret,
-       bool tries_fabric, Events events);
+  Line(Hub& hub, Route route, bool tries_fabric, Events events);
   Line(const Line&) = delete;
   Line& operator=(const Line&) = delete;
   ~Line() { close(); }
@@ -62,10 +67,14 @@ class Line {
   void send(const proto::Question& question);
   void on_message(const std::string& message);
   void on_closed(const Closing& closing);
+  /// Looks for proof of the owner's end, that many times.
+  void check_owner(int times);
   void map(Grant& grant, const proto::Answer& answer, Access access);
 
   Hub& hub_;
+  Route route_;
   Events events_;
+  std::unique_ptr<Timer> check_;         ///< The loop's.
   std::unique_ptr<Connection> control_;  ///< The loop's.
   std::unique_ptr<Pipe> pipe_;           ///< Set on the loop's thread.
   ShmPipe* shared_ = nullptr;

@@ -40,10 +40,9 @@ class Unhurried {
 
 }  // namespace
 
-Link::Link(std::shared_ptr<Hub> hub, const std::vector<Address>& addresses,
-           const std::string& secret, bool tries_fabric)
+Link::Link(std::shared_ptr<Hub> hub, Route route, bool tries_fabric)
     : hub_(std::move(hub)),
-      line_(*hub_, addresses, secret, tries_fabric,
+      line_(*hub_, std::move(route), tries_fabric,
             {std::bind_front(&Link::on_cancelled, this), [this] { on_dead(); }}),
       courier_(line_.pipe(), line_.shared_block(), line_.is_down(), hub_->pool,
                std::bind_front(&Link::on_ended, this)) {}
@@ -54,6 +53,16 @@ Link::~Link() {
   work_arrived_.notify_one();
   lock.unlock();
   if (thread_.joinable()) thread_.join();
+}
+
+bool Link::gives_way(Order order) {
+  if (!is_stalled_ || order == Order::kAny) return is_stalled_;
+  const Lock lock(mutex_);
+  if (is_driven_ || open_tasks_ > 0 || !doubts_.empty()) return false;
+  // So that no request through it is overtaken by one through the link that takes its place.
+  courier_.fail_from_now({XFER_PEER_FAILED, "the connection to the owner has stopped moving"});
+  is_broken_ = true;
+  return true;
 }
 
 bool Link::is_quick(const Grant& grant, const Work& work) const {
@@ -96,7 +105,8 @@ bool Link::wait(Task& task, Time deadline) {
     lock.lock();
   }
   if (!task.failure) return true;
-  const Time patience = task.ended_at.value_or(Time()) + kGrace;
+  const Time patience =
+      task.ended_at.value_or(Time()) + std::min(kGrace, hub_->settings.heartbeat_timeout / 8);
   if (changed_.wait_until(lock, std::min(deadline, patience), [&] { return !task.is_in_doubt; })) {
     throw Error(*task.failure);
   }
@@ -166,6 +176,8 @@ Time Link::move_on(Time now, Time deadline) {
   now = Clock::now();
   // One more attempt, in case it was this process that was stopped.
   if (!has_moved && now >= silence && !advance().has_moved) {
+    // Shared memory has no path that could be at fault.
+    is_stalled_ = line_.shared_block() == nullptr;
     courier_.end_all({XFER_TIMED_OUT,
                       fmt::format("the owner has been silent for {:g} s", to_seconds(patience))});
   }
@@ -198,6 +210,7 @@ void Link::serve() {
 void Link::on_ended(const std::shared_ptr<Task>& task, const std::optional<Error>& failure,
                     bool is_in_doubt) {
   task->work.kept.reset();
+  if (!failure) is_stalled_ = false;
   const std::scoped_lock lock(mutex_);
   task->ended_at = failure ? Clock::now() : Time();
   task->failure = failure;

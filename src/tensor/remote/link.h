@@ -18,16 +18,21 @@ enum class Start : uint8_t {
   kOnWait,  ///< For a caller that waits next, and is spared a change of threads.
 };
 
+/// What a new attachment's requests must come after.
+enum class Order : uint8_t {
+  kAfterDoubts,  ///< The writes that are in doubt, for as long as their connection lasts.
+  kAny,          ///< Nothing: the caller keeps clear of their ranges.
+};
+
 /// A guest's tasks with one owner, from any thread.
 ///
 /// One thread at a time drives the courier: a caller that waits, or else the link's own.
 class Link {
  public:
-  /// How long a task that has failed waits for the owner to confirm that it writes no more.
+  /// The longest that a task that has failed waits for the owner to confirm that it writes no more.
   static constexpr Duration kGrace = std::chrono::seconds(1);
 
-  Link(std::shared_ptr<Hub> hub, const std::vector<Address>& addresses, const std::string& secret,
-       bool tries_fabric);
+  Link(std::shared_ptr<Hub> hub, Route route, bool tries_fabric);
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;
   /// All its tasks have ended.
@@ -35,7 +40,12 @@ class Link {
 
   const Birthplace& birthplace() const { return hub_->birthplace; }
   Line& line() { return line_; }
-  bool is_usable() const { return !line_.is_down() && !is_broken_; }
+  /// For new attachments. One whose data has stopped moving is not, until that moves again.
+  bool is_usable() const { return !is_broken() && !is_stalled_; }
+  bool is_broken() const { return line_.is_down() || is_broken_; }
+  void note_stall() { is_stalled_ = true; }
+  /// Whether it has stalled, and another link may take its place.
+  bool gives_way(Order order);
 
   /// Does a small mapped copy in host memory on the spot, if nothing is ahead of it. Throws its
   /// failure.
@@ -69,6 +79,7 @@ class Link {
   std::shared_ptr<Hub> hub_;
   std::atomic<bool> has_news_{false};
   std::atomic<bool> is_broken_{false};
+  std::atomic<bool> is_stalled_{false};
 
   std::mutex mutex_;
   std::condition_variable changed_;

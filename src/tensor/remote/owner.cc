@@ -64,8 +64,9 @@ bool Owner::is_in_doubt(const std::string& key) {
 }
 
 void Owner::close() {
-  acceptor_.close();
   while (!exposures_.empty()) revoke(std::string(exposures_.begin()->first));
+  // Only now, since guests on this host take its closed socket as proof that nothing is written.
+  acceptor_.close();
 }
 
 bool Owner::finish() {

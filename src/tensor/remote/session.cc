@@ -143,7 +143,12 @@ bool Session::may_be_writing(uint64_t attachment) const {
 }
 
 bool Session::finish() {
-  server_.reset();
+  if (server_) {
+    server_.reset();
+    proto::Answer farewell;
+    farewell.set_has_stopped(true);
+    control_->send(farewell.SerializeAsString());
+  }
   return !pipe_ || pipe_->stream().finish();
 }
 

@@ -19,6 +19,7 @@ struct Metric {
   std::string_view name;
   std::string_view help;
   uint64_t (Stats::*value)() const;
+  bool may_fall = false;  ///< Although it is a total.
 };
 
 constexpr std::array<Metric, 10> kMetrics = {{
@@ -32,7 +33,7 @@ constexpr std::array<Metric, 10> kMetrics = {{
     {"misses_total", "Gets that did not.", &Stats::misses},
     {"puts_total", "Objects stored.", &Stats::puts},
     {"evictions_total", "Objects evicted to make room.", &Stats::evictions},
-    {"losses_total", "Objects whose last holder has gone.", &Stats::losses},
+    {"losses_total", "Objects whose last holder has gone and not come back.", &Stats::losses, true},
 }};
 
 Settings settings_from(const std::string& path) {
@@ -68,9 +69,10 @@ void serve_store(const std::string& listen, const std::string& config) {
 void print_store_stats(const std::string& address, const std::string& config, bool for_prometheus) {
   const Stats stats = store::fetch_stats(address, settings_from(config));
   if (for_prometheus) {
-    for (const auto& [name, help, value] : kMetrics) {
+    for (const auto& [name, help, value, may_fall] : kMetrics) {
       fmt::print("# HELP xfer_store_{0} {1}\n# TYPE xfer_store_{0} {2}\nxfer_store_{0} {3}\n", name,
-                 help, name.ends_with("_total") ? "counter" : "gauge", (stats.*value)());
+                 help, name.ends_with("_total") && !may_fall ? "counter" : "gauge",
+                 (stats.*value)());
     }
     return;
   }

@@ -56,7 +56,8 @@ typedef struct xfer_put_options {
 
 /* Stores an object, which is seen only once it is whole. To make room, the least recently used are
  * evicted. XFER_EXISTS: the key keeps the value that it had. XFER_STORE_FULL: too few members have
- * room even so. `options` may be null. */
+ * room even so. XFER_IN_DOUBT: the directory's answer was lost, and it no longer knows whether the
+ * object was stored. `options` may be null. */
 XFER_API xfer_status xfer_store_put(xfer_store* store, const char* key, const void* data,
                                     size_t bytes, const xfer_put_options* options);
 
@@ -77,9 +78,9 @@ XFER_API xfer_status xfer_store_exists(xfer_store* store, const char* key, int* 
 /* Sets `*bytes` to an object's size, or fails with XFER_NOT_FOUND. That does not count as a use. */
 XFER_API xfer_status xfer_store_object_size(xfer_store* store, const char* key, uint64_t* bytes);
 
-/* Removes an object. Waits until each member that holds it has dropped it, has died or has outlived
- * its lease, so that not even a restarted directory finds it again. That holds with XFER_NOT_FOUND
- * too. */
+/* Removes an object for good, also with XFER_NOT_FOUND: neither a member that comes back nor a
+ * restarted directory brings it back. Waits until each member that holds it has dropped it or is
+ * out of touch. */
 XFER_API xfer_status xfer_store_remove(xfer_store* store, const char* key);
 
 /* Keeps an object from being evicted, or allows that again. XFER_NOT_FOUND if there is none. */
@@ -145,7 +146,7 @@ typedef struct xfer_store_stats {
   uint64_t misses;         /* gets that did not */
   uint64_t puts;           /* objects stored */
   uint64_t evictions;      /* objects evicted to make room */
-  uint64_t losses;         /* objects whose last holder has gone */
+  uint64_t losses;         /* objects whose last holder has gone, and has not come back */
 } xfer_store_stats;
 
 /* What an xfer_store_stats starts as. */

@@ -42,7 +42,7 @@ class StoreStats:
     misses: int  # Gets that did not.
     puts: int  # Objects stored.
     evictions: int  # Objects evicted to make room.
-    losses: int  # Objects whose last holder has gone.
+    losses: int  # Objects whose last holder has gone, and has not come back.
 
 
 def _encode(keys: Sequence[Key]) -> list[bytes]:

@@ -4,62 +4,82 @@
 #include <tuple>
 
 #include "core/dtype.h"
-#include "core/error.h"
 
 namespace xfer::impl::store {
 namespace {
 
-using Holder = Catalog::Holder;
+constexpr size_t kEvictionsAhead = 64;
 
 /// Whether evicting all that can be would make room.
-bool could_fit(const Holder& holder, uint64_t length, bool minds_puts) {
-  if (!holder.takes_puts || holder.capacity - holder.pinned_bytes < length) return false;
-  if (holder.free.largest() >= length) return true;
-  uint64_t start = 0;
-  for (const auto& [offset, range] : holder.fixed) {
-    if (range.is_passing && !minds_puts) continue;
-    if (offset - start >= length) return true;
-    start = offset + range.length;
-  }
-  return holder.capacity - start >= length;
+bool could_fit(const Holder& holder, uint64_t length) {
+  return holder.takes_puts && holder.unfixed.largest() >= length;
 }
 
-/// The start of a range with nothing fixed in it, around the oldest object that lies in one.
-uint64_t find_window(const Holder& holder, uint64_t length) {
-  for (const Catalog::Entry* const entry : holder.evictable) {
-    const uint64_t offset =
-        std::ranges::find(entry->second.copies, &holder, &Catalog::Copy::holder)->offset;
-    const auto after = holder.fixed.upper_bound(offset);
-    const uint64_t end = after == holder.fixed.end() ? holder.capacity : after->first;
-    const uint64_t start = after == holder.fixed.begin()
-                               ? 0
-                               : std::prev(after)->first + std::prev(after)->second.length;
-    if (end - start >= length) return std::min(offset, end - length);
-  }
-  fail(XFER_INTERNAL_ERROR, "a segment has no room where it was to have some");
+Copy* copy_on(const Holder& holder, Object& object) {
+  const auto found = std::ranges::find(object.copies, &holder, &Copy::holder);
+  return found == object.copies.end() ? nullptr : &*found;
 }
 
 }  // namespace
 
-void Catalog::remove_holder(Holder& holder) {
-  holder.evictable.splice(holder.evictable.end(), holder.pinned);
-  for (Entry* const entry : holder.evictable) {
-    std::vector<Copy>& copies = entry->second.copies;
-    std::erase_if(copies, [&](const Copy& copy) { return copy.holder == &holder; });
-    if (!copies.empty()) continue;
-    objects_.erase(objects_.find(entry->first));
-    ++losses_;
-  }
-  holders_.remove_if([&](const Holder& each) { return &each == &holder; });
+void Catalog::set_state(Holder& holder, Holder::State state) {
+  if (std::exchange(holder.state, state) == state) return;
+  if (state == Holder::kPresent) losses_ -= std::exchange(holder.erased_losses, 0);
+  if (state != Holder::kPresent) holder.takes_puts = false;
+  if (std::ranges::count(targets_, &holder, &Target::holder) > 0) targets_.clear();
+  if (!holder.swept_to) unswept_.push_back(&holder);
+  holder.swept_to = 0;
 }
 
-void Catalog::prefetch(const google::protobuf::RepeatedPtrField<std::string>& keys) const {
+void Catalog::sweep(size_t budget) {
+  for (; !unswept_.empty(); unswept_.pop_front()) {
+    Holder& holder = *unswept_.front();
+    for (auto next = holder.copies.lower_bound(holder.swept_to.value_or(0));
+         next != holder.copies.end(); --budget) {
+      holder.swept_to = next->first;
+      if (budget == 0) return;
+      sweep_copy(holder, *(next++)->second);
+    }
+    holder.swept_to.reset();
+    if (holder.state != Holder::kGone) continue;
+    holders_.remove_if([&](const Holder& each) { return &each == &holder; });
+  }
+}
+
+void Catalog::sweep_copy(Holder& holder, Entry& entry) {
+  Object& object = entry.second;
+  recount(object);
+  if (holder.state == Holder::kPresent) order_holds(entry);
+  if (holder.state != Holder::kGone) return;
+  const Copy* const copy = copy_on(holder, object);
+  holder.unlist(object, *copy);
+  holder.release(copy->offset, object.bytes);
+  std::erase_if(object.copies, [&](const Copy& each) { return each.holder == &holder; });
+  if (object.copies.empty()) erase(entry);
+}
+
+void Catalog::recount(Object& object) {
+  const bool is_lost = !can_be_got(&object);
+  if (std::exchange(object.is_counted_lost, is_lost) == is_lost) return;
+  losses_ += is_lost ? 1 : -1;
+  objects_ += is_lost ? -1 : 1;
+}
+
+size_t Catalog::index_of(const std::string& key) const {
+  return std::hash<std::string>()(key) % tables_.size();
+}
+
+void Catalog::prefetch(std::span<const std::string* const> keys) const {
   // Each pass follows one link for all keys, and its loads do not depend on one another.
-  std::vector<size_t> buckets;
-  for (const std::string& key : keys) buckets.push_back(objects_.bucket(key));
+  std::vector<std::pair<const Table*, size_t>> buckets;
+  buckets.reserve(keys.size());
+  for (const std::string* const key : keys) {
+    const Table& table = tables_[index_of(*key)];
+    buckets.emplace_back(&table, table.bucket(*key));
+  }
   std::vector<const Entry*> entries;
-  for (const size_t bucket : buckets) {
-    if (const auto first = objects_.begin(bucket); first != objects_.end(bucket))
+  for (const auto& [table, bucket] : buckets) {
+    if (const auto first = table->begin(bucket); first != table->end(bucket))
       entries.push_back(&*first);
   }
   for (const Entry* const entry : entries) {
@@ -69,39 +89,62 @@ void Catalog::prefetch(const google::protobuf::RepeatedPtrField<std::string>& ke
   }
 }
 
-const Catalog::Object* Catalog::find(const std::string& key) const {
-  const auto found = objects_.find(key);
-  return found == objects_.end() ? nullptr : &found->second;
+void Catalog::prefetch_below(const Holder& holder, uint64_t end) const {
+  std::vector<const Entry*> entries;
+  for (auto next = holder.copies.lower_bound(end);
+       next != holder.copies.begin() && entries.size() < kEvictionsAhead;) {
+    __builtin_prefetch(entries.emplace_back((--next)->second));
+  }
+  std::vector<const std::string*> keys;
+  for (const Entry* const entry : entries) {
+    __builtin_prefetch(keys.emplace_back(&entry->first)->data());
+    __builtin_prefetch(entry->second.copies.data());
+  }
+  prefetch(keys);
+  for (const Entry* const entry : entries) {
+    if (entry->second.is_pinned) continue;
+    __builtin_prefetch(static_cast<const void*>(&*entry->second.copies.front().use));
+  }
 }
 
-const Catalog::Object* Catalog::use(const std::string& key) {
-  const auto found = objects_.find(key);
-  if (found == objects_.end()) return nullptr;
-  Object& object = found->second;
+Object* Catalog::find(const std::string& key) {
+  Table& table = table_of(key);
+  const auto found = table.find(key);
+  return found == table.end() ? nullptr : &found->second;
+}
+
+bool Catalog::can_be_got(const Object* object) {
+  return object != nullptr && std::ranges::any_of(object->copies, [](const Copy& copy) {
+           return copy.holder->state == Holder::kPresent;
+         });
+}
+
+void Catalog::use(Object& object) {
   object.used_at = ++uses_;
-  if (object.is_pinned) return &object;
+  if (object.is_pinned) return;
   for (const Copy& copy : object.copies) {
     std::list<Entry*>& order = copy.holder->evictable;
     order.splice(order.end(), order, copy.use);
   }
-  return &object;
 }
 
-std::vector<Holder*> Catalog::choose(uint64_t length, uint32_t replicas, Holder* preferred) {
+std::vector<Catalog::Target> Catalog::choose(uint64_t length, uint32_t replicas,
+                                             Holder* preferred) {
   // Those that have room: the preferred one, and then the emptiest. Then those with the oldest
   // object.
-  const auto rank = [&](const Holder* holder) {
+  const auto rank = [&](const Target& target) {
+    const Holder* const holder = target.holder;
     if (holder->free.largest() < length)
       return std::tuple(2, holder->evictable.front()->second.used_at);
     return std::tuple(holder == preferred ? 0 : 1, UINT64_MAX - (holder->capacity - holder->used));
   };
-  std::vector<Holder*> able;
   if (replicas == 1 && preferred != nullptr && preferred->takes_puts &&
       preferred->free.largest() >= length) {
-    return {preferred};
+    return {{preferred}};
   }
+  std::vector<Target> able;
   for (Holder& holder : holders_) {
-    if (could_fit(holder, length, true)) able.push_back(&holder);
+    if (could_fit(holder, length)) able.push_back({&holder});
   }
   if (able.size() < replicas) return {};
   std::ranges::partial_sort(able, able.begin() + replicas, {}, rank);
@@ -109,147 +152,176 @@ std::vector<Holder*> Catalog::choose(uint64_t length, uint32_t replicas, Holder*
   return able;
 }
 
-std::optional<Catalog::Object> Catalog::reserve(uint64_t bytes, uint32_t replicas,
-                                                Holder* preferred) {
-  if (bytes > kMaxCount) return std::nullopt;
+Catalog::Reservation Catalog::reserve(uint64_t bytes, uint32_t replicas, Holder* preferred,
+                                      size_t& budget) {
+  if (bytes > kMaxCount) return {Reservation::kFull};
   const uint64_t length = footprint(bytes);
-  Object object{.version = ++last_version_, .bytes = bytes};
-  for (Holder* const holder : choose(length, replicas, preferred)) {
-    const uint64_t offset = make_room(*holder, length);
-    holder->used += length;
-    holder->fixed[offset] = {length, true};
-    object.copies.push_back({holder, offset, {}});
+  const auto is_able = [&](const Target& target) { return could_fit(*target.holder, length); };
+  if (std::exchange(target_length_, length) != length || targets_.size() != replicas ||
+      !std::ranges::all_of(targets_, is_able)) {
+    targets_ = choose(length, replicas, preferred);
   }
-  return object.copies.empty() ? std::nullopt : std::optional(std::move(object));
-}
-
-uint64_t Catalog::make_room(Holder& holder, uint64_t length) {
-  for (; holder.capacity - holder.used < length; ++evictions_) erase(*holder.evictable.front());
-  // Going on by age until a gap happens to be long enough would evict nearly everything.
-  if (holder.free.largest() < length) {
-    const uint64_t start = find_window(holder, length);
-    for (; holder.free.largest() < length; ++evictions_) {
-      erase(*std::prev(holder.loose.lower_bound(start + length))->second);
+  if (targets_.empty()) {
+    const auto will_fit = [&](const Holder& holder) {
+      return holder.takes_puts && holder.unpinned.largest() >= length;
+    };
+    return {std::ranges::count_if(holders_, will_fit) >= replicas ? Reservation::kBusy
+                                                                  : Reservation::kFull};
+  }
+  for (Target& target : targets_) {
+    for (; target.holder->free.largest() < length; --budget) {
+      if (budget == 0) return {Reservation::kEvicting};
+      make_room(target, length);
     }
   }
-  return holder.free.allocate(length).value_or(0);
+  Object object{.version = journal_.next(), .bytes = bytes};
+  for (const Target& target : std::exchange(targets_, {})) {
+    Holder& holder = *target.holder;
+    const uint64_t offset = holder.free.allocate(length).value_or(0);
+    holder.used += length;
+    holder.fix(offset, length);
+    object.copies.push_back({&holder, offset});
+  }
+  return {Reservation::kMade, std::move(object)};
 }
 
-bool Catalog::will_fit(uint64_t bytes, uint32_t replicas) const {
-  const auto is_able = [&](const Holder& holder) {
-    return could_fit(holder, footprint(bytes), false);
-  };
-  return bytes <= kMaxCount && std::ranges::count_if(holders_, is_able) >= replicas;
+void Catalog::make_room(Target& target, uint64_t length) {
+  Holder& holder = *target.holder;
+  // Something may have been pinned there since the last step.
+  if (target.window) target.window = holder.window_around(*target.window, length);
+  if (target.window) {
+    if (++evictions_ % kEvictionsAhead == 0) prefetch_below(holder, *target.window + length);
+    erase(*std::prev(holder.copies.lower_bound(*target.window + length))->second);
+    return;
+  }
+  // A few objects of about the right size go by age. Many small ones would lie all over the
+  // segment, and leave no gap that is long enough.
+  Entry& oldest = *holder.evictable.front();
+  if (holder.capacity - holder.used < length && 4 * footprint(oldest.second.bytes) >= length) {
+    ++evictions_;
+    erase(oldest);
+    return;
+  }
+  target.window = holder.window_around(copy_on(holder, oldest.second)->offset, length);
+  if (target.window) return;
+  // It goes last, or each large put would have to pass it again.
+  holder.evictable.splice(holder.evictable.end(), holder.evictable, holder.evictable.begin());
+  if (++target.passed < holder.evictable.size()) return;
+  // Those that would do are in constant use, and so never come first.
+  target.window = holder.unfixed.allocate(length);
+  if (target.window) holder.unfixed.free(*target.window, length);
 }
 
-void Catalog::release(const Copy& copy, uint64_t bytes) {
-  copy.holder->fixed.erase(copy.offset);
-  copy.holder->free.free(copy.offset, footprint(bytes));
-  copy.holder->used -= footprint(bytes);
-}
-
-void Catalog::list(Entry& entry, Copy& copy) {
-  Holder& holder = *copy.holder;
-  std::list<Entry*>& into = entry.second.is_pinned ? holder.pinned : holder.evictable;
-  copy.use = into.insert(into.end(), &entry);
-  if (entry.second.is_pinned) {
-    holder.fixed[copy.offset] = {footprint(entry.second.bytes), false};
-    holder.pinned_bytes += footprint(entry.second.bytes);
-  } else {
-    holder.fixed.erase(copy.offset);
-    holder.loose[copy.offset] = &entry;
+void Catalog::order_holds(Entry& entry) {
+  Object& object = entry.second;
+  for (Copy& copy : object.copies) {
+    // An absent holder is told when it returns, so that no pin after pin piles up for it.
+    if (copy.holder->state != Holder::kPresent || copy.pinned_at == object.pinned_at) continue;
+    copy.pinned_at = object.pinned_at;
+    auto record = std::make_unique<proto::Record>();
+    record->set_key(entry.first);
+    record->set_version(object.version);
+    record->set_offset(copy.offset);
+    record->set_bytes(object.bytes);
+    record->set_pinned(object.is_pinned);
+    record->set_committed_at(object.committed_at);
+    record->set_pinned_at(object.pinned_at);
+    copy.holder->orders.push_back({journal_.latest(), copy.offset, std::move(record)});
   }
 }
 
-void Catalog::unlist(const Object& object, const Copy& copy) {
-  Holder& holder = *copy.holder;
-  (object.is_pinned ? holder.pinned : holder.evictable).erase(copy.use);
-  if (object.is_pinned) holder.pinned_bytes -= footprint(object.bytes);
-  holder.loose.erase(copy.offset);
+void Catalog::order_drop(Holder& holder, uint64_t offset) {
+  holder.orders.push_back({journal_.latest(), offset});
+  holder.last_drop = holder.orders_given();
 }
 
-void Catalog::order_hold(const Entry& entry, const Copy& copy) {
-  proto::Record& record = *copy.holder->orders.add_orders()->mutable_hold();
-  record.set_key(entry.first);
-  record.set_version(entry.second.version);
-  record.set_offset(copy.offset);
-  record.set_bytes(entry.second.bytes);
-  record.set_pinned(entry.second.is_pinned);
-  ++copy.holder->orders_given;
-}
-
-void Catalog::order_drop(Holder& holder, const std::string& key, uint64_t offset) {
-  holder.orders.add_orders()->set_drop(offset);
-  holder.dropping[key] = holder.last_drop = ++holder.orders_given;
-}
-
-void Catalog::commit(const std::string& key, Object object) {
-  remove(key);
+void Catalog::commit(const std::string& key, Object object, uint64_t call) {
+  Table& table = table_of(key);
+  if (const auto found = table.find(key); found != table.end()) erase(*found);
+  object.committed_at = object.pinned_at = journal_.record(key, call);
   object.used_at = ++uses_;
-  Entry& entry = *objects_.emplace(key, std::move(object)).first;
+  Entry& entry = *table.emplace(key, std::move(object)).first;
+  ++objects_;
   for (Copy& copy : entry.second.copies) {
-    list(entry, copy);
-    order_hold(entry, copy);
+    copy.holder->unfix(copy.offset);
+    copy.holder->list(entry, copy);
   }
+  order_holds(entry);
 }
 
 void Catalog::erase(Entry& entry) {
-  for (const Copy& copy : entry.second.copies) {
-    unlist(entry.second, copy);
-    release(copy, entry.second.bytes);
-    order_drop(*copy.holder, entry.first, copy.offset);
+  Object& object = entry.second;
+  recount(object);
+  if (!object.is_counted_lost) {
+    --objects_;
+  } else if (!object.copies.empty()) {
+    ++object.copies.front().holder->erased_losses;
   }
-  objects_.erase(objects_.find(entry.first));
+  for (const Copy& copy : object.copies) {
+    copy.holder->unlist(object, copy);
+    copy.holder->release(copy.offset, object.bytes);
+    order_drop(*copy.holder, copy.offset);
+  }
+  Table& table = table_of(entry.first);
+  table.erase(table.find(entry.first));
 }
 
-bool Catalog::remove(const std::string& key) {
-  const auto found = objects_.find(key);
-  if (found == objects_.end()) return false;
-  erase(*found);
-  return true;
+void Catalog::remove(const std::string& key) {
+  Table& table = table_of(key);
+  if (const auto found = table.find(key); found != table.end()) erase(*found);
+  // Also of a key that is not known here: a lender that has yet to return may hold it.
+  journal_.record(key, 0);
 }
 
-bool Catalog::set_pinned(const std::string& key, bool is_pinned) {
-  const auto found = objects_.find(key);
-  if (found == objects_.end()) return false;
-  Object& object = found->second;
-  for (const Copy& copy : object.copies) unlist(object, copy);
+void Catalog::set_pinned(const std::string& key, bool is_pinned) {
+  Table& table = table_of(key);
+  if (const auto found = table.find(key); found != table.end()) {
+    pin(*found, is_pinned, journal_.next());
+  }
+}
+
+void Catalog::pin(Entry& entry, bool is_pinned, uint64_t pinned_at) {
+  Object& object = entry.second;
+  for (const Copy& copy : object.copies) copy.holder->unlist(object, copy);
   object.is_pinned = is_pinned;
+  object.pinned_at = pinned_at;
   object.used_at = ++uses_;
-  for (Copy& copy : object.copies) {
-    list(*found, copy);
-    order_hold(*found, copy);
-  }
-  return true;
+  for (Copy& copy : object.copies) copy.holder->list(entry, copy);
+  order_holds(entry);
 }
 
 void Catalog::adopt(Holder& holder, const proto::Record& record) {
-  last_version_ = std::max(last_version_, record.version());
-  const Object* const known = find(record.key());
+  Object* const known = find(record.key());
   const bool is_wanted =
-      known == nullptr || known->version < record.version() ||
-      (known->version == record.version() && known->bytes == record.bytes() &&
-       std::ranges::find(known->copies, &holder, &Copy::holder) == known->copies.end());
+      !journal_.has_changed(record.key(), record.committed_at()) &&
+      (known == nullptr || (known->version == record.version() && known->bytes == record.bytes() &&
+                            copy_on(holder, *known) == nullptr));
   if (!is_wanted || record.bytes() > holder.capacity || record.offset() % kLead != 0 ||
       !holder.free.claim(record.offset(), footprint(record.bytes()))) {
-    order_drop(holder, record.key(), record.offset());
+    order_drop(holder, record.offset());
     return;
   }
-  if (known != nullptr && known->version < record.version()) remove(record.key());
-  Entry& entry =
-      *objects_
-           .try_emplace(record.key(),
-                        Object{record.version(), record.bytes(), record.pinned(), ++uses_, {}})
-           .first;
   holder.used += footprint(record.bytes());
-  list(entry, entry.second.copies.emplace_back(Copy{&holder, record.offset(), {}}));
+  if (known == nullptr) ++objects_;
+  Entry& entry = *table_of(record.key())
+                      .try_emplace(record.key(),
+                                   Object{record.version(), record.bytes(), record.committed_at(),
+                                          record.pinned_at(), ++uses_, record.pinned()})
+                      .first;
+  Object& object = entry.second;
+  holder.list(entry,
+              object.copies.emplace_back(Copy{&holder, record.offset(), record.pinned_at()}));
+  recount(object);
+  record.pinned_at() > object.pinned_at ? pin(entry, record.pinned(), record.pinned_at())
+                                        : order_holds(entry);
 }
 
 void Catalog::report(proto::Stats& stats) const {
-  stats.set_objects(objects_.size());
+  stats.set_objects(objects_);
   stats.set_evictions(evictions_);
   stats.set_losses(losses_);
   for (const Holder& holder : holders_) {
+    if (holder.state != Holder::kPresent) continue;
     stats.set_capacity_bytes(stats.capacity_bytes() + holder.capacity);
     stats.set_used_bytes(stats.used_bytes() + holder.used);
     stats.set_pinned_bytes(stats.pinned_bytes() + holder.pinned_bytes);

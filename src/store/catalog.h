@@ -1,114 +1,102 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <list>
-#include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
-#include "memory/range_allocator.h"
-#include "store/rules.h"
-#include "store/store.pb.h"
+#include "store/holder.h"
+#include "store/journal.h"
 
 namespace xfer::impl::store {
 
 /// Which objects there are, where their copies lie, and which to evict. It does no I/O: what
-/// holders must do piles up in their `orders`.
+/// holders must do piles up in their `orders`. No call takes longer for a larger catalog: those
+/// with much to do spend a `budget`, and go on at the next call.
 class Catalog {
  public:
-  struct Holder;
-  struct Object;
-  using Entry = std::pair<const std::string, Object>;
-
-  struct Copy {
-    Holder* holder = nullptr;
-    uint64_t offset = 0;
-    std::list<Entry*>::iterator use;  ///< In one of its holder's lists, once it is committed.
+  struct Reservation {
+    enum Status : uint8_t {
+      kMade,
+      kEvicting,  ///< The budget is spent. Other reservations would take the room made so far.
+      kBusy,      ///< It could be made once the puts under way have ended.
+      kFull,
+    };
+    Status status = kFull;
+    Object object;
   };
 
-  struct Object {
-    uint64_t version = 0;
-    uint64_t bytes = 0;
-    bool is_pinned = false;
-    uint64_t used_at = 0;
-    std::vector<Copy> copies;
-  };
-
-  /// A range that no eviction frees.
-  struct Fixed {
-    uint64_t length = 0;
-    bool is_passing = false;  ///< A put is under way there, or in doubt.
-  };
-
-  /// A member's segment.
-  struct Holder {
-    explicit Holder(uint64_t bytes) : capacity(round_down(bytes, kLead)), free(capacity) {}
-
-    uint64_t capacity;
-    bool takes_puts = false;
-
-    proto::ToMember::Orders orders;  ///< Not yet sent.
-    uint64_t orders_given = 0;
-    uint64_t orders_obeyed = 0;
-    uint64_t last_drop = 0;  ///< Counted as orders are.
-    /// The keys that it has been ordered to drop, until it has.
-    std::unordered_map<std::string, uint64_t> dropping;
-
-    RangeAllocator free;
-    uint64_t used = 0;
-    std::list<Entry*> evictable;  ///< The least recently used first.
-    std::list<Entry*> pinned;
-    // By offset, every range that is not free is in one of these.
-    std::map<uint64_t, Entry*> loose;
-    std::map<uint64_t, Fixed> fixed;
-    uint64_t pinned_bytes = 0;
-  };
+  explicit Catalog(Journal& journal) : journal_(journal) {}
 
   Holder& add_holder(uint64_t capacity) { return holders_.emplace_back(capacity); }
-  /// No reservation has a copy there any more.
-  void remove_holder(Holder& holder);
-  std::list<Holder>& holders() { return holders_; }
+  /// It takes effect at once, and in the counts after sweep(). That destroys one that is gone, on
+  /// which there must be no reservation.
+  void set_state(Holder& holder, Holder::State state);
+  void sweep(size_t budget);
+  bool is_swept() const { return unswept_.empty(); }
 
   /// Starts to fetch what finding them will touch, so that a batch waits for memory once, not for
   /// each.
-  void prefetch(const google::protobuf::RepeatedPtrField<std::string>& keys) const;
-  const Object* find(const std::string& key) const;
-  const Object* use(const std::string& key);
+  void prefetch(std::span<const std::string* const> keys) const;
+  /// Also one that cannot be got.
+  Object* find(const std::string& key);
+  static bool can_be_got(const Object* object);
+  void use(Object& object);
 
-  /// Room for each replica on another holder, `preferred` first, evicting what it must. Nothing,
-  /// with nothing evicted, if too few can have it.
-  std::optional<Object> reserve(uint64_t bytes, uint32_t replicas, Holder* preferred);
-  /// Whether it could once the puts under way have ended.
-  bool will_fit(uint64_t bytes, uint32_t replicas) const;
-  static void release(const Copy& copy, uint64_t bytes);
-  /// Makes a reservation the key's value, in place of any other.
-  void commit(const std::string& key, Object object);
+  /// Room for each replica on another holder, `preferred` first, evicting what it must. Nothing is
+  /// evicted if too few can have it.
+  Reservation reserve(uint64_t bytes, uint32_t replicas, Holder* preferred, size_t& budget);
+  /// Makes a reservation the key's value, in place of any other. `call` is for the journal.
+  void commit(const std::string& key, Object object, uint64_t call);
 
-  bool remove(const std::string& key);
-  bool set_pinned(const std::string& key, bool is_pinned);
+  void remove(const std::string& key);
+  void set_pinned(const std::string& key, bool is_pinned);
 
   /// Takes a copy that a holder has brought from an earlier directory, or orders it dropped.
   void adopt(Holder& holder, const proto::Record& record);
-  static void order_drop(Holder& holder, const std::string& key, uint64_t offset);
+  void order_drop(Holder& holder, uint64_t offset);
 
   /// Fills in what it knows.
   void report(proto::Stats& stats) const;
 
  private:
-  std::vector<Holder*> choose(uint64_t length, uint32_t replicas, Holder* preferred);
-  uint64_t make_room(Holder& holder, uint64_t length);
-  static void list(Entry& entry, Copy& copy);
-  static void unlist(const Object& object, const Copy& copy);
-  static void order_hold(const Entry& entry, const Copy& copy);
+  using Table = std::unordered_map<std::string, Object>;
+
+  /// Where a reservation is making room.
+  struct Target {
+    Holder* holder = nullptr;
+    std::optional<uint64_t> window;
+    size_t passed = 0;  ///< Objects that lie between fixed ranges too close together.
+  };
+
+  Table& table_of(const std::string& key) { return tables_[index_of(key)]; }
+  size_t index_of(const std::string& key) const;
+  /// For the next evictions from a window that ends at `end`.
+  void prefetch_below(const Holder& holder, uint64_t end) const;
+  std::vector<Target> choose(uint64_t length, uint32_t replicas, Holder* preferred);
+  /// Evicts one object, or finds that one need not be.
+  void make_room(Target& target, uint64_t length);
+  void pin(Entry& entry, bool is_pinned, uint64_t pinned_at);
+  /// Gives each present holder the object's record, unless it has it.
+  void order_holds(Entry& entry);
+  void recount(Object& object);
+  void sweep_copy(Holder& holder, Entry& entry);
   void erase(Entry& entry);
 
-  std::unordered_map<std::string, Object> objects_;
+  Journal& journal_;
+  /// A table that grows moves all its entries at once, so each has a small share of them.
+  std::array<Table, 256> tables_;
   std::list<Holder> holders_;
-  /// From the time of day, so that a later directory's are higher even if it adopts nothing.
-  uint64_t last_version_ = std::chrono::system_clock::now().time_since_epoch().count();
+  std::list<Holder*> unswept_;
+  /// Of the reservation that is evicting, with its length.
+  std::vector<Target> targets_;
+  uint64_t target_length_ = 0;
   uint64_t uses_ = 0;
+  uint64_t objects_ = 0;  ///< But for those that are counted lost.
   uint64_t evictions_ = 0;
   uint64_t losses_ = 0;
 };

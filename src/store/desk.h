@@ -1,9 +1,9 @@
 #pragma once
 
-#include <deque>
-#include <functional>
 #include <list>
 #include <map>
+#include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -12,31 +12,66 @@
 
 namespace xfer::impl::store {
 
-/// A member, as the desk knows it.
+/// The directory's end of a member's connection. Destroying it hangs up.
+class MemberConnection {
+ public:
+  virtual ~MemberConnection() = default;
+  virtual void send(const proto::ToMember& message) = 0;
+};
+
+struct Lender;
+
+/// A member, for as long as one of its connections lasts. Times are the directory's running time.
 struct Client {
   struct Put {
     std::string key;
-    Catalog::Object object;
+    Object object;
     bool replaces = false;
+    uint64_t earlier_call = 0;
+    bool has_lost_holder = false;
   };
 
+  std::unique_ptr<MemberConnection> connection;
+  Duration heard_at{};
+  bool has_joined = false;
+  proto::ToDirectory::Join join;
+  Lender* lender = nullptr;
+  bool is_welcome = false;
+
+  std::map<uint64_t, Put> puts;  ///< By version.
+  std::set<uint64_t> known_segments;
+  bool has_put = false;
+  /// It has the answers to all its puts with a lower version.
+  uint64_t mark = 0;
+};
+
+/// A member that lends a segment, across all its connections.
+struct Lender {
   /// A range that a put may still write, until the holder has fenced off a round.
   struct Suspect {
-    Catalog::Copy copy;
+    uint64_t offset = 0;
     uint64_t bytes = 0;
     uint64_t round = 0;
   };
 
-  std::function<void(const proto::ToMember&)> send;
-  std::map<uint64_t, Put> puts;  ///< By version.
-  std::set<uint64_t> known_segments;
+  Holder* holder = nullptr;  ///< Null while it is known from the journal alone.
+  Client* client = nullptr;
+  Duration heard_at{};
+  Duration lapses_at{};
+  /// It is likely to be back by then, and worth waiting for.
+  Duration expected_until{};
 
-  // If it lends a segment:
-  Catalog::Holder* holder = nullptr;
+  uint64_t series = 0;  ///< Of its orders.
+  /// The offset from which it has yet to report its records.
+  std::optional<uint64_t> unreported = 0;
+  uint64_t orders_on_records = 0;  ///< How many it had been given by the last of those.
+
   std::string handle;
   uint64_t segment = 0;  ///< The handle's number.
   uint64_t rounds_asked = 0;
+  uint64_t rounds_fenced = 0;
   bool needs_rekey = false;
+  bool awaits_handle = false;  ///< Before it is asked for its records.
   std::vector<Suspect> suspects;
 };
 
@@ -44,52 +79,73 @@ struct Client {
 /// done what it promises. It has no clock and no socket.
 class Desk {
  public:
-  bool is_open() const { return is_open_; }
-  /// Questions wait until then.
-  void open() { is_open_ = true; }
+  /// What is worth waiting for at present.
+  struct Outlook {
+    Duration now{};
+    bool is_rebuilding = false;    ///< A lender is reporting what the catalog lacks.
+    bool expects_records = false;  ///< One is likely to do so soon.
+    bool expects_room = false;     ///< One is likely to take puts soon.
+    uint64_t members = 0;
+  };
 
-  Client& add_client(uint64_t capacity, std::function<void(const proto::ToMember&)> send);
-  /// It has died or left, or its lease has lapsed.
+  Desk(Catalog& catalog, Journal& journal, const Limits& limits)
+      : catalog_(catalog), journal_(journal), limits_(limits) {}
+
+  void add_lender(Lender& lender) { lenders_[lender.holder] = &lender; }
+  /// Nothing waits for it any more. It is absent, or is about to be destroyed if `is_gone`.
+  void lose_lender(Lender& lender, bool is_gone, std::list<Client>& clients);
   void remove_client(Client& client);
-  void take_records(Client& client, const proto::ToDirectory::Records& records, bool are_welcome);
-  void hear(Client& client, proto::ToDirectory& message);
 
-  /// Answers what it can, and sends the orders. It follows any of the calls above.
-  void flush();
+  /// It waits for lenders that are expected until `patient_until` at most.
+  void ask(Client& client, proto::Question question, Duration patient_until);
+  /// Does a bounded amount of work, and says whether more could be done at once.
+  bool answer(const Outlook& outlook);
+  /// After the journal has been stored and the orders sent.
+  void send_answers();
 
-  proto::Stats stats() const;
+  /// The client's puts with a lower version have all been answered.
+  uint64_t mark_of(const Client& client) const;
 
  private:
-  struct Asked {
+  struct Request {
     Client* client = nullptr;
     proto::Question question;
-  };
-
-  struct Reply {
-    Client* client = nullptr;
+    Duration patient_until{};
+    uint64_t first_version = UINT64_MAX;     ///< Of the puts that it commits.
+    std::vector<Journal::Outcome> outcomes;  ///< Of the earlier attempts at a RESERVE's puts.
     proto::ToMember message;
-    std::map<const Catalog::Holder*, uint64_t> awaited;  ///< The orders to be obeyed first.
+    bool is_answered = false;
+    std::map<const Holder*, uint64_t> awaited;  ///< The orders to be obeyed first.
   };
 
-  void answer(const Asked& asked);
-  void look_up(const proto::Question& question, Reply& reply);
-  void reserve(const proto::Question& question, Reply& reply);
-  void commit(const proto::Question& question, Reply& reply);
-  void await_drops(const std::string& key, Reply& reply);
-  static void add_result(Reply& reply, xfer_status status, const Catalog::Object* object = nullptr);
-  /// To the last result.
-  void add_places(Reply& reply, const Catalog::Object& object);
-  void abandon(const Catalog::Object& object, bool may_be_written);
-  void retire_segment(Client& client);
-  static void send_orders(Client& client);
+  /// These say whether they are done. Otherwise they go on later, at the key that they came to.
+  bool work_on(Request& request, const Outlook& outlook);
+  bool answer_key(Request& request, int at, const Outlook& outlook);
+  bool reserve(Request& request, int at, Object* present, const Outlook& outlook);
 
-  bool is_open_ = false;
-  Catalog catalog_;
-  std::list<Client> clients_;
-  std::map<const Catalog::Holder*, Client*> lenders_;
-  std::deque<Asked> asked_;
-  std::list<Reply> replies_;
-  uint64_t segments_made_ = 0;
+  void look_up(Request& request, Object* object);
+  void commit(Request& request);
+  xfer_status commit_one(Request& request, Client::Put& put, Journal::Outcome earlier);
+  /// The result of a put that an earlier attempt has decided.
+  static std::optional<xfer_status> settle(Request& request, Journal::Outcome earlier,
+                                           const Object* present);
+  bool expects_holder_of(const Object& object, Duration now) const;
+  /// Until the object's present holders have obeyed their orders so far, and `more`.
+  static void await_holders(Request& request, const Object* object, uint64_t more = 0);
+  /// Has the asker try again what the request has achieved.
+  void withdraw_results(Request& request);
+  static void add_result(Request& request, xfer_status status, const Object* object = nullptr);
+  /// To the last result.
+  void add_places(Request& request, const Object& object);
+  void abandon(const Object& object, bool may_be_written);
+
+  Catalog& catalog_;
+  Journal& journal_;
+  Limits limits_;
+  std::map<const Holder*, Lender*> lenders_;
+  std::list<Request> requests_;
+  const Request* evicting_ = nullptr;  ///< The one that is making room.
+  size_t evictions_left_ = 0;          ///< In this step.
   proto::Stats counts_;
 };
 

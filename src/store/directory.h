@@ -1,17 +1,17 @@
 #pragma once
 
-#include <list>
 #include <memory>
 #include <string>
 
 #include "bootstrap/acceptor.h"
 #include "core/settings.h"
-#include "store/desk.h"
+#include "store/directory_state.h"
+#include "store/journal_file.h"
 
 namespace xfer::impl::store {
 
-/// A store's directory: it admits members, keeps their leases, and passes their questions to the
-/// desk. It runs on a thread of its own.
+/// A store's directory: it admits members, and gives its state their messages and the time. It runs
+/// on a thread of its own.
 class Directory {
  public:
   /// Listens at `place`, which may have port 0.
@@ -24,30 +24,18 @@ class Directory {
   const HostPort& place() const { return place_; }
 
  private:
-  struct Seat {
-    std::unique_ptr<Connection> connection;
-    Time heard_at;
-    Client* client = nullptr;  ///< Once it has joined.
-    bool is_ready = false;
-    bool brings_objects = false;
-  };
-
   void arrive(std::unique_ptr<Connection> connection, const std::string& message);
-  void hear(Seat& seat, const std::string& bytes);
-  void join(Seat& seat, const proto::ToDirectory::Join& join);
-  void dismiss(Seat& seat);
+  void hear(Client& client, const std::string& bytes);
   void tick();
-  void flush();
+  void step();
 
   HostPort place_;
   Duration lease_;
-  proto::ToMember greeting_;
   EventLoop loop_;
-  Desk desk_;
-  std::list<Seat> seats_;
-  Time handover_end_;
-  Time ticked_at_ = Clock::now();
-  Timer timer_{loop_};
+  std::unique_ptr<JournalFile> journal_;
+  std::unique_ptr<DirectoryState> state_;
+  Timer ticker_{loop_};
+  Timer next_step_{loop_};
   std::unique_ptr<Acceptor> acceptor_;
 };
 

@@ -1,8 +1,24 @@
 #include "store/haul.h"
 
 #include <algorithm>
+#include <thread>
+
+#include "core/thread.h"
 
 namespace xfer::impl::store {
+namespace {
+
+template <class Work>
+void noting_failure(std::optional<Error>& failure, const Work& work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    if (error.status() == XFER_ABORTED) throw;
+    if (!failure || error.status() == XFER_IN_DOUBT) failure = error;
+  }
+}
+
+}  // namespace
 
 void Haul::add(Place place, uint64_t version, std::span<const Buffer> spans, uint64_t bytes) {
   Load& load = loads_[place.segment];
@@ -20,8 +36,45 @@ void Haul::add(Place place, uint64_t version, std::span<const Buffer> spans, uin
   load.stamp_pieces.push_back({index * sizeof(uint64_t), place.offset, sizeof(uint64_t)});
 }
 
-void Haul::post(uint64_t segment, Load& load, tensor::Start start) {
-  const tensor::Tensor remote = membership_.attach(term_, segment);
+void Haul::attach(uint64_t segment, Load& load) {
+  noting_failure(load.failure, [&] { load.remote = membership_.attach(term_, segment); });
+}
+
+void Haul::attach_all(bool suspects_silence) {
+  std::vector<std::pair<uint64_t, Load*>> together;
+  for (auto& [segment, load] : loads_) {
+    load.remote = membership_.find_attached(term_, segment);
+    if (load.remote) continue;
+    if (suspects_silence && loads_.size() > 1) {
+      together.emplace_back(segment, &load);
+      continue;
+    }
+    attach(segment, load);
+    suspects_silence = load.failure && load.failure->status() == XFER_TIMED_OUT;
+  }
+  // Once one holder is silent others may be too, and those waits must not add up.
+  std::vector<std::thread> threads;
+  threads.reserve(together.size());
+  for (const auto& each : together) {
+    const auto attempt = [this, each] {
+      try {
+        attach(each.first, *each.second);
+      } catch (...) {
+        each.second->failure = Error::current();
+      }
+    };
+    try {
+      threads.push_back(start_thread("xfer-attach", attempt));
+    } catch (...) {
+      each.second->failure = Error::current();
+    }
+  }
+  for (std::thread& thread : threads) thread.join();
+}
+
+void Haul::post(Load& load, tensor::Start start) const {
+  if (!load.remote) return;
+  const tensor::Tensor& remote = *load.remote;
   const tensor::Posting posting{.start = start};
   for (const auto& [memory, pieces] : load.pieces) {
     // One range that spans them all, of which only they are touched.
@@ -49,26 +102,19 @@ void Haul::post(uint64_t segment, Load& load, tensor::Start start) {
           .post(posting));
 }
 
-void Haul::run() {
-  const auto noting_failure = [](Load& load, const auto& work) {
-    try {
-      work();
-    } catch (const Error& error) {
-      if (error.status() == XFER_ABORTED) throw;
-      if (!load.failure || error.status() == XFER_IN_DOUBT) load.failure = error;
-    }
-  };
+void Haul::run(bool is_retry) {
+  attach_all(is_retry);
   // This thread moves the first load itself, and so posts that last.
   for (auto entry = loads_.rbegin(); entry != loads_.rend(); ++entry) {
     const auto start =
         std::next(entry) == loads_.rend() ? tensor::Start::kOnWait : tensor::Start::kAtOnce;
-    noting_failure(entry->second, [&] { post(entry->first, entry->second, start); });
+    noting_failure(entry->second.failure, [&] { post(entry->second, start); });
   }
   for (auto& entry : loads_) {
     Load& load = entry.second;
     // The last first, which spares this thread handing the others to the link's.
     for (auto request = load.requests.rbegin(); request != load.requests.rend(); ++request) {
-      noting_failure(load, [&] { request->wait(); });
+      noting_failure(load.failure, [&] { request->wait(); });
     }
   }
 }

@@ -27,7 +27,7 @@ class Haul {
   void add(Place place, uint64_t version, std::span<const Buffer> spans, uint64_t bytes);
 
   /// Throws only if the caller interrupts, when writes are in doubt.
-  void run();
+  void run(bool is_retry);
 
   /// After that: why a copy was not written, or not read whole.
   std::optional<Error> failure(size_t copy) const;
@@ -41,6 +41,7 @@ class Haul {
 
   /// What moves to or from one segment.
   struct Load {
+    std::optional<tensor::Tensor> remote;
     std::map<const Memory*, std::vector<Piece>> pieces;  ///< Null stands for all host memory.
     std::vector<uint64_t> stamps;
     std::vector<xfer_piece> stamp_pieces;
@@ -54,7 +55,9 @@ class Haul {
     uint64_t stamp = 0;
   };
 
-  void post(uint64_t segment, Load& load, tensor::Start start);
+  void attach(uint64_t segment, Load& load);
+  void attach_all(bool suspects_silence);
+  void post(Load& load, tensor::Start start) const;
 
   Membership& membership_;
   Membership::Term term_;

@@ -1,7 +1,9 @@
 #include "store/membership.h"
 
 #include <algorithm>
+#include <cstring>
 
+#include "bootstrap/secrets.h"
 #include "core/log.h"
 #include "store/directory.h"
 
@@ -15,13 +17,20 @@ proto::ToDirectory asking(proto::Question question, uint64_t number) {
   return message;
 }
 
+uint64_t random_id() {
+  uint64_t id = 0;
+  std::memcpy(&id, random_bytes(sizeof id).data(), sizeof id);
+  return id;
+}
+
 }  // namespace
 
 Membership::Membership(Setup setup)
     : setup_(std::move(setup)),
       addresses_(resolve(setup_.directory)),
       credentials_(credentials_for(addresses_.front(), setup_.settings)),
-      lease_(setup_.settings.heartbeat_timeout) {
+      state_({random_id(), setup_.capacity, setup_.is_colocated, setup_.settings.heartbeat_timeout},
+             *this) {
   if (setup_.capacity > 0) shelf_ = std::make_unique<Shelf>(setup_.capacity);
   dial();
   tick();
@@ -35,8 +44,21 @@ Membership::Membership(Setup setup)
 }
 
 Membership::~Membership() {
+  // The directory hangs up once it has the farewell. Without that it would expect this member back.
+  constexpr std::chrono::milliseconds kFarewellTime{250};
+  loop_.post([this] {
+    is_leaving_ = true;
+    state_.leave();
+  });
+  std::unique_lock lock(mutex_);
+  joined_.wait_for(lock, kFarewellTime, [this] { return !is_joined_; });
+  lock.unlock();
   loop_.stop();
-  if (shelf_) shelf_->drop_all();
+}
+
+std::optional<Membership::Term> Membership::term() {
+  const std::scoped_lock lock(mutex_);
+  return is_joined_ ? std::optional(term_) : std::nullopt;
 }
 
 Membership::Term Membership::await_term(Time deadline) {
@@ -95,6 +117,14 @@ void Membership::tell_within(Term term, const proto::Question& question) {
   post(term, question, 0);
 }
 
+std::optional<tensor::Tensor> Membership::find_attached(Term term, uint64_t segment) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = segments_.find(segment);
+  if (term != term_ || found == segments_.end()) return std::nullopt;
+  const std::optional<tensor::Tensor>& attached = found->second.attached;
+  return attached && attached->attachment()->link().is_usable() ? attached : std::nullopt;
+}
+
 tensor::Tensor Membership::attach(Term term, uint64_t segment) {
   std::unique_lock lock(mutex_);
   const auto find = [&] {
@@ -102,10 +132,9 @@ tensor::Tensor Membership::attach(Term term, uint64_t segment) {
     if (term != term_ || found == segments_.end()) fail(XFER_REVOKED, "its holder has gone");
     return &found->second;
   };
-  const Segment known = *find();
-  if (known.attached && known.attached->attachment()->link().is_usable()) return *known.attached;
+  const std::string handle = find()->handle;
   lock.unlock();
-  const tensor::Tensor attached = endpoint_->attach(known.handle);
+  const tensor::Tensor attached = endpoint_->attach(handle, tensor::Order::kAny);
   lock.lock();
   find()->attached = attached;
   return attached;
@@ -124,7 +153,6 @@ void Membership::send(const proto::ToDirectory& message) {
 void Membership::dial() {
   // A pause, lest a directory that hangs up at once be dialed without end.
   const Duration delay = std::chrono::milliseconds(endpoint_ ? 10 : 0);
-  asked_at_ = Clock::now();
   dialer_ =
       std::make_unique<Dialer>(loop_, addresses_, credentials_,
                                Dialer::Events{std::bind_front(&Membership::on_admitted, this),
@@ -133,12 +161,6 @@ void Membership::dial() {
 }
 
 void Membership::on_round_failed(const Dialer::Round& round) {
-  const Time now = Clock::now();
-  if (std::ranges::count(round.closings, Closing::kRefused, &Closing::kind) ==
-      std::ssize(round.closings)) {
-    keep_in_touch(asked_at_);
-  }
-  asked_at_ = now;
   follow_name();
   const std::scoped_lock lock(mutex_);
   trouble_ = round.text();
@@ -166,119 +188,57 @@ void Membership::on_admitted(std::unique_ptr<Connection> connection) {
   connection_ = std::move(connection);
   dialer_.reset();
   connection_->set_events({nullptr, std::bind_front(&Membership::hear, this),
-                           [this](const Closing& closing) { lose(closing.text); }, kMaxMessage});
-  asked_at_ = Clock::now();
-  proto::ToDirectory message;
-  message.mutable_hello();
-  send(message);
+                           [this](const Closing& closing) { state_.disconnect(closing.text); },
+                           kMaxMessage});
+  state_.connect();
 }
 
 void Membership::hear(const std::string& bytes) {
   proto::ToMember message;
   if (!message.ParseFromString(bytes)) return;
   try {
-    if (message.has_answer()) {
-      proto::Answer& answer = *message.mutable_answer();
-      if (answer.number() != 0 && !answers_.give(answer.number(), answer)) release_puts(answer);
-    } else if (message.has_beat()) {
-      if (is_joined_) in_touch_at_ = Time(Duration(message.beat()));
-    } else if (message.has_orders()) {
-      obey(message.orders());
-    } else if (message.has_segment()) {
-      take_segment(message.segment());
-    } else if (message.has_rekey()) {
-      rekey(message.rekey());
-      report_fence();
-    } else if (message.has_greeting()) {
-      join(message.greeting());
-    } else if (message.has_welcome()) {
-      directory_ = greeted_by_;
-      in_touch_at_ = asked_at_;
-      const std::scoped_lock lock(mutex_);
-      ++term_;
-      is_joined_ = true;
-      joined_.notify_all();
-    }
+    state_.receive(message, Clock::now());
   } catch (const Error& error) {
-    if (shelf_) shelf_->drop_all();
-    lose(error.what());
+    state_.disconnect(error.what());
     const std::scoped_lock lock(mutex_);
     if (term_ == 0) refusal_ = error;
     joined_.notify_all();
   }
 }
 
-void Membership::join(const proto::ToMember::Greeting& greeting) {
-  if (!endpoint_) {
-    std::string listen = setup_.listen;
-    if (listen.empty() && shelf_ && !greeting.is_private()) {
-      const Address near = Address::of_socket(connection_->socket());
-      listen = near.is_loopback() || !setup_.settings.interface.empty() ? "0.0.0.0" : near.host();
-    }
-    endpoint_ = std::make_unique<tensor::Endpoint>(setup_.settings, listen);
+void Membership::on_greeting(const proto::ToMember::Greeting& greeting) {
+  if (endpoint_) return;
+  std::string listen = setup_.listen;
+  if (listen.empty() && shelf_ && !greeting.is_private()) {
+    const Address near = Address::of_socket(connection_->socket());
+    listen = near.is_loopback() || !setup_.settings.interface.empty() ? "0.0.0.0" : near.host();
   }
-  greeted_by_ = greeting.directory();
-  // A directory that has lost this member has forgotten its objects.
-  const bool returns = !directory_.empty() && directory_ != greeted_by_;
-  if (shelf_ && !returns) shelf_->drop_all();
-  keep_in_touch(in_touch_at_);
-  lease_ = from_seconds(std::clamp(greeting.lease(), kShortestTimeout, kLongestTimeout));
-  orders_obeyed_ = 0;
-
-  proto::ToDirectory message;
-  message.mutable_join()->set_capacity(setup_.capacity);
-  message.mutable_join()->set_returns(returns);
-  send(message);
-  if (shelf_) {
-    rekey(kFirstRound);
-    send_records(shelf_->records());
-    // Only now, or a put could take the place of a record that has yet to come.
-    report_fence();
-  }
-  asked_at_ = Clock::now();
-  message.set_ready(true);
-  send(message);
+  Settings settings = setup_.settings;
+  lease_ = std::min(state_.lease(), settings.timeout);
+  settings.heartbeat_timeout = stall_time(lease_);
+  endpoint_ = std::make_unique<tensor::Endpoint>(settings, listen);
+  // The directory's lease may be much shorter than this member had assumed.
+  timer_.set({}, [this] { tick(); });
 }
 
-void Membership::send_records(const std::map<uint64_t, proto::Record>& records) {
-  for (auto next = records.begin(); next != records.end();) {
-    proto::ToDirectory message;
-    for (size_t count = 0; count < kMaxKeysInMessage && next != records.end(); ++count) {
-      *message.mutable_records()->add_records() = (next++)->second;
-    }
-    send(message);
-  }
-}
-
-void Membership::obey(const proto::ToMember::Orders& orders) {
-  if (!shelf_) return;
-  for (const proto::Order& order : orders.orders()) shelf_->obey(order);
-  orders_obeyed_ += orders.orders_size();
-  if (std::ranges::none_of(orders.orders(), &proto::Order::has_drop)) return;
-  proto::ToDirectory message;
-  message.set_obeyed(orders_obeyed_);
-  send(message);
-}
-
-void Membership::rekey(uint64_t round) {
-  if (!shelf_ || !endpoint_) return;
-  proto::ToDirectory message;
-  message.set_rekeyed(shelf_->rekey(*endpoint_));
-  send(message);
-  unfenced_round_ = round;
+void Membership::on_welcome() {
   const std::scoped_lock lock(mutex_);
-  own_handle_ = message.rekeyed();
+  ++term_;
+  is_joined_ = true;
+  joined_.notify_all();
 }
 
-void Membership::report_fence() {
-  if (!shelf_ || !unfenced_round_ || !shelf_->is_fenced(*endpoint_)) return;
-  proto::ToDirectory message;
-  message.set_fenced(*unfenced_round_);
-  unfenced_round_.reset();
-  send(message);
+void Membership::on_answer(proto::Answer& answer) {
+  if (answer.number() != 0 && !answers_.give(answer.number(), answer)) release_puts(answer);
 }
 
-void Membership::take_segment(const proto::ToMember::Segment& segment) {
+std::string Membership::rekey() {
+  const std::string& handle = shelf_->rekey(*endpoint_);
+  const std::scoped_lock lock(mutex_);
+  return own_handle_ = handle;
+}
+
+void Membership::on_segment(const proto::ToMember::Segment& segment) {
   Segment retired;
   const std::scoped_lock lock(mutex_);
   retired = std::exchange(segments_[segment.number()], {segment.handle(), std::nullopt});
@@ -294,38 +254,27 @@ void Membership::release_puts(const proto::Answer& answer) {
   send(asking(question, 0));
 }
 
-void Membership::keep_in_touch(Time proof) {
-  if (shelf_ && Clock::now() - in_touch_at_ >= std::min(lease_, kHandover)) shelf_->drop_all();
-  in_touch_at_ = std::max(in_touch_at_, proof);
-}
-
 void Membership::tick() {
-  timer_.set(beat_interval(lease_), [this] { tick(); });
-  const Time now = Clock::now();
-  if (!connection_) {
-    keep_in_touch(in_touch_at_);
-  } else if (now - (is_joined_ ? in_touch_at_ : asked_at_) >= lease_) {
-    if (shelf_) shelf_->drop_all();
-    lose("this member's lease has lapsed");
-  } else {
-    proto::ToDirectory message;
-    message.mutable_beat()->set_sent_at(now.time_since_epoch().count());
-    send(message);
-    report_fence();
-  }
+  timer_.set(beat_interval(state_.lease()), [this] { tick(); });
+  state_.tick(Clock::now());
 }
 
-void Membership::lose(const std::string& why) {
-  log(LogLevel::kInfo, "lost the store's directory: {}", why);
+void Membership::redial(const std::string& why) {
+  if (!connection_) {
+    follow_name();
+    dial();
+    return;
+  }
+  if (!is_leaving_) log(LogLevel::kInfo, "lost the store's directory: {}", why);
   connection_.reset();
-  unfenced_round_.reset();
   std::unique_lock lock(mutex_);
   is_joined_ = false;
   trouble_ = why;
   const auto retired = std::exchange(segments_, {});
+  joined_.notify_all();
   lock.unlock();
   answers_.fail_all({XFER_PEER_FAILED, why});
-  dial();
+  if (!is_leaving_) dial();
 }
 
 }  // namespace xfer::impl::store

@@ -10,19 +10,22 @@
 
 #include "bootstrap/answers.h"
 #include "bootstrap/dialer.h"
+#include "store/member_state.h"
 #include "store/shelf.h"
 
 namespace xfer::impl::store {
 
-/// A member's side of its connection to the directory. On a thread of its own it joins, joins again
-/// whenever that is lost, keeps the lease, and obeys orders.
-class Membership {
+/// A member's connection to the directory, and the segments that it has been told of. On a thread
+/// of its own it dials, dials again whenever that is lost, and gives its state the messages and the
+/// time.
+class Membership final : private MemberState::World {
  public:
   struct Setup {
     Settings settings;
     HostPort directory;
     uint64_t capacity = 0;
     std::string listen;
+    bool is_colocated = false;  ///< The directory runs in this process.
   };
 
   /// Counts the times that it has joined. Versions and segments' numbers hold within one.
@@ -37,12 +40,12 @@ class Membership {
   explicit Membership(Setup setup);
   Membership(const Membership&) = delete;
   Membership& operator=(const Membership&) = delete;
-  ~Membership();
+  ~Membership() override;
 
-  /// How long to try a transfer again: by then the directory has dismissed a holder that is lost.
-  Duration patience() const {
-    return std::min(setup_.settings.timeout, 2 * setup_.settings.heartbeat_timeout);
-  }
+  /// The directory's, unless XFER_TIMEOUT is shorter.
+  Duration lease() const { return lease_; }
+  /// Nothing while it is not joined.
+  std::optional<Term> term();
 
   /// Asks again of each new directory until XFER_TIMEOUT has passed.
   Heard ask(const proto::Question& question);
@@ -51,6 +54,8 @@ class Membership {
   /// Does not wait.
   void tell_within(Term term, const proto::Question& question);
 
+  /// Nothing if it would first have to be attached.
+  std::optional<tensor::Tensor> find_attached(Term term, uint64_t segment);
   /// Throws if the segment is no longer valid, or cannot be reached.
   tensor::Tensor attach(Term term, uint64_t segment);
   bool is_own(uint64_t segment);
@@ -72,24 +77,25 @@ class Membership {
   /// The directory may start again at another address.
   void follow_name();
   void hear(const std::string& bytes);
-  void join(const proto::ToMember::Greeting& greeting);
-  void send_records(const std::map<uint64_t, proto::Record>& records);
-  void obey(const proto::ToMember::Orders& orders);
-  void rekey(uint64_t round);
-  void report_fence();
-  void take_segment(const proto::ToMember::Segment& segment);
   void release_puts(const proto::Answer& answer);
-  /// Drops the objects if it has been out of touch for too long.
-  void keep_in_touch(Time proof);
   void tick();
-  void lose(const std::string& why);
-  void send(const proto::ToDirectory& message);
+
+  void send(const proto::ToDirectory& message) override;
+  void redial(const std::string& why) override;
+  void on_greeting(const proto::ToMember::Greeting& greeting) override;
+  void on_welcome() override;
+  void on_answer(proto::Answer& answer) override;
+  void on_segment(const proto::ToMember::Segment& segment) override;
+  void clear_stamp(uint64_t offset) override { shelf_->clear_stamp(offset); }
+  std::string rekey() override;
+  bool is_fenced() override { return shelf_->is_fenced(*endpoint_); }
 
   Setup setup_;
   std::vector<Address> addresses_;
   Credentials credentials_;
   std::unique_ptr<Shelf> shelf_;                ///< Null for a pure client.
   std::unique_ptr<tensor::Endpoint> endpoint_;  ///< From the first greeting on.
+  Duration lease_{};                            ///< Likewise.
   Answers<proto::Answer> answers_;
 
   std::mutex mutex_;
@@ -105,14 +111,9 @@ class Membership {
   Timer timer_{loop_};
   std::unique_ptr<Dialer> dialer_;
   std::unique_ptr<Connection> connection_;
-  std::string directory_;  ///< The one whose objects it holds.
-  std::string greeted_by_;
-  Duration lease_;
   Time resolved_at_ = Clock::now();
-  Time in_touch_at_;
-  Time asked_at_;  ///< When it last dialed, or sent its records.
-  uint64_t orders_obeyed_ = 0;
-  std::optional<uint64_t> unfenced_round_;
+  bool is_leaving_ = false;
+  MemberState state_;
 };
 
 }  // namespace xfer::impl::store

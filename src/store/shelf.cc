@@ -11,20 +11,6 @@ void Shelf::clear_stamp(uint64_t offset) const {
   std::atomic_ref(*reinterpret_cast<uint64_t*>(memory_.memory().data + offset)) = 0;
 }
 
-void Shelf::obey(const proto::Order& order) {
-  if (order.has_hold()) {
-    const uint64_t offset = order.hold().offset();
-    if (offset % kLead == 0 && offset / kLead < capacity() / kLead) records_[offset] = order.hold();
-  } else if (records_.erase(order.drop()) > 0) {
-    clear_stamp(order.drop());
-  }
-}
-
-void Shelf::drop_all() {
-  for (const auto& [offset, record] : records_) clear_stamp(offset);
-  records_.clear();
-}
-
 const std::string& Shelf::rekey(tensor::Endpoint& endpoint) {
   if (!handle_.empty() && !endpoint.revoke(handle_, {})) doubted_.push_back(handle_);
   return handle_ = endpoint.expose(memory_, true);

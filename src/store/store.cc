@@ -42,10 +42,14 @@ std::vector<Result> results_of(const proto::Answer& answer, size_t keys) {
 }
 
 std::optional<Error> failure_for(xfer_status status) {
-  if (status == XFER_OK) return std::nullopt;
+  if (status == XFER_OK || status == kStoredBefore) return std::nullopt;
+  if (status == kMayBeStored) {
+    return Error(XFER_IN_DOUBT,
+                 "the directory's answer was lost, and it no longer knows whether it was stored");
+  }
   if (status == XFER_NOT_FOUND) return Error(status, "there is no such object");
   if (status == XFER_EXISTS) return Error(status, "it exists, and keeps its old value");
-  return Error(XFER_PEER_FAILED, "the member that was to hold it has gone");
+  return Error(XFER_PEER_FAILED, "a member that was to hold it, or the directory, is out of reach");
 }
 
 Error store_full(uint64_t bytes, uint32_t replicas) {
@@ -85,7 +89,7 @@ Question with_keys(Question question, const Items& items) {
 /// that have failed in a way that may pass: a holder has died or changed its handle, or a writer
 /// was faster.
 template <class Attempt>
-void try_all(std::span<Item> items, Duration patience, Attempt attempt) {
+void try_all(std::span<Item> items, Membership& membership, Attempt attempt) {
   Items valid;
   for (Item& item : items) {
     if (item.key.empty()) item.failure.emplace(XFER_INVALID_ARGUMENT, "the key is empty");
@@ -98,16 +102,18 @@ void try_all(std::span<Item> items, Duration patience, Attempt attempt) {
   for (auto first = valid.begin(); first != valid.end();) {
     const auto last = first + std::min<ptrdiff_t>(valid.end() - first, kMaxKeysInMessage);
     Items left(std::exchange(first, last), last);
-    Time deadline;
+    Patience patience(membership.lease(), Clock::now());
     for (int number = 0;; ++number) {
       const size_t tried = left.size();
+      const std::optional<Membership::Term> term = membership.term();
       left = attempt(left, number);
       if (left.empty()) break;
-      // Patience begins with the first failure, however long that took: this process may have been
-      // stopped, and what it then left in doubt takes a moment to clear.
-      if (left.size() < tried || number == 0) deadline = Clock::now() + patience;
-      if (left.size() < tried) continue;
-      if (Clock::now() >= deadline) break;
+      patience.spend(Clock::now(), !term || membership.term() != term);
+      if (left.size() < tried) {
+        patience.renew();
+        continue;
+      }
+      if (patience.is_over()) break;
       caller::check_interrupt();
       std::this_thread::sleep_for(std::chrono::microseconds(50 << std::min(number, 10)));
     }
@@ -123,7 +129,10 @@ class PutAttempt {
     question.set_replicas(options.replicas);
     question.set_pinned(options.is_pinned);
     question.set_replaces(options.replaces);
-    for (Item* const item : items) question.add_sizes(item->bytes = bytes_in(*item));
+    for (Item* const item : items) {
+      question.add_sizes(item->bytes = bytes_in(*item));
+      question.add_calls(item->call);
+    }
     const Membership::Heard heard = membership.ask(question);
     term_ = heard.term;
     auto item = items.begin();
@@ -131,20 +140,20 @@ class PutAttempt {
       (*item)->failure = result.status == XFER_STORE_FULL || result.status == kBusy
                              ? store_full((*item)->bytes, options.replicas)
                              : failure_for(result.status);
-      if (result.status == kBusy) again_.push_back(*item);
+      if (result.status == kBusy || may_pass(**item)) again_.push_back(*item);
       if (result.status == XFER_OK) reserved_.emplace_back(*item, std::move(result));
       ++item;
     }
   }
 
   /// Returns those to be tried again.
-  Items finish() {
+  Items finish(bool is_retry) {
     if (reserved_.empty()) return again_;
     Question commit;
     commit.set_kind(Question::COMMIT);
     for (const auto& [item, result] : reserved_) commit.add_versions(result.version);
     try {
-      write(commit);
+      write(commit, is_retry);
     } catch (...) {
       commit.mutable_outcomes()->Clear();
       commit.mutable_outcomes()->Resize(commit.versions_size(), Question::IN_DOUBT);
@@ -156,21 +165,24 @@ class PutAttempt {
     for (size_t at = 0; at < reserved_.size(); ++at) {
       Item& item = *reserved_[at].first;
       const xfer_status status = answer ? results[at].status : XFER_PEER_FAILED;
-      if (!item.failure) item.failure = failure_for(status);
+      if (!item.failure) {
+        item.failure = failure_for(status);
+        if (item.call == 0) item.call = reserved_[at].second.version;
+      }
       if (may_pass(item)) again_.push_back(&item);
     }
     return again_;
   }
 
  private:
-  void write(Question& commit) {
+  void write(Question& commit, bool is_retry) {
     Haul haul(membership_, term_, true);
     for (const auto& [item, result] : reserved_) {
       for (const Haul::Place& place : result.places) {
         haul.add(place, result.version, item->spans, item->bytes);
       }
     }
-    haul.run();
+    haul.run(is_retry);
     size_t copy = 0;
     for (const auto& [item, result] : reserved_) {
       Question::Outcome outcome = Question::WRITTEN;
@@ -216,7 +228,7 @@ Items attempt_get(Membership& membership, const Items& items, int number) {
     haul.add(result.places[number % result.places.size()], result.version, item.spans, item.bytes);
     reading.push_back(&item);
   }
-  haul.run();
+  haul.run(number > 0);
   Items again;
   for (size_t copy = 0; copy < reading.size(); ++copy) {
     const std::optional<Error> failure = haul.failure(copy);
@@ -237,6 +249,7 @@ Store::Store(const Settings& settings, std::string_view address,
   if (options.serve != 0) {
     directory_ = std::make_unique<Directory>(setup.directory, settings);
     setup.directory = directory_->place();
+    setup.is_colocated = true;
   } else if (setup.directory.port == 0) {
     fail(XFER_INVALID_ARGUMENT, "only a member that serves the directory can leave its port open");
   }
@@ -248,25 +261,28 @@ void Store::put(std::span<Item> items, const PutOptions& options) {
   if (options.replicas < 1 || options.replicas > kMaxReplicas) {
     fail(XFER_INVALID_ARGUMENT, "replicas is {}; choose 1 to {}", options.replicas, kMaxReplicas);
   }
-  try_all(items, membership_->patience(), [&](const Items& some, int /*number*/) {
-    return PutAttempt(*membership_, some, options).finish();
+  try_all(items, *membership_, [&](const Items& some, int number) {
+    return PutAttempt(*membership_, some, options).finish(number > 0);
   });
 }
 
 void Store::get(std::span<Item> items) {
-  try_all(items, membership_->patience(),
+  try_all(items, *membership_,
           [&](const Items& some, int number) { return attempt_get(*membership_, some, number); });
 }
 
 void Store::ask_of_each(std::span<Item> items, const Question& question) {
-  try_all(items, {}, [&](const Items& some, int /*number*/) {
-    auto item = some.begin();
+  try_all(items, *membership_, [&](const Items& some, int /*number*/) {
+    Items again;
+    auto next = some.begin();
     for (const Result& result :
          results_of(membership_->ask(with_keys(question, some)).answer, some.size())) {
-      (*item)->bytes = result.bytes;
-      (*item++)->failure = failure_for(result.status);
+      Item& item = **next++;
+      item.bytes = result.bytes;
+      item.failure = failure_for(result.status);
+      if (may_pass(item)) again.push_back(&item);
     }
-    return Items();
+    return again;
   });
 }
 

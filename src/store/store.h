@@ -20,6 +20,8 @@ struct Item {
   std::vector<Buffer> spans;
   uint64_t bytes = 0;
   std::optional<Error> failure;
+  /// Of a put: the version of the first attempt that may have been committed, or 0.
+  uint64_t call = 0;
 };
 
 struct PutOptions {

@@ -4,20 +4,51 @@
 
 #include <random>
 
+#include "store/memory_journal.h"
+
 namespace xfer::impl::store {
 namespace {
 
 constexpr int kKeys = 30;
 
-using Shelves = std::map<Catalog::Holder*, std::map<uint64_t, proto::Record>>;
+using Shelves = std::map<Holder*, std::map<uint64_t, proto::Record>>;
+
+struct Scene {
+  Holder& add_holder(uint64_t capacity) {
+    Holder& holder = catalog.add_holder(capacity);
+    holder.takes_puts = true;
+    return holder;
+  }
+
+  /// Returns in how many steps.
+  int put(const std::string& key, uint64_t bytes, uint32_t replicas, Holder* preferred,
+          size_t step) {
+    for (int steps = 1;; ++steps) {
+      size_t budget = step;
+      auto [status, object] = catalog.reserve(bytes, replicas, preferred, budget);
+      if (status == Catalog::Reservation::kMade) catalog.commit(key, std::move(object), 1);
+      if (status != Catalog::Reservation::kEvicting) return steps;
+    }
+  }
+
+  proto::Stats stats() const {
+    proto::Stats stats;
+    catalog.report(stats);
+    return stats;
+  }
+
+  test::MemoryJournal storage;
+  Journal journal{storage, 1, {}};
+  Catalog catalog{journal};
+};
 
 void obey(Shelves& shelves) {
   for (auto& [holder, records] : shelves) {
-    for (const proto::Order& order : holder->orders.orders()) {
-      if (order.has_hold()) records[order.hold().offset()] = order.hold();
-      if (order.has_drop()) records.erase(order.drop());
+    for (const Holder::Order& order : holder->orders) {
+      if (order.hold) records[order.offset] = *order.hold;
+      if (!order.hold) records.erase(order.offset);
     }
-    holder->orders.Clear();
+    holder->orders.clear();
     uint64_t end = 0;
     uint64_t used = 0;
     for (const auto& [offset, record] : records) {
@@ -30,78 +61,117 @@ void obey(Shelves& shelves) {
   }
 }
 
-void expect_same_when_rebuilt(const Catalog& catalog, const Shelves& shelves) {
-  Catalog rebuilt;
+void expect_same_when_rebuilt(Catalog& catalog, const Shelves& shelves) {
+  Scene rebuilt;
   for (const auto& [holder, records] : shelves) {
-    Catalog::Holder& adopted = rebuilt.add_holder(holder->capacity);
-    for (const auto& [offset, record] : records) rebuilt.adopt(adopted, record);
-    EXPECT_EQ(adopted.orders_given, 0);
+    Holder& adopted = rebuilt.add_holder(holder->capacity);
+    for (const auto& [offset, record] : records) rebuilt.catalog.adopt(adopted, record);
+    EXPECT_EQ(adopted.orders_given(), 0);
   }
-  const auto summary = [](const Catalog::Object* object) {
+  const auto summary = [](const Object* object) {
     return object == nullptr ? std::array<uint64_t, 3>{}
                              : std::array<uint64_t, 3>{object->version, object->is_pinned ? 1U : 0U,
                                                        object->copies.size()};
   };
   for (int key = 0; key < kKeys; ++key) {
-    EXPECT_EQ(summary(rebuilt.find(std::to_string(key))),
+    EXPECT_EQ(summary(rebuilt.catalog.find(std::to_string(key))),
               summary(catalog.find(std::to_string(key))));
   }
 }
 
 TEST(Catalog, OrdersItsHoldersSoThatItCanBeRebuiltFromThem) {
   std::mt19937 random(1);
-  Catalog catalog;
+  Scene scene;
+  Catalog& catalog = scene.catalog;
   Shelves shelves;
+  std::vector<Holder*> holders;
   for (int turn = 0; turn < 3000; ++turn) {
-    if (shelves.size() < 3) {
-      Catalog::Holder& holder = catalog.add_holder(3000 + (random() % 3000));
-      holder.takes_puts = true;
-      shelves[&holder];
-    }
+    if (holders.size() < 3)
+      shelves[holders.emplace_back(&scene.add_holder(3000 + (random() % 3000)))];
     const std::string key = std::to_string(random() % kKeys);
     const uint32_t choice = random() % 100;
-    Catalog::Holder& some = *std::next(catalog.holders().begin(), choice % 3);
+    Holder* const some = holders[choice % holders.size()];
     if (choice < 2) {
-      shelves.erase(&some);
-      catalog.remove_holder(some);
+      shelves.erase(some);
+      std::erase(holders, some);
+      catalog.set_state(*some, Holder::kGone);
+      catalog.sweep(SIZE_MAX);
     } else if (choice < 15) {
       catalog.remove(key);
     } else if (choice < 30) {
       catalog.set_pinned(key, choice < 20);
-    } else if (choice < 50) {
-      catalog.use(key);
-    } else if (auto object = catalog.reserve(random() % 1500, 1 + (random() % 3), &some)) {
-      catalog.commit(key, std::move(*object));
+    } else if (choice >= 50) {
+      const uint64_t bytes = random() % 1500;
+      scene.put(key, bytes, 1 + (random() % 3), some, 1);
+    } else if (Object* const object = catalog.find(key)) {
+      catalog.use(*object);
     }
     ASSERT_NO_FATAL_FAILURE(obey(shelves));
     if (turn % 20 == 0) expect_same_when_rebuilt(catalog, shelves);
   }
-  proto::Stats stats;
-  catalog.report(stats);
-  EXPECT_GT(stats.evictions(), 500);
+  EXPECT_GT(scene.stats().evictions(), 500);
 }
 
-TEST(Catalog, AdoptsTheNewerValueAndNothingThatOverlaps) {
-  Catalog catalog;
-  Catalog::Holder& holder = catalog.add_holder(1024);
+TEST(Catalog, AdoptsNoValueThatHasChangedAndNothingThatOverlaps) {
+  Scene earlier;
+  earlier.journal.list(1, true);
+  const uint64_t replaced_at = earlier.journal.record("key", 1);
+  earlier.journal.sync();
+  Journal journal(earlier.storage, 1, {});
+  Catalog catalog(journal);
+  Holder& holder = catalog.add_holder(1024);
   const auto adopt = [&](const std::string& key, uint64_t version, uint64_t offset,
                          uint64_t bytes) {
     proto::Record record;
     record.set_key(key);
     record.set_version(version);
+    record.set_committed_at(version);
     record.set_offset(offset);
     record.set_bytes(bytes);
     catalog.adopt(holder, record);
   };
-  adopt("key", 2, 0, 10);
-  adopt("key", 3, 128, 20);
-  adopt("key", 1, 256, 30);
+  adopt("key", replaced_at - 1, 0, 10);
+  adopt("key", replaced_at, 128, 20);
+  adopt("key", replaced_at - 2, 256, 30);
   adopt("overlaps", 4, 192, 10);
   adopt("too large", 5, 512, UINT64_MAX);
   ASSERT_NE(catalog.find("key"), nullptr);
   EXPECT_EQ(catalog.find("key")->bytes, 20);
   EXPECT_EQ(holder.used, 128);
-  EXPECT_EQ(holder.orders_given, 4);
+  EXPECT_EQ(holder.orders_given(), 4);
+}
+
+TEST(Catalog, MakesRoomWhereOnlyAnObjectInConstantUseCanGiveIt) {
+  Scene scene;
+  scene.add_holder((20 * footprint(1)) + footprint(1000));
+  for (int key = 0; key < 20; ++key) {
+    scene.put(std::to_string(key), 1, 1, nullptr, 0);
+    scene.catalog.set_pinned(std::to_string(key), key % 2 == 1);
+  }
+  scene.put("hot", 1000, 1, nullptr, 0);
+  for (int steps = 0; scene.catalog.find("hot") != nullptr; ++steps) {
+    ASSERT_LT(steps, 100);
+    scene.catalog.use(*scene.catalog.find("hot"));
+    size_t budget = 2;
+    scene.catalog.reserve(1000, 1, nullptr, budget);
+  }
+  EXPECT_EQ(scene.stats().evictions(), 1);
+}
+
+TEST(Catalog, EvictsAndLetsAHolderGoInBoundedSteps) {
+  Scene scene;
+  Holder& holder = scene.add_holder(1000 * footprint(1));
+  for (int key = 0; key < 1000; ++key) scene.put(std::to_string(key), 1, 1, nullptr, 0);
+  EXPECT_GE(scene.put("large", (500 * footprint(1)) - kLead, 1, nullptr, 10), 50);
+  EXPECT_EQ(scene.stats().evictions(), 500);
+
+  scene.catalog.set_state(holder, Holder::kGone);
+  EXPECT_FALSE(Catalog::can_be_got(scene.catalog.find("999")));
+  for (uint64_t steps = 1; !scene.catalog.is_swept(); ++steps) {
+    scene.catalog.sweep(10);
+    ASSERT_EQ(scene.stats().losses(), std::min<uint64_t>(10 * steps, 501));
+  }
+  EXPECT_EQ(scene.stats().objects(), 0);
 }
 
 }  // namespace

@@ -1,39 +1,13 @@
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <csignal>
 #include <cstring>
 #include <random>
 
+#include "store/directory_process.h"
 #include "store/members.h"
 #include "support/sockets.h"
 
 namespace xfer::test {
 namespace {
-
-/// `xfer store serve`, at the same port each time.
-class DirectoryProcess {
- public:
-  DirectoryProcess(const std::string& address, const std::string& lease) {
-    const std::string setting = "XFER_HEARTBEAT_TIMEOUT=" + lease;
-    pid_ = ::fork();
-    if (pid_ != 0) return;
-    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    ::execle(XFER_COMMAND, "xfer", "store", "serve", "--listen", address.c_str(), nullptr,
-             std::array<const char*, 2>{setting.c_str(), nullptr}.data());
-    std::_Exit(127);
-  }
-  DirectoryProcess(const DirectoryProcess&) = delete;
-  DirectoryProcess& operator=(const DirectoryProcess&) = delete;
-  ~DirectoryProcess() {
-    ::kill(pid_, SIGKILL);
-    ::waitpid(pid_, nullptr, 0);
-  }
-
- private:
-  pid_t pid_;
-};
 
 void stop_self() { ::raise(SIGSTOP); }
 
@@ -114,7 +88,7 @@ TEST(StoreFailure, ARestartedDirectoryFindsWhatWasThereAndNothingElse) {
       store.upsert("replaced", new_value);
       const xfer_store_stats before = store.stats();
       directory.reset();
-      // Longer than members would keep their objects if they were out of touch.
+      // Longer than a restarted directory waits for its lenders.
       sleep_for_ms(2500);
       directory.emplace(address, "60");
       EXPECT_FALSE(store.put("kept", new_value));

@@ -1,0 +1,128 @@
+#include "store/journal.h"
+
+#include <algorithm>
+
+namespace xfer::impl::store {
+namespace {
+
+/// More than a directory uses for versions and pins, which are not stored, after its last change.
+constexpr uint64_t kUnrecordedNumbers = uint64_t{1} << 40;
+
+uint64_t name_of(std::string_view key) { return std::hash<std::string_view>()(key); }
+
+/// Differs for a build that hashes keys in another way, and so could not find their changes.
+uint64_t format() { return name_of("xfer store journal 1"); }
+
+}  // namespace
+
+Journal::Journal(Storage& storage, uint64_t time_of_day, const Limits& limits)
+    : storage_(storage), limits_(limits), latest_(time_of_day), floor_(time_of_day) {
+  const std::vector<Entry> entries = storage.load();
+  if (!entries.empty() && entries.front().name == format()) load(entries);
+  trim(floor_);
+}
+
+void Journal::load(std::span<const Entry> entries) {
+  floor_ = entries.front().sequence;
+  uint64_t last = entries.front().call;
+  is_indexing_ = true;
+  for (const Entry& entry : entries.subspan(1)) {
+    if (entry.sequence == 0) {
+      entry.call != 0 ? list(entry.name, true) : unlist(entry.name);
+      continue;
+    }
+    changes_.push_back(entry);
+    last_changes_[entry.name] = entry.sequence;
+    last = std::max(last, entry.sequence);
+  }
+  latest_ = std::max(latest_, last + kUnrecordedNumbers);
+}
+
+uint64_t Journal::record(std::string_view key, uint64_t call) {
+  const Entry& entry = changes_.emplace_back(Entry{name_of(key), next(), call});
+  unsynced_.push_back(entry);
+  if (is_indexing_) last_changes_[entry.name] = entry.sequence;
+  return entry.sequence;
+}
+
+std::vector<Journal::Outcome> Journal::outcomes_of(std::span<const Attempt> attempts) const {
+  std::vector<Outcome> outcomes(attempts.size(), Outcome::kNotCommitted);
+  std::unordered_multimap<uint64_t, size_t> by_name;
+  uint64_t oldest = UINT64_MAX;
+  for (size_t at = 0; at < attempts.size(); ++at) {
+    if (attempts[at].call == 0) continue;
+    if (attempts[at].call < floor_) outcomes[at] = Outcome::kForgotten;
+    by_name.emplace(name_of(attempts[at].key), at);
+    oldest = std::min(oldest, attempts[at].call);
+  }
+  for (auto change = std::ranges::upper_bound(changes_, oldest, {}, &Entry::sequence);
+       change != changes_.end(); ++change) {
+    for (auto [next, end] = by_name.equal_range(change->name); next != end; ++next) {
+      Outcome& outcome = outcomes[next->second];
+      if (change->call == attempts[next->second].call) {
+        outcome = Outcome::kLatest;
+      } else if (outcome == Outcome::kLatest) {
+        outcome = Outcome::kSuperseded;
+      }
+    }
+  }
+  return outcomes;
+}
+
+bool Journal::has_changed(std::string_view key, uint64_t since) const {
+  const auto found = last_changes_.find(name_of(key));
+  return found != last_changes_.end() && found->second > since;
+}
+
+void Journal::stop_indexing() {
+  if (std::exchange(is_indexing_, false)) last_changes_ = decltype(last_changes_)();
+}
+
+void Journal::list(uint64_t lender, bool outlives_process) {
+  if (!lenders_.emplace(lender, outlives_process).second || !outlives_process) return;
+  unsynced_.push_back({lender, 0, 1});
+  if (++lasting_lenders_ == 1) must_rewrite_ = true;
+}
+
+void Journal::unlist(uint64_t lender) {
+  const auto node = lenders_.extract(lender);
+  if (!node || !node.mapped()) return;
+  unsynced_.push_back({lender, 0, 0});
+  // Or lenders that come and go without a change would lengthen it without end.
+  if (--lasting_lenders_ == 0 || ++unlistings_ >= limits_.least_changes) must_rewrite_ = true;
+}
+
+uint64_t Journal::floor_for(uint64_t wanted) const {
+  const auto floor_keeping = [this](size_t count) {
+    return changes_.size() > count ? changes_[changes_.size() - count - 1].sequence : floor_;
+  };
+  return std::clamp(wanted, floor_keeping(limits_.most_changes),
+                    floor_keeping(limits_.least_changes));
+}
+
+void Journal::trim(uint64_t floor) {
+  changes_.erase(changes_.begin(), std::ranges::upper_bound(changes_, floor, {}, &Entry::sequence));
+  // It grows by a share of its length before the next time, which spreads the cost of rewriting.
+  trim_at_ = changes_.size() + std::max(changes_.size() / 2, 4 * limits_.least_changes);
+  if (std::exchange(floor_, floor) != floor) must_rewrite_ = true;
+}
+
+void Journal::sync() {
+  if (std::exchange(must_rewrite_, false)) {
+    std::vector<Entry> entries;
+    if (lasting_lenders_ > 0) {
+      entries.push_back({format(), floor_, latest_});
+      for (const auto& [lender, is_lasting] : lenders_) {
+        if (is_lasting) entries.push_back({lender, 0, 1});
+      }
+      entries.insert(entries.end(), changes_.begin(), changes_.end());
+    }
+    storage_.replace(entries);
+    unlistings_ = 0;
+  } else if (lasting_lenders_ > 0 && !unsynced_.empty()) {
+    storage_.append(unsynced_);
+  }
+  unsynced_.clear();
+}
+
+}  // namespace xfer::impl::store

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <span>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "store/rules.h"
+
+namespace xfer::impl::store {
+
+/// The recent changes to keys, and the lenders whose copies can be checked against them: all that
+/// a directory leaves to the next one. rules.h says how it is used.
+class Journal {
+ public:
+  /// A change to the key whose hash is `name`, by the put `call`, or with 0 by a removal.
+  ///
+  /// In storage, one without a sequence number says whether the lender `name` is listed, and the
+  /// first has the format, the floor and the latest number.
+  struct Entry {
+    uint64_t name = 0;
+    uint64_t sequence = 0;
+    uint64_t call = 0;
+  };
+
+  /// It outlives the directory's process. After a write that fails it holds nothing, until one
+  /// that replaces all has succeeded.
+  class Storage {
+   public:
+    virtual ~Storage() = default;
+    virtual std::vector<Entry> load() = 0;
+    virtual void append(std::span<const Entry> entries) = 0;
+    /// All at once, or not at all.
+    virtual void replace(std::span<const Entry> entries) = 0;
+  };
+
+  /// What has become of an earlier attempt at a put.
+  enum class Outcome : uint8_t { kNotCommitted, kLatest, kSuperseded, kForgotten };
+
+  struct Attempt {
+    std::string_view key;
+    uint64_t call = 0;  ///< 0 if there was none.
+  };
+
+  /// Its numbers start above `time_of_day`, and above all that were given before.
+  Journal(Storage& storage, uint64_t time_of_day, const Limits& limits);
+
+  uint64_t latest() const { return latest_; }
+  uint64_t next() { return ++latest_; }
+  /// It has all the changes above this.
+  uint64_t floor() const { return floor_; }
+
+  /// Returns the change's number.
+  uint64_t record(std::string_view key, uint64_t call);
+  std::vector<Outcome> outcomes_of(std::span<const Attempt> attempts) const;
+
+  /// Only until stop_indexing().
+  bool has_changed(std::string_view key, uint64_t since) const;
+  /// No listed lender has copies left to be checked.
+  void stop_indexing();
+
+  /// Whether each outlives this process, by their ids.
+  const std::map<uint64_t, bool>& lenders() const { return lenders_; }
+  void list(uint64_t lender, bool outlives_process);
+  void unlist(uint64_t lender);
+
+  bool needs_trimming() const { return changes_.size() >= trim_at_; }
+  /// The floor that keeps the changes above `wanted`, as far as the limits allow.
+  uint64_t floor_for(uint64_t wanted) const;
+  /// The lenders that need what is below `floor` have been unlisted.
+  void trim(uint64_t floor);
+
+  /// Stores all that has happened since the last call.
+  void sync();
+
+ private:
+  void load(std::span<const Entry> entries);
+
+  Storage& storage_;
+  Limits limits_;
+  uint64_t latest_;
+  uint64_t floor_;
+  std::deque<Entry> changes_;
+  size_t trim_at_ = 0;
+  std::map<uint64_t, bool> lenders_;
+  size_t lasting_lenders_ = 0;
+  bool is_indexing_ = false;
+  std::unordered_map<uint64_t, uint64_t> last_changes_;  ///< By name.
+
+  std::vector<Entry> unsynced_;
+  size_t unlistings_ = 0;  ///< Since it was rewritten.
+  bool must_rewrite_ = true;
+};
+
+}  // namespace xfer::impl::store

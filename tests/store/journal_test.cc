@@ -1,0 +1,99 @@
+#include <gmock/gmock.h>
+#include <sys/resource.h>
+
+#include <csignal>
+
+#include "store/journal_file.h"
+#include "store/memory_journal.h"
+#include "support/ranks.h"
+#include "support/sockets.h"
+
+namespace xfer::impl::store {
+namespace {
+
+using Outcome = Journal::Outcome;
+
+TEST(Journal, GivesItsSuccessorTheLendersAndTheChangesAboveItsFloor) {
+  test::MemoryJournal storage;
+  Journal first(storage, 1000, {});
+  first.list(1, true);
+  first.list(2, true);
+  first.list(3, false);
+  const uint64_t before = first.record("old", 0);
+  first.trim(before);
+  first.sync();
+  const uint64_t changed = first.record("key", 0);
+  first.unlist(2);
+  first.sync();
+
+  const Journal second(storage, 1, {});
+  EXPECT_THAT(second.lenders(), testing::ElementsAre(testing::Key(1)));
+  EXPECT_EQ(second.floor(), before);
+  EXPECT_GT(second.latest(), first.latest());
+  EXPECT_TRUE(second.has_changed("key", changed - 1));
+  EXPECT_FALSE(second.has_changed("key", changed));
+  EXPECT_FALSE(second.has_changed("old", 0));
+}
+
+TEST(Journal, KnowsWhatBecameOfAnEarlierAttempt) {
+  test::MemoryJournal storage;
+  Journal journal(storage, 1000, {});
+  const std::array calls = {journal.next(), journal.next(), journal.next()};
+  journal.record("kept", calls[0]);
+  journal.record("removed", calls[1]);
+  journal.record("removed", 0);
+  journal.record("never", 0);
+  const std::vector<Journal::Attempt> attempts = {
+      {"kept", calls[0]}, {"removed", calls[1]}, {"never", calls[2]}, {"kept", 999}, {"kept", 0}};
+  EXPECT_THAT(journal.outcomes_of(attempts),
+              testing::ElementsAre(Outcome::kLatest, Outcome::kSuperseded, Outcome::kNotCommitted,
+                                   Outcome::kForgotten, Outcome::kNotCommitted));
+}
+
+TEST(Journal, StaysWithinItsLimitWhateverIsWanted) {
+  test::MemoryJournal storage;
+  Journal journal(storage, 1, {.least_changes = 4, .most_changes = 100});
+  journal.list(1, true);
+  for (int turn = 0; turn < 2000; ++turn) {
+    if (turn < 1000) journal.record("key", 0);
+    turn % 2 == 0 ? journal.list(2, true) : journal.unlist(2);
+    if (journal.needs_trimming()) journal.trim(journal.floor_for(0));
+    journal.sync();
+    ASSERT_LE(storage.entries.size(), 170);
+  }
+  EXPECT_GE(storage.entries.size(), 100);
+}
+
+Address at(const std::string& host, uint16_t port) { return resolve({host, port}).front(); }
+
+TEST(JournalFile, HoldsNothingOnceAWriteHasFailed) {
+  const Address address = at("127.0.0.1", test::free_port());
+  test::run_ranks(1, [&](test::Rank&) {
+    const std::vector<Journal::Entry> entries(1000, {1, 2, 3});
+    JournalFile file(address);
+    file.replace(entries);
+    file.append(entries);
+    EXPECT_EQ(JournalFile(address).load().size(), 2000);
+    rlimit limit{};
+    ::getrlimit(RLIMIT_FSIZE, &limit);
+    const rlimit small{2500 * sizeof(Journal::Entry), limit.rlim_max};
+    ::setrlimit(RLIMIT_FSIZE, &small);
+    ::signal(SIGXFSZ, SIG_IGN);
+    file.append(entries);
+    ::setrlimit(RLIMIT_FSIZE, &limit);
+    file.append(entries);
+    EXPECT_THAT(JournalFile(address).load(), testing::IsEmpty());
+  });
+}
+
+TEST(JournalFile, GoesWhenAnotherDirectoryCouldMeetItsLenders) {
+  const uint16_t port = test::free_port();
+  JournalFile(at("127.0.0.1", port)).replace(std::vector<Journal::Entry>(1));
+  const JournalFile apart(at("127.0.0.2", port));
+  EXPECT_EQ(JournalFile(at("127.0.0.1", port)).load().size(), 1);
+  const JournalFile everywhere(at("0.0.0.0", port));
+  EXPECT_THAT(JournalFile(at("127.0.0.1", port)).load(), testing::IsEmpty());
+}
+
+}  // namespace
+}  // namespace xfer::impl::store

@@ -1,0 +1,209 @@
+#include "simulator/store_calls.h"
+
+#include <gtest/gtest.h>
+
+namespace xfer::test {
+namespace {
+
+using namespace std::chrono_literals;
+using store::kLead;
+using store::proto::Question;
+
+constexpr Duration kStall = store::stall_time(kLease);
+
+uint64_t lines_of(uint64_t bytes) { return (store::footprint(bytes) / kLead) - 1; }
+
+/// Each line of a value holds the address of the call that put it.
+uint64_t value_of(const StoreCall& call) { return reinterpret_cast<uintptr_t>(&call); }
+
+bool has_changed_key(const StoreCall& call) {
+  return call.ended_at &&
+         (call.kind == StoreCall::kRemove || (call.is_write() && call.status == XFER_OK));
+}
+
+}  // namespace
+
+void StoreCalls::start(StoreCall call) {
+  call.started_at = network_.now();
+  call.patience = {kLease, call.started_at};
+  attempt(calls_.emplace_back(std::move(call)));
+}
+
+void StoreCalls::attempt(StoreCall& call) {
+  call.term = call.member->is_joined ? call.member->term : 0;
+  constexpr std::array kKinds = {Question::GET, Question::RESERVE, Question::RESERVE,
+                                 Question::REMOVE, Question::PIN};
+  Question question;
+  question.set_kind(kKinds.at(call.kind));
+  question.add_keys(call.key);
+  question.add_sizes(call.bytes);
+  question.add_calls(call.first_commit);
+  question.set_replicas(call.replicas);
+  question.set_pinned(call.is_pinned);
+  question.set_replaces(call.kind == StoreCall::kUpsert);
+  call.member->ask(question, [this, &call](const Answer* answer) {
+    if (answer == nullptr) {
+      attempt(call);
+      return;
+    }
+    const xfer_status status{answer->statuses(0)};
+    if (status == store::kBusy || status == XFER_PEER_FAILED) {
+      retry(call, status);
+    } else if (status == XFER_OK && call.is_write()) {
+      write(call, *answer);
+    } else if (status == XFER_OK && call.kind == StoreCall::kGet) {
+      read(call, *answer);
+    } else {
+      end(call, status);
+    }
+  });
+}
+
+void StoreCalls::retry(StoreCall& call, xfer_status status) {
+  call.patience.spend(network_.now(), !call.member->is_joined || call.member->term != call.term);
+  if (call.patience.is_over()) {
+    end(call, status);
+    return;
+  }
+  network_.after(50us * (1 << std::min(call.attempts++, 10)),
+                 [this, &call] { call.member->run([this, &call] { attempt(call); }); });
+}
+
+void StoreCalls::end(StoreCall& call, xfer_status status) {
+  call.status = status == store::kStoredBefore ? XFER_OK : status;
+  call.ended_at = network_.now();
+  if (call.is_write() && call.status == XFER_OK) {
+    if (!call.seen_at) call.seen_at = call.ended_at;
+    for (Member& member : network_.members) {
+      for (const auto& [offset, record] : member.state.records()) {
+        if (call.versions.contains(record.version())) call.holders.push_back(&member);
+      }
+    }
+  }
+  if (call.on_end) call.on_end(call);
+}
+
+void StoreCalls::transfer(Member& caller, uint64_t segment,
+                          const std::function<void(Member&)>& access,
+                          const std::function<void(xfer_status)>& on_end) {
+  const auto has_ended = std::make_shared<bool>(false);
+  const auto end_after = [=, this, &caller](Duration delay, xfer_status status) {
+    network_.after(delay, [=, &caller] {
+      caller.run([=] {
+        if (!std::exchange(*has_ended, true)) on_end(status);
+      });
+    });
+  };
+  const auto [holder, handle] = caller.find_segment(segment);
+  if (holder == nullptr || holder->is_dead) {
+    end_after({}, XFER_PEER_FAILED);
+    return;
+  }
+  end_after(kStall, XFER_IN_DOUBT);
+  // A few arrive long after their sender has given up.
+  const Duration delay =
+      network_.dice.one_in(200) ? network_.up_to(3 * kLease) : network_.dice.delay(20ms);
+  network_.after(delay, [=, this, target = holder, key = handle] {
+    target->run([=, this] {
+      if (target->handle == key) access(*target);
+      end_after(network_.dice.delay(5ms), target->handle == key ? XFER_OK : XFER_PEER_FAILED);
+    });
+  });
+}
+
+void StoreCalls::write(StoreCall& call, const Answer& answer) {
+  struct Progress {
+    int left = 0;
+    Question::Outcome outcome = Question::WRITTEN;
+  };
+  const uint64_t version = answer.versions(0);
+  call.versions.insert(version);
+  const auto progress = std::make_shared<Progress>(Progress{answer.segments_size()});
+  for (int copy = 0; copy < answer.segments_size(); ++copy) {
+    const auto land = [&call, version, first = answer.offsets(copy) / kLead](Member& holder) {
+      for (uint64_t line = 1; line <= lines_of(call.bytes); ++line) {
+        holder.lines.at(first + line) = value_of(call);
+      }
+      holder.lines.at(first) = store::stamp_of(version);
+    };
+    transfer(*call.member, answer.segments(copy), land,
+             [this, &call, progress, version, term = call.member->term](xfer_status status) {
+               if (status != XFER_OK) {
+                 progress->outcome =
+                     std::max(progress->outcome,
+                              status == XFER_IN_DOUBT ? Question::IN_DOUBT : Question::FAILED);
+               }
+               if (--progress->left == 0) commit(call, term, version, progress->outcome);
+             });
+  }
+}
+
+void StoreCalls::commit(StoreCall& call, int term, uint64_t version, Question::Outcome outcome) {
+  if (outcome == Question::WRITTEN && call.first_commit == 0) call.first_commit = version;
+  if (!call.member->is_joined || call.member->term != term) {
+    retry(call, XFER_PEER_FAILED);
+    return;
+  }
+  Question question;
+  question.set_kind(Question::COMMIT);
+  question.add_versions(version);
+  question.add_outcomes(outcome);
+  call.member->ask(question, [this, &call](const Answer* answer) {
+    const auto status = answer == nullptr ? XFER_PEER_FAILED : xfer_status{answer->statuses(0)};
+    status == XFER_PEER_FAILED ? retry(call, status) : end(call, status);
+  });
+}
+
+void StoreCalls::read(StoreCall& call, const Answer& answer) {
+  const int copy = call.attempts % answer.segments_size();
+  const auto lines = std::make_shared<std::vector<uint64_t>>();
+  const auto fetch = [lines, first = answer.offsets(copy) / kLead,
+                      count = 1 + lines_of(answer.sizes(0))](Member& holder) {
+    for (uint64_t line = 0; line < count; ++line) lines->push_back(holder.lines.at(first + line));
+  };
+  call.bytes = answer.sizes(0);
+  transfer(*call.member, answer.segments(copy), fetch,
+           [this, &call, lines, stamp = store::stamp_of(answer.versions(0))](xfer_status status) {
+             if (status != XFER_OK || lines->front() != stamp) {
+               retry(call, XFER_PEER_FAILED);
+               return;
+             }
+             check_value(call, std::span(*lines).subspan(1));
+             end(call, XFER_OK);
+           });
+}
+
+void StoreCalls::check_value(const StoreCall& get, std::span<const uint64_t> lines) {
+  const auto put = std::ranges::find(calls_, lines.front(), value_of);
+  ASSERT_TRUE(put != calls_.end() && put->key == get.key && put->bytes == get.bytes &&
+              std::cmp_equal(std::ranges::count(lines, lines.front()), lines.size()))
+      << "a wrong value of " << get.key;
+  EXPECT_FALSE(put->ended_at && put->status == XFER_EXISTS) << "a refused value of " << get.key;
+  if (!put->seen_at) put->seen_at = network_.now();
+  for (const StoreCall& later : calls_) {
+    EXPECT_FALSE(later.key == get.key && has_changed_key(later) &&
+                 later.started_at > put->seen_at && later.ended_at < get.started_at)
+        << "a value of " << get.key << " has come back";
+  }
+}
+
+bool StoreCalls::may_be_missing(const std::string& key) const {
+  bool was_put = false;
+  for (const StoreCall& call : calls_) {
+    if (call.key != key || (!call.is_write() && call.kind != StoreCall::kRemove)) continue;
+    const bool is_sure = has_changed_key(call);
+    if (call.is_write() && !is_sure && call.first_commit == 0) continue;
+    if (call.ended_at && call.status == XFER_EXISTS && call.versions.size() <= 1) continue;
+    const auto follows = [&](const StoreCall& later) {
+      return later.key == key && has_changed_key(later) && later.started_at > call.ended_at;
+    };
+    if (call.ended_at && std::ranges::any_of(calls_, follows)) continue;
+    // It may have been the last change.
+    if (!is_sure || call.kind == StoreCall::kRemove) return true;
+    if (!call.holders.empty() && std::ranges::all_of(call.holders, &Member::is_dead)) return true;
+    was_put = true;
+  }
+  return !was_put;
+}
+
+}  // namespace xfer::test

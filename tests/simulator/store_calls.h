@@ -1,0 +1,68 @@
+#pragma once
+
+// A member's calls on the simulated store, step for step as in store.cc, and what they may give.
+
+#include <set>
+#include <string>
+
+#include "simulator/store_network.h"
+
+namespace xfer::test {
+
+struct StoreCall {
+  enum Kind : uint8_t { kGet, kPut, kUpsert, kRemove, kPin };
+
+  bool is_write() const { return kind == kPut || kind == kUpsert; }
+
+  Member* member = nullptr;
+  Kind kind = kGet;
+  std::string key;
+  uint64_t bytes = 0;
+  uint32_t replicas = 1;
+  bool is_pinned = false;
+  std::function<void(StoreCall&)> on_end;
+
+  Time started_at;
+  std::optional<Time> ended_at;
+  xfer_status status = XFER_OK;
+
+  // Of a put:
+  std::set<uint64_t> versions;  ///< Of all its attempts.
+  uint64_t first_commit = 0;
+  std::optional<Time> seen_at;   ///< When a call first returned that showed it to be stored.
+  std::vector<Member*> holders;  ///< Those that had its record when it ended.
+
+  int attempts = 0;
+  int term = 0;  ///< In which the latest began, or 0 if its member was not joined.
+  store::Patience patience{kLease, {}};
+};
+
+class StoreCalls {
+ public:
+  explicit StoreCalls(StoreNetwork& network) : network_(network) {}
+
+  void start(StoreCall call);
+  const std::deque<StoreCall>& all() const { return calls_; }
+
+  /// Whether no value of the key must be left, once all calls have ended that ever will.
+  bool may_be_missing(const std::string& key) const;
+
+ private:
+  using Answer = store::proto::Answer;
+
+  void attempt(StoreCall& call);
+  void retry(StoreCall& call, xfer_status status);
+  void end(StoreCall& call, xfer_status status);
+  void write(StoreCall& call, const Answer& answer);
+  void commit(StoreCall& call, int term, uint64_t version, store::proto::Question::Outcome outcome);
+  void read(StoreCall& call, const Answer& answer);
+  /// Runs `access` at the holder, if the handle is then valid, and tells the caller how it went.
+  void transfer(Member& caller, uint64_t segment, const std::function<void(Member&)>& access,
+                const std::function<void(xfer_status)>& on_end);
+  void check_value(const StoreCall& get, std::span<const uint64_t> lines);
+
+  StoreNetwork& network_;
+  std::deque<StoreCall> calls_;
+};
+
+}  // namespace xfer::test

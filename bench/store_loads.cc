@@ -7,6 +7,7 @@
 #include "core/sizes.h"
 #include "one_sided.h"
 #include "stopwatch.h"
+#include "store/rules.h"
 #include "table.h"
 
 namespace xfer::bench {
@@ -227,6 +228,42 @@ class Loads {
   uint64_t filled_ = 0;
 };
 
+/// A store of this process alone is full of small objects, of which a third have been read at
+/// random. One put takes the room of a third: with a million, it has 64 MiB.
+void run_eviction(const Stage& stage) {
+  constexpr size_t kSmall = 100;
+  constexpr size_t kBatch = 1000;
+  const uint64_t keys = stage.options.keys;
+  const uint64_t footprint = impl::store::footprint(kSmall);
+  Store store("127.0.0.1:0", {.segment_size = keys * footprint, .serve = true}, stage.config());
+  std::array<std::byte, kSmall> small{};
+  const auto in_batches = [&](uint64_t count, auto call, auto key_of) {
+    for (uint64_t done = 0; done < count;) {
+      std::vector<Object> batch;
+      for (; batch.size() < kBatch && done < count; ++done) {
+        batch.push_back({std::to_string(key_of(done)), {span_of(small)}});
+      }
+      call(batch);
+      for (const Object& object : batch) check(object.status);
+    }
+  };
+  in_batches(keys, [&](auto& batch) { store.batch_put_from(batch); }, std::identity());
+  std::mt19937_64 random(keys);
+  in_batches(
+      keys / 3, [&](auto& batch) { store.batch_get_into(batch); },
+      [&](uint64_t /*index*/) { return random() % keys; });
+
+  const std::vector<std::byte> large(keys * 64 * impl::kMiB / 1'000'000);
+  const impl::Time start = impl::Clock::now();
+  store.put("large", large);
+  const double seconds = impl::to_seconds(impl::Clock::now() - start);
+  fmt::print(
+      "#\n# a put of {} bytes among {} objects of {}: {:.3f} s, and {} evictions where {} are the "
+      "least\n",
+      large.size(), keys, kSmall, seconds, store.stats().evictions,
+      impl::divide_up(impl::store::footprint(large.size()), footprint));
+}
+
 }  // namespace
 
 void run_store(const Stage& stage, Report& report) {
@@ -246,7 +283,11 @@ void run_store(const Stage& stage, Report& report) {
   for (const uint64_t keys : {uint64_t{1000}, stage.options.keys}) {
     report.look_ups.push_back(loads.run_look_ups(keys));
   }
-  if (prints) print_look_ups(report.look_ups);
+  if (prints) {
+    print_look_ups(report.look_ups);
+    run_eviction(stage);
+  }
+  stage.job.barrier();
 }
 
 }  // namespace xfer::bench

@@ -47,6 +47,13 @@ sockaddr_in on_loopback(uint16_t port) {
   return {.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
 }
 
+/// Closes `from` at its end, and does not pass that on.
+void forward(int& from, int to, std::span<char> bytes) {
+  const ssize_t count = ::read(from, bytes.data(), bytes.size());
+  if (count <= 0) ::close(std::exchange(from, -1));
+  if (count > 0) ::send(to, bytes.data(), count, MSG_NOSIGNAL);
+}
+
 }  // namespace
 
 void wait_until(const std::function<bool()>& condition) {
@@ -125,9 +132,7 @@ void Relay::serve(int listener, uint16_t target) {
     ::poll(ends.data(), ends.size(), 2);
     for (size_t end = 0; end + 1 < ends.size(); ++end) {
       if ((ends[end].revents & POLLIN) == 0 || is_held(end)) continue;
-      const ssize_t count = ::read(ends[end].fd, bytes.data(), bytes.size());
-      if (count <= 0) ::close(std::exchange(ends[end].fd, -1));
-      if (count > 0) ::send(ends[end ^ 1].fd, bytes.data(), count, MSG_NOSIGNAL);
+      forward(ends[end].fd, ends[end ^ 1].fd, bytes);
     }
     if (ends.back().revents == 0) continue;
     sockaddr_in address = on_loopback(target);

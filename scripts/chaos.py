@@ -23,6 +23,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import store_chaos
 from cluster import BIN, ROOT, Cluster, Host, administer, can_make_namespaces
 
 CONFIG = ROOT / "configs/chaos.yaml"
@@ -280,12 +281,14 @@ class Chaos:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("transport", choices=["shm", "tcp", "fabric"])
+    parser.add_argument("transport", choices=["shm", "tcp", "fabric", "store"])
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     parser.add_argument("--heartbeat", type=float, default=1, help="XFER_HEARTBEAT_TIMEOUT")
     arguments = parser.parse_args()
     print(f"{arguments.transport}, seed {arguments.seed}", flush=True)
+    if arguments.transport == "store":
+        return store_chaos.run(arguments.faults, arguments.seed, arguments.heartbeat)
     with Job(arguments.transport, arguments.heartbeat) as job:
         chaos = Chaos(job, arguments.seed, arguments.heartbeat)
         try:

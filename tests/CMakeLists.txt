@@ -86,6 +86,8 @@ add_dependencies(api_tests xfer_command)
 add_gtest(access_tests
   store/catalog_test.cc
   store/failures_test.cc
+  store/journal_test.cc
+  store/outages_test.cc
   store/store_test.cc
   tensor/failures_test.cc
   tensor/operations_test.cc
@@ -103,7 +105,10 @@ add_gtest(simulator_tests
   simulator/mirror.cc
   simulator/pipe.cc
   simulator/scheduler.cc
-  simulator/simulated_job.cc)
+  simulator/simulated_job.cc
+  simulator/store_calls.cc
+  simulator/store_network.cc
+  simulator/store_test.cc)
 target_compile_options(simulator_tests PRIVATE -O1)
 
 include(device/tests.cmake)
@@ -140,11 +145,14 @@ add_executable(chaos_worker chaos/worker.cc)
 target_link_libraries(chaos_worker PRIVATE xfer fmt::fmt)
 target_compile_options(chaos_worker PRIVATE -O2)
 
+add_executable(store_chaos_worker chaos/store_worker.cc)
+target_link_libraries(store_chaos_worker PRIVATE xfer fmt::fmt)
+
 # Makes xfer return one wrong bit, to show that the benchmark notices.
 add_library(wrong_result MODULE commands/wrong_result.cc)
 target_link_libraries(wrong_result PRIVATE xfer ${CMAKE_DL_LIBS})
 
-set(scripts project command chaos compare trace_files analyze)
+set(scripts project command chaos store_chaos compare trace_files analyze)
 if(XFER_BUILD_BENCH)
   # Compiled here for the linter's sake. The package test builds them as a user would.
   set(MPI_CXX_SKIP_MPICXX ON)

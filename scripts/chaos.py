@@ -25,6 +25,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import store_chaos
 from cluster import BIN, PATH, ROOT, Cluster, Host, administer, can_make_namespaces
 
 CONFIG = ROOT / "configs/chaos.yaml"
@@ -340,7 +341,7 @@ class Chaos:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("transport", choices=["shm", "tcp", "fabric"])
+    parser.add_argument("transport", choices=["shm", "tcp", "fabric", "store"])
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     parser.add_argument("--heartbeat", type=float, default=2, help="XFER_HEARTBEAT_TIMEOUT")
@@ -349,6 +350,8 @@ def main() -> int:
     )
     arguments = parser.parse_args()
     print(f"{arguments.transport}, seed {arguments.seed}", flush=True)
+    if arguments.transport == "store":
+        return store_chaos.run(arguments.faults, arguments.seed, arguments.heartbeat)
     wait_limit = arguments.wait_limit * arguments.heartbeat
     with Job(arguments.transport, arguments.heartbeat, wait_limit) as job:
         chaos = Chaos(job, arguments.seed, arguments.heartbeat)

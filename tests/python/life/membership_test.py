@@ -87,6 +87,23 @@ def test_a_mismatch_and_a_timeout_say_what_they_are(comm):
     assert differing.value.status == xfer.Status.MISMATCH
 
 
+def test_a_survivor_with_no_majority_and_no_witness_excludes_the_dead():
+    def body(rank):
+        comm = xfer.init(rank=rank, world_size=2, host_id=f"host{rank}")
+        comm.barrier()
+        if rank == 0:
+            die()
+        with pytest.raises(xfer.Error) as raised:
+            comm.shrink()
+        assert (raised.value.status, raised.value.ranks) == (xfer.Status.NO_QUORUM, [0])
+        with pytest.raises(xfer.ArgumentError, match="no rank 2"):
+            comm.shrink(exclude=[2])
+        return comm.shrink(exclude=raised.value.ranks).origin.former_ranks
+
+    place_to_meet()
+    assert run_processes(2, body, killed=[0])[1] == [1]
+
+
 def test_survivors_shrink_and_grow_again():
     def body(rank):
         if rank == 3:

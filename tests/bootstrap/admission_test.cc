@@ -52,7 +52,7 @@ TEST(Admission, NamesAnotherVersion) {
   impl::wire::Admission future;
   future.set_version(99);
   EXPECT_THAT(Admission(Role::kDialer, "").receive(future.SerializeAsString()).denial,
-              HasSubstr("speaks protocol version 99, and this process version 1"));
+              HasSubstr("speaks protocol version 99, and this process version 2"));
 }
 
 Address address(std::string_view text) {

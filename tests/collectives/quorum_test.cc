@@ -86,7 +86,12 @@ TEST(Quorum, AFirewallThatResetsEachConnectionOnceItIsOpenCountsAsACut) {
     rank.meet();
     expect_failure_and_no_death(comm);
     const Error error = error_of([&] { EXPECT_EQ(comm.shrink().size(), 1); });
-    EXPECT_THAT(error, is_error(rank.rank() == 0 ? XFER_OK : XFER_NO_QUORUM));
+    if (rank.rank() == 0) {
+      EXPECT_THAT(error, is_error(XFER_OK));
+    } else {
+      // The decision is short too, and so may get through.
+      EXPECT_THAT(error.status(), testing::AnyOf(XFER_NO_QUORUM, XFER_EXCLUDED)) << error.what();
+    }
     rank.meet();
   });
 }

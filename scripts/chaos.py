@@ -351,7 +351,9 @@ def main() -> int:
     arguments = parser.parse_args()
     print(f"{arguments.transport}, seed {arguments.seed}", flush=True)
     if arguments.transport == "store":
-        return store_chaos.run(arguments.faults, arguments.seed, arguments.heartbeat)
+        return store_chaos.run(
+            arguments.faults, arguments.seed, arguments.heartbeat, arguments.wait_limit
+        )
     wait_limit = arguments.wait_limit * arguments.heartbeat
     with Job(arguments.transport, arguments.heartbeat, wait_limit) as job:
         chaos = Chaos(job, arguments.seed, arguments.heartbeat)

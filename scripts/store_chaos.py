@@ -144,10 +144,11 @@ class Store(contextlib.ExitStack):
 
 
 class Chaos:
-    def __init__(self, store: Store, seed: int, heartbeat: float) -> None:
+    def __init__(self, store: Store, seed: int, heartbeat: float, wait_limit: float) -> None:
         self.store = store
         self.dice = random.Random(seed)
         self.heartbeat = heartbeat
+        self.wait_limit = wait_limit
         self.current = ""
         self.counts: Counter[str] = Counter()
         self.results: Counter[str] = Counter()
@@ -218,7 +219,7 @@ class Chaos:
             return  # It was killed.
         wait = (call.end - max(call.start, member.impaired_until)) / self.heartbeat
         self.longest[self.current] = max(self.longest[self.current], wait)
-        if wait > 2:
+        if wait > self.wait_limit:
             raise Finding(f"a call on {member.host.name} waited {wait:.2f} timeouts: {call}")
 
     def linger(self) -> None:
@@ -368,10 +369,10 @@ class Chaos:
         print(f"{self.results.total()} calls, of which {self.results['failed']} failed in a fault")
 
 
-def run(faults: int, seed: int, heartbeat: float) -> int:
-    """Returns the exit status."""
+def run(faults: int, seed: int, heartbeat: float, wait_limit: float) -> int:
+    """Returns the exit status. `wait_limit` is in heartbeat timeouts."""
     with Store(heartbeat) as store:
-        chaos = Chaos(store, seed, heartbeat)
+        chaos = Chaos(store, seed, heartbeat, wait_limit)
         try:
             chaos.run(faults)
         except Finding as finding:

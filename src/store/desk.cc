@@ -90,7 +90,9 @@ void Desk::send_answers() {
 bool Desk::work_on(Request& request, const Outlook& outlook) {
   const Question& question = request.question;
   proto::Answer& answer = *request.message.mutable_answer();
-  const bool is_patient = outlook.now < request.patient_until;
+  // A put has waited for late lenders when it reserved, and does not a second time.
+  const bool is_patient =
+      outlook.now < request.patient_until && question.kind() != Question::COMMIT;
   if (request.client->has_joined && &request != evicting_ &&
       (outlook.is_rebuilding || (outlook.expects_records && is_patient))) {
     return false;

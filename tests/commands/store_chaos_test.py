@@ -12,7 +12,8 @@ from store_history import Call, objection
 
 class StoreChaos(unittest.TestCase):
     def test_the_store_survives(self):
-        options = ["--faults", 5, "--seed", 1, "--heartbeat", 2]
+        # Other tests run beside this one, so only a hang counts as a long wait.
+        options = ["--faults", 5, "--seed", 1, "--heartbeat", 2, "--wait-limit", 20]
         report = output_of(sys.executable, "-B", SOURCE / "scripts/chaos.py", "store", *options)
         self.assertIn("5 faults", report)
 

@@ -393,7 +393,7 @@ void NetworkTransport::on_message(Remote& remote, const wire::Control& message) 
   } else if (message.has_abandon() && message.abandon().traffic() < paths) {
     remote.paths[message.abandon().traffic()].on_abandon(
         from_wire(message.abandon().failure(), size()));
-  } else if (message.heartbeat().offered_size() == kTrafficKinds) {
+  } else if (std::cmp_equal(message.heartbeat().offered_size(), kTrafficKinds)) {
     for (int kind = 0; Path& path : remote.paths) {
       path.on_heartbeat(message.heartbeat().offered(kind++));
     }

@@ -41,6 +41,7 @@ void Acceptor::accept(Door& door) {
     } catch (...) {
       // Out of descriptors, most likely. The connection stays in the queue.
       complain(Error::current().what());
+      on_shortage_();
       if (spare_ && *spare_) {
         spare_.emplace();
         accept(door);
@@ -73,6 +74,7 @@ void Acceptor::attend(Queue& queue, Queue::iterator place) {
                           if (closing.kind == Closing::kDenied) {
                             complain("turned away a connection from " + closing.text);
                           }
+                          if (closing.kind == Closing::kNoSocket) on_shortage_();
                           queue.erase(place);
                           restore_spare();
                         },

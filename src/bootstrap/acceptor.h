@@ -41,6 +41,9 @@ class Acceptor {
   /// Takes the spare back if it was spent. Returns the error if there is no descriptor for that.
   std::optional<Error> restore_spare();
 
+  /// Has `callback` run whenever a connection cannot be taken for lack of a descriptor.
+  void on_shortage(std::function<void()> callback) { on_shortage_ = std::move(callback); }
+
   /// Stops listening, and drops the strangers.
   void close();
 
@@ -67,6 +70,7 @@ class Acceptor {
   EventLoop& loop_;
   Credentials credentials_;
   Arrival on_arrival_;
+  std::function<void()> on_shortage_ = [] {};
   std::list<Door> doors_;
   Queue strangers_;
   Queue admitted_;

@@ -31,6 +31,19 @@ struct Piece {
   std::shared_ptr<const std::string> shared;
 };
 
+/// Set unless the other end is known to be this user's.
+std::optional<Closing> check_user(const Descriptor& socket) {
+  try {
+    const std::optional<bool> is_same = is_same_user(socket);
+    if (!is_same)
+      return Closing{Closing::kSilent, "its user is not known, so XFER_TOKEN is needed"};
+    if (!*is_same) return Closing{Closing::kDenied, "it runs as another user"};
+    return std::nullopt;
+  } catch (const Error& error) {
+    return Closing{Closing::kNoSocket, error.what()};
+  }
+}
+
 }  // namespace
 
 /// Shared with the handlers that Asio holds, which outlive the Connection.
@@ -212,10 +225,10 @@ class Connection::State : public std::enable_shared_from_this<State> {
 
   bool admit() {
     if (std::exchange(must_check_user_, false)) {
-      const std::optional<bool> is_same = is_same_user(descriptor);
-      if (!is_same) close({Closing::kSilent, "its user is not known, so XFER_TOKEN is needed"});
-      if (is_same == false) close({Closing::kDenied, "it runs as another user"});
-      if (!descriptor) return false;
+      if (const std::optional<Closing> objection = check_user(descriptor)) {
+        close(*objection);
+        return false;
+      }
     }
     const Admission::Step step = admission_.receive(message_);
     if (!step.reply.empty()) send(step.reply);

@@ -25,7 +25,7 @@ struct Closing {
     kUnreachable,  ///< There is no way there.
     kSilent,       ///< No answer came in time, or it was cut short. Another try may work.
     kDenied,       ///< The other end is not of this job.
-    kNoSocket,     ///< This process could not open one.
+    kNoSocket,     ///< This process has no descriptor for it.
     // After admission. A firewall or a proxy can cause any of these, so none proves a death.
     kEnded,   ///< The other end closed it, and all that it had sent has come.
     kReset,   ///< The other host no longer knows of it.

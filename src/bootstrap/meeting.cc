@@ -56,6 +56,10 @@ void Meeting::note_failure(const Dialer::Round& round) {
     dial_failure_ = round.text();
     if (round.has(Closing::kNoSocket)) {
       end_.emplace(XFER_SYSTEM_ERROR, "cannot call the rendezvous: " + dial_failure_);
+    } else if (venue_.point && venue_.point->has_run_short()) {
+      end_.emplace(XFER_SYSTEM_ERROR,
+                   "this process has no descriptor for the rendezvous to take a connection; raise "
+                   "`ulimit -n`");
     }
     if (!denied) return;
     end_.emplace(XFER_MISMATCH, fmt::format("cannot join the rendezvous at {}{}", dial_failure_,

@@ -23,9 +23,10 @@ std::string failure_reply(const Error& error) {
 }
 
 /// 0 if the system does not say.
-size_t count_descriptors() {
+size_t count_descriptors(size_t limit) {
   std::error_code error;
   const auto count = std::distance(std::filesystem::directory_iterator("/proc/self/fd", error), {});
+  if (error == std::errc::too_many_files_open) return limit;
   return error ? 0 : count - 1;  // The listing has one of its own.
 }
 
@@ -38,6 +39,11 @@ MeetingPoint::MeetingPoint(Doors doors, const Credentials& credentials, Duration
       deadline_(loop_),
       over_(set_over_.get_future()) {
   acceptor_.reserve(kMaxRanks);
+  // The process may have opened more since the first rank came.
+  acceptor_.on_shortage([this] {
+    has_run_short_ = true;
+    if (size_ > 0) has_descriptors_for(size_, guests_.size());
+  });
   for (Descriptor& socket : doors.now) acceptor_.listen(std::move(socket));
   late_timer_.set(kLateDoorDelay, [this] {
     for (Descriptor& socket : std::exchange(late_doors_, {})) acceptor_.listen(std::move(socket));
@@ -73,7 +79,7 @@ void MeetingPoint::arrive(std::unique_ptr<Connection> connection, const std::str
   if (size_ == 0) {
     size_ = request.size();
     first_rank_ = rank;
-    if (has_descriptors_for(size_)) deadline_.cancel();  // The ranks have their own.
+    if (has_descriptors_for(size_, 1)) deadline_.cancel();  // The ranks have their own.
   }
   if (request.size() != size_) {
     fail_all({XFER_MISMATCH,
@@ -109,11 +115,14 @@ void MeetingPoint::arrive(std::unique_ptr<Connection> connection, const std::str
 }
 
 // Without this check, the last ranks would wait in the kernel's queue until the timeout.
-bool MeetingPoint::has_descriptors_for(int ranks) {
-  const size_t open = count_descriptors();
-  const size_t needed = ranks + open - std::min(open, acceptor_.waiting() + 1);
+// Strangers' connections do not count, so that they cannot end the meeting.
+bool MeetingPoint::has_descriptors_for(int ranks, size_t arrived) {
   rlimit limit{};
-  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || needed <= limit.rlim_cur) return true;
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return true;
+  const size_t open = count_descriptors(limit.rlim_cur);
+  const size_t needed = ranks + open - std::min(open, acceptor_.waiting() + arrived);
+  // Admitting the last rank may take one more for a moment.
+  if (needed < limit.rlim_cur) return true;
   fail_all({XFER_SYSTEM_ERROR,
             fmt::format("the process that holds the rendezvous needs over {} descriptors for {} "
                         "ranks, and may open {}; raise `ulimit -n`",

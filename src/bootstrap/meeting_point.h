@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <future>
 #include <map>
 #include <memory>
@@ -44,6 +45,8 @@ class MeetingPoint {
   void dismiss() { is_dismissed_ = true; }
 
   bool is_over() const { return over_.wait_for(Duration()) == std::future_status::ready; }
+  /// Whether it has lacked a descriptor for a connection. From any thread.
+  bool has_run_short() const { return has_run_short_; }
   bool inherited() const { return birthplace_.inherited(); }
   uint64_t bytes_sent();
 
@@ -59,7 +62,7 @@ class MeetingPoint {
   void arrive(std::unique_ptr<Connection> connection, const std::string& message);
   void hear(int rank, const std::string& message);
   void leave(int rank);
-  bool has_descriptors_for(int ranks);
+  bool has_descriptors_for(int ranks, size_t arrived);
   void plant_trees();
   void finish_round();
   Error absence(double waited) const;
@@ -79,6 +82,7 @@ class MeetingPoint {
   std::shared_ptr<const std::string> reply_;  ///< With the last round's items.
   int departures_ = 0;
   bool is_dismissed_ = false;
+  std::atomic<bool> has_run_short_{false};
   std::string failure_;  ///< The reply to anything more, once the meeting has failed.
   std::promise<void> set_over_;
   std::future<void> over_;

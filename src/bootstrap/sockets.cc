@@ -42,6 +42,7 @@ std::optional<uid_t> owner_of_other_end(const Descriptor& socket) {
       "{} {} 01 ", in_socket_table(Address::of_peer(socket.get())), in_socket_table(near));
   std::ifstream table(near.family() == AF_INET ? "/proc/thread-self/net/tcp"
                                                : "/proc/thread-self/net/tcp6");
+  if (!table && errno == EMFILE) fail_errno("looking up a connection's user");
   for (std::string line; std::getline(table, line);) {
     if (line.find(established) == std::string::npos) continue;
     std::istringstream fields(line);

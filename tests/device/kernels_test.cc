@@ -224,6 +224,19 @@ TEST_F(SameBits, ForRotatedAndAveragedSources) {
   }
 }
 
+/// Draws how `job` feeds its error back, and returns a residual that suits `values`.
+Floats feed_back(impl::EncodeJob& job, const Floats& values, std::mt19937_64& random) {
+  job.is_result = random() % 2 == 0;
+  job.counts_rounding = random() % 2 == 0;
+  job.factor = job.is_result || !job.how.is_stochastic ? 1 : 0.25F;
+  job.weight = job.is_result ? 1.F / 3 : 1 / job.factor;
+  Floats residual = normal_values(values.size(), random());
+  for (size_t i = 0; i < residual.size(); ++i) {
+    if (std::isfinite(values[i])) residual[i] *= values[i] / 16;
+  }
+  return residual;
+}
+
 TEST_F(SameBits, WhenEncodingInEveryFormatUnderEveryOption) {
   std::mt19937_64 random(6);
   for (const xfer_quant format : all_formats()) {
@@ -235,17 +248,7 @@ TEST_F(SameBits, WhenEncodingInEveryFormatUnderEveryOption) {
       job.key = random();
       job.first = random() % 2 == 0 ? random() : UINT32_MAX - 1000;
       const Floats values = hard_values(job.type, random() % 128, random());
-      Floats residual;
-      if ((options & 8) != 0) {
-        job.is_result = random() % 2 == 0;
-        job.counts_rounding = random() % 2 == 0;
-        job.factor = job.is_result || options % 2 == 0 ? 1 : 0.25F;
-        job.weight = job.is_result ? 1.F / 3 : 1 / job.factor;
-        residual = normal_values(values.size(), random());
-        for (size_t i = 0; i < residual.size(); ++i) {
-          if (std::isfinite(values[i])) residual[i] *= values[i] / 16;
-        }
-      }
+      const Floats residual = (options & 8) != 0 ? feed_back(job, values, random) : Floats();
       EXPECT_TRUE(agree_on(job, values, residual))
           << describe(format, job.type, XFER_SUM, values.size()) << ", options " << options;
     }

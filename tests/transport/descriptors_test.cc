@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "support/ranks.h"
+#include "support/sockets.h"
 
 namespace xfer::test {
 namespace {
@@ -55,6 +56,32 @@ TEST(FewDescriptors, FailTheJobWithoutATimeoutAndNameTheRankAndTheLimit) {
         }
       });
     }
+  }
+}
+
+// Peers that it cannot reach can only wait for it, so their timeout is short.
+TEST(FewDescriptors, AtTheRendezvousAreNeverBlamedOnAnotherRank) {
+  for (const int spare : {4, 5, 6}) {
+    SCOPED_TRACE(spare);
+    const std::string place = "127.0.0.1:" + std::to_string(free_port());
+    run_ranks(2, [&](Rank& rank) {
+      const bool is_poor = rank.rank() == 1;
+      const Config config{{"rank", std::to_string(rank.rank())},
+                          {"world_size", "2"},
+                          {"rendezvous", place},
+                          {"timeout", is_poor ? "20" : "3"}};
+      rlimit before{};
+      ::getrlimit(RLIMIT_NOFILE, &before);
+      rank.meet();
+      if (is_poor) limit_descriptors(spare);
+      const Error error = error_of([&] { init(config); });
+      ::setrlimit(RLIMIT_NOFILE, &before);
+      if (is_poor) {
+        EXPECT_THAT(error, is_error(XFER_SYSTEM_ERROR, {"ulimit -n"}));
+      } else {
+        EXPECT_THAT(error.ranks(), ElementsAre(1)) << error.what();
+      }
+    });
   }
 }
 

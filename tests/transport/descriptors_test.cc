@@ -7,6 +7,8 @@
 #include "support/ranks.h"
 #include "support/sockets.h"
 
+// The sanitizers' check of an object's type opens a pipe, and reports a bad object if it cannot.
+#ifndef __SANITIZE_ADDRESS__
 namespace xfer::test {
 namespace {
 
@@ -87,3 +89,4 @@ TEST(FewDescriptors, AtTheRendezvousAreNeverBlamedOnAnotherRank) {
 
 }  // namespace
 }  // namespace xfer::test
+#endif

@@ -9,6 +9,7 @@ nanobind_add_module(_native NB_SUPPRESS_WARNINGS NB_DOMAIN xfer
   native/local_calls.cc
   native/communicator.cc
   native/module.cc
+  native/posted_call.cc
   native/store.cc
   native/tensors.cc)
 target_link_libraries(_native PRIVATE xfer)

@@ -79,7 +79,6 @@ add_gtest(unit
   bootstrap/rendezvous_test.cc
   collectives/scaling_test.cc
   collectives/schedule_test.cc
-  comm/ticket_lock_test.cc
   config/job_file_test.cc
   core/free_memory_test.cc
   core/settings_test.cc
@@ -110,6 +109,9 @@ add_gtest(api
   api/memory_test.cc
   api/quantize_test.cc
   api/sized_structs_test.cc
+  api/posted_collectives_test.cc
+  api/posted_transfers_test.cc
+  api/sharing_test.cc
   api/start_up_test.cc
   api/status_test.cc
   api/streams_test.cc

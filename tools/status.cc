@@ -58,7 +58,7 @@ class StatusClient {
               [this, &server](const CloseReason&) { finish(server); }, kMaxReport});
     }
     query_next();
-    loop_.start("xfer-status");
+    loop_.start();
     done_.get_future().wait();
     loop_.stop();
   }

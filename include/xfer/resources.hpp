@@ -277,13 +277,71 @@ class Stream {
   detail::Owner<xfer_stream, xfer_stream_destroy> handle_;
 };
 
-/// The last argument of a call. Pass a Stream to queue the call, or nothing to make it block.
+/// An operation that has been posted. Destroying an unfinished request cancels it or, if it is too
+/// late for that, waits for it.
+class Request {
+ public:
+  /// Creates an empty request, which counts as completed.
+  Request() = default;
+  /// Takes ownership of a C request.
+  explicit Request(xfer_request* owned) : handle_(owned) {}
+  /// Takes over the operation of `other`, which becomes empty.
+  Request(Request&& other) noexcept : handle_(std::exchange(other.handle_, nullptr)) {}
+  /// Destroys this request's operation, and takes over that of `other`.
+  Request& operator=(Request&& other) noexcept {
+    xfer_request_destroy(std::exchange(handle_, std::exchange(other.handle_, nullptr)));
+    return *this;
+  }
+  /// See xfer_request_destroy().
+  ~Request() { xfer_request_destroy(handle_); }
+
+  /// Blocks until the request has finished, and throws if it failed.
+  void wait() {
+    if (handle_ != nullptr) check(xfer_request_wait(handle_));
+  }
+  /// Like wait(), but waits at most `seconds`. Returns false if the request has not finished.
+  bool wait_for(double seconds) {
+    int done = 1;
+    if (handle_ != nullptr) check(xfer_request_wait_for(handle_, seconds, &done));
+    return done != 0;
+  }
+  /// Returns whether the request has finished, and throws if it failed. Does not block.
+  bool test() { return wait_for(0); }
+  /// Cancels the request, and returns once it can write nothing more. Throws if that is not certain
+  /// after `seconds`. See xfer_request_cancel().
+  void cancel(double seconds = 10) {
+    if (handle_ != nullptr) check(xfer_request_cancel(handle_, seconds));
+  }
+  /// Returns the C handle, which this object still owns.
+  xfer_request* get() const { return handle_; }
+  /// Empties the request, and returns the address at which a C call can store a new one. Throws
+  /// XFER_INVALID_ARGUMENT if the request has not finished.
+  xfer_request** renew() {
+    int done = 1;
+    if (handle_ != nullptr) xfer_request_test(handle_, &done);
+    if (done == 0) {
+      throw Error(XFER_INVALID_ARGUMENT,
+                  "the request has not ended; wait for it, cancel it, or pass another");
+    }
+    xfer_request_destroy(std::exchange(handle_, nullptr));
+    return &handle_;
+  }
+
+ private:
+  xfer_request* handle_ = nullptr;
+};
+
+/// The last argument of a call. Pass a Stream to queue the call, a Request to post it, or nothing
+/// to make it block.
 class StreamRef {
  public:
   /// Refers to no stream, so the call blocks.
   StreamRef() = default;
   /// Refers to `stream` without owning it.
   StreamRef(Stream& stream) : handle_(stream.get()) {}  // NOLINT(*-explicit-constructor)
+  /// Makes `request` receive the posted call. It must be empty or finished. See xfer_post().
+  StreamRef(Request& request)
+      : handle_(xfer_post(request.renew())) {}  // NOLINT(*-explicit-constructor)
   /// Returns the C handle, or null if there is no stream.
   xfer_stream* get() const { return handle_; }
 

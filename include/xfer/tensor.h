@@ -7,6 +7,16 @@
  *   Otherwise it checks its arguments, starts the transfer and sets `*request`, which the caller
  *   frees with xfer_request_destroy(). The buffers are in use until the request has completed or
  *   failed. On a local tensor, the request has finished when the call returns.
+ * - Failed writes: A failed write may have been partly done, but writes nothing more unless the
+ *   status is XFER_IN_DOUBT. xfer_request_cancel() resolves that doubt, and so does a later request
+ *   that moves data through the same tensor. A request that fails after all its data has moved may
+ *   still have delivered its notification.
+ * - Cancelling: xfer_request_cancel() ends a request at any stage, and the local buffer is free
+ * when it returns, whatever the result. XFER_OK means that the request writes nothing more.
+ *   XFER_IN_DOUBT means that the target has not confirmed this within `seconds`, and is not proven
+ *   dead. In that case, do not reuse the remote range until a repeated call succeeds or the target
+ *   has revoked the handle. xfer_request_destroy() cancels without waiting for the target, so an
+ *   unfinished write may still reach the remote range.
  * - Ordering: Requests from one endpoint to one target take effect in the order of the calls.
  * - Errors: A write through a read-only handle fails with XFER_READ_ONLY. Any access through a
  *   revoked handle fails with XFER_REVOKED.
@@ -23,10 +33,7 @@
 extern "C" {
 #endif
 
-/* ---- Requests -------------------------------------------------------------------------------- */
-
-/* A non-blocking transfer, which continues after the call that started it has returned. */
-typedef struct xfer_request xfer_request;
+/* ---- Request options ------------------------------------------------------------------------ */
 
 /* The maximum length of a notification in bytes. */
 #define XFER_MAX_NOTIFICATION 4096
@@ -45,37 +52,6 @@ typedef struct xfer_request_options {
 
 /* Initializes an xfer_request_options: no timeout and no notification. */
 #define XFER_REQUEST_OPTIONS_INIT {sizeof(xfer_request_options), 0, NULL, 0}
-
-/* Blocks until the request has finished, and returns its status. It may be called repeatedly, and
- * reports a failure each time.
- *
- * A failed write may have been partly done, but writes nothing more unless the status is
- * XFER_IN_DOUBT. xfer_request_cancel() resolves that doubt, and so does a later request that moves
- * data through the same tensor. A request that fails after all its data has moved may still have
- * delivered its notification.
- *
- * XFER_ABORTED means that the callback of xfer_set_interrupt() ended the wait. The request keeps
- * running, and its buffers are still in use.
- */
-XFER_API xfer_status xfer_request_wait(xfer_request* request);
-
-/* Like xfer_request_wait(), but waits at most `seconds`, and sets `*done` to whether the request
- * has finished. Running out of time is not an error. */
-XFER_API xfer_status xfer_request_wait_for(xfer_request* request, double seconds, int* done);
-
-/* Cancels the request. Unless it has already finished, it fails with XFER_CANCELLED. The local
- * buffer is free when this call returns, whatever the result.
- *
- * XFER_OK means that the request writes nothing more. XFER_IN_DOUBT means that the target has not
- * confirmed this within `seconds`, and is not proven dead. In that case, do not reuse the remote
- * range until a repeated call succeeds or the target has revoked the handle.
- */
-XFER_API xfer_status xfer_request_cancel(xfer_request* request, double seconds);
-
-/* Frees a request, cancelling it without waiting for the target. The local buffer is free when the
- * call returns. An unfinished write may still reach the remote range; call xfer_request_cancel()
- * first to know when it has stopped. Null is ignored. */
-XFER_API void xfer_request_destroy(xfer_request* request);
 
 /* ---- Tensors and views ----------------------------------------------------------------------- */
 

@@ -14,36 +14,6 @@ namespace xfer {
 /// A length or an offset for each axis.
 using Shape = std::vector<uint64_t>;
 
-/// A non-blocking transfer. Destroying an unfinished request cancels it.
-class Request {
- public:
-  /// Creates an empty request, which counts as completed.
-  Request() = default;
-  /// Takes ownership of a C request.
-  explicit Request(xfer_request* owned) : handle_(owned) {}
-
-  /// Blocks until the request has finished, and throws if it failed.
-  void wait() {
-    if (handle_) check(xfer_request_wait(get()));
-  }
-  /// Like wait(), but waits at most `seconds`. Returns false if the request has not finished.
-  bool wait_for(double seconds) {
-    int done = 1;
-    if (handle_) check(xfer_request_wait_for(get(), seconds, &done));
-    return done != 0;
-  }
-  /// Cancels the request, and returns once it can write nothing more. Throws XFER_IN_DOUBT if the
-  /// target has not confirmed that within `seconds`.
-  void cancel(double seconds = 10) {
-    if (handle_) check(xfer_request_cancel(get(), seconds));
-  }
-  /// Returns the C handle, which this object still owns.
-  xfer_request* get() const { return handle_.get(); }
-
- private:
-  detail::Owner<xfer_request, xfer_request_destroy> handle_;
-};
-
 /// The last argument of a call that moves data, such as `{.request = &request, .notification =
 /// "layer 3"}`.
 struct RequestOptions {
@@ -57,29 +27,16 @@ struct RequestOptions {
 
 namespace detail {
 
-/// Returns whether the request has completed or failed.
-inline bool has_ended(const Request& request) {
-  int done = 1;
-  if (request.get() != nullptr) xfer_request_wait_for(request.get(), 0, &done);
-  return done != 0;
-}
-
 /// Calls a C function whose last two arguments are the options and the request.
 template <class Function, class... Args>
 void submit(const RequestOptions& given, Function function, Args... args) {
-  if (given.request != nullptr && !has_ended(*given.request)) {
-    throw Error(XFER_INVALID_ARGUMENT,
-                "the request has not ended; wait for it, cancel it, or pass another");
-  }
   xfer_request_options options = XFER_REQUEST_OPTIONS_INIT;
   options.timeout = given.timeout;
   if (given.notification) {
     options.notification = given.notification->empty() ? "" : given.notification->data();
     options.notification_bytes = given.notification->size();
   }
-  xfer_request* made = nullptr;
-  check(function(args..., &options, given.request != nullptr ? &made : nullptr));
-  if (given.request != nullptr) *given.request = Request(made);
+  check(function(args..., &options, given.request != nullptr ? given.request->renew() : nullptr));
 }
 
 inline void require_axes(const char* what, size_t given, size_t axes) {

@@ -11,6 +11,8 @@
  *   the stream, or for an event recorded after the call. Until xfer_stream_synchronize() has
  *   returned that failure, later communicator calls on the stream fail too, and each fails its
  *   communicator.
+ * - Posted calls: A call whose `stream` is xfer_post(&request) checks its arguments, starts the
+ *   operation and returns. Its buffers are in use until the request has finished.
  * - Buffers: Once an operation has completed or failed, nothing writes to its buffers. After a
  *   failure the contents of the output are unspecified.
  * - Threads: Every function may be called from any thread. An object must not be destroyed while
@@ -348,6 +350,69 @@ XFER_API void xfer_event_destroy(xfer_event* event);
 /* Copies `bytes` bytes between any two kinds of memory. The ranges must not overlap. */
 XFER_API xfer_status xfer_memcpy(void* dst, const void* src, size_t bytes, xfer_stream* stream);
 
+/* ---- Requests -----------------------------------------------------------------------------------
+ *
+ * A request is an operation that goes on in the background. Unlike a stream, it takes no thread of
+ * its own. A thread that waits for a request does the work itself. Otherwise one library thread
+ * serves all the requests of the process.
+ */
+
+/* An operation that has been posted. Free it with xfer_request_destroy(). */
+typedef struct xfer_request xfer_request;
+
+/* Pass the result as the `stream` of any call that takes one, to post that call:
+ * `xfer_barrier(comm, xfer_post(&request))`. If the call succeeds it sets `*request`, and otherwise
+ * `*request` is null.
+ *
+ * The operation starts after the work that is on the default streams of the devices that hold its
+ * buffers. A communicator runs posted collectives in order with all its other collectives. */
+XFER_API xfer_stream* xfer_post(xfer_request** request);
+
+/* Blocks until the request has finished, and returns its status. It may be called repeatedly, and
+ * reports a failure each time.
+ *
+ * If the callback of xfer_set_interrupt() ends the wait, the call fails with XFER_ABORTED. The
+ * request then keeps running, and its buffers are still in use.
+ */
+XFER_API xfer_status xfer_request_wait(xfer_request* request);
+
+/* Like xfer_request_wait(), but waits at most `seconds`, and sets `*done` to whether the request
+ * has finished. Running out of time is not an error. */
+XFER_API xfer_status xfer_request_wait_for(xfer_request* request, double seconds, int* done);
+
+/* Sets `*done` to whether the request has finished, and returns its failure if it has one. Does not
+ * block. */
+XFER_API xfer_status xfer_request_test(xfer_request* request, int* done);
+
+/* Cancels the request if that is still possible, and waits at most `seconds` for it to finish. A
+ * cancelled request fails with XFER_CANCELLED, and its communicator stays usable.
+ *
+ * A send or a receive is cancelled at once, without the peer's help, unless its data has begun to
+ * move. No message is lost: the next receive gets what a cancelled one would have got. A collective
+ * cannot be cancelled. If the request is still running after `seconds`, the call fails with
+ * XFER_TIMED_OUT. <xfer/tensor.h> describes the cancelling of one-sided requests.
+ */
+XFER_API xfer_status xfer_request_cancel(xfer_request* request, double seconds);
+
+/* Starts the timeout of a posted send or receive, as xfer_request_wait() does. Until then, such a
+ * request may stay pending for any time. Use this if you poll the request, or rely on a callback.
+ * It does nothing for other requests. */
+XFER_API xfer_status xfer_request_start_timeout(xfer_request* request);
+
+/* A function that the library calls with the `context` that was passed along with it. It may block,
+ * and may call xfer. It must not throw. */
+typedef void (*xfer_callback_fn)(void* context);
+
+/* Has `callback` called once when the request has finished. If it already has, the callback runs
+ * before this call returns. Otherwise it runs on a library thread, after the request's earlier
+ * callbacks. It runs even if the request is destroyed first, and may itself destroy the request. */
+XFER_API xfer_status xfer_request_on_done(xfer_request* request, xfer_callback_fn callback,
+                                          void* context);
+
+/* Frees a request. An unfinished request is cancelled or, if it is too late for that, waited for.
+ * Its buffers are free when the call returns. Null is ignored. */
+XFER_API void xfer_request_destroy(xfer_request* request);
+
 /* ---- Quantization ---------------------------------------------------------------------------- */
 
 /* Quantizes `count` elements of `src` into the elements `x` and their `scales`. `type` is the type
@@ -501,9 +566,32 @@ XFER_API xfer_status xfer_comm_error(xfer_comm* comm, xfer_error* error);
  * Does not block. The communicator must still be destroyed. */
 XFER_API xfer_status xfer_comm_abort(xfer_comm* comm);
 
-/* Frees the communicator. The call first waits for this rank's queued operations, and for the data
- * that it has sent to reach the other hosts. A process that exits without this call may lose that
- * data. The call does not wait for other ranks to destroy theirs. Null is ignored. */
+/* Posts `function`, which then runs in order with the communicator's collectives, on a library
+ * thread or on a thread that waits for `*request`. The collectives that it calls run at once, ahead
+ * of those that were called after this, and cannot be queued on a stream. It runs even if the
+ * communicator has failed. */
+XFER_API xfer_status xfer_comm_submit(xfer_comm* comm, xfer_callback_fn function, void* context,
+                                      xfer_request** request);
+
+/* For xfer_comm_drain(): collectives, and functions from xfer_comm_submit(). */
+#define XFER_COLLECTIVES 1
+
+/* For xfer_comm_drain(): sends. */
+#define XFER_SENDS 2
+
+/* For xfer_comm_drain(): receives. */
+#define XFER_RECEIVES 4
+
+/* Waits at most `seconds` for this rank's pending calls of the given `kinds`, combined with `|`,
+ * and sets `*done` to whether they have all finished. It does not report their failures. Waiting
+ * starts the timeouts of posted sends and receives. A send or receive that is queued on a stream
+ * counts only once the stream has begun it. */
+XFER_API xfer_status xfer_comm_drain(xfer_comm* comm, unsigned kinds, double seconds, int* done);
+
+/* Frees the communicator. The call first waits for this rank's queued and posted operations, and
+ * for the data that it has sent to reach the other hosts. A process that exits without this call
+ * may lose that data. Posted receives that have no message by then are cancelled. The call does not
+ * wait for other ranks to destroy theirs. Requests may outlive it. Null is ignored. */
 XFER_API xfer_status xfer_comm_destroy(xfer_comm* comm);
 
 /* ---- Shrinking and growing ----------------------------------------------------------------------
@@ -766,7 +854,9 @@ XFER_API xfer_status xfer_comm_refuse(xfer_comm* comm, const char* reason);
  * before the receive is posted. Every other send waits for its receive.
  *
  * Sends and receives are not ordered with collectives, and those on different threads or streams
- * run concurrently. An invalid argument fails the communicator, because a peer may be waiting.
+ * run concurrently. So do posted ones, which are matched in the order in which they were posted.
+ * The timeout of a posted one runs only from xfer_request_wait() or xfer_request_start_timeout().
+ * An invalid argument fails the communicator, because a peer may be waiting.
  */
 
 /* Sends `count` elements to `peer`. The buffer may be reused once the operation has completed. */
@@ -777,9 +867,17 @@ XFER_API xfer_status xfer_send(const void* buffer, uint64_t count, xfer_dtype ty
 XFER_API xfer_status xfer_recv(void* buffer, uint64_t count, xfer_dtype type, int peer, int tag,
                                xfer_comm* comm, xfer_stream* stream);
 
-/* Receives a message that has `tag` from any rank, and sets `*peer` to the sender. With a stream,
- * `*peer` must stay valid for as long as the buffer. If any rank dies while the call is waiting,
- * the call fails. */
+/* Posts a send. The same as xfer_send() with xfer_post(request). */
+XFER_API xfer_status xfer_isend(const void* buffer, uint64_t count, xfer_dtype type, int peer,
+                                int tag, xfer_comm* comm, xfer_request** request);
+
+/* Posts a receive. The same as xfer_recv() with xfer_post(request). */
+XFER_API xfer_status xfer_irecv(void* buffer, uint64_t count, xfer_dtype type, int peer, int tag,
+                                xfer_comm* comm, xfer_request** request);
+
+/* Receives a message that has `tag` from any rank, and sets `*peer` to the sender. If the call is
+ * queued or posted, `*peer` must stay valid for as long as the buffer. If any rank dies while the
+ * call is waiting, the call fails. */
 XFER_API xfer_status xfer_recv_any(void* buffer, uint64_t count, xfer_dtype type, int* peer,
                                    int tag, xfer_comm* comm, xfer_stream* stream);
 

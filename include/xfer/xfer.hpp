@@ -359,6 +359,22 @@ class Communicator {
         xfer_recv(start(array), length(array), detail::kDtype<R>, peer, tag, get(), stream.get()));
   }
 
+  /// Posts a send. See xfer_isend().
+  template <Array R>
+  [[nodiscard]] Request isend(const R& array, int peer, int tag = 0) {
+    Request request;
+    send(array, peer, tag, request);
+    return request;
+  }
+
+  /// Posts a receive. See xfer_irecv().
+  template <Array R>
+  [[nodiscard]] Request irecv(R&& array, int peer, int tag = 0) {
+    Request request;
+    recv(array, peer, tag, request);
+    return request;
+  }
+
   /// Receives a message that has `tag` from any rank, and returns the sender. It always blocks.
   template <Array R>
   int recv_any(R&& array, int tag = 0) {

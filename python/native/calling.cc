@@ -16,15 +16,19 @@ void destroy(xfer_comm* comm) {
   xfer_comm_destroy(comm);
 }
 
-/// Before 3.14, a Python that is shutting down ends this thread by unwinding it. The first noexcept
-/// function on the stack would then terminate the process, so the thread is parked here instead.
+/// Before 3.14, a Python that is shutting down ends a thread that takes the GIL by unwinding it.
+/// The first noexcept function on the stack would then terminate the process, so this parks the
+/// thread.
+struct UnwindCatcher {
+  ~UnwindCatcher() {
+    while (is_unwinding) ::pause();  // NOLINT(bugprone-infinite-loop)
+  }
+
+  bool is_unwinding = true;
+};
+
 [[gnu::noinline]] void take_gil(PyThreadState* state) {
-  struct Catcher {
-    bool is_unwinding = true;
-    ~Catcher() {
-      while (is_unwinding) ::pause();  // NOLINT(bugprone-infinite-loop)
-    }
-  } catcher;
+  UnwindCatcher catcher;
   PyEval_RestoreThread(state);
   catcher.is_unwinding = false;
 }
@@ -32,6 +36,15 @@ void destroy(xfer_comm* comm) {
 }  // namespace
 
 WithoutGil::~WithoutGil() { take_gil(state_); }
+
+[[gnu::noinline]] void with_gil(void (*body)(void*), void* context) {
+  if (Py_IsInitialized() == 0) return;
+  UnwindCatcher catcher;
+  const PyGILState_STATE state = PyGILState_Ensure();
+  body(context);
+  PyGILState_Release(state);
+  catcher.is_unwinding = false;
+}
 
 nb::object make_error(xfer_status status, const char* text, std::span<const int> ranks) {
   nb::list blamed;
@@ -54,7 +67,7 @@ void check(xfer_status status) {
 }
 
 BlockingCall::BlockingCall(Signals signals) : outer_(innermost), signals_(signals) {
-  if (outer_ != nullptr && outer_->is_in_handler_) {
+  if (is_in_handler()) {
     raise(XFER_UNSUPPORTED,
           "a signal handler cannot communicate while the code that it interrupted waits in xfer; "
           "set a flag there, or raise");
@@ -62,6 +75,8 @@ BlockingCall::BlockingCall(Signals signals) : outer_(innermost), signals_(signal
   innermost = this;
   xfer_set_interrupt(run_signal_handlers, this);
 }
+
+bool BlockingCall::is_in_handler() { return innermost != nullptr && innermost->is_in_handler_; }
 
 BlockingCall::~BlockingCall() {
   innermost = outer_;
@@ -89,6 +104,18 @@ Communicator::Communicator(xfer_comm* comm) : comm_(comm, destroy) {}
 std::shared_ptr<xfer_comm> Communicator::open() const {
   if (!comm_) raise(XFER_INVALID_ARGUMENT, "the communicator is closed");
   return comm_;
+}
+
+Communicator Communicator::poster() const {
+  Communicator made = *this;
+  made.posted_.reset(new xfer_request*(), [](xfer_request** request) {
+    if (*request != nullptr) {
+      const WithoutGil released;
+      xfer_request_destroy(*request);
+    }
+    delete request;
+  });
+  return made;
 }
 
 void Communicator::close() {

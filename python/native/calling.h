@@ -40,6 +40,11 @@ class WithoutGil {
   PyThreadState* state_;
 };
 
+/// From any thread: takes the GIL, and calls `body` with `context`. It does nothing once the
+/// interpreter is shutting down. `body` must use Python's C interface only, and leave nothing to
+/// destructors: a Python that shuts down meanwhile unwinds its stack.
+void with_gil(void (*body)(void*), void* context);
+
 /// Which signals' handlers run during a blocking call. The other handlers run after it.
 enum class Signals : uint8_t { kAll, kCtrlC };
 
@@ -62,6 +67,9 @@ class BlockingCall {
     rethrow();
     check(status);
   }
+
+  /// Whether this thread is in a signal handler that has interrupted a call.
+  static bool is_in_handler();
 
   /// Rethrows the exception that a signal handler or a callback raised, if any.
   void rethrow() const {
@@ -100,18 +108,38 @@ class Communicator {
   std::shared_ptr<xfer_comm> open() const;
   void close();
   void defer_signals() { signals_ = Signals::kCtrlC; }
+  Signals signals() const { return signals_; }
 
+  /// Returns a stand-in that posts the one call that is made on it, instead of blocking.
+  Communicator poster() const;
+  bool has_posted() const { return *posted_ != nullptr; }
+  /// On a poster: gives up that call's request.
+  xfer_request* take_request() { return std::exchange(*posted_, nullptr); }
+
+  /// Passes `call` the communicator and the `stream` argument for the library.
   template <class Call>
   void run(Call call) const {
     std::shared_ptr<xfer_comm> comm = open();
-    BlockingCall(signals_).run([&] { return call(comm.get()); });
+    if (!posted_) {
+      BlockingCall(signals_).run([&] { return call(comm.get(), nullptr); });
+      return;
+    }
+    if (*posted_ != nullptr) raise(XFER_INTERNAL_ERROR, "a poster takes only one call");
+    xfer_status status = XFER_OK;
+    {
+      const WithoutGil released;
+      status = call(comm.get(), xfer_post(posted_.get()));
+    }
+    check(status);
   }
 
  private:
   std::shared_ptr<xfer_comm> comm_;
   Signals signals_ = Signals::kAll;
+  std::shared_ptr<xfer_request*> posted_;  ///< Only in a poster.
 };
 
+void bind_posted_calls(nb::module_& module, nb::class_<Communicator>& communicator);
 void bind_communicator(nb::module_& module, nb::class_<Communicator>& communicator);
 void bind_collectives(nb::class_<Communicator>& communicator);
 void bind_local_calls(nb::module_& module);

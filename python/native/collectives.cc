@@ -17,70 +17,70 @@ using Counts = const std::vector<uint64_t>&;
 template <auto plain, auto compressed, class Option>
 void with_option(Self self, Address send, Address recv, uint64_t count, int type, int option,
                  How how) {
-  self.run([&](xfer_comm* comm) {
+  self.run([&](xfer_comm* comm, xfer_stream* stream) {
     return how ? compressed(at(send), at(recv), count, xfer_dtype(type), Option(option), &*how,
-                            comm, nullptr)
-               : plain(at(send), at(recv), count, xfer_dtype(type), Option(option), comm, nullptr);
+                            comm, stream)
+               : plain(at(send), at(recv), count, xfer_dtype(type), Option(option), comm, stream);
   });
 }
 
 template <auto plain, auto compressed>
 void moving(Self self, Address send, Address recv, uint64_t count, int type, How how) {
-  self.run([&](xfer_comm* comm) {
-    return how ? compressed(at(send), at(recv), count, xfer_dtype(type), &*how, comm, nullptr)
-               : plain(at(send), at(recv), count, xfer_dtype(type), comm, nullptr);
+  self.run([&](xfer_comm* comm, xfer_stream* stream) {
+    return how ? compressed(at(send), at(recv), count, xfer_dtype(type), &*how, comm, stream)
+               : plain(at(send), at(recv), count, xfer_dtype(type), comm, stream);
   });
 }
 
 template <auto call>
 void rooted(Self self, Address send, Address recv, uint64_t count, int type, int root) {
-  self.run([&](xfer_comm* comm) {
-    return call(at(send), at(recv), count, xfer_dtype(type), root, comm, nullptr);
+  self.run([&](xfer_comm* comm, xfer_stream* stream) {
+    return call(at(send), at(recv), count, xfer_dtype(type), root, comm, stream);
   });
 }
 
 template <auto call>
 void quantized(Self self, Address x, Address scales, Address recv, uint64_t count, int output,
                int op, const xfer_compression& how) {
-  self.run([&](xfer_comm* comm) {
+  self.run([&](xfer_comm* comm, xfer_stream* stream) {
     return call(at(x), at(scales), at(recv), count, how.format, xfer_dtype(output), xfer_op(op),
-                comm, nullptr);
+                comm, stream);
   });
 }
 
 void barrier(Self self) {
-  self.run([](xfer_comm* comm) { return xfer_barrier(comm, nullptr); });
+  self.run([](xfer_comm* comm, xfer_stream* stream) { return xfer_barrier(comm, stream); });
 }
 
 void reduce(Self self, Address send, Address recv, uint64_t count, int type, int op, int root) {
-  self.run([&](xfer_comm* comm) {
+  self.run([&](xfer_comm* comm, xfer_stream* stream) {
     return xfer_reduce(at(send), at(recv), count, xfer_dtype(type), xfer_op(op), root, comm,
-                       nullptr);
+                       stream);
   });
 }
 
 void reduce_scatterv(Self self, Address send, Counts counts, Address recv, int type, int op) {
-  self.run([&](xfer_comm* comm) {
+  self.run([&](xfer_comm* comm, xfer_stream* stream) {
     return xfer_reduce_scatterv(at(send), counts.data(), nullptr, at(recv), xfer_dtype(type),
-                                xfer_op(op), comm, nullptr);
+                                xfer_op(op), comm, stream);
   });
 }
 
 void all_gatherv(Self self, Address send, Address recv, Counts counts, int type) {
-  self.run([&](xfer_comm* comm) {
+  self.run([&](xfer_comm* comm, xfer_stream* stream) {
     return xfer_all_gatherv(at(send), at(recv), counts.data(), nullptr, xfer_dtype(type), comm,
-                            nullptr);
+                            stream);
   });
 }
 
 void all_to_allv(Self self, Address send, Counts sent, Address recv, Counts received, int type,
                  How how) {
-  self.run([&](xfer_comm* comm) {
+  self.run([&](xfer_comm* comm, xfer_stream* stream) {
     return how ? xfer_compressed_all_to_allv(at(send), sent.data(), nullptr, at(recv),
                                              received.data(), nullptr, xfer_dtype(type), &*how,
-                                             comm, nullptr)
+                                             comm, stream)
                : xfer_all_to_allv(at(send), sent.data(), nullptr, at(recv), received.data(),
-                                  nullptr, xfer_dtype(type), comm, nullptr);
+                                  nullptr, xfer_dtype(type), comm, stream);
   });
 }
 
@@ -92,21 +92,21 @@ void transfer(Self self,
     all.push_back(
         {receives ? XFER_RECV : XFER_SEND, at(buffer), count, xfer_dtype(type), peer, tag});
   }
-  self.run([&](xfer_comm* comm) {
-    if (all.size() != 1) return xfer_send_recv_batch(all.data(), all.size(), comm, nullptr);
+  self.run([&](xfer_comm* comm, xfer_stream* stream) {
+    if (all.size() != 1) return xfer_send_recv_batch(all.data(), all.size(), comm, stream);
     // So that an error names the call that the user made.
     const auto& [direction, buffer, count, type, peer, tag] = all.front();
-    return direction == XFER_SEND ? xfer_send(buffer, count, type, peer, tag, comm, nullptr)
-                                  : xfer_recv(buffer, count, type, peer, tag, comm, nullptr);
+    return direction == XFER_SEND ? xfer_send(buffer, count, type, peer, tag, comm, stream)
+                                  : xfer_recv(buffer, count, type, peer, tag, comm, stream);
   });
 }
 
-int recv_any(Self self, Address buffer, uint64_t count, int type, int tag) {
-  int peer = 0;
-  self.run([&](xfer_comm* comm) {
-    return xfer_recv_any(at(buffer), count, xfer_dtype(type), &peer, tag, comm, nullptr);
+/// `sender` is the address of an int.
+void recv_any(Self self, Address buffer, uint64_t count, int type, int tag, Address sender) {
+  self.run([&](xfer_comm* comm, xfer_stream* stream) {
+    return xfer_recv_any(at(buffer), count, xfer_dtype(type), static_cast<int*>(at(sender)), tag,
+                         comm, stream);
   });
-  return peer;
 }
 
 void refuse(Self self, const nb::bytes& reason) {

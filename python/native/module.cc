@@ -9,6 +9,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("version", xfer_version);
   bind_local_calls(module);
   nb::class_<Communicator> communicator(module, "Communicator");
+  bind_posted_calls(module, communicator);
   bind_communicator(module, communicator);
   bind_collectives(communicator);
   bind_tensors(module);

@@ -10,10 +10,10 @@ from xfer._device_array import DeviceArray
 from xfer._endpoint import Endpoint
 from xfer._errors import ArgumentError, Error, Status, WaitTimeout
 from xfer._formats import Compression, CompressionLike, Format
+from xfer._future import Future
 from xfer._memory import copy, device_count, device_name, empty
 from xfer._operands import Array
 from xfer._quantized import dequantize, quantize
-from xfer._queue import Future
 from xfer._requests import Batch, Request
 from xfer._settings import Setting
 from xfer._start import create_root_info, init, init_all_gather, init_root_info, join

@@ -1,96 +1,29 @@
-"""What all calls on a communicator share: ordering, rejection of bad arguments, and shutdown."""
+"""What all calls on a communicator share: their order, and the rejection of bad arguments."""
 
-import contextlib
 import functools
-import os
-import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from xfer import _native
+from xfer import _cuda, _native
 from xfer._errors import ArgumentError, Error, is_wrong_argument
-from xfer._queue import Future, Queue
+from xfer._future import TIME_TO_LET_GO, Future, Outcome
+from xfer._pending import Kinds, PendingCalls
+from xfer._posting import POSTING
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# Identifies a stream of transfers: (is a receive, peer, tag).
-Route = tuple[bool, int | None, int]
-
-_IDLE_ROUTES_KEPT = 64
-_LAST_CHANCE = 1.0  # Seconds that pending calls get to finish on close, before an abort.
-
-
-def _abort_if_open(native: _native.Communicator) -> None:
-    with contextlib.suppress(ArgumentError):
-        native.abort()
-
-
-class Queues:
-    """A communicator's call queues: one for collectives, and one for each route of transfers.
-
-    The queues run independently of each other.
-    """
-
-    def __init__(self, native: _native.Communicator) -> None:
-        self._native = native
-        self.abort = functools.partial(_abort_if_open, native)
-        self._pid = os.getpid()
-        self.collectives = Queue(self.abort)
-        self._routes: dict[Route, Queue] = {}
-        self._prune_at = _IDLE_ROUTES_KEPT
-        self._lock = threading.RLock()
-
-    def of(self, route: Route) -> Queue:
-        with self._lock:
-            if route not in self._routes:
-                if len(self._routes) >= self._prune_at:
-                    self._routes = {key: q for key, q in self._routes.items() if not q.is_idle()}
-                    self._prune_at = 2 * len(self._routes) + _IDLE_ROUTES_KEPT
-                self._routes[route] = Queue(self.abort)
-            return self._routes[route]
-
-    def submit(self, route: Route, call: Callable[[], R]) -> Future[R]:
-        queue = self.of(route)
-        future = queue.submit(call)
-        with self._lock:  # Another thread may have pruned the queue while it was idle.
-            self._routes.setdefault(route, queue)
-        return future
-
-    def end_all(self, patience: float = 0, *, receives: bool = True) -> None:
-        """Waits up to `patience` seconds for pending calls, and aborts if any are left."""
-        deadline, queues = time.monotonic() + patience, self._queues(receives)
-        if not all(queue.drain(deadline - time.monotonic()) for queue in queues):
-            self.abort()
-            for queue in queues:
-                queue.drain()
-
-    def close(self, *, waits: bool) -> None:
-        """Finishes or aborts the pending collectives and sends, and closes the communicator.
-
-        A pending receive continues, and keeps the native communicator alive until it ends. Waiting
-        for it could block forever, and an abort would also end the transfers of other ranks.
-        """
-        try:
-            if os.getpid() == self._pid:
-                for queue in self._queues(receives=False) if waits else []:
-                    queue.drain()
-                self.end_all(_LAST_CHANCE, receives=False)
-        finally:
-            self._native.close()
-
-    def _queues(self, receives: bool) -> list[Queue]:
-        routes = list(self._routes.items())
-        return [self.collectives, *(queue for route, queue in routes if receives or not route[0])]
+_COLLECTIVES = int(Kinds.COLLECTIVES)
 
 
 class CommunicatorBase:
-    """The state and the call queues on which a Communicator's methods are built."""
+    """The state on which a Communicator's methods are built."""
+
+    _is_poster = False
 
     def __init__(self, native: _native.Communicator) -> None:
         self._native = native
-        self._queues = Queues(native)
+        self._pending = PendingCalls(native)
         self._rank = native.rank()
         self._size = native.size()
 
@@ -114,13 +47,73 @@ class CommunicatorBase:
         stream.
         """
         bound = functools.partial(call, *arguments, **keywords)
-        return self._queues.collectives.submit(bound, is_users=True)
+        gpus = _cuda.devices_of(bound, may_use_any=True)
+        return self._submit(_cuda.after_current_streams(bound, gpus) if gpus else bound, gpus)
+
+    def _submit(self, call: Callable[[], R], gpus: Sequence[int] = ()) -> Future[R]:
+        outcome: Outcome[R] = Outcome()
+        abort = self._pending.abort
+
+        def run() -> None:
+            try:
+                outcome.value = call()
+            except BaseException as error:
+                outcome.error = error
+                if not isinstance(error, Exception):
+                    abort()
+
+        try:
+            return Future(self._native.submit(run), outcome, abort, gpus)
+        except ArgumentError:  # On a closed communicator, the function has nothing to wait for.
+            run()
+            return Future(None, outcome, abort, gpus)
+
+    def _try_to_post(
+        self, call: Callable[..., R], /, *arguments: Any, **keywords: Any
+    ) -> Future[R] | None:
+        """Has `call` post its one collective, by passing it a stand-in for this communicator.
+
+        Returns None, with nothing posted, if `call` must touch its arrays itself, or finds its
+        arguments wrong. Either has to happen in its turn, so the caller then submits it.
+        """
+        poster = object.__new__(type(self))
+        poster._is_poster, poster._rank, poster._size = True, self._rank, self._size
+        poster._native = self._native.poster()
+        outcome: Outcome[R] = Outcome()
+        abort = self._pending.abort
+        try:
+            POSTING.is_on = True
+            outcome.value = call(poster, *arguments, **keywords)
+            kept = (arguments, keywords, outcome.value)
+            gpus = _cuda.devices_of((arguments, list(keywords.values())))
+            return Future(poster._native.posted_call(kept), outcome, abort, gpus)
+        except Error as error:
+            outcome.error = error
+            return Future(None, outcome, abort)
+        except BaseException as error:
+            if isinstance(error, Exception) and not poster._native.has_posted():
+                return None
+            abort()
+            self._pending.drain(Kinds.COLLECTIVES, TIME_TO_LET_GO)
+            raise
+        finally:
+            POSTING.is_on = False
 
     def _collective(
         self, name: str, call: Callable[..., R], /, *arguments: Any, **keywords: Any
     ) -> R:
-        result: R = self._queues.collectives.run(self._attempt, name, call, *arguments, **keywords)
-        return result
+        if self._is_poster:
+            return call(*arguments, **keywords)
+        try:
+            # The call may copy arrays that the calls before it are still writing.
+            self._native.drain(_COLLECTIVES, None)
+        except Error:
+            raise
+        except BaseException:
+            self._pending.abort()
+            self._pending.drain(Kinds.COLLECTIVES, TIME_TO_LET_GO)
+            raise
+        return self._attempt(name, call, *arguments, **keywords)
 
     def _attempt(self, name: str, call: Callable[..., R], /, *arguments: Any, **keywords: Any) -> R:
         """Runs `call`. If it fails before reaching the library, tells the waiting ranks why."""
@@ -133,6 +126,9 @@ class CommunicatorBase:
             self._native.refuse(reason.encode(errors="replace"))
             if is_wrong_argument(error):
                 raise ArgumentError(reason) from None
+            raise
+        except BaseException:
+            self._pending.abort()  # The caller will not know whether the call was made.
             raise
 
 
@@ -150,7 +146,8 @@ def collective(method: Callable[Concatenate[M, P], R]) -> Callable[Concatenate[M
 def in_background(method: Callable[Concatenate[M, P], R]) -> Callable[Concatenate[M, P], Future[R]]:
     @functools.wraps(method, assigned=["__module__"])
     def call(self: M, /, *arguments: P.args, **keywords: P.kwargs) -> Future[R]:
-        return self.submit(method, self, *arguments, **keywords)
+        posted = self._try_to_post(method, *arguments, **keywords)
+        return posted or self.submit(method, self, *arguments, **keywords)
 
     call.__name__ = f"{method.__name__}_async"
     call.__qualname__ = f"{method.__qualname__}_async"

@@ -51,7 +51,7 @@ class Communicator(Collectives, Transfers):
         self._device = native.device()
         self._name: str | None = None
         self._age: int = predecessor._age if predecessor else next(_AGES)
-        self._finalizer = weakref.finalize(self, self._queues.close, waits=False)
+        self._finalizer = weakref.finalize(self, self._pending.close, waits=False)
         _OPEN[self._age] = self
         if predecessor and predecessor._name is not None:
             self._name, predecessor._name = predecessor._name, None
@@ -142,7 +142,7 @@ class Communicator(Collectives, Transfers):
         continue as a second job.
         """
         excluded = list(exclude)
-        self._queues.end_all()
+        self._pending.end_all()
         return Communicator(self._native.shrink(excluded), self)
 
     @collective
@@ -169,7 +169,7 @@ class Communicator(Collectives, Transfers):
         if self._finalizer.detach():
             if _OPEN.get(self._age) is self:
                 del _OPEN[self._age]
-            self._queues.close(waits=True)
+            self._pending.close(waits=True)
 
     def __enter__(self) -> Self:
         """Closes the communicator at the end of a `with` block.
@@ -180,7 +180,7 @@ class Communicator(Collectives, Transfers):
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         if error_type is not None and self._finalizer.alive:
-            self._queues.end_all()
+            self._pending.end_all()
         self.close()
 
     def __repr__(self) -> str:

@@ -12,6 +12,7 @@ from xfer import _cuda, _native
 from xfer._device_array import DeviceArray
 from xfer._dtypes import Element, element_of, numpy_dtype
 from xfer._errors import Error
+from xfer._posting import require_turn
 
 Shape = tuple[int, ...]
 
@@ -124,6 +125,7 @@ class Operand:
             return self
         if isinstance(self.array, DeviceArray):
             raise ValueError(f"on a device, the rows of {self.name} must hold whole groups")
+        require_turn()
         shape = (*self.shape[:-1], width) if width is not None and pads else self.shape
         if self.on_device:
             home = _raw(self.array)
@@ -139,6 +141,10 @@ class Operand:
         self._stand_in = (home, part)
         self.count = math.prod(shape) * self.element.lanes
         return self
+
+    @property
+    def is_staged(self) -> bool:
+        return self._stand_in is not None
 
     def finish(self) -> None:
         if self._stand_in is not None:
@@ -166,6 +172,7 @@ class Operand:
             0 if short.count == long.count else part * short.count * unit
         ):
             return
+        require_turn()
         if self.on_device:
             clone = _raw(self.array).clone()
             self._stand_in, self.address = (clone, clone), clone.data_ptr()
@@ -206,6 +213,7 @@ def _plain_tensor(name: str, tensor: Any, writes: bool) -> Any:
         )
     if type(tensor) is not torch.Tensor:
         if hasattr(tensor, "trigger_wait"):  # The result of a functional collective.
+            require_turn()
             tensor = tensor.trigger_wait()
         elif hasattr(tensor, "__tensor_flatten__"):
             raise TypeError(f"{name} is a {type(tensor).__name__}; pass the tensor that it wraps")
@@ -222,6 +230,7 @@ def _plain_tensor(name: str, tensor: Any, writes: bool) -> Any:
     if tensor.is_conj() or tensor.is_neg():
         if writes:
             raise ValueError(f"{name} is a lazy conjugate; pass the result of resolve_conj()")
+        require_turn()
         tensor = tensor.resolve_conj().resolve_neg()
     return tensor
 

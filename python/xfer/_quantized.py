@@ -24,6 +24,7 @@ from xfer._formats import (
     residual_of,
 )
 from xfer._operands import A, Array, Operand, Shape, output
+from xfer._posting import require_turn
 
 _RAW = "uint8"
 _ELEMENTS = {
@@ -70,6 +71,7 @@ def _fits(scales: Shape, shape: Shape, group_size: int) -> bool:
 
 
 def _pack(x: Operand) -> Operand:
+    require_turn()
     nibbles = (x.array.numpy() if x.on_device else x.items()).view(np.uint8) & 15
     packed = nibbles[..., ::2].copy()
     packed[..., : x.shape[-1] // 2] |= nibbles[..., 1::2] << 4

@@ -1,16 +1,52 @@
 """Send and receive. A transfer is independent of collectives, and of other peers and tags."""
 
-import functools
+import ctypes
 import operator
-import threading
 from collections.abc import Iterable
+from typing import Any
 
-from xfer._calls import CommunicatorBase, Route
-from xfer._errors import checked
+from xfer import _cuda, _native
+from xfer._calls import CommunicatorBase
+from xfer._errors import Error, checked
+from xfer._future import Future, Outcome
 from xfer._operands import Array, Operand
-from xfer._queue import Future
 
 Transfer = tuple[Array, int] | tuple[Array, int, int]
+
+
+class _Transfer(Outcome[Any]):
+    """A send or a receive whose arguments have been checked. A receive's value is the sender."""
+
+    def __init__(self, receives: bool, operand: Operand, peer: int | None, tag: int) -> None:
+        self.receives, self.operand, self.peer, self.tag = receives, operand, peer, tag
+        self._sender = ctypes.c_int() if peer is None else None
+
+    def described(self) -> tuple[bool, int, int, int, int, int]:
+        assert self.peer is not None
+        operand = self.operand.stage(reads=not self.receives)
+        return (
+            self.receives,
+            operand.address,
+            operand.count,
+            operand.element.code,
+            self.peer,
+            self.tag,
+        )
+
+    def run_on(self, native: _native.Communicator) -> None:
+        if self._sender is None:
+            native.transfer([self.described()])
+            return
+        operand = self.operand.stage(reads=False)
+        sender = ctypes.addressof(self._sender)
+        native.recv_any(operand.address, operand.count, operand.element.code, self.tag, sender)
+
+    def finish(self) -> None:
+        self.value = None
+        if self.receives:
+            self.operand.finish()
+            self.value = self.peer if self._sender is None else self._sender.value
+        del self.operand
 
 
 class Transfers(CommunicatorBase):
@@ -20,8 +56,7 @@ class Transfers(CommunicatorBase):
 
         A small send may return before the matching receive is posted. Other sends wait for it.
         """
-        operand, route = self._prepare(False, a, peer, tag)
-        self._queues.of(route).run(self._transfer, operand, route)
+        self._prepare(False, a, peer, tag).run_on(self._native)
 
     @checked
     def recv(self, a: Array, peer: int | None = None, tag: int = 0) -> int:
@@ -29,24 +64,24 @@ class Transfers(CommunicatorBase):
 
         If `peer` is None, receives from any rank.
         """
-        operand, route = self._prepare(True, a, peer, tag)
-        return self._queues.of(route).run(self._transfer, operand, route)
+        transfer = self._prepare(True, a, peer, tag)
+        transfer.run_on(self._native)
+        transfer.finish()
+        return int(transfer.value)
 
     @checked
     def send_async(self, a: Array, peer: int, tag: int = 0) -> Future[None]:
         """Starts `send`, and returns a Future."""
-        operand, route = self._prepare(False, a, peer, tag)
-
-        def send(operand: Operand) -> None:
-            self._transfer(operand, route)
-
-        return self._queues.submit(route, functools.partial(send, operand))
+        future = self._post_transfer(False, a, peer, tag)
+        future._start_timeout()
+        return future
 
     @checked
     def recv_async(self, a: Array, peer: int | None = None, tag: int = 0) -> Future[int]:
         """Starts `recv`, and returns a Future whose result is the sender's rank."""
-        operand, route = self._prepare(True, a, peer, tag)
-        return self._queues.submit(route, functools.partial(self._transfer, operand, route))
+        future = self._post_transfer(True, a, peer, tag)
+        future._start_timeout()
+        return future
 
     @checked
     def send_recv_batch(
@@ -55,56 +90,35 @@ class Transfers(CommunicatorBase):
         """Runs sends and receives concurrently. Each is (array, peer) or (array, peer, tag)."""
         batch = [self._prepare(False, *each) for each in sends]
         batch += [self._prepare(True, *each) for each in recvs]
-        if any(peer is None for _, (_, peer, _) in batch):
+        if any(transfer.peer is None for transfer in batch):
             raise ValueError("a receive in a batch needs a peer")
-        if all(self._queues.of(route).is_idle() for _, route in batch):
-            # Run the batch in a per-thread queue, so that close and shrink see it as pending.
-            self._queues.of((False, None, threading.get_ident())).run(self._transfer_all, batch)
-            return
-        # Queue each transfer behind the earlier ones on its route, without delaying other routes.
-        futures = [
-            self._queues.submit(route, functools.partial(self._transfer, operand, route))
-            for operand, route in batch
-        ]
-        try:
-            for future in futures:
-                future.wait()
-        except BaseException:
-            self._queues.abort()
-            for _, route in batch:
-                self._queues.of(route).drain()
-            raise
+        self._native.transfer([transfer.described() for transfer in batch])
+        for transfer in batch:
+            transfer.finish()
 
-    def _prepare(
-        self, receives: bool, a: Array, peer: int | None, tag: int = 0
-    ) -> tuple[Operand, Route]:
+    def _post_transfer(self, receives: bool, a: Array, peer: int | None, tag: int) -> Future[Any]:
+        """The transfer's timeout runs only once it is started, or waited for without a limit."""
+        transfer = self._prepare(receives, a, peer, tag)
+        poster, abort = self._native.poster(), self._pending.abort
+        try:
+            transfer.run_on(poster)
+        except Error as error:
+            transfer.error = error
+            return Future(None, transfer, abort)
+        # The poster keeps the communicator open for a receive, even after `close`.
+        kept = (transfer, poster if receives else None)
+        future = Future(poster.posted_call(kept), transfer, abort, _cuda.devices_of(a))
+        if receives:
+            self._pending.receives.add(future)
+            if transfer.operand.is_staged:
+                future.add_done_callback(lambda _: None)  # Copies the data back.
+        return future
+
+    def _prepare(self, receives: bool, a: Array, peer: int | None, tag: int = 0) -> _Transfer:
         if peer is not None or not receives:
             if peer is None or not 0 <= operator.index(peer) < self._size:
                 raise ValueError(f"there is no peer {peer}; choose 0 to {self._size - 1}")
             peer = operator.index(peer)
         if not 0 <= operator.index(tag) < 1 << 31:
             raise ValueError(f"the tag is {tag}; choose 0 to {(1 << 31) - 1}")
-        return Operand("a", a, writes=receives), (receives, peer, operator.index(tag))
-
-    def _transfer(self, operand: Operand, route: Route) -> int:
-        _, peer, tag = route
-        if peer is None:
-            operand.stage(reads=False)
-            peer = self._native.recv_any(operand.address, operand.count, operand.element.code, tag)
-            operand.finish()
-        else:
-            self._transfer_all([(operand, route)])
-        return peer
-
-    def _transfer_all(self, batch: list[tuple[Operand, Route]]) -> None:
-        described = []
-        for operand, (receives, peer, tag) in batch:
-            assert peer is not None
-            operand.stage(reads=not receives)
-            described.append(
-                (receives, operand.address, operand.count, operand.element.code, peer, tag)
-            )
-        self._native.transfer(described)
-        for operand, (receives, _, _) in batch:
-            if receives:
-                operand.finish()
+        return _Transfer(receives, Operand("a", a, writes=receives), peer, operator.index(tag))

@@ -10,6 +10,7 @@ add_library(xfer SHARED
   names.cc
   quantize.cc
   recovery.cc
+  requests.cc
   start_up.cc
   store.cc
   streams.cc

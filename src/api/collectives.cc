@@ -12,14 +12,22 @@ xfer_status collective(Operation operation, xfer_comm* comm, xfer_stream* stream
                        MakeCall make_call) {
   return enter({}, [&] {
     Communicator& communicator = open(comm);
+    const StreamArgument how(stream);
     const Call call = [&] {
       try {
-        return check_or_reject(communicator, [&] { return make_call(communicator.ranks()); });
+        return check_or_reject(communicator, [&] {
+          how.check();
+          return make_call(communicator.ranks());
+        });
       } catch (...) {
         throw Error::current().within(name_of(operation));
       }
     }();
-    communicator.collective(call, stream);
+    if (how.is_post()) [[unlikely]] {
+      how.hand_over([&] { return communicator.post(call); });
+    } else {
+      communicator.collective(call, how.stream());
+    }
   });
 }
 

@@ -58,6 +58,13 @@ xfer_status xfer_comm_abort(xfer_comm* comm) {
 xfer_status xfer_comm_destroy(xfer_comm* comm) {
   const xfer_status status = enter(__func__, [&] { forget_name(comm); });
   // A forked child has no thread to join, and must not disconnect on its parent's behalf.
-  if (comm != nullptr && !comm->communicator->fork_guard().inherited()) delete comm;
+  if (comm == nullptr || comm->communicator->fork_guard().inherited()) return status;
+  // A submitted function cannot wait for its own end.
+  if (const std::shared_ptr<Request> function =
+          comm->communicator->collectives().current_function()) {
+    function->on_done([comm] { delete comm; });
+  } else {
+    delete comm;
+  }
   return status;
 }

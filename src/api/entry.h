@@ -5,6 +5,7 @@
 
 #include <xfer/xfer.h>
 
+#include <bit>
 #include <cmath>
 #include <memory>
 #include <string_view>
@@ -28,6 +29,19 @@ struct xfer_comm {
   xfer::impl::StatusRegistration status_registration{
       communicator->id(), [this] { return xfer::impl::make_status_report(*communicator); }};
   xfer::impl::Reconfiguration reconfiguration{*communicator};
+};
+
+/// Destroying it abandons the operation.
+struct xfer_request {
+  explicit xfer_request(std::shared_ptr<xfer::impl::Request> posted) : value(std::move(posted)) {}
+  xfer_request(const xfer_request&) = delete;
+  xfer_request& operator=(const xfer_request&) = delete;
+  ~xfer_request() {
+    if (value) value->abandon();
+  }
+
+  std::shared_ptr<xfer::impl::Request> value;
+  xfer::impl::ForkGuard fork_guard;
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -54,6 +68,40 @@ inline Duration require_seconds(double seconds, double least) {
   }
   return from_seconds(seconds);
 }
+
+/// A call's `stream` argument, which may come from xfer_post(). That function returns the address
+/// of the caller's request with its lowest bit set, so it needs no state.
+class StreamArgument {
+ public:
+  explicit StreamArgument(xfer_stream* given) : given_(given) {}
+
+  static xfer_stream* posting_to(xfer_request** request) {
+    return std::bit_cast<xfer_stream*>(std::bit_cast<uintptr_t>(request) | 1U);
+  }
+
+  bool is_post() const { return (std::bit_cast<uintptr_t>(given_) & 1U) != 0; }
+  /// Unless is_post(). Null for a blocking call.
+  Stream* stream() const { return given_; }
+
+  /// Throws if the caller has given no place for the request.
+  void check() const {
+    if (is_post()) require("the request of xfer_post", request());
+  }
+  /// Gives the caller the request that `post` returns.
+  template <class Post>
+  void hand_over(Post post) const {
+    auto handle = std::make_unique<xfer_request>(nullptr);
+    handle->value = post();
+    *request() = handle.release();
+  }
+
+ private:
+  xfer_request** request() const {
+    return std::bit_cast<xfer_request**>(std::bit_cast<uintptr_t>(given_) - 1);
+  }
+
+  xfer_stream* given_;
+};
 
 inline Communicator& open(const xfer_comm* comm) {
   Communicator& communicator = *require("comm", comm)->communicator;

@@ -1,15 +1,15 @@
 #pragma once
 
+#include "api/entry.h"
 #include "core/settings.h"
 #include "device/host/host_device.h"
-#include "device/stream.h"
 
 namespace xfer::impl {
 
-/// Runs a call that has no communicator: passes `work` an executor for `device`, either at once or
-/// on `stream`.
+/// Runs a call that has no communicator: passes `work` an executor for `device`, at once, on a
+/// stream, or on a callback thread.
 template <class Work>
-void run_on(int device, const Kernels& kernels, Stream* stream, Work work) {
+void run_on(int device, const Kernels& kernels, StreamArgument how, Work work) {
   auto task = [device, kernels, work] {
     if (device == XFER_HOST) {
       HostExecutor host(kernels);
@@ -20,8 +20,13 @@ void run_on(int device, const Kernels& kernels, Stream* stream, Work work) {
     work(*executor);
     executor->synchronize();
   };
-  if (stream == nullptr) find_device(device).wait_for_default_stream();
-  stream == nullptr ? task() : stream->enqueue(std::move(task));
+  how.check();
+  if (how.is_post() || how.stream() == nullptr) find_device(device).wait_for_default_stream();
+  if (how.is_post()) {
+    how.hand_over([&] { return post_task(std::move(task)); });
+  } else {
+    how.stream() == nullptr ? task() : how.stream()->enqueue(std::move(task));
+  }
 }
 
 /// A snapshot of the process's settings from the first use, for `simd` and `streaming_size`. Unlike

@@ -43,10 +43,11 @@ xfer_status xfer_memcpy(void* dst, const void* src, size_t bytes, xfer_stream* s
     require_apart("dst", to, "src", from);
     static const Kernels kernels(local_settings().simd);
     const Stores stores = stores_for(bytes);
-    if (stream == nullptr && to.on_device() && from.device() != to.device()) {
+    const StreamArgument how(stream);
+    if ((how.is_post() || stream == nullptr) && to.on_device() && from.device() != to.device()) {
       find_device(from.device()).wait_for_default_stream();
     }
-    run_on((to.on_device() ? to : from).device(), kernels, stream,
+    run_on((to.on_device() ? to : from).device(), kernels, how,
            [=](Executor& executor) { executor.copy(to.data, from.data, bytes, stores); });
   });
 }

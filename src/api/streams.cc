@@ -2,6 +2,17 @@
 
 using namespace xfer::impl;
 
+namespace {
+
+xfer_stream* real_stream(xfer_stream* stream) {
+  if (StreamArgument(stream).is_post()) {
+    fail(XFER_INVALID_ARGUMENT, "the result of xfer_post is no stream; wait for its request");
+  }
+  return require("stream", stream);
+}
+
+}  // namespace
+
 xfer_status xfer_stream_create(xfer_stream** stream, int device) {
   return enter(__func__, [&] {
     *require("stream", stream) = nullptr;
@@ -27,22 +38,21 @@ xfer_status xfer_set_default_stream(int device, void* native) {
 xfer_status xfer_stream_query(xfer_stream* stream, int* done) {
   return enter({}, [&] {
     require("done", done);
-    *done = require("stream", stream)->query() ? 1 : 0;
+    *done = real_stream(stream)->query() ? 1 : 0;
   });
 }
 
 xfer_status xfer_stream_synchronize(xfer_stream* stream) {
-  return enter({}, [&] { require("stream", stream)->synchronize(); });
+  return enter({}, [&] { real_stream(stream)->synchronize(); });
 }
 
 xfer_status xfer_stream_wait_event(xfer_stream* stream, xfer_event* event) {
-  return enter(__func__,
-               [&] { require("stream", stream)->wait_for(require("event", event)->latest()); });
+  return enter(__func__, [&] { real_stream(stream)->wait_for(require("event", event)->latest()); });
 }
 
 xfer_status xfer_stream_destroy(xfer_stream* stream) {
   // A forked child has no thread to join.
-  if (stream == nullptr || stream->inherited()) return XFER_OK;
+  if (stream == nullptr || StreamArgument(stream).is_post() || stream->inherited()) return XFER_OK;
   return enter({}, [&] { std::unique_ptr<xfer_stream>(stream)->synchronize(); });
 }
 
@@ -54,7 +64,7 @@ xfer_status xfer_event_create(xfer_event** event) {
 }
 
 xfer_status xfer_event_record(xfer_event* event, xfer_stream* stream) {
-  return enter(__func__, [&] { require("event", event)->record(*require("stream", stream)); });
+  return enter(__func__, [&] { require("event", event)->record(*real_stream(stream)); });
 }
 
 xfer_status xfer_event_query(xfer_event* event, int* done) {

@@ -41,6 +41,5 @@ inline Settings settings_of(const xfer_config* config) {
 
 // NOLINTBEGIN(readability-identifier-naming): the C interface names these.
 struct xfer_tensor : xfer::impl::OwnedByProcess<xfer::impl::tensor::Tensor> {};
-struct xfer_request : xfer::impl::OwnedByProcess<xfer::impl::tensor::Request> {};
 struct xfer_batch : xfer::impl::OwnedByProcess<xfer::impl::tensor::Batch> {};
 // NOLINTEND(readability-identifier-naming)

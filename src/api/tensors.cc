@@ -53,8 +53,11 @@ xfer_status submit(std::string_view context, const xfer_request_options* options
     return enter(context,
                  [&] { post(request_options_for(options, StartMode::kOnWait)).complete(); });
   }
-  return create(context, request,
-                [&] { return post(request_options_for(options, StartMode::kAtOnce)); });
+  return enter(context, [&] {
+    StreamArgument(xfer_post(request)).hand_over([&] {
+      return std::make_shared<RmaRequest>(post(request_options_for(options, StartMode::kAtOnce)));
+    });
+  });
 }
 
 std::vector<Tensor> open_indices(const xfer_tensor* const* indices, size_t count) {
@@ -81,32 +84,6 @@ const char* path_of(const Tensor& tensor) {
 }
 
 }  // namespace
-
-xfer_status xfer_request_wait(xfer_request* request) {
-  return enter(__func__, [&] { open_own("request", request).wait(); });
-}
-
-xfer_status xfer_request_wait_for(xfer_request* request, double seconds, int* done) {
-  return enter(__func__, [&] {
-    *require("done", done) = 0;
-    const auto& opened = open_own("request", request);
-    const Time deadline = Clock::now() + require_seconds(seconds, 0);
-    try {
-      *done = opened.wait(deadline) ? 1 : 0;
-    } catch (const Error& error) {
-      *done = error.status() == XFER_ABORTED ? 0 : 1;
-      throw;
-    }
-  });
-}
-
-xfer_status xfer_request_cancel(xfer_request* request, double seconds) {
-  return enter(__func__, [&] {
-    open_own("request", request).cancel(Clock::now() + require_seconds(seconds, 0));
-  });
-}
-
-void xfer_request_destroy(xfer_request* request) { destroy_own(request); }
 
 xfer_status xfer_tensor_wrap(xfer_tensor** tensor, void* data, xfer_dtype type, size_t axes,
                              const uint64_t* shape, const int64_t* strides) {

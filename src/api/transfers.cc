@@ -14,10 +14,12 @@ xfer_status transfer(std::string_view name, const xfer_transfer* transfers, size
                      xfer_comm* comm, xfer_stream* stream, std::optional<int*> sender = {}) {
   return enter({}, [&] {
     Communicator& communicator = open(comm);
+    const StreamArgument how(stream);
     // Reused between calls to avoid allocation.
     auto& checked = per_thread<std::vector<SendRecvArgs>>();
     auto& requests = per_thread<std::vector<SendRecvRequest>>();
     try {
+      how.check();
       if (count > 0) require("transfers", transfers);
       checked.clear();
       for (const xfer_transfer& each : std::span(transfers, count)) {
@@ -35,7 +37,11 @@ xfer_status transfer(std::string_view name, const xfer_transfer* transfers, size
       communicator.reject_transfer(error);
       throw Error(error);
     }
-    communicator.transfer(name, requests, stream);
+    if (how.is_post()) {
+      how.hand_over([&] { return communicator.post(name, requests); });
+    } else {
+      communicator.transfer(name, requests, how.stream());
+    }
   });
 }
 
@@ -52,6 +58,16 @@ xfer_status xfer_recv(void* buffer, uint64_t count, xfer_dtype type, int peer, i
                       xfer_comm* comm, xfer_stream* stream) {
   const xfer_transfer one{XFER_RECV, buffer, count, type, peer, tag};
   return transfer("recv", &one, 1, comm, stream);
+}
+
+xfer_status xfer_isend(const void* buffer, uint64_t count, xfer_dtype type, int peer, int tag,
+                       xfer_comm* comm, xfer_request** request) {
+  return xfer_send(buffer, count, type, peer, tag, comm, xfer_post(request));
+}
+
+xfer_status xfer_irecv(void* buffer, uint64_t count, xfer_dtype type, int peer, int tag,
+                       xfer_comm* comm, xfer_request** request) {
+  return xfer_recv(buffer, count, type, peer, tag, comm, xfer_post(request));
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the receive writes `*peer`.

@@ -1,14 +1,16 @@
 add_layer(comm SOURCES
-  backoff.cc
   clock_alignment.cc
   communicator.cc
-  communicator_transfers.cc
   groups.cc
   start_up.cc
   status_report.cc
   subgroup_all_gather.cc
-  tracer.cc
+  calls/collective_driver.cc
+  calls/collective_queue.cc
+  calls/tracer.cc
+  calls/transfer_queue.cc
   recovery/join.cc
   recovery/reconfiguration.cc
   recovery/successor.cc)
-optimize_at_link_time(communicator.cc communicator_transfers.cc)
+optimize_at_link_time(communicator.cc calls/collective_driver.cc calls/collective_queue.cc
+                      calls/transfer_queue.cc)

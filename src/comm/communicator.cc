@@ -1,18 +1,13 @@
 #include "comm/communicator.h"
 
-#include <algorithm>
-#include <vector>
+#include <array>
+#include <ranges>
 
 #include "core/crypto.h"
-#include "core/text.h"
-#include "membership/activity.h"
+#include "core/interrupt.h"
 
 namespace xfer::impl {
 namespace {
-
-/// A rank on another host that dies or is disconnected may already have done its part, which only
-/// its channels can show. A call that stays stalled for this many polls assumes that it has not.
-constexpr int kPollsInDoubt = 4;
 
 std::unique_ptr<Transport> connect(ErrorState& errors, const Communicator::MakeTransport& make) {
   std::unique_ptr<Transport> transport = make(errors);
@@ -20,13 +15,22 @@ std::unique_ptr<Transport> connect(ErrorState& errors, const Communicator::MakeT
   return transport;
 }
 
-ChannelSet::Options channel_options(const Communicator::Setup& setup) {
-  return {setup.kernels,
-          setup.settings.device_ipc,
-          setup.layout.pipeline_step,
-          setup.count_from,
-          device_type() != DeviceType::kEmulated,
-          setup.settings.host_ipc ? setup.layout.largest_payload : 0};
+std::array<int, 3> devices_of(const Call& call) {
+  return {call.input[0].device(), call.input[1].device(), call.output.device()};
+}
+
+auto devices_of(std::span<const SendRecvRequest> batch) {
+  return batch | std::views::transform([](const SendRecvRequest& request) {
+           return request.transfer.buffer.device();
+         });
+}
+
+/// Skips the host, and a device that has just been visited.
+void for_each_gpu(const auto& devices, const auto& visit) {
+  int last = XFER_HOST;
+  for (const int device : devices) {
+    if (device != XFER_HOST && std::exchange(last, device) != device) visit(device);
+  }
 }
 
 }  // namespace
@@ -35,18 +39,8 @@ Communicator::Communicator(const Setup& setup, const MakeTransport& make_transpo
     : setup_(setup),
       errors_(ranks(), setup.settings.heartbeat_timeout),
       transport_(connect(errors_, make_transport)),
-      state_(transport_->state(rank())),
-      skipped_(setup.count_from),
-      collective_channels_(*transport_, rank(), size(), TrafficClass::kCollective,
-                           channel_options(setup)),
-      engine_(ranks(), setup_.settings, setup_.layout, collective_channels_,
-              transport_->staging().slice(0, setup.layout.collectives)),
-      transfer_channels_(*transport_, rank(), size(), TrafficClass::kTransfer,
-                         channel_options(setup)),
-      point_to_point_(ranks(), setup_.settings, setup_.layout, transfer_channels_,
-                      transport_->staging().slice(setup.layout.collectives,
-                                                  setup.layout.staging - setup.layout.collectives),
-                      setup.origin.epoch) {
+      collectives_(call_context(), [this] { abort(); }),
+      transfers_(call_context(), [this] { abort(); }) {
   if (!setup.settings.trace.empty()) {
     tracer_.emplace(
         setup.settings,
@@ -57,10 +51,29 @@ Communicator::Communicator(const Setup& setup, const MakeTransport& make_transpo
 }
 
 Communicator::~Communicator() {
-  std::unique_lock lock(queued_mutex_);
-  none_queued_.wait(lock, [this] { return queued_ == 0; });
+  {
+    std::unique_lock lock(queued_mutex_);
+    none_queued_.wait(lock, [this] { return queued_ == 0; });
+  }
+  finish_posted();
   errors_.leave();
   transport_->close(timeout());
+}
+
+void Communicator::finish_posted() {
+  for (;;) {
+    try {
+      collectives_.drain(Request::kNoDeadline);
+      transfers_.drain(XFER_SEND, Request::kNoDeadline);
+      transfers_.withdraw_all();
+      transfers_.drain(XFER_RECV, Request::kNoDeadline);
+      break;
+    } catch (...) {
+      abort();  // The caller has interrupted. This ends whatever is left.
+    }
+  }
+  collectives_.close();
+  transfers_.close();
 }
 
 std::string Communicator::id() const { return to_hex(hmac(setup_.secret, "xfer id").substr(0, 4)); }
@@ -95,7 +108,7 @@ void Communicator::wait_for_native_stream(Stream* stream, int device, TrafficCla
   const caller::ScopedCheck for_failure([this, traffic] {
     errors_.check();
     if (traffic == TrafficClass::kCollective && errors_.peer_table().is_anyone_gone()) {
-      errors_.check_can_complete(ticket_lock_.issued() + skipped_ + 1);
+      errors_.check_can_complete(collectives_.driver().next_number());
     }
   });
   try {
@@ -105,129 +118,75 @@ void Communicator::wait_for_native_stream(Stream* stream, int device, TrafficCla
   }
 }
 
-Communicator::Ticket Communicator::take_ticket() {
-  const uint64_t position = ticket_lock_.take_ticket();
-  return {position, position + skipped_.load(std::memory_order_relaxed) + 1};
+void Communicator::wait_for_native(Stream* stream, const auto& devices, TrafficClass traffic) {
+  if (stream != nullptr) {
+    wait_for_native_stream(stream, XFER_HOST, traffic);
+  } else {
+    for_each_gpu(devices, [&](int device) { wait_for_native_stream(nullptr, device, traffic); });
+  }
 }
 
-void Communicator::reject_collective(const Error& reason) {
-  errors_.reject(ticket_lock_.issued() + ++skipped_, reason);
+NativeWork Communicator::native_work_on(const auto& devices) {
+  NativeWork work;
+  for_each_gpu(devices, [&](int device) { work.add(device); });
+  return work;
 }
 
 void Communicator::collective(const Call& call, Stream* stream) {
   if (stream == nullptr || stream->is_native()) {
-    wait_for_native_work(
-        stream, std::array{call.input[0].device(), call.input[1].device(), call.output.device()},
-        TrafficClass::kCollective);
-    run_collective(call, take_ticket());
+    wait_for_native(stream, devices_of(call), TrafficClass::kCollective);
+    collectives_.run(call);
     return;
   }
   errors_.check();
+  if (collectives_.is_in_function()) {
+    throw errors_.raise(
+        {XFER_INVALID_ARGUMENT, "a submitted function cannot queue a collective on a stream"});
+  }
   const std::scoped_lock lock(enqueue_mutex_);
-  const Ticket ticket = take_ticket();
+  const uint64_t ticket = collectives_.take_ticket();
   try {
-    enqueue(*stream, [this, call, ticket] { run_collective(call, ticket); });
+    enqueue(*stream, [this, call, ticket] { collectives_.run(call, ticket); });
   } catch (...) {
     errors_.raise(Error::current());
-    run_collective(call, ticket);  // Uses up the ticket, and throws the failure.
+    collectives_.run(call, ticket);  // Uses up the ticket, and throws the failure.
   }
 }
 
-void Communicator::run_collective(const Call& call, Ticket ticket) {
-  const TicketLock::Guard guard(ticket_lock_, ticket.position, [this] { abort(); });
-  PhaseTimer& phase_timer = collective_channels_.phase_timer();
-  if (tracer_) tracer_->start(phase_timer);
+void Communicator::transfer(std::string_view name, std::span<SendRecvRequest> batch,
+                            Stream* stream) {
+  if (stream == nullptr || stream->is_native()) {
+    wait_for_native(stream, devices_of(batch), TrafficClass::kTransfer);
+    transfers_.run(name, batch, timeout());
+    return;
+  }
   try {
     errors_.check();
-    state_.entered.store(entered_word(ticket.number, call.desc.operation),
-                         std::memory_order_relaxed);
-    // A call that would not wait for a missing rank must not succeed without it either.
-    if (errors_.peer_table().is_anyone_gone()) errors_.check_can_complete(ticket.number);
-    const Signature signature = signature_of(call.desc, ticket.number, setup_.origin.epoch);
-    state_.calls.add(signature.header());
-    engine_.start(call, signature);
-    if (errors_.peer_table().is_anyone_gone()) require_readers();
-    drive_collective(signature);
-    state_.completed.store(ticket.number, std::memory_order_release);
+    enqueue(*stream, [this, name, copy = std::vector(batch.begin(), batch.end())]() mutable {
+      transfers_.run(name, copy, timeout());
+    });
   } catch (...) {
-    if (tracer_) tracer_->record(call, ticket.number, engine_.choice(), phase_timer, true);
-    Error error = errors_.refine_error(Error::current());
-    // A call rejected by any rank, even this one, may first show as a mismatch or a lost peer.
-    if (const auto disputed = engine_.disputed_call();
-        disputed || error.status() == XFER_PEER_FAILED) {
-      error = errors_.rejection_of(disputed.value_or(ticket.number)).value_or(error);
-    }
-    error = errors_.raise(error.within(call_name(call.desc.operation, ticket.number)));
-    collective_channels_.abandon();
-    throw Error(error);
-  }
-  if (tracer_) tracer_->record(call, ticket.number, engine_.choice(), phase_timer, false);
-}
-
-// A dead rank on another host may have done its part, but not if it must read data that this rank
-// has yet to send.
-void Communicator::require_readers() const {
-  for (const Step& step : engine_.steps()) {
-    if (step.kind != Step::kSend || step.from.count == 0) continue;
-    for (const int peer : step.peers) {
-      if (const auto absence = errors_.peer_table().error_if_gone(peer)) throw Error(*absence);
-    }
+    throw errors_.raise(Error::current());
   }
 }
 
-void Communicator::drive_collective(const Signature& signature) {
-  const uint64_t number = signature.call;
-  Backoff backoff(*setup_.time, collective_channels_.doorbell(), timeout(), setup_.oversubscribed);
-  int polls_in_doubt = 0;
-  int polls_after_failure = 0;
-  const auto pause = [&](Progress progress) {
-    collective_channels_.phase_timer().begin_pause(progress == Progress::kMoved);
-    backoff.pause(progress);
-    collective_channels_.phase_timer().end_pause();
-  };
-  for (Progress progress{};; pause(progress)) {
-    // Check before advancing, not after: the check may take from a stream the very message that the
-    // following sleep would wait for.
-    if (backoff.is_long()) engine_.look_for_mismatch();
-    progress = engine_.advance();
-    if (progress == Progress::kDone) return;
-    errors_.check(number);
-    if (progress == Progress::kMoved) polls_in_doubt = polls_after_failure = 0;
-    if (progress != Progress::kStalled || !backoff.is_long()) continue;
-    if (backoff.is_poll_due()) {
-      transport_->progress();
-      if (errors_.peer_table().error_if_gone_before(number, true)) ++polls_in_doubt;
-      // A failure spares this call only for as long as the call could still be finishing.
-      if (errors_.has_failed() &&
-          ++polls_after_failure * Backoff::kPollInterval > setup_.settings.heartbeat_timeout / 2) {
-        errors_.check();
-      }
-    }
-    if (backoff.has_stalled_long()) errors_.compare_calls(rank(), signature);
-    errors_.check_can_complete(number, polls_in_doubt >= kPollsInDoubt);
-    if (backoff.timed_out()) throw collective_timeout(number).within(backoff.describe_timeout());
-    caller::check_interrupt();
-    prepare_to_sleep(backoff, collective_channels_);
+// A call that cannot be posted fails the communicator, because peers may be waiting for it.
+std::shared_ptr<Request> Communicator::post(const Call& call) {
+  try {
+    errors_.check();
+    return collectives_.post(call, native_work_on(devices_of(call)));
+  } catch (...) {
+    throw errors_.raise(Error::current());
   }
 }
 
-void Communicator::prepare_to_sleep(Backoff& backoff, ChannelSet& channels) const {
-  if (!backoff.is_armed()) return;
-  channels.wake_on_progress();
-  // Poll for what does not ring the doorbell: a LivenessMutex, the expiry of kPollsInDoubt, or an
-  // interrupt.
-  if (ranks().own_host().size() > 1 || errors_.peer_table().is_anyone_gone() ||
-      errors_.has_failed() || caller::may_interrupt()) {
-    backoff.start_polling();
+std::shared_ptr<Request> Communicator::post(std::string_view name,
+                                            std::span<const SendRecvRequest> batch) {
+  try {
+    return transfers_.post(name, batch, timeout(), native_work_on(devices_of(batch)));
+  } catch (...) {
+    throw errors_.raise(Error::current());
   }
-}
-
-Error Communicator::collective_timeout(uint64_t number) {
-  if (const auto late = errors_.stragglers_of(number)) return *late;
-  const std::vector<int> awaited = engine_.awaited();
-  return {XFER_TIMED_OUT,
-          fmt::format("all ranks have arrived, and this one waits for {}", format_ranks(awaited)),
-          awaited};
 }
 
 }  // namespace xfer::impl

@@ -87,11 +87,10 @@ class StartUp {
       std::optional<LocalEndpoint> local_endpoint = std::move(local_endpoint_);
       const Communicator::Setup setup = make_setup();
       const std::span<const int> members = setup.ranks.own_host();
-      const size_t bytes = ControlBlock::bytes(std::ssize(members), setup.layout.staging);
-      std::unique_ptr<Memory> control = find_device(XFER_HOST).reserve(bytes);
-      control->commit(0, bytes);
+      std::unique_ptr<Memory> control = find_device(XFER_HOST).reserve(ControlBlock::bytes(
+          std::ssize(members), setup.layout.in_control_block(setup.ranks.size())));
       handshake->authenticate_with(secret_);
-      std::vector<ShmLink> links = handshake->exchange(members, *control);
+      std::vector<ShmLink> links = handshake->exchange(members, *control, *setup.worker);
       communicator = std::make_unique<Communicator>(
           setup, [&](Transport::Listener& listener) -> std::unique_ptr<Transport> {
             auto local =
@@ -204,7 +203,7 @@ class StartUp {
 
 void log_summary(const Communicator::Setup& setup) {
   const Topology& ranks = setup.ranks;
-  log(LogLevel::kInfo, "rank {} of {} on {}: {} of staging, {} kernels, {}", ranks.rank(),
+  log(LogLevel::kInfo, "rank {} of {} on {}: up to {} of staging, {} kernels, {}", ranks.rank(),
       ranks.size(), setup.host_names[ranks.rank()], format_size(setup.layout.staging),
       name_of(setup.kernels.level()), find_device(setup.device).name());
   std::vector<int> local_peers(ranks.own_host().begin(), ranks.own_host().end());

@@ -5,10 +5,7 @@
 
 #include <algorithm>
 #include <array>
-#include <future>
 
-#include "core/log.h"
-#include "core/os/thread.h"
 #include "membership/activity.h"
 #include "net/wire.h"
 
@@ -21,31 +18,6 @@ constexpr std::string_view kName = "meeting a group's members";
 constexpr Duration kDiagnosisTime = std::chrono::seconds(3);
 
 BufferView buffer_of(void* data, size_t bytes) { return {static_cast<std::byte*>(data), bytes}; }
-
-/// A timer that calls `callback` on its own thread after `delay`, unless it is destroyed first.
-class Alarm {
- public:
-  Alarm(Duration delay, std::function<void()> callback)
-      : thread_(start_thread("xfer-group", [this, delay, callback = std::move(callback)] {
-          if (is_off_.wait_for(delay) == std::future_status::ready) return;
-          try {
-            callback();
-          } catch (...) {
-            log(LogLevel::kInfo, "{}: {}", kName, Error::current().what());
-          }
-        })) {}
-  Alarm(const Alarm&) = delete;
-  Alarm& operator=(const Alarm&) = delete;
-  ~Alarm() {
-    turn_off_.set_value();
-    thread_.join();
-  }
-
- private:
-  std::promise<void> turn_off_;
-  std::future<void> is_off_ = turn_off_.get_future();
-  std::thread thread_;
-};
 
 class SubgroupAllGather final : public OobAllGather {
  public:
@@ -91,8 +63,6 @@ class SubgroupAllGather final : public OobAllGather {
       return parent_.errors().raise(
           {XFER_PEER_FAILED, fmt::format("rank {} sent a malformed message", from), {from}});
     };
-    const Duration wait = timeout_ - std::min(timeout_ / 4, kDiagnosisTime);
-    const Alarm alarm(wait, [this, wait] { find_straggler(wait); });
     std::string out = to_wire(items).SerializeAsString();
     std::array<uint64_t, 2> bytes = {out.size(), 0};
     send_recv(buffer_of(&bytes.front(), sizeof(uint64_t)), to,
@@ -110,7 +80,18 @@ class SubgroupAllGather final : public OobAllGather {
   void send_recv(const BufferView& out, int to, const BufferView& in, int from) {
     std::array<SendRecvRequest, 2> batch = {{{{XFER_RECV, in, in.bytes, XFER_UINT8, from, tag_}},
                                              {{XFER_SEND, out, out.bytes, XFER_UINT8, to, tag_}}}};
-    parent_.run_transfers(kName, batch, timeout_);
+    const Duration wait = timeout_ - std::min(timeout_ / 4, kDiagnosisTime);
+    const std::shared_ptr<Request> request = parent_.transfers().post(kName, batch, timeout_);
+    try {
+      request->start_timeout();
+      if (request->wait(Clock::now() + wait)) return;
+      find_straggler(wait);
+      request->wait(Request::kNoDeadline);
+    } catch (...) {
+      const Error error = parent_.errors().raise(Error::current().within(kName));
+      request->abandon();
+      throw Error(error);
+    }
   }
 
   /// The member that `rank` waits for in this all-gather, according to its last known state.

@@ -83,6 +83,10 @@ class Device {
   virtual std::function<void()> mark_native_stream(void* stream) const;
   /// A call that is given no stream does this first.
   virtual void wait_for_default_stream() const {}
+  /// A posted call does this instead. The returned function, which any thread may call, tells
+  /// whether the work so far has ended, and throws after XFER_TIMEOUT. Null if it has ended
+  /// already.
+  virtual std::function<bool()> mark_default_stream() const { return nullptr; }
   /// Applies to the calling thread only.
   virtual void set_default_stream(void* stream) const { mark_native_stream(stream); }
 };

@@ -14,15 +14,20 @@ constexpr size_t kMaxRejections = 1024;
 /// As many as fit in one control message.
 constexpr size_t kExclusionsAtOnce = Transport::kMaxControlMessage / 4;
 
-void wake(Doorbells& doorbells) {
-  for (auto& [bell] : doorbells.by_traffic) bell.ring();
+void ring(std::span<const DoorbellRef> doorbells) {
+  for (const DoorbellRef& doorbell : doorbells) doorbell.ring();
 }
 
 }  // namespace
 
 void ErrorState::connect(Transport& transport) {
   transport_ = &transport;
-  doorbells_ = &transport.doorbells(ranks_.rank());
+  for (const int peer : ranks_.own_host()) {
+    for (const TrafficClass traffic : {TrafficClass::kCollective, TrafficClass::kTransfer}) {
+      (peer == ranks_.rank() ? own_doorbells_ : peer_doorbells_)
+          .push_back(transport.doorbell(peer, traffic));
+    }
+  }
   peer_table_.connect(transport);
 }
 
@@ -51,7 +56,7 @@ void ErrorState::record(const Error& error, uint64_t last_spared_call) {
     }
     last_spared_call_ = std::min({last_spared_call_.load(), last_spared_call, kAnyCall - 1});
   }
-  wake(*doorbells_);
+  ring(own_doorbells_);
 }
 
 Error ErrorState::raise(const Error& error) {
@@ -75,7 +80,8 @@ Error ErrorState::raise(const Error& error) {
   }
   // After the control message, so that a reader who sees the increment finds the cause waiting.
   transport_->state(rank).generation.fetch_add(1);
-  for (const int peer : ranks_.own_host()) wake(transport_->doorbells(peer));
+  ring(own_doorbells_);
+  ring(peer_doorbells_);
   return *failure();
 }
 
@@ -207,7 +213,7 @@ void ErrorState::on_control_message(int peer, std::string_view bytes) {
       !handle_control_message(peer, control)) {
     record({XFER_PEER_FAILED, fmt::format("rank {} sent a malformed notice", peer), {peer}}, 0);
   }
-  wake(*doorbells_);
+  ring(own_doorbells_);
 }
 
 bool ErrorState::handle_control_message(int peer, const wire::ControlMessage& control) {
@@ -277,7 +283,7 @@ void ErrorState::on_gone(int peer, Transport::Disconnect disconnect) {
     control.set_disconnected(peer);
     transport_->broadcast_control(control.SerializeAsString(), Transport::Recipients::kAll);
   }
-  wake(*doorbells_);
+  ring(own_doorbells_);
 }
 
 void ErrorState::on_silent(int peer) {

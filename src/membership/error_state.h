@@ -104,7 +104,8 @@ class ErrorState final : public Transport::Listener {
   PeerTable peer_table_;
   Mailbox mailbox_;
   Transport* transport_ = nullptr;
-  Doorbells* doorbells_ = nullptr;
+  std::vector<DoorbellRef> own_doorbells_;
+  std::vector<DoorbellRef> peer_doorbells_;  ///< Of the other ranks on this host.
   std::atomic<uint64_t> last_spared_call_{kAnyCall};
   std::atomic<bool> announced_{false};
   std::atomic<bool> knows_of_silence_{false};

@@ -15,13 +15,13 @@ inline constexpr std::string_view kStatusSocketPrefix = "xfer-status-";
 class StatusServer;
 
 /// Registers a communicator with the process's status server, which `xfer status` queries. The
-/// server runs while any communicator is registered. It has one thread, and a local socket that
+/// server runs while any communicator is registered. It has a local socket that
 /// only the same user can use.
 class StatusRegistration {
  public:
   using Report = std::function<wire::StatusReport::Communicator()>;
 
-  /// `report` runs on the server's thread. A failure to start the server is only logged.
+  /// `report` runs on a callback thread. A failure to start the server is only logged.
   StatusRegistration(std::string id, Report report);
   StatusRegistration(const StatusRegistration&) = delete;
   StatusRegistration& operator=(const StatusRegistration&) = delete;

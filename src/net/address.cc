@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "core/error.h"
+#include "core/os/thread.h"
 
 namespace xfer::impl {
 namespace {
@@ -116,6 +117,18 @@ std::vector<Address> resolve(const HostPort& host_port) {
          ::gai_strerror(status));
   }
   return found;
+}
+
+std::future<std::vector<Address>> resolve_in_background(const HostPort& host_port) {
+  const auto lookup = std::make_shared<std::packaged_task<std::vector<Address>()>>(
+      [host_port] { return resolve(host_port); });
+  std::future<std::vector<Address>> result = lookup->get_future();
+  if (Address::numeric(host_port)) {
+    (*lookup)();
+  } else {
+    start_thread("xfer-resolve", [lookup] { (*lookup)(); }).detach();
+  }
+  return result;
 }
 
 }  // namespace xfer::impl

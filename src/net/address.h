@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <cstdint>
+#include <future>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -55,5 +56,7 @@ class Address {
 
 /// Queries the system's resolver, which may block for long. Throws if the name has no address.
 std::vector<Address> resolve(const HostPort& host_port);
+/// The same without blocking. A name, unlike a numeric address, takes a thread while it lasts.
+std::future<std::vector<Address>> resolve_in_background(const HostPort& host_port);
 
 }  // namespace xfer::impl

@@ -5,7 +5,6 @@
 
 #include <array>
 #include <boost/asio/generic/stream_protocol.hpp>
-#include <boost/asio/read.hpp>
 #include <list>
 
 #include "core/error.h"
@@ -51,6 +50,7 @@ class Connection::State : public std::enable_shared_from_this<State> {
  public:
   State(EventLoop& loop, AuthHandshake::Role role, const Credentials& credentials, Events given)
       : events(std::move(given)),
+        loop_(loop),
         socket_(loop.context()),
         deadline_(loop),
         handshake_(role, credentials.secret),
@@ -109,15 +109,19 @@ class Connection::State : public std::enable_shared_from_this<State> {
   using Callback = void (*)(State&, const error_code&);
 
   struct Handler {
-    void operator()(const error_code& error, size_t /*bytes*/ = 0) const {
-      if (self->descriptor) callback(*self, error);
+    void operator()(const error_code& error, size_t bytes = 0) const {
+      if (!self->descriptor) return;
+      self->unread_ += bytes;
+      callback(*self, error);
     }
 
     std::shared_ptr<State> self;
     Callback callback;
   };
 
-  Handler handler(Callback callback) { return {shared_from_this(), callback}; }
+  EventLoop::Gated<Handler> handler(Callback callback) {
+    return loop_.gated(Handler{shared_from_this(), callback});
+  }
 
   bool adopt(FileDescriptor socket) {
     if (!socket) return false;
@@ -193,12 +197,23 @@ class Connection::State : public std::enable_shared_from_this<State> {
     unsent = written_ = 0;
   }
 
-  void read_length() {
-    asio::async_read(socket_, asio::buffer(&length_, sizeof length_),
-                     handler([](State& self, const error_code& error) {
-                       error ? self.on_read_error(error) : self.read_message();
-                     }));
+  /// Fills `buffer`, and then calls `then`. Asio's async_read would use the socket between its
+  /// steps, even after the loop has stopped.
+  void read(asio::mutable_buffer buffer, void (State::*then)()) {
+    unread_ = buffer;
+    after_read_ = then;
+    socket_.async_read_some(unread_, handler([](State& self, const error_code& error) {
+                              if (error) {
+                                self.on_read_error(error);
+                              } else if (self.unread_.size() > 0) {
+                                self.read(self.unread_, self.after_read_);
+                              } else {
+                                (self.*self.after_read_)();
+                              }
+                            }));
   }
+
+  void read_length() { read(asio::buffer(&length_, sizeof length_), &State::read_message); }
 
   void read_message() {
     const bool authenticated = handshake_.is_done();
@@ -208,10 +223,7 @@ class Connection::State : public std::enable_shared_from_this<State> {
       return;
     }
     message_.resize(le32toh(length_));
-    asio::async_read(socket_, asio::buffer(message_),
-                     handler([](State& self, const error_code& error) {
-                       error ? self.on_read_error(error) : self.deliver();
-                     }));
+    read(asio::buffer(message_), &State::deliver);
   }
 
   void deliver() {
@@ -255,12 +267,15 @@ class Connection::State : public std::enable_shared_from_this<State> {
     std::function(events.on_closed)(reason);
   }
 
+  EventLoop& loop_;
   Protocol::socket socket_;
   Timer deadline_;
   AuthHandshake handshake_;
   bool must_check_user_;
   uint32_t length_ = 0;
   std::string message_;
+  asio::mutable_buffer unread_;
+  void (State::*after_read_)() = nullptr;
   std::list<SendEntry> send_queue_;
   size_t written_ = 0;  ///< Bytes of the first queue entry that have been sent.
   error_code write_error_;

@@ -2,7 +2,7 @@
 
 #include <functional>
 #include <memory>
-#include <thread>
+#include <vector>
 
 #include "core/clock.h"
 
@@ -12,32 +12,70 @@ class io_context;  // NOLINT(readability-identifier-naming)
 
 namespace xfer::impl {
 
-/// A library thread that waits for sockets and timers with Boost.Asio, and otherwise sleeps.
+/// One owner's share of the process's event loop. The loop is a single library thread that waits
+/// for all sockets and timers with Boost.Asio, and otherwise sleeps. It runs for as long as any
+/// EventLoop exists. Heartbeats depend on it, so a callback must not block.
 ///
-/// Objects that are built on a loop may be used only on its thread, or by its owner before start()
-/// and after stop(). Destroying such an object cancels its callbacks, and is allowed from within
-/// one of them.
+/// Objects that are built on an EventLoop may be used only on that thread, or by their owner before
+/// start() and after stop(). Destroying such an object cancels its callbacks, and is allowed from
+/// within one of them.
 class EventLoop {
+  struct Gate;
+
  public:
   EventLoop();
   EventLoop(const EventLoop&) = delete;
   EventLoop& operator=(const EventLoop&) = delete;
   ~EventLoop();
 
-  void start(const char* thread_name);
-  /// Waits for the running callback, and drops the pending ones.
+  /// Until this is called, this owner's callbacks are held back.
+  void start();
+  /// Waits for this owner's running callback, and drops its pending ones.
   void stop();
 
   /// Runs `task` on the loop's thread. Any thread may call it.
   void post(std::function<void()> task);
-  /// Like post(), but waits for the task. Call it from another thread, while the loop runs.
+  /// Like post(), but waits for the task. On the loop's thread, it runs the task at once, ahead of
+  /// those that were posted. Call it between start() and stop().
   void call(std::function<void()> task);
 
-  boost::asio::io_context& context() { return *context_; }
+  boost::asio::io_context& context();
+
+  /// A completion handler for Asio that obeys start() and stop().
+  template <class Handler>
+  struct Gated {
+    void operator()(auto... results) {
+      if (gate->state == Gate::State::kOpen) {
+        handler(results...);
+      } else if (gate->state == Gate::State::kNew) {
+        gate->held.emplace_back(
+            [handler = std::move(handler), results...] { handler(results...); });
+      }
+    }
+
+    std::shared_ptr<Gate> gate;
+    Handler handler;
+  };
+
+  template <class Handler>
+  Gated<Handler> gated(Handler handler) const {
+    return {gate_, std::move(handler)};
+  }
 
  private:
-  std::unique_ptr<boost::asio::io_context> context_;
-  std::thread thread_;
+  class Thread;
+
+  /// Used only on the loop's thread.
+  struct Gate {
+    enum class State : uint8_t { kNew, kOpen, kClosed };
+
+    State state = State::kNew;
+    std::vector<std::function<void()>> held;
+  };
+
+  std::shared_ptr<Thread> thread_;
+  std::shared_ptr<Gate> gate_ = std::make_shared<Gate>();
+  bool is_started_ = false;
 };
 
 /// A one-shot timer whose task runs on the loop's thread.
@@ -54,6 +92,8 @@ class Timer {
 
  private:
   struct State;
+
+  EventLoop& loop_;
   std::shared_ptr<State> state_;
 };
 
@@ -71,6 +111,8 @@ class ReadWatcher {
 
  private:
   struct State;
+
+  EventLoop& loop_;
   std::shared_ptr<State> state_;
 };
 

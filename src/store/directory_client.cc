@@ -34,7 +34,7 @@ DirectoryClient::DirectoryClient(Setup setup)
   if (setup_.capacity > 0) local_segment_ = std::make_unique<LocalSegment>(setup_.capacity);
   dial();
   tick();
-  loop_.start("xfer-store");
+  loop_.start();
   try {
     await_term(Clock::now() + setup_.settings.timeout);
   } catch (...) {
@@ -171,14 +171,16 @@ void DirectoryClient::on_round_failed(const Dialer::Round& round) {
 void DirectoryClient::resolve_again() {
   if (Clock::now() - resolved_at_ < std::chrono::seconds(1)) return;
   try {
-    const std::vector<Address> found = resolve(setup_.directory);
+    if (!lookup_.valid()) lookup_ = resolve_in_background(setup_.directory);
+    if (lookup_.wait_for(Duration()) != std::future_status::ready) return;
+    const std::vector<Address> found = lookup_.get();
     if (!std::ranges::is_permutation(found, addresses_)) {
       credentials_ = credentials_for(found.front(), setup_.settings);
       addresses_ = found;
       dial();
     }
-  } catch (const Error& error) {
-    log(LogLevel::kDebug, "{}", error.what());
+  } catch (...) {
+    log(LogLevel::kDebug, "{}", Error::current().what());
   }
   resolved_at_ = Clock::now();
 }

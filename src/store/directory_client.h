@@ -16,7 +16,7 @@
 namespace xfer::impl::store {
 
 /// A member's client of the directory: the connection, and the segment handles received over it.
-/// Its own thread connects, reconnects after a loss, and feeds messages and time to
+/// On the event loop it connects, reconnects after a loss, and feeds messages and time to
 /// MemberStateMachine.
 class DirectoryClient final : private MemberStateMachine::Environment {
  public:
@@ -111,6 +111,7 @@ class DirectoryClient final : private MemberStateMachine::Environment {
   Timer timer_{loop_};
   std::unique_ptr<Dialer> dialer_;
   std::unique_ptr<Connection> connection_;
+  std::future<std::vector<Address>> lookup_;
   Time resolved_at_ = Clock::now();
   bool is_leaving_ = false;
   MemberStateMachine state_;

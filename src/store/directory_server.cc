@@ -46,7 +46,7 @@ DirectoryServer::DirectoryServer(const HostPort& host_port, const Settings& sett
                                    static_cast<uint64_t>(time_of_day.count())},
       *journal_);
   tick();
-  loop_.start("xfer-directory");
+  loop_.start();
 }
 
 DirectoryServer::~DirectoryServer() { loop_.stop(); }

@@ -10,7 +10,7 @@
 
 namespace xfer::impl::store {
 
-/// The store's directory, which is its metadata server. On a thread of its own, it authenticates
+/// The store's directory, which is its metadata server. On the event loop, it authenticates
 /// members and feeds their messages and the time to DirectoryStateMachine.
 class DirectoryServer {
  public:

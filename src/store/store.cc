@@ -316,7 +316,7 @@ proto::Stats fetch_stats(std::string_view address, const Settings& settings) {
   query.mutable_query()->set_kind(Query::STATS);
   proto::ToMember reply;
   EventLoop loop;
-  loop.start("xfer-store");
+  loop.start();
   connect_with_hello(
       loop, addresses, credentials_for(addresses.front(), settings),
       [&](const Connection&) { return query.SerializeAsString(); },

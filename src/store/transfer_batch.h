@@ -45,7 +45,7 @@ class TransferBatch {
     std::map<const Memory*, std::vector<Piece>> pieces;  ///< Null stands for all host memory.
     std::vector<uint64_t> version_tags;
     std::vector<xfer_piece> version_tag_pieces;
-    std::vector<tensor::Request> requests;
+    std::vector<tensor::Transfer> requests;
     std::optional<Error> failure;
   };
 

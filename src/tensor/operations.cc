@@ -112,7 +112,7 @@ Batch::Batch(const Tensor& tensor, bool is_write, const BufferView& local,
   desc_.plan = std::move(plan);
 }
 
-Request Batch::post(const RequestOptions& request_options) const {
+Transfer Batch::post(const RequestOptions& request_options) const {
   wait_for_default_stream(desc_.local);
   wait_for_default_stream(memory_);
   if (attachment_) {
@@ -137,7 +137,7 @@ Request Batch::post(const RequestOptions& request_options) const {
   return {};
 }
 
-Request clone(const Tensor& tensor, const BufferView& to, const RequestOptions& request_options) {
+Transfer clone(const Tensor& tensor, const BufferView& to, const RequestOptions& request_options) {
   require_output(tensor, tensor.shape(), to);
   const Layout& from = tensor.layout();
   if (from.overhangs()) zero(to);
@@ -151,8 +151,8 @@ Tensor copy_of(const Tensor& tensor, int device) {
   return copy;
 }
 
-Request assemble(const Tensor& tensor, const Tensor& tile, std::span<const uint64_t> offsets,
-                 const RequestOptions& request_options) {
+Transfer assemble(const Tensor& tensor, const Tensor& tile, std::span<const uint64_t> offsets,
+                  const RequestOptions& request_options) {
   require_same_type("the tile", tile, tensor);
   const Tensor destination = tensor.view(tile.shape(), offsets, std::nullopt);
   require_writable(destination);
@@ -167,8 +167,8 @@ Request assemble(const Tensor& tensor, const Tensor& tile, std::span<const uint6
       .post(request_options);
 }
 
-Request index_select(const Tensor& tensor, std::span<const Tensor> indices, const BufferView& to,
-                     const RequestOptions& request_options) {
+Transfer index_select(const Tensor& tensor, std::span<const Tensor> indices, const BufferView& to,
+                      const RequestOptions& request_options) {
   const Layout& from = tensor.strided_layout();
   const IndexSelection selection(from, indices);
   require_output(tensor, selection.shape(), to);
@@ -178,8 +178,8 @@ Request index_select(const Tensor& tensor, std::span<const Tensor> indices, cons
   return Batch(tensor, {.plan = std::move(plan), .local = to}).post(request_options);
 }
 
-Request index_put(const Tensor& tensor, std::span<const Tensor> indices, const Tensor& values,
-                  bool accumulates, const RequestOptions& request_options) {
+Transfer index_put(const Tensor& tensor, std::span<const Tensor> indices, const Tensor& values,
+                   bool accumulates, const RequestOptions& request_options) {
   require_same_type("the values", values, tensor);
   if (accumulates) require_one_of("type to accumulate in", tensor.type(), kPlainTypes);
   require_writable(tensor);

@@ -31,7 +31,7 @@ class Batch {
         std::span<const xfer_piece> pieces, bool is_cold = false);
 
   /// With a local tensor, the transfer is complete when this returns.
-  Request post(const RequestOptions& request_options) const;
+  Transfer post(const RequestOptions& request_options) const;
 
  private:
   // From the tensor.
@@ -43,14 +43,14 @@ class Batch {
 };
 
 /// In these two, `to` must be exactly as large as the result.
-Request clone(const Tensor& tensor, const BufferView& to, const RequestOptions& request_options);
-Request index_select(const Tensor& tensor, std::span<const Tensor> indices, const BufferView& to,
-                     const RequestOptions& request_options);
+Transfer clone(const Tensor& tensor, const BufferView& to, const RequestOptions& request_options);
+Transfer index_select(const Tensor& tensor, std::span<const Tensor> indices, const BufferView& to,
+                      const RequestOptions& request_options);
 
-Request assemble(const Tensor& tensor, const Tensor& tile, std::span<const uint64_t> offsets,
-                 const RequestOptions& request_options);
-Request index_put(const Tensor& tensor, std::span<const Tensor> indices, const Tensor& values,
-                  bool accumulates, const RequestOptions& request_options);
+Transfer assemble(const Tensor& tensor, const Tensor& tile, std::span<const uint64_t> offsets,
+                  const RequestOptions& request_options);
+Transfer index_put(const Tensor& tensor, std::span<const Tensor> indices, const Tensor& values,
+                   bool accumulates, const RequestOptions& request_options);
 
 /// Makes a contiguous copy, and waits until it is complete.
 Tensor copy_of(const Tensor& tensor, int device = XFER_HOST);

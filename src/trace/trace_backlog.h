@@ -22,6 +22,8 @@ struct TracedCall {
   bool has_failed;
   int peer = kNone;  ///< The root, for a call without a tag.
   int tag = kNone;
+  /// It was not made by one thread from start to end, and may overlap other calls.
+  bool is_posted = false;
   int thread = 0;
 };
 

@@ -177,9 +177,17 @@ void TraceWriter::record(const TracedCall& call) {
     ++dropped_;
     return;
   }
-  queue_.emplace_back(call).thread = thread;
+  queue_.emplace_back(call).thread = call.is_posted ? track_for(call.times) : thread;
   if (call.has_failed) is_urgent_ = true;
   if (queue_.size() == kBatch || call.has_failed) due_.notify_one();
+}
+
+int TraceWriter::track_for(const PhaseTimer::Times& times) {
+  constexpr int kFirstTrack = 1 << 22;  // Above every thread id of Linux.
+  auto track = std::ranges::find_if(track_ends_, [&](uint64_t end) { return end <= times.begin; });
+  if (track == track_ends_.end()) track = track_ends_.emplace(track);
+  *track = times.end;
+  return kFirstTrack + static_cast<int>(track - track_ends_.begin());
 }
 
 void TraceWriter::write_in_background() {

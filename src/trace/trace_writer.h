@@ -59,6 +59,8 @@ class TraceWriter {
  private:
   static void finish_all();
   void finish();
+  /// A made-up thread id on which a posted call overlaps no other. Under the queue's mutex.
+  int track_for(const PhaseTimer::Times& times);
   void write_in_background();
   void write(bool everything);
   void print(std::span<const TracedCall> calls, const CycleScale& scale);
@@ -72,6 +74,7 @@ class TraceWriter {
   std::mutex queue_mutex_;
   std::condition_variable due_;
   std::vector<TracedCall> queue_;
+  std::vector<uint64_t> track_ends_;
   uint64_t dropped_ = 0;
   bool is_urgent_ = false;
   bool is_ending_ = false;

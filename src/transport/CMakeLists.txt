@@ -20,9 +20,14 @@ add_layer(transport SOURCES
   network/wireup.cc
   shm/handshake.cc
   shm/local_socket.cc
-  shm/progress_thread.cc
   shm/ring_stream.cc
   shm/shm_transport.cc
-  tcp/tcp_stream.cc)
+  tcp/tcp_stream.cc
+  worker/backoff.cc
+  worker/callback_threads.cc
+  worker/request.cc
+  worker/request_queue.cc
+  worker/staging_pool.cc
+  worker/worker.cc)
 target_include_directories(xfer_transport SYSTEM PUBLIC ${FABRIC_INCLUDE_DIR})
 optimize_at_link_time(channel/channel.cc channel/staging_ring.cc)

@@ -28,7 +28,7 @@ class Transport {
     kProvenGone,
   };
 
-  /// Receives events from the transport's threads and from progress(). A handler may call only
+  /// Receives events from the event loop and from progress(). A handler may call only
   /// broadcast_control(), send_control(), heartbeat_monitor() and is_mapped() on the transport.
   class Listener {
    public:
@@ -52,6 +52,7 @@ class Transport {
     SendQueue* out = nullptr;
     const SendQueue* in = nullptr;
     std::unique_ptr<StreamChannel> stream_channel;
+    std::shared_ptr<const Memory> control_block;  ///< Keeps `in` and the peer's state mapped.
     int process = 0;  ///< A mapped peer's PID, or 0 if it has none in this PID namespace.
   };
 
@@ -69,12 +70,12 @@ class Transport {
   Transport& operator=(const Transport&) = delete;
   virtual ~Transport() = default;
 
-  /// Starts its threads and its heartbeat, and may wait for a first connection.
+  /// Starts to serve its sockets and to send heartbeats, and may wait for a first connection.
   virtual void start() = 0;
   /// Starts to expect the peers' heartbeats. Call it once all ranks have started.
   virtual void expect_heartbeats() = 0;
-  /// Waits up to `linger` for sent data to reach the hosts that still respond, then stops the
-  /// threads. If the listener has failed, it waits only briefly: the peers may never read again.
+  /// Waits up to `linger` for sent data to reach the hosts that still respond, then stops
+  /// serving. If the listener has failed, it waits only briefly: the peers may never read again.
   virtual void close(Duration linger) = 0;
 
   /// Returns kAuto until the transport to the peer has been selected.
@@ -92,7 +93,7 @@ class Transport {
   /// Returns the memory that `peer` shared under `index`, valid until revoked. Throws if none.
   virtual const Memory& attach(int peer, uint32_t index) = 0;
 
-  /// This rank's staging buffer, which mapped peers can read.
+  /// This rank's staging for small messages, which mapped peers can read.
   virtual BufferView staging() = 0;
 
   /// For a peer that is not mapped, this is a copy as of its last message.
@@ -101,9 +102,9 @@ class Transport {
   /// read it.
   virtual void set_successor(int rank, uint64_t word) { state(rank).successor = word; }
   virtual const HeartbeatMonitor& heartbeat_monitor(int peer) const = 0;
-  /// For a peer that is not mapped, returns this rank's own doorbells, since its other threads may
+  /// For a peer that is not mapped, returns this rank's own doorbell, since its other threads may
   /// be waiting for that peer.
-  virtual Doorbells& doorbells(int peer) = 0;
+  virtual DoorbellRef doorbell(int peer, TrafficClass traffic) = 0;
 
   /// Control messages arrive in order. A peer that leaves hundreds unread loses some.
   virtual void broadcast_control(std::string_view message, Recipients recipients) = 0;

@@ -175,7 +175,7 @@ class BadRelay {
         loop_, job.listeners.front(), job.credentials,
         Connection::Events{[this, request] { point_->send(request.SerializeAsString()); },
                            [](const std::string&) {}, [](const CloseReason&) {}, kMiB});
-    loop_.start("bad relay");
+    loop_.start();
   }
   ~BadRelay() { loop_.stop(); }
 

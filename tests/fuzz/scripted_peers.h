@@ -57,7 +57,9 @@ class ScriptedPeers final : public impl::Transport {
   const impl::HeartbeatMonitor& heartbeat_monitor(int peer) const override {
     return heartbeat_monitors_.at(peer);
   }
-  impl::Doorbells& doorbells(int /*peer*/) override { return doorbells_; }
+  impl::DoorbellRef doorbell(int /*peer*/, impl::TrafficClass traffic) override {
+    return {&doorbells_[traffic]};
+  }
   void broadcast_control(std::string_view /*control*/, Recipients /*recipients*/) override {}
   void send_control(int /*peer*/, std::string_view /*control*/) override {}
   void progress() override {}

@@ -48,7 +48,7 @@ impl::CloseReason::Kind outcome_of_calling(const std::string& host, uint16_t por
   const impl::Connection connection(
       loop, impl::Address::numeric({host, port}).value_or(impl::Address()), {},
       {nullptr, nullptr, [&](const impl::CloseReason& closing) { kind.set_value(closing.kind); }});
-  loop.start("caller");
+  loop.start();
   const impl::CloseReason::Kind found = kind.get_future().get();
   loop.stop();
   return found;

@@ -54,7 +54,9 @@ class ControlNetwork::Node final : public Transport {
   const HeartbeatMonitor& heartbeat_monitor(int peer) const override {
     return heartbeat_monitors_[peer];
   }
-  Doorbells& doorbells(int /*peer*/) override { return doorbells_; }
+  DoorbellRef doorbell(int /*peer*/, TrafficClass traffic) override {
+    return {&doorbells_[traffic]};
+  }
   void progress() override {}
   std::vector<int> query(std::span<const int> /*peers*/) override { return {}; }
 

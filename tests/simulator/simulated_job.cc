@@ -32,6 +32,8 @@ struct SimulatedJob::Process {
   std::unique_ptr<std::byte[]> staging_block;  // NOLINT(*-c-arrays)
   PlainMemory staging;
   std::vector<const Memory*> shared{&staging};
+  /// It outlives the communicator, since a payload is read only when its cell arrives.
+  std::shared_ptr<Worker> worker = std::make_shared<Worker>(reserve_plain);
   Scheduler::Actor* actor = nullptr;
   impl::Communicator* communicator = nullptr;
   Transport::Listener* listener = nullptr;
@@ -109,8 +111,9 @@ class SimulatedJob::FakeTransport final : public Transport {
   const HeartbeatMonitor& heartbeat_monitor(int peer) const override {
     return job_.link(peer, rank_).heartbeat_monitor;
   }
-  Doorbells& doorbells(int peer) override {
-    return is_mapped(peer) && peer != rank_ ? job_.link(rank_, peer).stand_ins : own_.doorbells;
+  DoorbellRef doorbell(int peer, TrafficClass traffic) override {
+    return {&(is_mapped(peer) && peer != rank_ ? job_.link(rank_, peer).stand_ins
+                                               : own_.doorbells)[traffic]};
   }
 
   void broadcast_control(std::string_view control, Recipients /*recipients*/) override {
@@ -170,7 +173,8 @@ SimulatedJob::SimulatedJob(Dice& dice, Layout layout, const Program& program)
     : dice_(dice), layout_(std::move(layout)), scheduler_(dice) {
   const Settings& settings = layout_.settings;
   for (int rank = 0; rank < size(); ++rank) {
-    processes_.push_back(std::make_unique<Process>(StagingLayout(settings, size()).staging));
+    processes_.push_back(
+        std::make_unique<Process>(StagingLayout(settings, size()).in_control_block(size())));
     for (int peer = 0; peer < size(); ++peer) links_.push_back(std::make_unique<Link>());
   }
   for (int rank = 0; rank < size(); ++rank) {
@@ -196,6 +200,7 @@ SimulatedJob::SimulatedJob(Dice& dice, Layout layout, const Program& program)
       setup.oversubscribed = true;
       setup.count_from = layout_.count_from;
       setup.time = process.actor;
+      setup.worker = process.worker;
       impl::Communicator communicator(setup, [&](Transport::Listener& listener) {
         process.listener = &listener;
         return std::make_unique<FakeTransport>(*this, rank);

@@ -62,6 +62,9 @@ testing::Matcher<const Error&> is_error(xfer_status status,
 
 void sleep_for_ms(int milliseconds);
 
+/// The names of this process's threads that the library has started.
+std::vector<std::string> library_threads();
+
 /// Reads a figure in kB from a file in /proc/self, and returns it in bytes.
 size_t proc_bytes(const std::string& file, const std::string& key);
 

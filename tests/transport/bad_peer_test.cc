@@ -79,7 +79,7 @@ void call_self(const impl::Communicator& comm, const std::vector<std::string>& m
                          },
                          [](const std::string&) {}, [&](const CloseReason&) { closed.set_value(); },
                          kMiB});
-  loop.start("caller");
+  loop.start();
   EXPECT_EQ(closed.get_future().wait_for(std::chrono::seconds(60)), std::future_status::ready);
   loop.stop();
 }

@@ -79,7 +79,7 @@ struct FullAcceptor {
 
   /// Runs the loop until the connection is accepted or known to be stuck.
   void run() {
-    loop.start("test");
+    loop.start();
     for (bool is_over = false; !is_over; sleep_for_ms(1)) {
       loop.call([&] { is_over = acceptor.waiting() > 0 || acceptor.blockage(); });
     }

@@ -13,8 +13,8 @@ void close_while_connecting(int steps) {
   Doorbell doorbell;
   FabricEndpoint caller("tcp;ofi_rxm", loopback, 1);
   FabricEndpoint called("tcp;ofi_rxm", loopback, 1);
-  FabricStream out(caller, doorbell);
-  FabricStream in(called, doorbell);
+  FabricStream out(caller, {&doorbell});
+  FabricStream in(called, {&doorbell});
   out.connect(called.address(), in.ring());
   char byte = 0;
   const iovec piece{&byte, 1};

@@ -2,12 +2,12 @@
 
 #include <future>
 
-#include "collectives/p2p/point_to_point.h"
 #include "memory/blocks.h"
 #include "support/arrays.h"
 #include "support/internal.h"
 #include "transport/channel/staging_ring.h"
 #include "transport/shm/shm_transport.h"
+#include "transport/worker/worker.h"
 
 namespace xfer::test {
 namespace {
@@ -32,7 +32,7 @@ struct End final : impl::Transport::Listener {
 
   void connect() {
     auto control = committed(impl::ControlBlock::bytes(2, kStaging));
-    auto links = handshake.exchange(kBoth, *control);
+    auto links = handshake.exchange(kBoth, *control, *worker);
     transport = std::make_unique<impl::ShmTransport>(
         rank, kBoth, std::move(control), std::move(links), std::chrono::seconds(60), *this);
     staging = transport->staging();
@@ -51,6 +51,7 @@ struct End final : impl::Transport::Listener {
   bool has_failed() const override { return false; }
 
   int rank;
+  std::shared_ptr<impl::Worker> worker = impl::Worker::of_this_process();
   impl::ShmHandshake handshake;
   impl::BufferView staging;
   std::atomic<uint64_t> bytes_sent{0};
@@ -103,32 +104,6 @@ TEST_F(Shm, AMessageIsSeenOnlyOncePublished) {
 }
 
 // Each thread advances the others' transfers too, and a thread's timeout runs while none moves.
-TEST_F(Shm, ABatchHearsOnceOfWhatAnotherBatchMovedForIt) {
-  const impl::Topology ranks(0, std::array{0, 0});
-  const impl::Settings settings;
-  const impl::StagingLayout layout(settings, 2);
-  Bytes staging(layout.staging);
-  impl::ChannelSet channels(*a.transport, 0, 2, TrafficClass::kTransfer,
-                            {impl::Kernels(), false, layout.pipeline_step});
-  impl::PointToPoint transfers(ranks, settings, layout, channels, {staging.data(), staging.size()},
-                               0);
-  const auto with_self = [](xfer_direction direction, std::byte& data, int tag) {
-    return impl::SendRecvRequest{{direction, {&data, 1}, 1, XFER_UINT8, 0, tag}};
-  };
-  std::array<std::byte, 3> data = {std::byte{7}};
-  std::array receives = {with_self(XFER_RECV, data[1], 1), with_self(XFER_RECV, data[2], 2)};
-  transfers.post(receives);
-  transfers.advance(receives, false);
-  ASSERT_EQ(transfers.advance(receives, false), impl::Progress::kStalled);
-
-  std::array sends = {with_self(XFER_SEND, data[0], 1)};
-  transfers.post(sends);
-  ASSERT_EQ(transfers.advance(sends, false), impl::Progress::kDone);
-  ASSERT_EQ(data[1], data[0]);
-  EXPECT_EQ(transfers.advance(receives, false), impl::Progress::kMoved);
-  EXPECT_EQ(transfers.advance(receives, false), impl::Progress::kStalled);
-}
-
 TEST_F(Shm, ACardsBufferIsGivenBackAsItIsFreedUnlessItsCallHasFailed) {
   constexpr auto kOrigin = impl::StandaloneRegion::Origin::kAllocated;
   b.transport->start();
@@ -234,7 +209,9 @@ TEST(ShmHandshake, GoesOnPastSilentTruncatedAndGarbageClients) {
 
 TEST(ShmHandshake, NamesARankThatNeverConnects) {
   impl::ShmHandshake alone(0, 2, std::chrono::milliseconds(30));
-  EXPECT_THAT(inner_error_of([&] { alone.exchange(kBoth, *committed(kMiB)); }),
+  EXPECT_THAT(inner_error_of([&] {
+                alone.exchange(kBoth, *committed(kMiB), *impl::Worker::of_this_process());
+              }),
               is_error(XFER_TIMED_OUT, {"rank 1"}));
 }
 

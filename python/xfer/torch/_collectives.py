@@ -15,6 +15,7 @@ from xfer._collectives import Op
 from xfer._communicator import Communicator
 from xfer._formats import CompressionLike
 from xfer._memory import copy
+from xfer._posting import require_turn
 
 T = TypeVar("T")
 Tensors = list[Tensor]
@@ -51,6 +52,7 @@ def operand_for(op: Any, tensor: Tensor) -> tuple[Tensor, Op]:
     if kind == ReduceOp.PREMUL_SUM:
         if not tensor.is_floating_point():
             raise TypeError(f"PREMUL_SUM takes floats, and not {tensor.dtype}")
+        require_turn()
         _, factor = op.__getstate__()
         return tensor.detach() * float(factor), "sum"
     if kind not in OPS:
@@ -306,3 +308,42 @@ def all_to_all_single(
     sent, received = counts(input, input_rows), counts(output, output_rows)
     comm.all_to_all(_flat(input), send_counts=sent, recv_counts=received, out=packed.flat)
     return packed.unpack()
+
+
+# Given contiguous tensors, these make one call on views of them, and copy nothing.
+_DIRECT = {
+    barrier,
+    broadcast,
+    all_reduce,
+    all_reduce_coalesced,
+    reduce,
+    all_gather_single,
+    all_gather_coalesced,
+    gather_single,
+    reduce_scatter_single,
+    reduce_scatter_coalesced,
+    all_to_all_single,
+}
+
+
+def can_post(call: object, arguments: Sequence[Any]) -> bool:
+    """Whether `call` can be posted, since it leaves its tensors alone until its turn has come."""
+    if call not in _DIRECT:
+        return False
+    for each in arguments:
+        if isinstance(each, list) and each and isinstance(each[0], Tensor):
+            if len(each) > 1 or not _is_plain(each[0]):
+                return False
+        elif isinstance(each, Tensor) and not _is_plain(each):
+            return False
+    # A coalesced call on no tensors makes no collective.
+    return not isinstance(arguments[0], list) or len(arguments[0]) == 1
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return (
+        type(tensor) in (Tensor, torch.nn.Parameter)
+        and tensor.layout is torch.strided
+        and tensor.is_contiguous()
+        and not _is_lazy(tensor)
+    )

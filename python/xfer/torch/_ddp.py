@@ -182,7 +182,7 @@ class _Hook:
         call = functools.partial(
             comm._collective, "all_reduce", average, comm, gradients, counts, keys
         )
-        return AsyncCall(group.identity, "all_reduce", gradients, lambda: comm.submit(call))
+        return AsyncCall(group, "all_reduce", gradients, lambda: comm.submit(call))
 
 
 _HOOK_NUMBERS = itertools.count()

@@ -16,7 +16,9 @@ from torch._C import _distributed_c10d as c10d
 
 from xfer._communicator import Communicator
 from xfer._dtypes import element_of
-from xfer._errors import Error, Status
+from xfer._errors import Error, Status, checked
+from xfer._future import Future
+from xfer._pending import Kinds
 from xfer.torch import _collectives as collectives
 from xfer.torch._collectives import OPS, Tensors, only, seconds_of
 from xfer.torch._group import Group
@@ -62,8 +64,12 @@ def start(
         call = functools.partial(_within, timeout, call)
     if async_op:
         kept = [_kept(each) for each in arguments]
-        submit = functools.partial(comm.submit, comm._collective, name, call, comm, *kept)
-        return Work(AsyncCall(group.identity, name, kept, submit))
+
+        def submit() -> Future[Tensors]:
+            posted = comm._try_to_post(call, *kept) if collectives.can_post(call, kept) else None
+            return posted or comm.submit(comm._collective, name, call, comm, *kept)
+
+        return Work(AsyncCall(group, name, kept, submit))
     try:
         if is_profiling():
             recorded(name, arguments, lambda: comm._collective(name, call, comm, *arguments))
@@ -113,6 +119,17 @@ def _codes(dtype: torch.dtype, op_hash: int) -> tuple[int, int] | None:
     return (element.code, element.ops[name]) if name in element.ops and element.lanes == 1 else None
 
 
+# Unlike `send_async` and `recv_async`, these leave the timeout to start at the wait, as Gloo does.
+@checked
+def isend(comm: Communicator, tensor: Tensor, peer: int, tag: int) -> Future[None]:
+    return comm._post_transfer(False, tensor, peer, tag)
+
+
+@checked
+def irecv(comm: Communicator, tensor: Tensor, peer: int | None, tag: int) -> Future[int]:
+    return comm._post_transfer(True, tensor, peer, tag)
+
+
 class ProcessGroupMethods:
     _group: Group
     _comm: Communicator
@@ -133,10 +150,15 @@ class ProcessGroupMethods:
         return work
 
     def _transfer(
-        self, name: str, submit: Any, tensors: Tensors, peer: int | None, tag: int
+        self,
+        name: str,
+        post: Callable[..., Future[Any]],
+        tensors: Tensors,
+        peer: int | None,
+        tag: int,
     ) -> dist.Work:
         call = AsyncCall(
-            self._group.identity, name, tensors, lambda: submit(only(tensors), peer, tag)
+            self._group, name, tensors, lambda: post(self._comm, only(tensors), peer, tag)
         )
         return self._noted(Work(call, tensors))
 
@@ -156,9 +178,7 @@ class ProcessGroupMethods:
             ):
                 comm, address = self._comm, tensor.data_ptr()
                 try:
-                    comm._queues.collectives.run(
-                        comm._native.all_reduce, address, address, tensor.numel(), *codes, None
-                    )
+                    comm._native.all_reduce(address, address, tensor.numel(), *codes, None)
                 except Error as error:
                     raise self._group.identity.translate(error) from None
                 return DONE
@@ -203,13 +223,13 @@ class ProcessGroupMethods:
     )
 
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> dist.Work:
-        return self._transfer("send", self._comm.send_async, tensors, dstRank, tag)
+        return self._transfer("send", isend, tensors, dstRank, tag)
 
     def recv(self, tensors: Tensors, srcRank: int, tag: int) -> dist.Work:
-        return self._transfer("recv", self._comm.recv_async, tensors, srcRank, tag)
+        return self._transfer("recv", irecv, tensors, srcRank, tag)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> dist.Work:
-        return self._transfer("recv", self._comm.recv_async, tensors, None, tag)
+        return self._transfer("recv", irecv, tensors, None, tag)
 
     recvAnysource = recv_anysource
 
@@ -220,9 +240,11 @@ class ProcessGroupMethods:
         if timeout is not None:
             options.timeout = getattr(timeout, "timeout", timeout)
         # The barrier's own timeout starts only after earlier calls end, so limit the wait for them.
-        queues, seconds = self._comm._queues, seconds_of(options.timeout)
-        if options.timeout >= _AT_ONCE and not queues.collectives.drain(seconds + _TIME_TO_END):
-            queues.abort()
+        pending, seconds = self._comm._pending, seconds_of(options.timeout)
+        if options.timeout >= _AT_ONCE and not pending.drain(
+            Kinds.COLLECTIVES, seconds + _TIME_TO_END
+        ):
+            pending.abort()
             text = f"monitored_barrier: timed out after {seconds:g} s, behind an earlier collective"
             raise self._group.identity.translate(Error(text, Status.TIMED_OUT))
         self.barrier(options)
@@ -263,8 +285,8 @@ class ProcessGroupMethods:
         return self._comm.last_call
 
     def abort(self) -> None:
-        self._comm._queues.abort()
-        self._comm._queues.end_all()  # Makes receives that have not started report the abort.
+        self._comm._pending.abort()
+        self._comm._pending.end_all()
         self.shutdown()
 
     def shutdown(self) -> None:

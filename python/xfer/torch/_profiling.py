@@ -11,7 +11,7 @@ from torch._C import _autograd
 from torch.autograd import profiler
 from torch.futures import Future
 
-from xfer import _queue
+from xfer import _future
 
 R = TypeVar("R")
 
@@ -83,8 +83,8 @@ def _open_records() -> _OpenRecords | None:
 
 
 def recorded_until_done(
-    name: str, arguments: Any, submit: Callable[[], _queue.Future[R]]
-) -> tuple[_queue.Future[R], Callable[[], None]]:
+    name: str, arguments: Any, submit: Callable[[], _future.Future[R]]
+) -> tuple[_future.Future[R], Callable[[], None]]:
     """Submits a call, and records it in the profiler until it is done.
 
     Returns the call's future, and a function that ends the record immediately, for a caller that

@@ -10,9 +10,9 @@ import torch
 import torch.distributed as dist
 from torch.futures import Future
 
-from xfer import _queue
+from xfer import _future
 from xfer._errors import Error
-from xfer.torch._group import GroupIdentity
+from xfer.torch._group import Group
 from xfer.torch._profiling import recorded_until_done
 
 R = TypeVar("R")
@@ -23,12 +23,12 @@ class AsyncCall:
 
     def __init__(
         self,
-        identity: GroupIdentity,
+        group: Group,
         name: str,
         arguments: Any,
-        submit: Callable[[], _queue.Future[Any]],
+        submit: Callable[[], _future.Future[Any]],
     ) -> None:
-        self._identity = identity
+        self._group = group
         self._started, self._end_record = recorded_until_done(name, arguments, submit)
 
     def done(self) -> bool:
@@ -40,7 +40,7 @@ class AsyncCall:
         try:
             return self._started.wait(timeout)
         except Error as error:
-            raise self._identity.translate(error) from None
+            raise self._group.identity.translate(error) from None
         finally:
             self.done()
 
@@ -53,14 +53,15 @@ class AsyncCall:
         """
         started = self._started
         # Passing devices orders the future's users after the CUDA work of its callbacks.
-        done: Future[None] = Future(devices=[torch.device("cuda", card) for card in started._cards])
+        done: Future[None] = Future(devices=[torch.device("cuda", gpu) for gpu in started._gpus])
         # Raise errors inside `then`: C++ callers mistake an exception that was set for a value.
         future = done.then(lambda _: result())
         if started.done():
             done.set_result(None)  # Callbacks then run as they are added, which keeps the order.
         elif in_order:
-            started._queue.submit(lambda: done.set_result(None))
+            self._group.comm._submit(lambda: done.set_result(None))
         else:
+            started._start_timeout()  # The wait for a future may be in torch's own code.
             started.add_done_callback(lambda _: done.set_result(None))
         return future
 

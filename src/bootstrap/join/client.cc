@@ -14,7 +14,7 @@ constexpr Duration kRetryInterval = std::chrono::milliseconds(20);
 JoinClient::JoinClient(std::vector<Address> addresses, Credentials credentials)
     : addresses_(std::move(addresses)), credentials_(std::move(credentials)) {
   dial({});
-  loop_.start("xfer-join");
+  loop_.start();
 }
 
 JoinClient::~JoinClient() { loop_.stop(); }

@@ -20,7 +20,7 @@ JoinServer::JoinServer(const RendezvousAddress& rendezvous_address)
       acceptor_(loop_, rendezvous_address.credentials(),
                 std::bind_front(&JoinServer::on_accept, this)) {
   acceptor_.listen(rendezvous_address.open().socket);
-  loop_.start("xfer-joins");
+  loop_.start();
 }
 
 JoinServer::~JoinServer() { loop_.stop(); }

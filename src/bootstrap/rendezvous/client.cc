@@ -23,7 +23,7 @@ RendezvousClient::RendezvousClient(int rank, int size, Options options)
   dialer_.emplace(loop_, options_.addresses, options_.credentials,
                   Dialer::Events{std::bind_front(&RendezvousClient::on_connected, this),
                                  std::bind_front(&RendezvousClient::on_dial_failed, this)});
-  loop_.start("xfer-start");
+  loop_.start();
 }
 
 RendezvousClient::~RendezvousClient() {

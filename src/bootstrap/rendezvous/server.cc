@@ -55,7 +55,7 @@ RendezvousServer::RendezvousServer(ListenSockets listeners, const Credentials& c
     acceptor_.close();
     set_over_.set_value();
   });
-  loop_.start("xfer-rendezvous");
+  loop_.start();
 }
 
 RendezvousServer::~RendezvousServer() {

@@ -1,8 +1,10 @@
 #include "collectives/engine/channel_set.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "core/error.h"
+#include "core/log.h"
 
 namespace xfer::impl {
 namespace {
@@ -14,15 +16,19 @@ constexpr size_t kSmallestCma = 16 * kKiB;
 
 }  // namespace
 
-ChannelSet::ChannelSet(Transport& transport, int rank, int size, TrafficClass traffic,
-                       const Options& options)
+ChannelSet::ChannelSet(Transport& transport, StagingPool& pool, int rank, int size,
+                       TrafficClass traffic, const Options& options)
     : transport_(transport),
       traffic_(traffic),
       options_(options),
-      doorbell_(transport.doorbells(rank)[traffic]),
+      doorbell_(transport.doorbell(rank, traffic)),
       channels_(size),
       bytes_sent_(size),
       will_ring_(size),
+      host_staging_(pool),
+      device_staging_(pool),
+      scratch_(pool),
+      partials_(pool),
       host_(options.kernels) {
   to_ring_.reserve(size);
   sources_.reserve(size);
@@ -110,14 +116,15 @@ ChannelSet::Sent ChannelSet::send_mapped(std::span<const int> peers, const Messa
     }
   }
   const bool stages = staged[0] + staged[1] > 0;
-  if (stages && !stage(parts, staged, peers, staging)) return Sent::kNo;
+  StagingRing* const ring = stages ? stage(parts, staged, peers, staging) : nullptr;
+  if (stages && ring == nullptr) return Sent::kNo;
 
   for (const int peer : peers) {
     Channel& to = channel(peer);
     const uint64_t number = post(to, header, parts, protocol);
-    if (stages) staging.ring.add_reader(to, number);
+    if (stages) ring->add_reader(to, number);
   }
-  if (stages) staging.ring.prepare_next(staged[0] + staged[1]);
+  if (stages) ring->prepare_next(staged[0] + staged[1]);
   return protocol == Protocol::kZcopy ? Sent::kZcopy : Sent::kCopied;
 }
 
@@ -128,46 +135,60 @@ uint64_t ChannelSet::post(Channel& channel, const MessageHeader& header, const P
   return number;
 }
 
-bool ChannelSet::stage(Parts& parts, const std::array<size_t, kParts>& bytes,
-                       std::span<const int> peers, const Staging& staging) {
+StagingRing* ChannelSet::pooled_ring(size_t used, std::span<const int> peers) {
+  const BufferView memory = take(host_staging_, XFER_HOST, options_.pooled_bytes, used);
+  if (!pooled_ring_) pooled_ring_.emplace(memory, channels_.size() * SendQueue::kCells);
+  pooled_ring_->move_to(memory);
+  const bool is_shared =
+      std::ranges::all_of(peers, [&](int peer) { return channel(peer).can_reach(memory); });
+  return is_shared ? &*pooled_ring_ : nullptr;
+}
+
+StagingRing* ChannelSet::stage(Parts& parts, const std::array<size_t, kParts>& bytes,
+                               std::span<const int> peers, const Staging& staging) {
   // The parts are contiguous, which saves a small message one cache line.
-  std::byte* slot = staging.ring.acquire(bytes[0] + bytes[1], peers.size(), staging.window);
-  if (slot == nullptr) return false;
+  const size_t total = bytes[0] + bytes[1];
+  const size_t used = std::min(std::max(staging.window, total), options_.pooled_bytes);
+  const bool stays_on_device =
+      staging.may_stay_on_device && (parts[0].on_device() || parts[1].on_device());
+  StagingRing* const ring =
+      staging.ring != nullptr && used <= staging.ring->capacity() && !stays_on_device
+          ? staging.ring
+          : pooled_ring(used, peers);
+  std::byte* slot = ring == nullptr ? nullptr : ring->acquire(total, peers.size(), staging.window);
+  if (slot == nullptr) return nullptr;
+
   for (size_t i = 0; i < kParts; slot += bytes[i++]) {
     if (bytes[i] == 0) continue;
     BufferView& part = parts[i];
-    BufferView staged_part{slot, part.bytes, staging.ring.memory()};
-    if (part.on_device() && staging.may_stay_on_device)
-      staged_part = slot_for_device(staged_part, part.device(), peers);
+    BufferView staged_part{slot, part.bytes, ring->memory()};
+    if (part.on_device() && stays_on_device) {
+      staged_part = slot_for_device(staged_part, part.device(), used, peers);
+    }
     Executor& executor = part.on_device() ? device(part.device()) : host();
     executor.copy(staged_part.data, part.data, part.bytes, Stores::kCached);
     part = staged_part;
   }
-  return true;
+  return ring;
 }
 
-BufferView ChannelSet::slot_for_device(const BufferView& slot, int device,
+BufferView ChannelSet::slot_for_device(const BufferView& slot, int device, size_t used,
                                        std::span<const int> peers) {
   const auto may_read = [&](int peer) {
     const StreamChannel* const stream_channel = channel(peer).stream_channel();
     return stream_channel == nullptr || stream_channel->stream_for_gpu_memory() != nullptr;
   };
   if (!options_.zero_copy_device_memory || !std::ranges::all_of(peers, may_read)) return slot;
-  const BufferView whole = transport_.staging();
-  if (!device_staging_) {
-    std::unique_ptr<Memory> made;
-    reserve(made, device, whole.bytes);
-    device_staging_ = std::move(made);
-  }
-  const BufferView device_slot{device_staging_->base() + (slot.data - whole.data), slot.bytes,
-                               device_staging_.get()};
+  if (device_staging_.is_held() && device_staging_.memory()->device() != device) return slot;
+  const BufferView device_slot = take(device_staging_, device, options_.pooled_bytes, used)
+                                     .slice(slot.data - slot.memory->base(), slot.bytes);
   const auto reads = [&](int peer) {
     Channel& to = channel(peer);
     if (to.stream_channel() == nullptr) return to.can_reach(device_slot);
     ByteStream* const stream = to.stream_channel()->stream_for_gpu_memory();
-    return stream != nullptr && stream->register_memory(device_staging_);
+    return stream != nullptr && stream->register_memory(device_staging_.memory());
   };
-  return device_slot.device() == device && std::ranges::all_of(peers, reads) ? device_slot : slot;
+  return std::ranges::all_of(peers, reads) ? device_slot : slot;
 }
 
 bool ChannelSet::signal(Channel& channel, const MessageHeader& header) {
@@ -193,9 +214,10 @@ void ChannelSet::reduce(ReduceJob job, std::span<const Parts> operands, const Bu
   size_t fetched = 0;
   const auto local = [&](const BufferView& part) {
     if (part.bytes == 0 || part.device() == output.device()) return part.data;
-    const BufferView copied = scratch(output.device()).slice(fetched, part.bytes);
-    fetched += round_up(part.bytes, kCacheLine);
+    const size_t offset = std::exchange(fetched, fetched + round_up(part.bytes, kCacheLine));
     if (fetched > options_.scratch_bytes) fail(XFER_INTERNAL_ERROR, "a chunk outgrew the scratch");
+    const BufferView copied =
+        take(scratch_, output.device(), options_.scratch_bytes, fetched).slice(offset, part.bytes);
     copy(copied, part, Stores::kCached);
     return copied.data;
   };
@@ -237,6 +259,7 @@ Executor& ChannelSet::device(int id) {
     drain();
     device_ = find_device(id).make_executor(options_.kernels);
     device_id_ = id;
+    has_taken_ = true;
   }
   device_busy_ = true;
   return *device_;
@@ -249,24 +272,30 @@ Executor& ChannelSet::executor_on(int where) {
   return executor;
 }
 
-BufferView ChannelSet::scratch(int device) {
-  return reserve(device == XFER_HOST ? host_scratch_ : device_scratch_, device,
-                 options_.scratch_bytes);
-}
-
 BufferView ChannelSet::partials(int device, size_t bytes) {
-  return reserve(device == XFER_HOST ? host_partials_ : device_partials_, device,
-                 round_up(bytes, kMiB));
+  // A few sizes serve all calls.
+  return take(partials_, device, std::bit_ceil(bytes), bytes);
 }
 
-BufferView ChannelSet::reserve(std::unique_ptr<Memory>& memory, int device, size_t bytes) {
-  if (!memory || memory->device() != device || memory->size() < bytes) {
+BufferView ChannelSet::take(StagingPool::Lease& lease, int device, size_t capacity, size_t used) {
+  if (lease.is_held() && lease.memory()->device() != device) {
     drain();
-    auto made = find_device(device).reserve(bytes);
-    made->commit(0, bytes);
-    memory = std::move(made);
+    lease.give_back();
   }
-  return {memory->base(), bytes, memory.get()};
+  has_taken_ = true;
+  return lease.take(device, capacity, used);
+}
+
+void ChannelSet::give_back_all() {
+  has_taken_ = false;
+  if (host_staging_.is_held() && pooled_ring_) pooled_ring_->list_pending(pending_reads_);
+  host_staging_.give_back(pending_reads_);
+  device_staging_.give_back(pending_reads_);
+  pending_reads_.clear();
+  scratch_.give_back();
+  partials_.give_back();
+  device_.reset();
+  device_id_ = XFER_HOST;
 }
 
 void ChannelSet::after_work(Channel& channel, Action action) {
@@ -319,7 +348,13 @@ void ChannelSet::ring() {
 void ChannelSet::abandon() {
   deferred_.clear();
   cma_sends_.clear();
-  drain();
+  try {
+    drain();
+  } catch (const Error& error) {
+    log(LogLevel::kInfo, "a device failed while a call was being ended: {}", error.what());
+    device_busy_ = device_writes_host_ = false;
+  }
+  give_back();
 }
 
 }  // namespace xfer::impl

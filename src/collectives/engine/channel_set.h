@@ -24,6 +24,7 @@ class ChannelSet {
     Kernels kernels;
     bool zero_copy_device_memory;
     size_t scratch_bytes;  ///< The most that one reduction fetches.
+    size_t pooled_bytes;   ///< The size of the staging ring that comes from the pool.
     uint64_t count_from = 0;
     bool has_gpus = false;
     /// The longest message that is sent or read by cross-memory attach (CMA). 0 disables CMA.
@@ -32,9 +33,10 @@ class ChannelSet {
 
   /// Where a send copies the parts that it cannot send zero-copy.
   struct Staging {
-    StagingRing& ring;
+    /// The caller's own ring, for a `window` that fits in it. Otherwise the pool's ring is used.
+    StagingRing* ring;
     size_t window;
-    bool may_stay_on_device = true;
+    bool may_stay_on_device = true;  ///< If so, device data always goes through the pool.
   };
 
   enum class Sent : uint8_t {
@@ -43,7 +45,7 @@ class ChannelSet {
     kZcopy,   ///< The parts must not change until the peers have released the message.
   };
 
-  ChannelSet(Transport& transport, int rank, int size, TrafficClass traffic,
+  ChannelSet(Transport& transport, StagingPool& pool, int rank, int size, TrafficClass traffic,
              const Options& options);
 
   Channel& channel(int peer) {
@@ -58,7 +60,7 @@ class ChannelSet {
   uint64_t bytes_sent_to(int peer) const {
     return bytes_sent_[peer].load(std::memory_order_relaxed);
   }
-  Doorbell& doorbell() const { return doorbell_; }
+  DoorbellRef doorbell() const { return doorbell_; }
   /// Accumulates the time spent in kernels and in waiting for a device.
   PhaseTimer& phase_timer() { return phase_timer_; }
 
@@ -90,7 +92,7 @@ class ChannelSet {
   /// Pops the channel's oldest message, and releases it once the work queued so far is done.
   void consume(Channel& channel);
 
-  /// Returns at least `bytes` for partial results. The buffer stays the same until it has to grow.
+  /// Returns `bytes` for partial results, until give_back().
   BufferView partials(int device, size_t bytes);
 
   /// Advances the messages that wait in stream channels or for a copy. Returns whether any moved.
@@ -112,7 +114,13 @@ class ChannelSet {
   void drain();
   void ring();
 
-  /// After a failure: waits for the device, and publishes nothing more.
+  /// Returns what was taken from the pool and from a device. Requires drain(), and that no stream
+  /// channel has a staged message left to send.
+  void give_back() {
+    if (has_taken_) give_back_all();
+  }
+
+  /// After a failure: waits for the device, publishes nothing more, and gives everything back.
   void abandon();
 
  private:
@@ -134,25 +142,29 @@ class ChannelSet {
                    bool may_zero_copy, const Staging& staging);
   uint64_t post(Channel& channel, const MessageHeader& header, const Parts& parts,
                 Protocol protocol);
-  /// Copies the parts whose `bytes` are not 0 into one staging slot.
-  bool stage(Parts& parts, const std::array<size_t, kParts>& bytes, std::span<const int> peers,
-             const Staging& staging);
+  /// Copies the parts whose `bytes` are not 0 into one staging slot. Returns the slot's ring, or
+  /// null if there is no room yet.
+  StagingRing* stage(Parts& parts, const std::array<size_t, kParts>& bytes,
+                     std::span<const int> peers, const Staging& staging);
+  /// Null while a peer cannot be given the ring's memory.
+  StagingRing* pooled_ring(size_t used, std::span<const int> peers);
   /// Returns the matching slot of the device staging buffer on `device`, if the peers or the
   /// network to them can read it. Otherwise returns `slot`.
-  BufferView slot_for_device(const BufferView& slot, int device, std::span<const int> peers);
+  BufferView slot_for_device(const BufferView& slot, int device, size_t used,
+                             std::span<const int> peers);
   HostExecutor& host();
   Executor& device(int id);
   /// The executor that runs a kernel on `where`.
   Executor& executor_on(int where);
-  BufferView scratch(int device);
-  BufferView reserve(std::unique_ptr<Memory>& memory, int device, size_t bytes);
+  BufferView take(StagingPool::Lease& lease, int device, size_t capacity, size_t used);
+  void give_back_all();
   void after_work(Channel& channel, Action action);
   void act(Channel& channel, Action action);
 
   Transport& transport_;
   TrafficClass traffic_;
   Options options_;
-  Doorbell& doorbell_;
+  DoorbellRef doorbell_;
   std::vector<std::optional<Channel>> channels_;
   std::vector<Channel*> streamed_;  ///< The channels that have a StreamChannel.
   std::vector<std::pair<Channel*, uint64_t>> cma_sends_;  ///< Each channel's last CMA send.
@@ -161,16 +173,17 @@ class ChannelSet {
   std::vector<uint8_t> will_ring_;  ///< By peer: whether it is in to_ring_.
   std::vector<Source> sources_;
 
+  bool has_taken_ = false;
+  std::optional<StagingRing> pooled_ring_;
+  StagingPool::Lease host_staging_;
+  /// On the first device whose memory the call stages. It mirrors the layout of `host_staging_`.
+  StagingPool::Lease device_staging_;
+  StagingPool::Lease scratch_;
+  StagingPool::Lease partials_;
+  std::vector<PendingRead> pending_reads_;
+
   HostExecutor host_;
-  std::unique_ptr<Memory> host_scratch_;
-  std::unique_ptr<Memory> host_partials_;
-  /// The device staging buffer, on the first device whose memory was staged. It mirrors the host's
-  /// layout. Peers or the network may be reading it at any time, so it is never replaced.
-  std::shared_ptr<Memory> device_staging_;
-  // Kept for one device at a time, so that using many devices does not multiply the scratch.
   int device_id_ = XFER_HOST;
-  std::unique_ptr<Memory> device_scratch_;
-  std::unique_ptr<Memory> device_partials_;
   std::unique_ptr<Executor> device_;
   bool device_busy_ = false;
   bool device_writes_host_ = false;  ///< Device work is writing memory that host work may read.

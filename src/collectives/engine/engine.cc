@@ -89,7 +89,9 @@ Progress Engine::advance() {
   }
   channels_.drain();
   channels_.ring();
-  return are_zero_copies_released() && channels_.is_flushed() ? Progress::kDone : progress;
+  if (!are_zero_copies_released() || !channels_.is_flushed()) return progress;
+  channels_.give_back();
+  return Progress::kDone;
 }
 
 bool Engine::run(const Step& step, uint64_t chunk) {
@@ -118,7 +120,7 @@ bool Engine::send(const Step& step, uint64_t chunk) {
                              (!step.overwritten_early || !call_->output.overlaps(call_->input[0]));
   const ChannelSet::Sent sent =
       channels_.send(step.peers, header_of(step.from.count), parts_of(source_of(step, chunk)),
-                     may_zero_copy, {staging_, plan_.window});
+                     may_zero_copy, {&staging_, plan_.window});
   if (sent == ChannelSet::Sent::kZcopy) {
     for (const int peer : step.peers) {
       if (last_zero_copy_[peer] == 0) zero_copy_readers_.push_back(peer);

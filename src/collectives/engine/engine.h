@@ -6,8 +6,8 @@
 #include "collectives/engine/channel_set.h"
 #include "collectives/engine/mismatch_check.h"
 #include "collectives/engine/plan.h"
-#include "collectives/engine/progress.h"
 #include "membership/signature.h"
+#include "transport/worker/progress.h"
 
 namespace xfer::impl {
 
@@ -21,6 +21,7 @@ namespace xfer::impl {
 /// so the ranks cannot deadlock.
 class Engine {
  public:
+  /// `staging` is the ring for small calls.
   Engine(const Topology& ranks, const Settings& settings, const StagingLayout& layout,
          ChannelSet& channels, BufferView staging);
 

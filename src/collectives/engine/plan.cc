@@ -10,8 +10,6 @@
 namespace xfer::impl {
 namespace {
 
-constexpr size_t kSmallestWindow = 256 * kKiB;
-
 void write_all_reduce(Schedule& schedule, const CollectiveDesc& desc, const Topology& ranks,
                       const AlgorithmChoice& choice) {
   const bool is_compressed = desc.compression.is_on();

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <utility>
 
+#include "core/dtype.h"
 #include "core/error.h"
 
 namespace xfer::impl {
@@ -18,275 +18,403 @@ size_t credit_for(size_t bytes, const Channel& channel) {
   return (channel.stream_channel() == nullptr ? bytes : 3 * bytes) + 256;
 }
 
-/// Whether any thread has advanced a request of `batch` since the last call of this function.
-bool have_moved(std::span<SendRecvRequest> batch) {
-  bool any = false;
-  for (SendRecvRequest& request : batch) {
-    const uint64_t distance = static_cast<uint64_t>(request.state) + request.moved;
-    if (std::exchange(request.reported, distance) != distance) any = true;
-  }
-  return any;
-}
-
 [[noreturn]] void fail_protocol(int peer) {
   throw Error(XFER_PEER_FAILED, fmt::format("rank {} sent a message that fits no transfer", peer),
               {peer});
 }
 
+/// The oldest request with `key`, or null.
+SendRecvRequest* first_in(auto& index, uint64_t key) {
+  const auto found = index.lower_bound(key);
+  using KeyOf = std::remove_reference_t<decltype(index)>::key_of_value;
+  return found == index.end() || KeyOf()(*found) != key ? nullptr : &*found;
+}
+
+SendRecvRequest* first_with_tag(auto& index, int tag) {
+  return first_in(index, static_cast<uint32_t>(tag));
+}
+
+void unlink(auto& container, SendRecvRequest& request) {
+  container.erase(container.iterator_to(request));
+}
+
 }  // namespace
 
+struct PointToPoint::Peer {
+  Peer(Channel& its_channel, BufferView memory, size_t initial_credit)
+      : channel(its_channel), eager(memory, SendQueue::kCells), credit(initial_credit) {}
+
+  int rank() const { return channel.peer(); }
+
+  Channel& channel;
+  size_t requests = 0;
+  bool is_active = false;
+
+  // Sends, in the order of their stages.
+  Queue unsent;
+  ById offered;
+  Queue sending;
+  Queue releasing;
+  StagingRing eager;
+  size_t credit;
+  uint64_t last_retracted = 0;
+  std::vector<MessageHeader> signals;  ///< Acceptances and retractions that wait for room.
+
+  // Receives. One in State::kAccepted is in both indexes.
+  ByTag posted;
+  ById receiving;
+  std::multimap<int, Unexpected> unexpected;  ///< By tag.
+  size_t owed = 0;                            ///< Credit to give back.
+  size_t held = 0;                            ///< The credit of the eager messages in `unexpected`.
+};
+
 PointToPoint::PointToPoint(const Topology& ranks, const Settings& settings,
-                           const StagingLayout& layout, ChannelSet& channels, BufferView staging,
+                           const StagingLayout& layout, ChannelSet& channels, BufferView eager,
                            uint32_t epoch)
     : ranks_(ranks),
       settings_(settings),
       layout_(layout),
       channels_(channels),
-      staging_(staging),
+      eager_(eager),
       epoch_(epoch),
       // The rest of a peer's ring covers the space that is wasted where the ring wraps.
       full_credit_(layout.eager_per_peer / 4 * 3),
-      bulk_(staging.slice(ranks.size() * layout.eager_per_peer, layout.bulk),
-            4 * SendQueue::kCells),
       peers_(ranks.size()) {}
 
-void PointToPoint::post(std::span<SendRecvRequest> batch) {
-  for (SendRecvRequest& request : batch) active_.push_back(&request);
+PointToPoint::~PointToPoint() = default;
+
+void PointToPoint::post(SendRecvRequest& request) {
+  const SendRecvArgs& transfer = request.transfer;
+  ++pending_.at(transfer.direction);
+  if (transfer.direction == XFER_SEND) {
+    add_request_of(transfer.peer).unsent.push_back(request);
+    return;
+  }
+  request.state = State::kWaiting;
+  if (transfer.peer == SendRecvArgs::kAnyPeer) {
+    wildcards_.insert(request);
+    fresh_tags_.push_back(transfer.tag);
+    return;
+  }
+  Peer& from = add_request_of(transfer.peer);
+  from.posted.insert(request);
+  return_credit(from);  // In case the last try found no room.
+  match_unexpected(from, transfer.tag);
 }
 
-void PointToPoint::cancel(std::span<SendRecvRequest> batch) {
-  for (SendRecvRequest& request : batch) request.state = State::kDone;
-  std::erase_if(active_,
-                [](const SendRecvRequest* request) { return request->state == State::kDone; });
-  channels_.abandon();
-}
-
-Progress PointToPoint::advance(std::span<SendRecvRequest> batch, bool every_peer) {
-  busy_ = channels_.flush();
-  ++round_;
-  // New receives match unexpected messages before anything newer is read.
-  for (SendRecvRequest* const request : active_) {
-    if (request->transfer.direction == XFER_RECV) advance_receive(*request);
+bool PointToPoint::withdraw(SendRecvRequest& request) {
+  if (request.state > State::kWaiting) return false;
+  const SendRecvArgs& transfer = request.transfer;
+  if (transfer.direction == XFER_RECV) {
+    unlink(transfer.peer == SendRecvArgs::kAnyPeer ? wildcards_ : peer(transfer.peer).posted,
+           request);
+  } else if (Peer& to = peer(transfer.peer); request.state == State::kNew) {
+    unlink(to.unsent, request);
+  } else {
+    unlink(to.offered, request);
+    to.last_retracted = std::max(to.last_retracted, request.id);
+    signal(to, header(Envelope::kRetract, request));
   }
-  for (SendRecvRequest* const request : active_) {
-    if (request->transfer.direction == XFER_SEND) advance_send(*request);
-  }
-  for (SendRecvRequest* const request : active_) {
-    const int peer = request->transfer.peer;
-    if (peer == SendRecvArgs::kAnyPeer) {
-      every_peer = true;
-      continue;
-    }
-    if (request->state == State::kZcopy &&
-        channels_.channel(peer).is_released(request->last_zero_copy)) {
-      enter(*request, State::kDone);
-    }
-    if (request->state != State::kDone) read_channel(peer);
-  }
-  if (every_peer) {
-    for (const int from : ranks_.everyone()) {
-      if (channels_.channel_if_connected(from) != nullptr) read_channel(from);
-    }
-  }
-  channels_.drain();
-  channels_.ring();
-  std::erase_if(active_,
-                [](const SendRecvRequest* request) { return request->state == State::kDone; });
-
-  if (std::ranges::all_of(batch,
-                          [](const SendRecvRequest& r) { return r.state == State::kDone; })) {
-    return Progress::kDone;
-  }
-  if (have_moved(batch)) return Progress::kMoved;
-  return busy_ ? Progress::kBusy : Progress::kStalled;
-}
-
-void PointToPoint::advance_send(SendRecvRequest& request) {
-  const int to = request.transfer.peer;
-  if (request.state == State::kNew) {
-    // Sends to one peer begin in order, even if room appears halfway through a round.
-    Peer& receiver = peer(to);
-    if (receiver.blocked_in_round != round_ && !begin_send(request)) {
-      receiver.blocked_in_round = round_;
-    }
-  }
-  if (request.state == State::kMoving) send_chunks(request);
-}
-
-void PointToPoint::finish_once_sent(SendRecvRequest& request) {
-  const Channel& channel = channels_.channel(request.transfer.peer);
-  // A stream channel progresses only during calls, so a call must leave nothing in it.
-  if (channel.stream_channel() != nullptr) request.last_zero_copy = channel.last_reserved();
-  enter(request, State::kZcopy);
-}
-
-bool PointToPoint::begin_send(SendRecvRequest& request) {
-  const int to = request.transfer.peer;
-  const BufferView& buffer = request.transfer.buffer;
-  Peer& receiver = peer(to);
-  const size_t cost = credit_for(buffer.bytes, channels_.channel(to));
-  const bool small = buffer.bytes <= kLargestEager && cost <= full_credit_ / 3;
-  if (small && receiver.credit < cost) read_channel(to);
-  if (small && receiver.credit >= cost) {
-    const bool is_streamed = channels_.channel(to).stream_channel() != nullptr;
-    if (channels_.send(ranks_.only(to), header(Envelope::kEager, request), {buffer}, is_streamed,
-                       {receiver.eager, receiver.eager.capacity(), false}) ==
-        ChannelSet::Sent::kNo) {
-      return false;
-    }
-    receiver.credit -= cost;
-    finish_once_sent(request);
-    return true;
-  }
-  request.id = ++last_id_;
-  if (!channels_.signal(channels_.channel(to), header(Envelope::kOffer, request))) return false;
-  enter(request, State::kWaiting);
+  finish(request);
   return true;
 }
 
-void PointToPoint::send_chunks(SendRecvRequest& request) {
-  const int to = request.transfer.peer;
+void PointToPoint::abandon() {
+  channels_.abandon();
+  active_.clear();
+  for (std::unique_ptr<Peer>& each : peers_) each.reset();
+  wildcards_.clear();
+  finished_.clear();
+  pending_ = {};
+  is_moving_ = false;
+}
+
+bool PointToPoint::advance(bool every_peer) {
+  if (channels_.flush()) has_moved_ = true;
+  for (Peer* const each : active_) advance_sends(*each);
+  for (Peer* const each : active_) {
+    if (each->requests > 0) read_channel(*each);
+  }
+  if (every_peer || awaits_any_peer()) {
+    for (const int from : ranks_.everyone()) {
+      if (channels_.channel_if_connected(from) != nullptr) read_channel(peer(from));
+    }
+  }
+  for (const int tag : fresh_tags_) match_wildcards(tag);
+  fresh_tags_.clear();
+  channels_.drain();
+  channels_.ring();
+
+  is_moving_ = !channels_.is_flushed();
+  std::erase_if(active_, [this](Peer* each) {
+    is_moving_ = is_moving_ || !each->sending.empty() || !each->releasing.empty() ||
+                 !each->receiving.empty() || !each->signals.empty();
+    each->is_active = each->requests > 0 || !each->signals.empty();
+    return !each->is_active;
+  });
+  if (!is_moving_) channels_.give_back();
+  return std::exchange(has_moved_, false);
+}
+
+SendRecvRequest* PointToPoint::take_finished() {
+  if (finished_.empty()) return nullptr;
+  SendRecvRequest& request = finished_.front();
+  finished_.pop_front();
+  return &request;
+}
+
+std::vector<int> PointToPoint::awaited() const {
+  std::vector<int> ranks;
+  for (const Peer* const each : active_) {
+    if (each->requests > 0) ranks.push_back(each->rank());
+  }
+  return ranks;
+}
+
+void PointToPoint::advance_sends(Peer& to) {
+  auto signal = to.signals.begin();
+  for (; signal != to.signals.end() && channels_.signal(to.channel, *signal); ++signal) {
+    has_moved_ = true;
+  }
+  to.signals.erase(to.signals.begin(), signal);
+
+  while (!to.unsent.empty() && begin_send(to, to.unsent.front())) has_moved_ = true;
+  // Send a few chunks at a time, so that incoming messages are not delayed.
+  for (int chunks = 0; chunks < 2 && !to.sending.empty() && send_chunk(to, to.sending.front());
+       ++chunks) {
+    has_moved_ = true;
+  }
+  while (!to.releasing.empty() && to.channel.is_released(to.releasing.front().last_zero_copy)) {
+    SendRecvRequest& request = to.releasing.front();
+    to.releasing.pop_front();
+    finish(request);
+  }
+}
+
+bool PointToPoint::begin_send(Peer& to, SendRecvRequest& request) {
+  const BufferView& buffer = request.transfer.buffer;
+  const size_t cost = credit_for(buffer.bytes, to.channel);
+  const bool small = buffer.bytes <= kLargestEager && cost <= full_credit_ / 3;
+  if (small && to.credit < cost) read_channel(to);
+
+  if (small && to.credit >= cost) {
+    const bool is_streamed = to.channel.stream_channel() != nullptr;
+    to.eager.rewind_if_idle();
+    if (channels_.send(ranks_.only(to.rank()), header(Envelope::kEager, request), {buffer},
+                       is_streamed,
+                       {&to.eager, to.eager.capacity(), false}) == ChannelSet::Sent::kNo) {
+      return false;
+    }
+    to.credit -= cost;
+    to.unsent.pop_front();
+    finish_once_sent(to, request);
+    return true;
+  }
+
+  request.id = ++last_id_;
+  const auto kind = request.batch != nullptr ? Envelope::kRetractableOffer : Envelope::kOffer;
+  if (!channels_.signal(to.channel, header(kind, request))) return false;
+  to.unsent.pop_front();
+  to.offered.insert(request);
+  request.state = State::kWaiting;
+  return true;
+}
+
+bool PointToPoint::send_chunk(Peer& to, SendRecvRequest& request) {
   const BufferView& buffer = request.transfer.buffer;
   // A GPU needs long copies to reach full speed, and a zero-copy send needs no staging.
   constexpr size_t kChunkForGpus = 16 * kMiB;
   const size_t chunk =
-      buffer.bytes > layout_.bulk_chunk && channels_.can_zero_copy_to_gpu(to, buffer)
+      buffer.bytes > layout_.bulk_chunk && channels_.can_zero_copy_to_gpu(to.rank(), buffer)
           ? kChunkForGpus
           : layout_.bulk_chunk;
-  // Send a few chunks at a time, so that incoming messages are not delayed.
-  for (int chunks = 0; chunks < 2 && request.moved < buffer.bytes; ++chunks) {
-    const size_t bytes = std::min(chunk, buffer.bytes - request.moved);
-    const ChannelSet::Sent sent =
-        channels_.send(ranks_.only(to), header(Envelope::kChunk, request),
-                       {buffer.slice(request.moved, bytes)}, true, {bulk_, 8 * layout_.bulk_chunk});
-    if (sent == ChannelSet::Sent::kNo) return;
-    if (sent == ChannelSet::Sent::kZcopy)
-      request.last_zero_copy = channels_.channel(to).last_reserved();
-    request.moved += bytes;
-    busy_ = true;
-  }
-  if (request.moved == buffer.bytes) finish_once_sent(request);
+  const size_t bytes = std::min(chunk, buffer.bytes - request.moved);
+  const ChannelSet::Sent sent =
+      channels_.send(ranks_.only(to.rank()), header(Envelope::kChunk, request),
+                     {buffer.slice(request.moved, bytes)}, true, {nullptr, 8 * layout_.bulk_chunk});
+  if (sent == ChannelSet::Sent::kNo) return false;
+  if (sent == ChannelSet::Sent::kZcopy) request.last_zero_copy = to.channel.last_reserved();
+  request.moved += bytes;
+
+  // The sends to one peer take turns, so that a long one does not hold up the others.
+  to.sending.pop_front();
+  request.moved < buffer.bytes ? to.sending.push_back(request) : finish_once_sent(to, request);
+  return true;
 }
 
-bool PointToPoint::choose_sender(SendRecvArgs& transfer) {
-  // Round-robin, so that no sender starves.
-  for (int step = 1; step <= ranks_.size(); ++step) {
-    const int from = (last_sender_ + step) % ranks_.size();
-    const auto has_tag = [&](const Unexpected& each) { return each.envelope.tag == transfer.tag; };
-    if (peers_[from] && std::ranges::any_of(peers_[from]->unexpected, has_tag)) {
-      *transfer.sender = transfer.peer = last_sender_ = from;
-      return true;
-    }
+void PointToPoint::finish_once_sent(Peer& to, SendRecvRequest& request) {
+  // A stream channel progresses only during calls, so a call must leave nothing in it.
+  if (to.channel.stream_channel() != nullptr) request.last_zero_copy = to.channel.last_reserved();
+  if (request.last_zero_copy == 0) {
+    finish(request);
+    return;
   }
-  return false;
+  request.state = State::kZcopy;
+  to.releasing.push_back(request);
 }
 
-void PointToPoint::advance_receive(SendRecvRequest& request) {
-  if (request.transfer.peer == SendRecvArgs::kAnyPeer && !choose_sender(request.transfer)) return;
-  const int from = request.transfer.peer;
-  if (request.state == State::kNew) {
-    enter(request, State::kWaiting);
-    return_credit(from);  // In case the last try found no room.
-    std::deque<Unexpected>& unexpected = peer(from).unexpected;
-    const auto found = std::ranges::find(unexpected, request.transfer.tag,
-                                         [](const Unexpected& each) { return each.envelope.tag; });
-    if (found != unexpected.end()) {
-      match(request, found->envelope, {found->data.data(), found->data.size()});
-      channels_.drain();
-      if (found->envelope.kind == Envelope::kEager) {
-        peer(from).held -= credit_for(found->data.size(), channels_.channel(from));
-      }
-      unexpected.erase(found);
-    }
-  }
-  if (request.state == State::kAccepting &&
-      channels_.signal(channels_.channel(from), header(Envelope::kAccept, request))) {
-    request.transfer.buffer.bytes == 0 ? finish_once_sent(request) : enter(request, State::kMoving);
-  }
+void PointToPoint::signal(Peer& to, const MessageHeader& header) {
+  if (!to.signals.empty() || !channels_.signal(to.channel, header)) to.signals.push_back(header);
 }
 
-void PointToPoint::read_channel(int from) {
-  Channel& channel = channels_.channel(from);
+void PointToPoint::return_credit(Peer& to) {
+  if (to.owed == 0 || to.owed < full_credit_ / 2) return;
+  const Envelope credit{0, to.owed, epoch_, Envelope::kCredit};
+  if (channels_.signal(to.channel, std::bit_cast<MessageHeader>(credit))) to.owed = 0;
+}
+
+void PointToPoint::read_channel(Peer& from) {
   // Bounded, so that a fast sender cannot keep the caller from seeing an abort.
   for (uint64_t read = 0; read < SendQueue::kCells; ++read) {
-    const Message* const message = channel.peek();
-    if (message == nullptr || !fetch(channel, *message)) return;
+    const Message* const message = from.channel.peek();
+    if (message == nullptr || !fetch(from, *message)) return;
     const bool was_chunk = std::bit_cast<Envelope>(message->header).kind == Envelope::kChunk;
     dispatch(from, *message);
-    channels_.consume(channel);
-    busy_ = true;
+    channels_.consume(from.channel);
+    has_moved_ = true;
+
     // If no request waits for this peer, reading on would only queue unexpected messages.
-    if (was_chunk || std::ranges::none_of(active_, [&](const SendRecvRequest* request) {
-          return request->transfer.peer == from && request->state != State::kDone;
-        })) {
-      return;
-    }
+    if (was_chunk || from.requests == 0) return;
   }
 }
 
-bool PointToPoint::fetch(Channel& channel, const Message& message) {
+bool PointToPoint::fetch(Peer& from, const Message& message) {
   const auto envelope = std::bit_cast<Envelope>(message.header);
-  if (message.parts[1].bytes > 0) fail_protocol(channel.peer());
-  if (envelope.kind != Envelope::kChunk) return channels_.fetch(channel, {});
-  const SendRecvRequest* const request = find(channel.peer(), XFER_RECV, State::kMoving, envelope);
+  if (message.parts[1].bytes > 0) fail_protocol(from.rank());
+  if (envelope.kind != Envelope::kChunk) return channels_.fetch(from.channel, {});
+
+  const SendRecvRequest* const request = first_in(from.receiving, envelope.id);
   const size_t bytes = message.parts[0].bytes;
   if (request == nullptr || bytes > request->transfer.buffer.bytes - request->moved) {
-    fail_protocol(channel.peer());
+    fail_protocol(from.rank());
   }
-  return channels_.fetch(channel, request->transfer.buffer.slice(request->moved, bytes));
+  return channels_.fetch(from.channel, request->transfer.buffer.slice(request->moved, bytes));
 }
 
-void PointToPoint::dispatch(int from, const Message& message) {
+void PointToPoint::dispatch(Peer& from, const Message& message) {
   const auto envelope = std::bit_cast<Envelope>(message.header);
-  const BufferView& data = message.parts[0];
-  if (envelope.epoch != epoch_) fail_protocol(from);
+  if (envelope.epoch != epoch_) fail_protocol(from.rank());
   switch (envelope.kind) {
     case Envelope::kEager:
     case Envelope::kOffer:
-      if (SendRecvRequest* const request = find(from, XFER_RECV, State::kWaiting, envelope)) {
-        match(*request, envelope, data);
-      } else {
-        queue_unexpected(from, envelope, data);
-      }
+    case Envelope::kRetractableOffer: on_arrival(from, envelope, message.parts[0]); return;
+    case Envelope::kRetract: on_retraction(from, envelope); return;
+    case Envelope::kChunk:
+      on_chunk(from, *first_in(from.receiving, envelope.id), message.parts[0]);
       return;
     case Envelope::kAccept:
-      if (SendRecvRequest* const request = find(from, XFER_SEND, State::kWaiting, envelope)) {
-        enter(*request, State::kMoving);
-        return;
+      if (SendRecvRequest* const request = first_in(from.offered, envelope.id)) {
+        unlink(from.offered, *request);
+        from.sending.push_back(*request);
+        request->state = State::kMoving;
+        if (on_match_) on_match_(*request);
+      } else if (envelope.id == 0 || envelope.id > from.last_retracted) {
+        break;
       }
-      break;
-    case Envelope::kChunk:
-      if (SendRecvRequest* const request = find(from, XFER_RECV, State::kMoving, envelope)) {
-        receive_chunk(*request, data);
-        return;
-      }
-      break;
+      return;
     case Envelope::kCredit:
-      if (envelope.count > full_credit_ - peer(from).credit) break;
-      peer(from).credit += envelope.count;
+      if (envelope.count > full_credit_ - from.credit) break;
+      from.credit += envelope.count;
       return;
   }
-  fail_protocol(from);
+  fail_protocol(from.rank());
 }
 
-void PointToPoint::queue_unexpected(int from, const Envelope& envelope, const BufferView& data) {
-  Peer& sender = peer(from);
+void PointToPoint::on_arrival(Peer& from, const Envelope& envelope, const BufferView& data) {
+  SendRecvRequest* const request = first_with_tag(from.posted, envelope.tag);
+  if (request != nullptr && request->state == State::kWaiting) {
+    match(from, *request, envelope, data);
+    return;
+  }
+
   const bool is_eager = envelope.kind == Envelope::kEager;
-  if (is_eager) sender.held += credit_for(data.bytes, channels_.channel(from));
-  if (data.on_device() || data.bytes > (is_eager ? kLargestEager : 0) ||
-      sender.held > full_credit_) {
-    fail_protocol(from);
+  if (is_eager) from.held += credit_for(data.bytes, from.channel);
+  if (data.on_device() || data.bytes > (is_eager ? kLargestEager : 0) || from.held > full_credit_) {
+    fail_protocol(from.rank());
   }
-  if (sender.unexpected.size() == kMaxUnexpected) {
-    throw Error(
-        XFER_PEER_FAILED,
-        fmt::format("rank {} has over {} sends that wait for a receive", from, kMaxUnexpected),
-        {from});
+  if (from.unexpected.size() == kMaxUnexpected) {
+    throw Error(XFER_PEER_FAILED,
+                fmt::format("rank {} has over {} sends that wait for a receive", from.rank(),
+                            kMaxUnexpected),
+                {from.rank()});
   }
-  sender.unexpected.push_back({envelope, {data.data, data.data + data.bytes}});
+  from.unexpected.emplace(envelope.tag, Unexpected{envelope, {data.data, data.data + data.bytes}});
+  if (awaits_any_peer()) fresh_tags_.push_back(envelope.tag);
 }
 
-void PointToPoint::match(SendRecvRequest& request, const Envelope& envelope,
+void PointToPoint::on_retraction(Peer& from, const Envelope& envelope) {
+  SendRecvRequest* const request = first_in(from.receiving, envelope.id);
+  if (request == nullptr) {
+    const auto [first, last] = from.unexpected.equal_range(envelope.tag);
+    const auto offer = std::find_if(first, last, [&](const auto& entry) {
+      const Envelope& each = entry.second.envelope;
+      return each.kind == Envelope::kRetractableOffer && each.id == envelope.id;
+    });
+    if (offer == last) fail_protocol(from.rank());
+    from.unexpected.erase(offer);
+    return;
+  }
+
+  if (request->state != State::kAccepted) fail_protocol(from.rank());
+  unlink(from.receiving, *request);
+  request->state = State::kWaiting;
+  if (request->transfer.sender != nullptr) {
+    unlink(from.posted, *request);
+    --from.requests;
+    request->transfer.peer = SendRecvArgs::kAnyPeer;
+    wildcards_.insert_before(wildcards_.lower_bound(request->tag_key()), *request);
+  }
+  match_unexpected(from, request->transfer.tag);
+  fresh_tags_.push_back(request->transfer.tag);
+}
+
+void PointToPoint::on_chunk(Peer& from, SendRecvRequest& request, const BufferView& data) {
+  const int tag = request.transfer.tag;
+  const bool was_retractable = std::exchange(request.state, State::kMoving) == State::kAccepted;
+  if (was_retractable) unlink(from.posted, request);
+  copy_in(request, data);
+  if (request.moved == request.transfer.buffer.bytes) {
+    unlink(from.receiving, request);
+    finish(request);
+  }
+  if (!was_retractable) return;
+  match_unexpected(from, tag);
+  fresh_tags_.push_back(tag);
+}
+
+void PointToPoint::match_unexpected(Peer& from, int tag) {
+  for (auto found = from.unexpected.lower_bound(tag);
+       found != from.unexpected.end() && found->first == tag;
+       found = from.unexpected.erase(found)) {
+    SendRecvRequest* const request = first_with_tag(from.posted, tag);
+    if (request == nullptr || request->state != State::kWaiting) return;
+    auto& [envelope, data] = found->second;
+    match(from, *request, envelope, {data.data(), data.size()});
+    channels_.drain();
+    if (envelope.kind == Envelope::kEager) from.held -= credit_for(data.size(), from.channel);
+  }
+}
+
+void PointToPoint::match_wildcards(int tag) {
+  // Round-robin, so that no sender starves.
+  for (int step = 1; step <= ranks_.size(); ++step) {
+    SendRecvRequest* const request = first_with_tag(wildcards_, tag);
+    if (request == nullptr) return;
+    const int rank = (last_sender_ + step) % ranks_.size();
+    Peer* const from = peers_[rank].get();
+    if (from == nullptr || !from->unexpected.contains(tag) ||
+        first_with_tag(from->posted, tag) != nullptr) {
+      continue;
+    }
+    unlink(wildcards_, *request);
+    *request->transfer.sender = request->transfer.peer = last_sender_ = rank;
+    add_request_of(rank).posted.insert(*request);
+    match_unexpected(*from, tag);
+    step = 0;
+  }
+}
+
+void PointToPoint::match(Peer& from, SendRecvRequest& request, const Envelope& envelope,
                          const BufferView& data) {
   const SendRecvArgs& transfer = request.transfer;
   if (envelope.count != transfer.count || envelope.type != transfer.type) {
@@ -296,65 +424,61 @@ void PointToPoint::match(SendRecvRequest& request, const Envelope& envelope,
                             ranks_.rank(), transfer.count, name_of(transfer.type)),
                 {std::min(ranks_.rank(), transfer.peer), std::max(ranks_.rank(), transfer.peer)});
   }
-  if (envelope.kind == Envelope::kOffer) {
+  has_moved_ = true;
+  if (on_match_) on_match_(request);
+  request.state = envelope.kind == Envelope::kRetractableOffer ? State::kAccepted : State::kMoving;
+  if (request.state != State::kAccepted) unlink(from.posted, request);
+  if (envelope.kind != Envelope::kEager) {
     request.id = envelope.id;
-    enter(request, State::kAccepting);
+    from.receiving.insert(request);
+    signal(from, header(Envelope::kAccept, request));
     return;
   }
-  if (data.bytes != transfer.buffer.bytes) fail_protocol(transfer.peer);
-  receive_chunk(request, data);
 
-  peer(transfer.peer).owed += credit_for(data.bytes, channels_.channel(transfer.peer));
-  return_credit(transfer.peer);
+  if (data.bytes != transfer.buffer.bytes) fail_protocol(from.rank());
+  copy_in(request, data);
+  finish(request);
+  from.owed += credit_for(data.bytes, from.channel);
+  return_credit(from);
 }
 
-void PointToPoint::return_credit(int to) {
-  Peer& sender = peer(to);
-  if (sender.owed == 0 || sender.owed < full_credit_ / 2) return;
-  const Envelope credit{0, sender.owed, epoch_, Envelope::kCredit};
-  if (channels_.signal(channels_.channel(to), std::bit_cast<MessageHeader>(credit)))
-    sender.owed = 0;
-}
-
-void PointToPoint::receive_chunk(SendRecvRequest& request, const BufferView& data) {
+void PointToPoint::copy_in(SendRecvRequest& request, const BufferView& data) {
   const BufferView& buffer = request.transfer.buffer;
   channels_.copy(buffer.slice(request.moved, data.bytes), data,
                  buffer.bytes >= settings_.streaming_size ? Stores::kStreaming : Stores::kCached);
   request.moved += data.bytes;
-  if (request.moved == buffer.bytes) enter(request, State::kDone);
 }
 
 PointToPoint::Peer& PointToPoint::peer(int rank) {
   std::unique_ptr<Peer>& found = peers_[rank];
   if (!found) {
     const size_t each = layout_.eager_per_peer;
-    found = std::make_unique<Peer>(staging_.slice(rank * each, each), full_credit_);
+    found = std::make_unique<Peer>(channels_.channel(rank), eager_.slice(rank * each, each),
+                                   full_credit_);
   }
   return *found;
 }
 
-SendRecvRequest* PointToPoint::find(int rank, xfer_direction direction, State state,
-                                    const Envelope& envelope) {
-  const bool by_tag = envelope.kind == Envelope::kEager || envelope.kind == Envelope::kOffer;
-  for (SendRecvRequest* const request : active_) {
-    const SendRecvArgs& transfer = request->transfer;
-    if (transfer.peer == rank && transfer.direction == direction && request->state == state &&
-        (by_tag ? transfer.tag == envelope.tag : request->id == envelope.id)) {
-      return request;
-    }
-  }
-  return nullptr;
+PointToPoint::Peer& PointToPoint::add_request_of(int rank) {
+  Peer& found = peer(rank);
+  ++found.requests;
+  if (!std::exchange(found.is_active, true)) active_.push_back(&found);
+  return found;
+}
+
+void PointToPoint::finish(SendRecvRequest& request) {
+  const SendRecvArgs& transfer = request.transfer;
+  request.state = State::kDone;
+  --pending_.at(transfer.direction);
+  if (transfer.peer != SendRecvArgs::kAnyPeer) --peers_[transfer.peer]->requests;
+  if (request.batch != nullptr) finished_.push_back(request);
+  has_moved_ = true;
 }
 
 MessageHeader PointToPoint::header(Envelope::Kind kind, const SendRecvRequest& request) const {
   const SendRecvArgs& transfer = request.transfer;
   return std::bit_cast<MessageHeader>(
       Envelope{request.id, transfer.count, epoch_, kind, transfer.type, transfer.tag});
-}
-
-void PointToPoint::enter(SendRecvRequest& request, State state) {
-  request.state = state;
-  busy_ = true;
 }
 
 }  // namespace xfer::impl

@@ -1,63 +1,88 @@
 #pragma once
 
-#include <deque>
+#include <boost/intrusive/list.hpp>
+#include <boost/intrusive/set.hpp>
+#include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "collectives/engine/channel_set.h"
-#include "collectives/engine/progress.h"
+#include "collectives/p2p/send_recv_request.h"
 #include "collectives/tuning/staging_layout.h"
 #include "membership/topology.h"
-#include "transport/send_recv_args.h"
+#include "transport/worker/progress.h"
 
 namespace xfer::impl {
 
-/// A posted send or receive, and its progress.
-struct SendRecvRequest {
-  enum class State : uint8_t {
-    kNew,
-    kWaiting,    ///< A send waits to be accepted; a receive waits for its message.
-    kAccepting,  ///< A receive that has yet to answer an offer.
-    kMoving,
-    kZcopy,  ///< Its last message is still being read, or has yet to leave this host.
-    kDone,
-  };
-
-  SendRecvArgs transfer;
-  State state = State::kNew;
-  uint64_t id = 0;  ///< The sender's identifier for a large transfer.
-  size_t moved = 0;
-  uint64_t last_zero_copy = 0;
-  uint64_t reported = 0;  ///< Its progress at its own thread's last attempt.
-};
-
 /// The point-to-point state machine: it matches sends with receives and moves their data, any
 /// number at once. It never waits for a peer, and uses no clock or thread. One thread uses it at a
-/// time.
+/// time. Requests that wait for their match add nothing to the cost of an attempt.
 ///
 /// A small send is eager, and uses credit that bounds the receiver's queue of unexpected messages.
 /// Any other send is offered first, and its chunks follow once a receive has accepted it. So no
 /// message waits in a channel for a receive to be posted, and tags can be received in any order.
+///
+/// A posted send can retract its offer until it has seen the acceptance, without the receiver's
+/// help. A receive that accepts such an offer therefore stays first in line for its tag until the
+/// first chunk comes. If a retraction comes instead, the receive takes the next message.
 class PointToPoint {
  public:
   /// The most sends from one peer that may wait for their receives.
   static constexpr size_t kMaxUnexpected = size_t{1} << 20;
 
+  /// `eager` holds a ring for each rank.
   PointToPoint(const Topology& ranks, const Settings& settings, const StagingLayout& layout,
-               ChannelSet& channels, BufferView staging, uint32_t epoch);
+               ChannelSet& channels, BufferView eager, uint32_t epoch);
+  ~PointToPoint();
 
-  /// The requests must not move in memory until they are done or cancelled.
-  void post(std::span<SendRecvRequest> batch);
-  void cancel(std::span<SendRecvRequest> batch);
+  /// Has `observer` called for each request that finds its match.
+  void observe_matches(std::function<void(SendRecvRequest&)> observer) {
+    on_match_ = std::move(observer);
+  }
 
-  /// Advances all requests, and reports on `batch`. With `every_peer` it also empties the channels
-  /// that no request reads, whose senders may be waiting for room.
-  Progress advance(std::span<SendRecvRequest> batch, bool every_peer);
+  /// The request must not move in memory until it is done, or until abandon().
+  void post(SendRecvRequest& request);
+  /// Ends a request that has no match yet, and returns whether it did.
+  bool withdraw(SendRecvRequest& request);
+  /// After a failure: forgets all requests.
+  void abandon();
+
+  /// Advances all requests, and returns whether anything moved. With `every_peer` it also empties
+  /// the channels that no request reads, whose senders may be waiting for room.
+  bool advance(bool every_peer);
+  /// Returns a request with a `batch` that has ended since it was posted, or null.
+  SendRecvRequest* take_finished();
+
+  /// The requests that are not done.
+  size_t pending(xfer_direction direction) const { return pending_.at(direction); }
+  /// The peers that such requests name.
+  std::vector<int> awaited() const;
+  bool awaits_any_peer() const { return !wildcards_.empty(); }
+  /// As of the last advance(): whether data is under way, or a message waits for room.
+  bool is_moving() const { return is_moving_; }
 
  private:
+  using Queue = boost::intrusive::list<
+      SendRecvRequest, boost::intrusive::member_hook<SendRecvRequest, SendRecvRequest::QueueHook,
+                                                     &SendRecvRequest::queue_hook>>;
+  template <auto key>
+  struct KeyOf {
+    using type = uint64_t;  // NOLINT(readability-identifier-naming)
+    uint64_t operator()(const SendRecvRequest& request) const { return (request.*key)(); }
+  };
+  /// Requests with equal keys stay in the order of insertion.
+  template <SendRecvRequest::IndexHook SendRecvRequest::* hook, auto key>
+  using Index = boost::intrusive::multiset<
+      SendRecvRequest,
+      boost::intrusive::member_hook<SendRecvRequest, SendRecvRequest::IndexHook, hook>,
+      boost::intrusive::key_of_value<KeyOf<key>>>;
+  using ByTag = Index<&SendRecvRequest::tag_hook, &SendRecvRequest::tag_key>;
+  using ById = Index<&SendRecvRequest::id_hook, &SendRecvRequest::id_key>;
+
   struct Envelope {
-    enum Kind : uint32_t { kEager, kOffer, kAccept, kChunk, kCredit };
+    enum Kind : uint32_t { kEager, kOffer, kAccept, kChunk, kCredit, kRetractableOffer, kRetract };
 
     uint64_t id = 0;
     uint64_t count = 0;  ///< Elements, or bytes of credit for kCredit.
@@ -67,58 +92,58 @@ class PointToPoint {
     int32_t tag = 0;
   };
 
-  /// An eager message or an offer that arrived before its receive was posted.
+  /// An eager message or an offer that no receive has taken yet.
   struct Unexpected {
     Envelope envelope;
     std::vector<std::byte> data;
   };
 
-  struct Peer {
-    Peer(BufferView memory, size_t initial_credit)
-        : eager(memory, SendQueue::kCells), credit(initial_credit) {}
+  struct Peer;
 
-    StagingRing eager;
-    size_t credit;
-    size_t owed = 0;  ///< Credit to give back.
-    size_t held = 0;  ///< The credit used by the eager messages in `unexpected`.
-    uint64_t blocked_in_round = 0;
-    std::deque<Unexpected> unexpected;
-  };
+  void advance_sends(Peer& to);
+  bool begin_send(Peer& to, SendRecvRequest& request);
+  bool send_chunk(Peer& to, SendRecvRequest& request);
+  void finish_once_sent(Peer& to, SendRecvRequest& request);
+  void signal(Peer& to, const MessageHeader& header);
+  void return_credit(Peer& to);
 
-  void advance_send(SendRecvRequest& request);
-  bool begin_send(SendRecvRequest& request);
-  void send_chunks(SendRecvRequest& request);
-  bool choose_sender(SendRecvArgs& transfer);
-  void advance_receive(SendRecvRequest& request);
-  void read_channel(int from);
-  bool fetch(Channel& channel, const Message& message);
-  void dispatch(int from, const Message& message);
-  void queue_unexpected(int from, const Envelope& envelope, const BufferView& data);
-  void finish_once_sent(SendRecvRequest& request);
-  void match(SendRecvRequest& request, const Envelope& envelope, const BufferView& data);
-  void return_credit(int to);
-  void receive_chunk(SendRecvRequest& request, const BufferView& data);
+  void read_channel(Peer& from);
+  bool fetch(Peer& from, const Message& message);
+  void dispatch(Peer& from, const Message& message);
+  void on_arrival(Peer& from, const Envelope& envelope, const BufferView& data);
+  void on_retraction(Peer& from, const Envelope& envelope);
+  void on_chunk(Peer& from, SendRecvRequest& request, const BufferView& data);
+  void match_unexpected(Peer& from, int tag);
+  void match_wildcards(int tag);
+  void match(Peer& from, SendRecvRequest& request, const Envelope& envelope,
+             const BufferView& data);
+  void copy_in(SendRecvRequest& request, const BufferView& data);
 
   Peer& peer(int rank);
-  SendRecvRequest* find(int rank, xfer_direction direction, SendRecvRequest::State state,
-                        const Envelope& envelope);
+  /// Counts one more request that names the peer.
+  Peer& add_request_of(int rank);
+  void finish(SendRecvRequest& request);
   MessageHeader header(Envelope::Kind kind, const SendRecvRequest& request) const;
-  void enter(SendRecvRequest& request, SendRecvRequest::State state);
 
   const Topology& ranks_;
   const Settings& settings_;
   const StagingLayout& layout_;
   ChannelSet& channels_;
-  BufferView staging_;
+  BufferView eager_;
   uint32_t epoch_;
   size_t full_credit_;
-  StagingRing bulk_;
+
   std::vector<std::unique_ptr<Peer>> peers_;
-  std::vector<SendRecvRequest*> active_;  ///< In the order posted.
+  std::vector<Peer*> active_;    ///< Those that have requests, or messages that wait for room.
+  ByTag wildcards_;              ///< Receives from any peer that have no sender yet.
+  std::vector<int> fresh_tags_;  ///< Tags that a wildcard may have become able to take.
+  Queue finished_;
+  std::array<size_t, 2> pending_{};  ///< By direction.
+  std::function<void(SendRecvRequest&)> on_match_;
   uint64_t last_id_ = 0;
-  uint64_t round_ = 0;
   int last_sender_ = 0;
-  bool busy_ = false;
+  bool has_moved_ = false;
+  bool is_moving_ = false;
 };
 
 }  // namespace xfer::impl

@@ -21,6 +21,7 @@ constexpr size_t kLeastPerRank = 16 * kKiB;
 StagingLayout::StagingLayout(const Settings& settings, int ranks)
     : staging(std::max<size_t>(settings.staging_size, ranks * kLeastPerRank)),
       collectives(round_down(staging / 4 * 3, kAlignment)),
+      small(std::min(collectives, kSmallestWindow)),
       // Two pipeline steps are in flight, and a ring wastes room where it wraps.
       pipeline_step(collectives / 4),
       chunk(settings.chunk_size),

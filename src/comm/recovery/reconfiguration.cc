@@ -118,7 +118,8 @@ std::unique_ptr<Communicator> Reconfiguration::agree() {
   parent_.errors().mailbox().open();
   voters_->enter();
   agreement_->enter(Clock::now());
-  Doorbell& doorbell = parent_.transport().doorbells(parent_.rank())[TrafficClass::kCollective];
+  Doorbell& doorbell =
+      *parent_.transport().doorbell(parent_.rank(), TrafficClass::kCollective).doorbell;
   try {
     for (;;) {
       const uint32_t ticket = doorbell.arm();

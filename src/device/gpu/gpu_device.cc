@@ -44,16 +44,21 @@ class GpuMemory final : public Memory {
 /// This thread's default stream for each device.
 struct DefaultStreams : std::map<int, void*> {};
 
-/// Polls with a timeout, because the program's stream may be blocked for ever.
-void await(Fence& fence, const std::string& device) {
+/// Has a timeout, because the program's stream may be blocked for ever.
+std::function<bool()> poller_of(std::shared_ptr<Fence> fence, const std::string& device) {
+  return [fence = std::move(fence), &device, start = Clock::now(),
+          timeout = process_settings().timeout] {
+    if (fence->is_reached()) return true;
+    if (Clock::now() - start < timeout) return false;
+    fail(XFER_TIMED_OUT, "the work before this call on a stream of {} has not ended in {:g} s",
+         device, to_seconds(timeout));
+  };
+}
+
+void await(const std::function<bool()>& is_reached) {
   constexpr Duration kYieldTime = std::chrono::microseconds(300);
-  const Duration timeout = process_settings().timeout;
-  for (const Time start = Clock::now(); !fence.is_reached();) {
+  for (const Time start = Clock::now(); !is_reached();) {
     const Duration waited = Clock::now() - start;
-    if (waited >= timeout) {
-      fail(XFER_TIMED_OUT, "the work before this call on a stream of {} has not ended in {:g} s",
-           device, to_seconds(timeout));
-    }
     if (waited < kYieldTime) {
       std::this_thread::yield();
     } else {
@@ -168,6 +173,11 @@ void GpuDevice::wait_for_default_stream() const {
   mark_native_stream(per_thread<DefaultStreams>()[id_])();
 }
 
+std::function<bool()> GpuDevice::mark_default_stream() const {
+  std::shared_ptr<Fence> fence = driver().fence(id_, per_thread<DefaultStreams>()[id_]);
+  return fence ? poller_of(std::move(fence), name_) : nullptr;
+}
+
 void GpuDevice::set_default_stream(void* stream) const {
   per_thread<DefaultStreams>()[id_] = stream;
 }
@@ -175,7 +185,7 @@ void GpuDevice::set_default_stream(void* stream) const {
 std::function<void()> GpuDevice::mark_native_stream(void* stream) const {
   std::shared_ptr<Fence> fence = driver().fence(id_, stream);
   if (!fence) return [] {};
-  return [this, fence = std::move(fence)] { await(*fence, name_); };
+  return [this, fence = std::move(fence)] { await(poller_of(fence, name_)); };
 }
 
 }  // namespace xfer::impl

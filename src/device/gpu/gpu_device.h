@@ -24,6 +24,7 @@ class GpuDevice final : public Device {
   std::unique_ptr<Memory> adopt(std::byte* data, size_t bytes) const override;
   std::function<void()> mark_native_stream(void* stream) const override;
   void wait_for_default_stream() const override;
+  std::function<bool()> mark_default_stream() const override;
   void set_default_stream(void* stream) const override;
 
   const Memory& foreign() const { return *foreign_; }

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "tensor/remote/link.h"
+#include "transport/worker/request.h"
 
 namespace xfer::impl::tensor {
 
@@ -29,14 +30,14 @@ class Attachment {
 
 /// The caller's handle to a posted transfer. Destroying it cancels the transfer, without waiting
 /// for the target.
-class Request {
+class Transfer {
  public:
   /// A request that has already succeeded.
-  Request() = default;
-  Request(std::shared_ptr<const Attachment> attachment, TransferDesc desc, StartMode start);
-  Request(Request&&) noexcept = default;
-  Request& operator=(Request&&) = delete;
-  ~Request();
+  Transfer() = default;
+  Transfer(std::shared_ptr<const Attachment> attachment, TransferDesc desc, StartMode start);
+  Transfer(Transfer&&) noexcept = default;
+  Transfer& operator=(Transfer&&) = delete;
+  ~Transfer();
 
   /// Returns whether the transfer has ended by `deadline`. Throws its failure.
   bool wait(Time deadline = Time::max()) const;
@@ -46,10 +47,27 @@ class Request {
   void cancel(Time deadline) const;
 
  private:
+  friend class RmaRequest;
+
   Link& link() const;
 
   std::shared_ptr<const Attachment> attachment_;
   std::shared_ptr<PostedTransfer> transfer_;
+};
+
+/// A Transfer as the Request that the C interface hands out.
+class RmaRequest final : public Request {
+ public:
+  explicit RmaRequest(Transfer transfer) : transfer_(std::move(transfer)) {}
+
+  bool is_done() const override;
+  bool wait(Time deadline) override { return transfer_.wait(deadline); }
+  void cancel(Time deadline) override { transfer_.cancel(deadline); }
+  void abandon() override {}
+  void on_done(std::function<void()> callback) override;
+
+ private:
+  Transfer transfer_;
 };
 
 }  // namespace xfer::impl::tensor

@@ -5,7 +5,7 @@
 
 namespace xfer::impl::tensor {
 
-StagingPool::Block StagingPool::take() {
+FramePool::Block FramePool::take() {
   const std::scoped_lock lock(mutex_);
   if (spare_.empty()) return std::make_unique_for_overwrite<Block::element_type>();
   Block block = std::move(spare_.back());
@@ -13,7 +13,7 @@ StagingPool::Block StagingPool::take() {
   return block;
 }
 
-void StagingPool::give_back(Block block) {
+void FramePool::give_back(Block block) {
   if (!block) return;
   const std::scoped_lock lock(mutex_);
   if (spare_.size() < most_) spare_.push_back(std::move(block));

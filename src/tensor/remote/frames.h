@@ -44,12 +44,12 @@ struct Header {
 };
 
 /// A pool of staging buffers, each used for one frame whose payload cannot move in place.
-class StagingPool {
+class FramePool {
  public:
   using Block = std::unique_ptr<std::array<std::byte, StridedPattern::kMaxBytes>>;
 
   /// It keeps no more than `bytes` of idle buffers.
-  explicit StagingPool(uint64_t bytes) : most_(bytes / StridedPattern::kMaxBytes) {}
+  explicit FramePool(uint64_t bytes) : most_(bytes / StridedPattern::kMaxBytes) {}
 
   Block take();
   void give_back(Block block);
@@ -81,7 +81,7 @@ class Remainder {
 /// Writes one frame at a time to a stream, without blocking.
 class FrameWriter {
  public:
-  explicit FrameWriter(StagingPool& pool) : pool_(pool) {}
+  explicit FrameWriter(FramePool& pool) : pool_(pool) {}
 
   bool is_idle() const { return rest_.is_empty(); }
 
@@ -97,9 +97,9 @@ class FrameWriter {
  private:
   void lead_with(Header header, std::string_view description);
 
-  StagingPool& pool_;
+  FramePool& pool_;
   std::string lead_;
-  StagingPool::Block block_;
+  FramePool::Block block_;
   Remainder rest_;
 };
 
@@ -114,7 +114,7 @@ class FrameReader {
     kEnded,
   };
 
-  explicit FrameReader(StagingPool& pool) : pool_(pool) {}
+  explicit FrameReader(FramePool& pool) : pool_(pool) {}
 
   /// Throws if a header is malformed.
   Event advance(ByteStream& stream);
@@ -140,11 +140,11 @@ class FrameReader {
 
   void stage_rest(size_t bytes);
 
-  StagingPool& pool_;
+  FramePool& pool_;
   Stage stage_ = Stage::kBetween;
   Header header_;
   std::string description_;
-  StagingPool::Block block_;
+  FramePool::Block block_;
   std::optional<Staged> staged_;
   Remainder rest_;
 };

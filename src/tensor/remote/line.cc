@@ -37,6 +37,7 @@ uint32_t sockets_for(const Settings& settings, const Address& near) {
 
 Line::Line(EndpointContext& context, Route route, bool tries_fabric, Events events)
     : context_(context), route_(std::move(route)), events_(std::move(events)) {
+  loop_.start();
   try {
     open(route_.addresses, route_.secret, tries_fabric);
   } catch (...) {
@@ -71,7 +72,7 @@ void Line::open(const std::vector<Address>& addresses, const std::string& secret
   // Loading libfabric and opening it take their time, at both ends.
   const Duration for_fabric = std::chrono::seconds(tries_fabric ? 10 : 0);
   connect_with_hello(
-      context_.loop, addresses, {secret}, hello, deadline + for_fabric,
+      loop_, addresses, {secret}, hello, deadline + for_fabric,
       [&](std::unique_ptr<Connection> connection, const std::string& response) {
         if (!hello_reply.ParseFromString(response)) fail(XFER_PEER_FAILED, "a malformed welcome");
         address = connection->peer();
@@ -96,7 +97,7 @@ void Line::open(const std::vector<Address>& addresses, const std::string& secret
   } else {
     pipe = make_tcp_pipe(join(hello_reply, address, secret, deadline + for_fabric));
   }
-  context_.loop.call([&] {
+  loop_.call([&] {
     pipe_ = std::move(pipe);
     if (is_down_) pipe_->stream().on_peer_gone();
   });
@@ -112,8 +113,8 @@ std::vector<FileDescriptor> Line::join(const proto::HelloReply& hello_reply, con
     hello.mutable_join()->set_session(hello_reply.session());
     hello.mutable_join()->set_index(index);
     connect_with_hello(
-        context_.loop, {address}, {secret},
-        [&](const Connection&) { return hello.SerializeAsString(); }, deadline,
+        loop_, {address}, {secret}, [&](const Connection&) { return hello.SerializeAsString(); },
+        deadline,
         [&](std::unique_ptr<Connection> connection, const std::string&) {
           sockets[index] = connection->release();
         });
@@ -122,14 +123,15 @@ std::vector<FileDescriptor> Line::join(const proto::HelloReply& hello_reply, con
 }
 
 void Line::close() {
-  context_.loop.call([this] {
+  loop_.call([this] {
     control_.reset();
     check_.reset();
+    loop_.stop();
   });
 }
 
 void Line::send(const proto::Query& query) {
-  context_.loop.post([this, message = query.SerializeAsString()] {
+  loop_.post([this, message = query.SerializeAsString()] {
     control_->send(message);
     if (is_down_) pending_rpcs_.fail_all(target_gone());
   });
@@ -161,7 +163,7 @@ void Line::on_closed(const CloseReason& closing) {
   if (control_->peer().is_local() && closing.kind != CloseReason::kBroken) {
     events_.on_dead();
   } else if (route_.local) {
-    check_ = std::make_unique<Timer>(context_.loop);
+    check_ = std::make_unique<Timer>(loop_);
     check_target(100);
   }
 }

@@ -9,6 +9,7 @@
 #include "net/connection.h"
 #include "net/pending_rpcs.h"
 #include "tensor/remote/rma_initiator.h"
+#include "transport/worker/worker.h"
 
 namespace xfer::impl::tensor {
 
@@ -16,14 +17,15 @@ namespace xfer::impl::tensor {
 struct EndpointContext {
   explicit EndpointContext(Settings given)
       : settings(std::move(given)), pool(settings.staging_size) {
-    loop.start("xfer-endpoint");
+    loop.start();
   }
   ~EndpointContext() { loop.stop(); }
 
   ForkGuard fork_guard;
   Settings settings;
+  std::shared_ptr<Worker> worker = Worker::of_this_process();
   EventLoop loop;
-  StagingPool pool;
+  FramePool pool;
 };
 
 /// How to reach a target.
@@ -34,8 +36,7 @@ struct Route {
 };
 
 /// An initiator's connections to one target: the pipe, and a control connection whose messages
-/// overtake the data. It is thread-safe, and is made and destroyed on another thread than the
-/// loop's.
+/// overtake the data. It is thread-safe, and is made on another thread than the loop's.
 class Line {
  public:
   /// They come on the loop's thread.
@@ -76,6 +77,7 @@ class Line {
   EndpointContext& context_;
   Route route_;
   Events events_;
+  EventLoop loop_;
   std::unique_ptr<Timer> check_;         ///< The loop's.
   std::unique_ptr<Connection> control_;  ///< The loop's.
   std::unique_ptr<Pipe> pipe_;           ///< Set on the loop's thread.

@@ -224,6 +224,7 @@ void Link::on_ended(const std::shared_ptr<PostedTransfer>& transfer,
     line_.cancel(transfer->number);
   }
   --open_transfers_;
+  transfer->completion.complete(*context_->worker, failure);
   changed_.notify_all();
 }
 

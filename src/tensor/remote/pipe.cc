@@ -58,9 +58,9 @@ class TcpPipe final : public Pipe, private StripedStream {
 class OwnFabricPipe final : public FabricPipe {
  public:
   OwnFabricPipe(const std::string& provider, const std::vector<NetworkInterface>& interfaces)
-      : endpoint_(provider, interfaces, 1), stream_(endpoint_, doorbell_) {
+      : endpoint_(provider, interfaces, 1), stream_(endpoint_, {&doorbell_}) {
     endpoint_.serve_on(loop_, poller_);
-    loop_.start("xfer-fabric");
+    loop_.start();
   }
 
   ~OwnFabricPipe() override {

@@ -31,7 +31,7 @@ class Writing {
 }  // namespace
 
 RmaInitiator::RmaInitiator(Pipe& pipe, RmaControlBlock* shared_block,
-                           const std::atomic<bool>& is_target_gone, StagingPool& pool,
+                           const std::atomic<bool>& is_target_gone, FramePool& pool,
                            OnEnded on_ended)
     : pipe_(pipe),
       shared_block_(shared_block),

@@ -9,6 +9,7 @@
 
 #include "tensor/remote/frames.h"
 #include "tensor/remote/pipe.h"
+#include "transport/worker/request.h"
 
 namespace xfer::impl::tensor {
 
@@ -44,6 +45,7 @@ struct PostedTransfer {
   Time deadline;
   uint64_t number = 0;
   std::atomic<bool> is_cancelled{false};
+  Request completion;  ///< Runs the callbacks once the local memory is free.
 
   // Used by the RmaInitiator.
   PlanCursor cursor{*desc.plan};
@@ -69,7 +71,7 @@ class RmaInitiator {
 
   /// `shared_block` is null unless the pipe uses shared memory.
   RmaInitiator(Pipe& pipe, RmaControlBlock* shared_block, const std::atomic<bool>& is_target_gone,
-               StagingPool& pool, OnEnded on_ended);
+               FramePool& pool, OnEnded on_ended);
 
   bool is_idle() const { return transfers_.empty(); }
   bool is_broken() const { return fatal_error_.has_value(); }

@@ -8,7 +8,7 @@
 namespace xfer::impl::tensor {
 
 RmaServer::RmaServer(EventLoop& loop, const Settings& settings, const std::string& secret,
-                     StagingPool& pool, NotificationQueue& notifications)
+                     FramePool& pool, NotificationQueue& notifications)
     : context_{settings, pool, notifications, regions_},
       timer_(loop),
       acceptor_(loop, {secret}, std::bind_front(&RmaServer::on_connection, this)) {}

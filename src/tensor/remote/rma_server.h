@@ -14,7 +14,7 @@ namespace xfer::impl::tensor {
 /// loop's thread only.
 class RmaServer {
  public:
-  RmaServer(EventLoop& loop, const Settings& settings, const std::string& secret, StagingPool& pool,
+  RmaServer(EventLoop& loop, const Settings& settings, const std::string& secret, FramePool& pool,
             NotificationQueue& notifications);
   RmaServer(const RmaServer&) = delete;
   RmaServer& operator=(const RmaServer&) = delete;

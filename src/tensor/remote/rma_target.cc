@@ -7,7 +7,7 @@
 
 namespace xfer::impl::tensor {
 
-RmaTarget::RmaTarget(Pipe& pipe, StagingPool& pool, NotificationQueue& notifications)
+RmaTarget::RmaTarget(Pipe& pipe, FramePool& pool, NotificationQueue& notifications)
     : pipe_(pipe),
       notifications_(notifications),
       reader_(pool),

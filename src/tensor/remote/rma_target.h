@@ -28,7 +28,7 @@ struct MemoryRegion {
 /// request, wherever the initiator's data is delayed.
 class RmaTarget {
  public:
-  RmaTarget(Pipe& pipe, StagingPool& pool, NotificationQueue& notifications);
+  RmaTarget(Pipe& pipe, FramePool& pool, NotificationQueue& notifications);
   RmaTarget(const RmaTarget&) = delete;
   RmaTarget& operator=(const RmaTarget&) = delete;
   ~RmaTarget();

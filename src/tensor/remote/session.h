@@ -23,7 +23,7 @@ class Session {
 
   struct Context {
     const Settings& settings;
-    StagingPool& pool;
+    FramePool& pool;
     NotificationQueue& notifications;
     const Regions& regions;  ///< By key.
   };

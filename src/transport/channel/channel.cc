@@ -53,7 +53,7 @@ Channel::Channel(Transport& transport, int peer, TrafficClass traffic,
     : transport_(&transport),
       peer_(peer),
       peer_state_(&transport.state(peer)),
-      doorbell_(&transport.doorbells(peer)[traffic]),
+      doorbell_(transport.doorbell(peer, traffic)),
       bytes_sent_(&bytes_sent),
       reserved_(count_from),
       published_(count_from),
@@ -64,6 +64,7 @@ Channel::Channel(Transport& transport, int peer, TrafficClass traffic,
   out_ = ends.out;
   in_ = ends.in;
   stream_channel_ = std::move(ends.stream_channel);
+  control_block_ = std::move(ends.control_block);
   process_ = ends.process;
   if (stream_channel_) stream_channel_->count_from(count_from);
 }
@@ -192,7 +193,7 @@ bool Channel::read_by_cma(std::byte* into) {
     // The pages may be a driver's, or the peer may have given up privileges.
     if (out_->supports_cma.exchange(false)) note_unreadable(peer_, error);
     out_->unread = number;
-    doorbell_->ring();
+    doorbell_.ring();
     return false;
   }
   elements.data = into;
@@ -221,7 +222,7 @@ bool Channel::copy_failed_cma() {
                           copy.data));
   out_->copy = location_of(copy);
   out_->copied = number;
-  doorbell_->ring();
+  doorbell_.ring();
   return true;
 }
 

@@ -8,6 +8,7 @@
 
 #include "transport/channel/copy_tuner.h"
 #include "transport/transport.h"
+#include "transport/worker/staging_pool.h"
 
 namespace xfer::impl {
 
@@ -28,7 +29,7 @@ class Channel {
           uint64_t count_from = 0);
 
   int peer() const { return peer_; }
-  Doorbell& doorbell() const { return *doorbell_; }
+  DoorbellRef doorbell() const { return doorbell_; }
 
   /// Null if the peer is mapped.
   StreamChannel* stream_channel() const { return stream_channel_.get(); }
@@ -87,6 +88,11 @@ class Channel {
       known_released_ = std::max(known_released_, in_->released.load(std::memory_order_acquire));
     }
     return known_released_ >= number;
+  }
+
+  /// For a mapped peer: lets any thread tell when the peer has finished with message `number`.
+  PendingRead pending_read(uint64_t number) const {
+    return {number, in_, peer_state_, control_block_};
   }
 
   /// The oldest message not yet popped, or null. Throws if it points outside shared memory.
@@ -154,7 +160,7 @@ class Channel {
   SendQueue* out_;
   const SendQueue* in_;
   const PublishedRankState* peer_state_;
-  Doorbell* doorbell_;
+  DoorbellRef doorbell_;
   std::unique_ptr<StreamChannel> stream_channel_;
   std::atomic<uint64_t>* bytes_sent_;
 
@@ -166,6 +172,7 @@ class Channel {
   bool has_head_ = false;
   Message head_;
 
+  std::shared_ptr<const Memory> control_block_;
   int process_ = 0;
   size_t max_cma_ = 0;   ///< The largest CMA payload, in either direction.
   bool is_cma_ = false;  ///< The head's parts still hold addresses in the peer's process.

@@ -103,6 +103,7 @@ struct PublishedRankState {
   // Used only by mapped peers.
   alignas(kFalseSharingDistance) std::atomic<uint64_t> beats;
   LivenessMutex liveness;
+  std::atomic<bool> has_closed;         ///< It will read no more of its peers' memory.
   std::atomic<uint64_t> probe_address;  ///< See publish_probe().
   std::atomic<uint64_t> probe_word;
   /// The headers of its recent collectives, back to the oldest that it may have left unchecked.
@@ -111,7 +112,8 @@ struct PublishedRankState {
 };
 
 /// The layout of the shared memory that a rank writes for its mapped peers: its doorbells, its
-/// state, two send queues for each peer, and its staging buffer. The memory starts zeroed.
+/// state, two send queues for each peer, and staging for small messages. The memory starts zeroed,
+/// and gets its pages as they are first used.
 class ControlBlock {
  public:
   static constexpr size_t bytes(int ranks, size_t staging_bytes) {

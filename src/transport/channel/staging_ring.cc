@@ -13,10 +13,7 @@ StagingRing::StagingRing(BufferView memory, size_t max_references)
 
 std::byte* StagingRing::acquire(size_t bytes, size_t readers, size_t window) {
   bytes = round_up(bytes, kFalseSharingDistance);
-  if (offset_ > 0 && offset_ + bytes > std::min(window, capacity())) {
-    lap_start_ += capacity();
-    offset_ = 0;
-  }
+  if (offset_ > 0 && offset_ + bytes > std::min(window, capacity())) start_lap();
   const uint64_t start = lap_start_ + offset_;
   // Check the readers only of slots that are in the way, since each check misses the cache.
   for (; oldest_ < newest_; ++oldest_) {
@@ -27,6 +24,31 @@ std::byte* StagingRing::acquire(size_t bytes, size_t readers, size_t window) {
   }
   slot_start_ = start;
   return memory_.data + std::exchange(offset_, offset_ + bytes);
+}
+
+void StagingRing::start_lap() {
+  lap_start_ += capacity();
+  offset_ = 0;
+  next_rewind_ = kRewindInterval;
+}
+
+void StagingRing::try_to_rewind() {
+  const Reference& newest = references_[(newest_ - 1) & (references_.size() - 1)];
+  next_rewind_ = offset_ + kRewindInterval;
+  if (!newest.channel->is_released(newest.number)) return;
+  oldest_ = newest_;
+  start_lap();
+}
+
+void StagingRing::list_pending(std::vector<PendingRead>& reads) {
+  for (uint64_t index = oldest_; index < newest_; ++index) {
+    const auto& [channel, number, slot_start] = references_[index & (references_.size() - 1)];
+    if (channel->is_released(number)) {
+      if (index == oldest_) ++oldest_;
+    } else if (channel->stream_channel() == nullptr) {
+      reads.push_back(channel->pending_read(number));
+    }
+  }
 }
 
 void StagingRing::prepare_next(size_t bytes) const {

@@ -16,6 +16,8 @@ class StagingRing {
 
   const Memory* memory() const { return memory_.memory; }
   size_t capacity() const { return memory_.bytes; }
+  /// Continues in other memory of the same size.
+  void move_to(BufferView memory) { memory_ = memory; }
 
   /// A cache-aligned slot for `readers` messages, or null until earlier ones are released.
   /// Slots come from the first `window` bytes, which lets small calls stay within the cache.
@@ -30,7 +32,21 @@ class StagingRing {
     references_[newest_++ & (references_.size() - 1)] = {&channel, number, slot_start_};
   }
 
+  /// Goes back to the start now and then, if no slot is in use. A ring that is lightly used then
+  /// touches only its first pages. For a ring that has one reader.
+  void rewind_if_idle() {
+    if (offset_ >= next_rewind_) try_to_rewind();
+  }
+
+  /// Appends the messages in the ring that mapped peers have yet to release.
+  void list_pending(std::vector<PendingRead>& reads);
+
  private:
+  static constexpr size_t kRewindInterval = 32 * kKiB;
+
+  void try_to_rewind();
+  void start_lap();
+
   // Positions count bytes since construction, including skipped ones. Each lap adds capacity().
   struct Reference {
     Channel* channel = nullptr;
@@ -41,6 +57,7 @@ class StagingRing {
   BufferView memory_;
   uint64_t lap_start_ = 0;
   size_t offset_ = 0;  ///< Where the next slot goes, within the lap.
+  size_t next_rewind_ = kRewindInterval;
   uint64_t slot_start_ = 0;
   std::vector<Reference> references_;  ///< A circular queue, whose size is a power of two.
   uint64_t oldest_ = 0;

@@ -39,7 +39,7 @@ class Cursor {
 
 }  // namespace
 
-FabricStream::FabricStream(FabricEndpoint& endpoint, Doorbell& doorbell)
+FabricStream::FabricStream(FabricEndpoint& endpoint, DoorbellRef doorbell)
     : endpoint_(endpoint), doorbell_(doorbell) {
   for (Write& write : writes_) write.operation.client = this;
   const std::scoped_lock lock(endpoint.mutex());

@@ -22,7 +22,7 @@ namespace xfer::impl {
 /// payload and, once that is delivered, the length. The stream must outlive the endpoint's close().
 class FabricStream final : public ByteStream, private FabricEndpoint::Client {
  public:
-  FabricStream(FabricEndpoint& endpoint, Doorbell& doorbell);
+  FabricStream(FabricEndpoint& endpoint, DoorbellRef doorbell);
 
   /// For the peer's connect().
   wire::Ring ring() const;
@@ -74,7 +74,7 @@ class FabricStream final : public ByteStream, private FabricEndpoint::Client {
   void give_credit();
 
   FabricEndpoint& endpoint_;
-  Doorbell& doorbell_;
+  DoorbellRef doorbell_;
   FabricEndpoint::Region out_;
   FabricEndpoint::Region in_;
   FabricEndpoint::Target target_;

@@ -44,10 +44,8 @@ struct NetworkTransport::Remote {
              owner.local_endpoint_.fabric.get(),
              owner.setup_.settings.transport == TransportKind::kFabric,
              owner.setup_.peers[peer].why_not_mapped},
-        paths{{{pair, TrafficClass::kCollective,
-                owner.doorbells(owner.setup_.rank)[TrafficClass::kCollective]},
-               {pair, TrafficClass::kTransfer,
-                owner.doorbells(owner.setup_.rank)[TrafficClass::kTransfer]}}} {}
+        paths{{{pair, TrafficClass::kCollective, owner.doorbell(peer, TrafficClass::kCollective)},
+               {pair, TrafficClass::kTransfer, owner.doorbell(peer, TrafficClass::kTransfer)}}} {}
 
   Wireup& path(TrafficClass traffic) { return paths[static_cast<size_t>(traffic)]; }
 
@@ -106,7 +104,7 @@ NetworkTransport::NetworkTransport(Setup setup, LocalEndpoint local_endpoint,
 }
 
 NetworkTransport::~NetworkTransport() {
-  // Both threads call the listener, which calls in here.
+  // Both transports call the listener, which calls in here.
   stop();
   local_->close({});
 }
@@ -133,7 +131,7 @@ void NetworkTransport::start() {
   if (local_endpoint_.liveness_page)
     loop_.post([this] { local_endpoint_.liveness_page->liveness().hold(); });
   beat();
-  loop_.start("xfer-network");
+  loop_.start();
   is_running_ = true;
 
   const int ring_neighbour = setup_.ring_neighbour;
@@ -264,8 +262,8 @@ const HeartbeatMonitor& NetworkTransport::heartbeat_monitor(int peer) const {
   return is_mapped_[peer] ? local_->heartbeat_monitor(peer) : heartbeat_monitors_[peer];
 }
 
-Doorbells& NetworkTransport::doorbells(int peer) {
-  return local_->doorbells(is_mapped_[peer] ? peer : setup_.rank);
+DoorbellRef NetworkTransport::doorbell(int peer, TrafficClass traffic) {
+  return local_->doorbell(is_mapped_[peer] ? peer : setup_.rank, traffic);
 }
 
 void NetworkTransport::broadcast_control(std::string_view message, Recipients recipients) {

@@ -58,7 +58,7 @@ class NetworkTransport final : public Transport {
   PublishedRankState& state(int peer) override;
   void set_successor(int rank, uint64_t word) override;
   const HeartbeatMonitor& heartbeat_monitor(int peer) const override;
-  Doorbells& doorbells(int peer) override;
+  DoorbellRef doorbell(int peer, TrafficClass traffic) override;
   void broadcast_control(std::string_view message, Recipients recipients) override;
   void send_control(int peer, std::string_view message) override;
   void progress() override { local_->progress(); }

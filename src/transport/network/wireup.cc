@@ -30,7 +30,7 @@ std::string why_contacts_rule_out_fabric(const Wireup::Pair& pair) {
 
 }  // namespace
 
-Wireup::Wireup(const Pair& pair, TrafficClass traffic, Doorbell& doorbell)
+Wireup::Wireup(const Pair& pair, TrafficClass traffic, DoorbellRef doorbell)
     : pair_(pair),
       traffic_(traffic),
       doorbell_(doorbell),

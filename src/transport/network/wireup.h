@@ -38,7 +38,7 @@ class Wireup {
     std::string_view why_not_mapped;
   };
 
-  Wireup(const Pair& pair, TrafficClass traffic, Doorbell& doorbell);
+  Wireup(const Pair& pair, TrafficClass traffic, DoorbellRef doorbell);
   ~Wireup();
 
   StreamSlot& slot() { return slot_; }
@@ -83,7 +83,7 @@ class Wireup {
 
   const Pair& pair_;
   TrafficClass traffic_;
-  Doorbell& doorbell_;
+  DoorbellRef doorbell_;
   Stage stage_ = Stage::kIdle;
   std::optional<wire::LinkMessage::Open> peer_open_;
   std::string why_no_fabric_;

@@ -12,6 +12,7 @@
 #include "transport/channel/cma.h"
 #include "transport/channel/control_block.h"
 #include "transport/shm/local_socket.h"
+#include "transport/worker/worker.h"
 
 namespace xfer::impl {
 namespace {
@@ -114,12 +115,15 @@ bool ShmHandshake::is_authenticated(int peer, AuthHandshake& handshake) {
   return true;
 }
 
-std::vector<ShmLink> ShmHandshake::exchange(std::span<const int> members, const Memory& control) {
+std::vector<ShmLink> ShmHandshake::exchange(std::span<const int> members, const Memory& control,
+                                            Worker& worker) {
   links_[rank_].doorbells = Mapping(control.handle(), sizeof(Doorbells), Access::kReadWrite);
+  links_[rank_].worker_event = worker.event();
   links_[rank_].probe_word = publish_probe(ControlBlock(control).state());
   std::map<int, AuthHandshake> handshakes;
-  std::vector<bool> sent(links_.size());
-  std::array<std::byte, 1> token{};  // A descriptor cannot travel without a message.
+  // Each descriptor travels with the name of its sender's Worker.
+  const std::array descriptors = {worker.event()->get(), control.handle()};
+  std::vector<size_t> sent(links_.size());
   for_each_peer({members.begin(), members.end()}, [&](int peer) -> bool {
     ShmLink& link = links_[peer];
     if (!link.socket) return false;
@@ -127,15 +131,24 @@ std::vector<ShmLink> ShmHandshake::exchange(std::span<const int> members, const 
     const auto [entry, is_new] = handshakes.try_emplace(peer, role, auth_secret_);
     if (is_new && peer > rank_) send_auth_message(peer, link.socket, entry->second.challenge());
     if (!is_authenticated(peer, entry->second)) return false;
-    if (!sent[peer]) sent[peer] = is_done(peer, send_local(link.socket, token, control.handle()));
-    if (!link.control) {
-      const ReceiveResult received = receive_local(link.socket, token);
+    while (sent[peer] < descriptors.size() &&
+           is_done(peer, send_local(link.socket, std::as_bytes(std::span(worker.name())),
+                                    descriptors.at(sent[peer])))) {
+      ++sent[peer];
+    }
+    while (!link.control) {
+      std::string name(worker.name().size(), '\0');
+      ReceiveResult received = receive_local(link.socket, std::as_writable_bytes(std::span(name)));
       if (!is_done(peer, received.status)) return false;
       const int file = received.require_descriptor();
+      if (!link.worker_event) {
+        link.worker_event = worker.keep_peer_event(name, std::move(received.attached));
+        continue;
+      }
       link.control = find_device(XFER_HOST).open(file, control.size(), Access::kRead);
       link.doorbells = Mapping(file, sizeof(Doorbells), Access::kReadWrite);
     }
-    return sent[peer];
+    return sent[peer] == descriptors.size();
   });
   return std::move(links_);
 }

@@ -16,16 +16,19 @@
 
 namespace xfer::impl {
 
+class Worker;
+
 /// A connection to a peer on this host, with the mappings of its control block.
 struct ShmLink {
   FileDescriptor socket;
-  std::unique_ptr<Memory> control;       ///< Read-only.
-  Mapping doorbells;                     ///< The control block's first page, writable.
+  std::unique_ptr<Memory> control;  ///< Read-only.
+  Mapping doorbells;                ///< The control block's first page, writable.
+  std::shared_ptr<const FileDescriptor> worker_event;  ///< See Doorbell.
   std::unique_ptr<uint64_t> probe_word;  ///< Only in this rank's own link; see publish_probe().
 };
 
-/// Connects every pair of ranks on one host, and exchanges their control blocks. Connections from
-/// other processes, even silent ones, are dropped and cause no delay.
+/// Connects every pair of ranks on one host, and exchanges their control blocks and their Workers'
+/// eventfds. Connections from other processes, even silent ones, are dropped and cause no delay.
 ///
 /// All ranks finish dial() before any starts exchange(). From then on every pair has a socket, so a
 /// rank that dies, or fails and destroys its handshake, is noticed at once.
@@ -46,7 +49,8 @@ class ShmHandshake {
 
   /// Returns a link for each rank; only those of the `members` are filled in. This rank's own link
   /// has no socket and no control block.
-  std::vector<ShmLink> exchange(std::span<const int> members, const Memory& control);
+  std::vector<ShmLink> exchange(std::span<const int> members, const Memory& control,
+                                Worker& worker);
 
  private:
   /// Calls `step` repeatedly for each peer in `missing`, until it returns true for that peer.

@@ -81,18 +81,42 @@ ShmTransport::ShmTransport(int rank, std::span<const int> members, std::unique_p
   }
 }
 
-ShmTransport::~ShmTransport() { revoker_->end(); }
+ShmTransport::~ShmTransport() {
+  stop();
+  revoker_->end();
+}
 
 void ShmTransport::start() {
-  thread_.emplace(ProgressThread::Callbacks{epoll_.get(), [this] { progress(); },
-                                            heartbeat_timeout_ / HeartbeatMonitor::kBeats,
-                                            [this] { beat(); }, state(rank_).liveness});
+  loop_.start();
+  loop_.call([this] {
+    state(rank_).liveness.hold();
+    is_running_ = true;
+    watch();
+    beat();
+  });
+}
+
+void ShmTransport::stop() {
+  if (!std::exchange(is_running_, false)) return;
+  state(rank_).has_closed = true;
+  loop_.call([this] {
+    state(rank_).liveness.release();
+    loop_.stop();
+  });
+}
+
+void ShmTransport::watch() {
+  watcher_.when_readable([this] {
+    watch();
+    progress();
+  });
 }
 
 Transport::ChannelEnds ShmTransport::open(int peer, TrafficClass traffic) {
+  const std::scoped_lock lock(mutex_);
   return {&control_of(rank_).send_queue(peers_[peer].local_rank, traffic),
           &control_of(peer).send_queue(peers_[rank_].local_rank, traffic), nullptr,
-          peers_[peer].process};
+          peers_[peer].attached[kControlBlock].memory, peers_[peer].process};
 }
 
 std::optional<uint32_t> ShmTransport::share(int peer, const Memory& memory) {
@@ -182,8 +206,10 @@ void ShmTransport::on_revoke(int peer, uint32_t index) {
   send_header(peers_[peer].link.socket, {Header::kRevokeAck, 0, index});
 }
 
-Doorbells& ShmTransport::doorbells(int peer) {
-  return *reinterpret_cast<Doorbells*>(peers_[peer].link.doorbells.base());
+DoorbellRef ShmTransport::doorbell(int peer, TrafficClass traffic) {
+  const ShmLink& link = peers_[peer].link;
+  return {&(*reinterpret_cast<Doorbells*>(link.doorbells.base()))[traffic],
+          link.worker_event->get()};
 }
 
 void ShmTransport::broadcast_control(std::string_view message, Recipients /*recipients*/) {
@@ -230,6 +256,8 @@ void ShmTransport::check_liveness(int peer) {
 }
 
 void ShmTransport::beat() {
+  beat_timer_.set(heartbeat_timeout_ / HeartbeatMonitor::kBeats, [this] { beat(); });
+  progress();
   ++state(rank_).beats;
   if (!is_watching_) return;
   const std::scoped_lock lock(mutex_);
@@ -293,7 +321,7 @@ void ShmTransport::handle(int peer, std::span<const std::byte> packet,
     }
     from.attached.emplace(from.next_attached++, std::move(attached));
   } catch (...) {
-    // This may be the library's thread. The call that needs the memory reports it.
+    // This may be the event loop. The call that needs the memory reports it.
     from.attach_failure = Error::current();
   }
 }

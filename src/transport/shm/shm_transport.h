@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "core/error.h"
+#include "net/event_loop.h"
 #include "transport/shm/handshake.h"
 #include "transport/shm/local_socket.h"
-#include "transport/shm/progress_thread.h"
 #include "transport/transport.h"
 
 namespace xfer::impl {
@@ -31,7 +31,7 @@ class ShmTransport final : public Transport {
 
   void start() override;
   void expect_heartbeats() override { is_watching_ = true; }
-  void close(Duration /*linger*/) override { thread_.reset(); }
+  void close(Duration /*linger*/) override { stop(); }
   TransportKind path_to(int peer) const override {
     return peers_[peer].link.doorbells.base() != nullptr ? TransportKind::kShm
                                                          : TransportKind::kAuto;
@@ -45,7 +45,7 @@ class ShmTransport final : public Transport {
   const HeartbeatMonitor& heartbeat_monitor(int peer) const override {
     return peers_[peer].heartbeat_monitor;
   }
-  Doorbells& doorbells(int peer) override;
+  DoorbellRef doorbell(int peer, TrafficClass traffic) override;
   void broadcast_control(std::string_view message, Recipients recipients) override;
   void send_control(int peer, std::string_view message) override;
   void progress() override;
@@ -57,7 +57,7 @@ class ShmTransport final : public Transport {
   /// Memory that a peer has shared. Opening device memory can take seconds, so that is deferred to
   /// the first call that needs it.
   struct Attached {
-    std::unique_ptr<Memory> memory;
+    std::shared_ptr<const Memory> memory;
     FileDescriptor handle;
     size_t bytes = 0;
   };
@@ -82,7 +82,9 @@ class ShmTransport final : public Transport {
   void revoke(const Memory& memory);
   void on_revoke(int peer, uint32_t index);
   void check_liveness(int peer);
+  void watch();
   void beat();
+  void stop();
   void drain(int peer);
   void drop(int peer);
   void handle(int peer, std::span<const std::byte> packet, const ReceiveResult& received);
@@ -99,7 +101,11 @@ class ShmTransport final : public Transport {
   std::mutex opening_mutex_;  ///< Taken before mutex_.
   std::vector<Peer> peers_;
   std::shared_ptr<Revoker> revoker_;
-  std::optional<ProgressThread> thread_;  ///< Last, so that it stops first.
+
+  bool is_running_ = false;
+  EventLoop loop_;
+  ReadWatcher watcher_{loop_, epoll_.get()};
+  Timer beat_timer_{loop_};
 };
 
 }  // namespace xfer::impl

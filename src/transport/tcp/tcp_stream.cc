@@ -31,8 +31,8 @@ bool has_delivered(const FileDescriptor& socket) {
 
 }  // namespace
 
-TcpStream::TcpStream(std::vector<FileDescriptor> sockets, Poller& poller, Doorbell& doorbell)
-    : StripedStream(std::move(sockets)), poller_(poller), ring_([&doorbell] { doorbell.ring(); }) {}
+TcpStream::TcpStream(std::vector<FileDescriptor> sockets, Poller& poller, DoorbellRef doorbell)
+    : StripedStream(std::move(sockets)), poller_(poller), ring_([doorbell] { doorbell.ring(); }) {}
 
 ByteStream::Result StripedStream::write(std::span<const iovec> pieces) {
   const Result result = move(true, written_, pieces);

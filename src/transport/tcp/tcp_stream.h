@@ -47,7 +47,7 @@ class StripedStream : public ByteStream {
 /// A StripedStream whose user sleeps on a doorbell, in order to wait for other events too.
 class TcpStream final : public StripedStream {
  public:
-  TcpStream(std::vector<FileDescriptor> sockets, Poller& poller, Doorbell& doorbell);
+  TcpStream(std::vector<FileDescriptor> sockets, Poller& poller, DoorbellRef doorbell);
 
   void wake_for(bool reading, bool writing) override;
 

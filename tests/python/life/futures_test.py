@@ -5,7 +5,9 @@ import gc
 import signal
 import threading
 import weakref
+from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -201,3 +203,71 @@ def test_a_forked_child_is_refused_and_does_not_disturb_its_parent(comm):
     run_processes(1, child)
     (future or comm.barrier_async()).wait()
     assert comm.all_reduce(np.ones(1)) == 2
+
+
+def library_threads():
+    names = [(task / "comm").read_text().strip() for task in Path("/proc/self/task").iterdir()]
+    return [name for name in names if name.startswith("xfer")]
+
+
+def test_pending_calls_take_no_thread_each():
+    posted = FORK.Event()
+
+    def body(comm):
+        groups = [comm.create_group([0, 1]) for _ in range(20)]
+        rows = np.zeros((2000, 3), "int64")
+        if comm.rank == 1:
+            posted.wait()
+        sums = [group.all_reduce_async(np.ones(1)) for group in groups]
+        if comm.rank == 1:
+            for tag in reversed(range(len(rows))):
+                comm.send(np.full(2, tag), 0, tag)
+        else:
+            # These rows are strided, so each has to be copied back even if its future is dropped.
+            for tag, row in enumerate(rows):
+                comm.recv_async(row[::2], 1, tag)
+            assert (threading.active_count(), len(library_threads())) == (1, 2)
+            posted.set()
+            wait_until(lambda: rows[:, 2].tolist() == list(range(len(rows))))
+        assert [each.wait()[0] for each in sums] == [2] * len(groups)
+
+    run_ranks(2, body)
+
+
+@on_ranks(2)
+def test_a_transfer_can_be_cancelled_until_it_is_matched(comm):
+    large = np.full(100_000, comm.rank)
+    for future in (comm.recv_async(np.empty(1), None), comm.send_async(large, 1 - comm.rank, 1)):
+        assert future.cancel()
+        with pytest.raises(xfer.Error) as raised:
+            future.wait()
+        assert raised.value.status == xfer.Status.CANCELLED
+    assert not comm.barrier_async().cancel()
+    comm.barrier()
+
+    large += 10
+    sent, found = comm.send_async(large, 1 - comm.rank, 1), np.empty_like(large)
+    received = comm.recv_async(found, None, 1)
+    assert (received.wait(), sent.wait(), found[-1]) == (1 - comm.rank, None, 11 - comm.rank)
+    assert not received.cancel()
+
+
+def test_a_call_that_copies_its_input_waits_for_the_posted_call_that_writes_it():
+    posted = FORK.Event()
+
+    def body(comm):
+        a = np.ones(8, "int8")
+        if comm.rank == 1:
+            posted.wait()
+        comm.all_reduce_async(a)
+        strided = comm.all_gather_async(a[::4])
+        overlapping = comm.all_reduce_async(a[:2], out=a[1:3])
+        packed = comm.quant_all_reduce_async(a[4:].view(ml_dtypes.int4), np.ones(1, "float32"))
+        posted.set()
+        assert [each.wait().tolist() for each in (strided, overlapping, packed)] == [
+            [2] * 4,
+            [4] * 2,
+            [4] * 4,
+        ]
+
+    run_ranks(2, body)

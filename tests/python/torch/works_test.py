@@ -1,11 +1,13 @@
 """What holds once a Work has been waited for, also one of the coalescing manager."""
 
+import time
 from datetime import timedelta
 
 import pytest
 import torch
 import torch.distributed as dist
-from groups import in_group
+from groups import in_group, run_group
+from ranks import FORK, wait_until
 
 import xfer
 
@@ -74,3 +76,43 @@ def test_the_coalescing_manager_takes_a_device_and_waits_for_all_its_calls(backe
         assert len(work.get_future().wait()) == 3
 
     run()
+
+
+@in_group(2)
+def test_the_timeout_of_a_receive_runs_from_its_wait(rank):
+    dist.barrier()
+    if rank == 1:
+        time.sleep(0.6)
+        dist.send(torch.ones(1), 0)
+        wait_until(lambda: xfer.torch.communicator().error)
+        return
+    dist.group.WORLD.set_timeout(timedelta(seconds=0.2))
+    received = torch.zeros(1)
+    answered, unanswered = dist.irecv(received, 1), dist.irecv(torch.zeros(1), 1, tag=1)
+    wait_until(answered.is_completed)
+    assert (answered.wait(), received.item(), unanswered.is_completed()) == (True, 1, False)
+    with pytest.raises(xfer.Error, match=r"timed out after 0\.2 s.* tag 1"):
+        unanswered.wait()
+
+
+def test_a_call_that_copies_its_input_waits_for_the_posted_call_that_writes_it():
+    posted = FORK.Event()
+
+    def body(rank):
+        tensor, scaled = torch.ones(4), torch.ones(2)
+        parts, whole = [torch.zeros(4) for _ in range(2)], torch.zeros(4)
+        if rank == 1:
+            posted.wait()
+        works = [
+            dist.all_reduce(tensor, async_op=True),
+            dist.all_gather(parts, tensor, async_op=True),
+            dist.group.WORLD._allgather_base(whole, tensor[::2]),
+            dist.all_reduce(scaled, async_op=True),
+            dist.all_reduce(scaled, dist._make_nccl_premul_sum(3.0), async_op=True),
+        ]
+        posted.set()
+        for work in works:
+            work.wait()
+        assert (torch.cat([*parts, whole]).tolist(), scaled.tolist()) == ([2] * 12, [12] * 2)
+
+    run_group(2, body)

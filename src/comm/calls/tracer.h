@@ -25,7 +25,7 @@ class Tracer {
   void start(PhaseTimer& watch) const { watch.start(cycles_); }
 
   void record(const Call& call, uint64_t number, const AlgorithmChoice& choice, PhaseTimer& watch,
-              bool has_failed);
+              bool has_failed, bool is_posted);
   /// Leaves out the library's own messages.
   void record(std::string_view name, std::span<const SendRecvRequest> batch, PhaseTimer& watch,
               bool has_failed);

@@ -1,4 +1,4 @@
-#include "comm/tracer.h"
+#include "comm/calls/tracer.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -69,14 +69,15 @@ const std::string* Tracer::find(Openings<Key>& openings, const Key& kind) const 
 }
 
 void Tracer::record(const Call& call, uint64_t number, const AlgorithmChoice& choice,
-                    PhaseTimer& watch, bool has_failed) {
+                    PhaseTimer& watch, bool has_failed, bool is_posted) {
   if (!call.is_traced) return;
   const PhaseTimer::Times& times = watch.stop();
   CollectiveKind kind{call.desc, choice};
   kind.desc.count = 0;
   kind.desc.root = kNoRoot;
   const size_t bytes = std::max(call.input[0].bytes + call.input[1].bytes, call.output.bytes);
-  trace_->record({find(collectives_, kind), number, bytes, times, has_failed, call.desc.root});
+  trace_->record({find(collectives_, kind), number, bytes, times, has_failed, call.desc.root,
+                  TracedCall::kNone, is_posted});
 }
 
 void Tracer::record(std::string_view name, std::span<const SendRecvRequest> batch,
@@ -94,6 +95,7 @@ void Tracer::record(std::string_view name, std::span<const SendRecvRequest> batc
     call.peer = first.peer;
     call.tag = first.tag;
   }
+  call.is_posted = batch.front().batch != nullptr;
   call.opening = find(transfers_, kind);
   trace_->record(call);
 }

@@ -1,0 +1,120 @@
+"""The futures of a communicator's asynchronous calls. Each wraps a request of the library."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, Generic, TypeVar
+
+from xfer import _native
+from xfer._errors import Error, Status, WaitTimeout
+
+R = TypeVar("R")
+
+TIME_TO_LET_GO = 10  # Seconds. Only a function of the user's can take so long after an abort.
+
+
+class Outcome(Generic[R]):
+    """What a call has returned or raised."""
+
+    value: R
+    error: BaseException | None = None
+
+    def finish(self) -> None:
+        """Runs once, after the library's request has succeeded."""
+
+
+class Future(Generic[R]):
+    """A background call. It keeps running, and using its arguments, if the future is dropped."""
+
+    def __init__(
+        self,
+        call: _native.PostedCall | None,
+        outcome: Outcome[R],
+        abort: Callable[[], None],
+        gpus: Sequence[int] = (),
+    ) -> None:
+        self._call = call  # None once the outcome is final.
+        self._outcome = outcome
+        self._abort = abort
+        self._gpus = gpus  # Those with whose streams it is ordered.
+        self._settling = threading.RLock()
+
+    def done(self) -> bool:
+        """Whether the call has completed or failed. Unlike `wait`, it does not raise the error."""
+        if (call := self._call) is not None:
+            if not call.done():
+                return False
+            self._settle(call)
+        return True
+
+    def wait(self, timeout: float | None = None) -> R:
+        """Waits for the call, and returns its result or raises its error.
+
+        Raises WaitTimeout if the call is not done after `timeout` seconds.
+        """
+        if (call := self._call) is not None:
+            try:
+                is_done = call.wait(timeout)
+            except Error:
+                raise
+            except BaseException:
+                # The caller may reuse its arrays now, and will not know whether the call was made.
+                self._abort()
+                call.wait(TIME_TO_LET_GO)
+                raise
+            if not is_done:
+                raise WaitTimeout(f"the wait has timed out after {timeout:g} s", Status.TIMED_OUT)
+            self._settle(call)
+        if self._outcome.error is not None:
+            raise self._outcome.error
+        return self._outcome.value
+
+    def cancel(self) -> bool:
+        """Cancels a send or a receive whose data has not begun to move, and returns whether it did.
+
+        `wait` then raises an error with Status.CANCELLED. Any other call continues.
+        """
+        if (call := self._call) is not None:
+            call.try_to_cancel()
+        error = self._outcome.error if self.done() else None
+        return isinstance(error, Error) and error.status == Status.CANCELLED
+
+    def add_done_callback(self, callback: Callable[["Future[R]"], object]) -> None:
+        """Calls `callback` with this future when the call is done.
+
+        The callback runs immediately if the call is already done, and otherwise on another thread.
+        Its timing differs between ranks, so use `Communicator.submit` to chain collectives.
+        """
+
+        def call_back() -> None:
+            try:
+                self.done()
+                callback(self)
+            except Exception:
+                logging.getLogger("xfer").exception("a future's callback has raised")
+
+        call = self._call
+        call_back() if call is None else call.on_done(call_back)
+
+    def __await__(self) -> Generator[Any, None, R]:
+        """Like `wait`, but does not block the asyncio event loop."""
+        loop, done = asyncio.get_running_loop(), asyncio.Event()
+        self.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(done.set))
+        yield from done.wait().__await__()
+        return self.wait()
+
+    def _start_timeout(self) -> None:
+        if (call := self._call) is not None:
+            call.start_timeout()
+
+    def _settle(self, call: _native.PostedCall) -> None:
+        with self._settling:
+            if self._call is None:
+                return
+            try:
+                call.conclude()
+                self._outcome.finish()
+            except Exception as error:
+                self._outcome.error = error
+            self._call = None

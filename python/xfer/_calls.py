@@ -6,8 +6,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from xfer import _cuda, _native
 from xfer._errors import ArgumentError, Error, is_wrong_argument
-from xfer._future import TIME_TO_LET_GO, Future, Outcome
-from xfer._pending import Kinds, PendingCalls
+from xfer._future import Future
+from xfer._pending import TIME_TO_LET_GO, Kinds, PendingCalls
 from xfer._posting import POSTING
 
 P = ParamSpec("P")
@@ -51,22 +51,22 @@ class CommunicatorBase:
         return self._submit(_cuda.after_current_streams(bound, gpus) if gpus else bound, gpus)
 
     def _submit(self, call: Callable[[], R], gpus: Sequence[int] = ()) -> Future[R]:
-        outcome: Outcome[R] = Outcome()
-        abort = self._pending.abort
+        future: Future[R] = Future(self._pending)
+        future._gpus = gpus
 
         def run() -> None:
             try:
-                outcome.value = call()
+                future._value = call()
             except BaseException as error:
-                outcome.error = error
+                future._error = error
                 if not isinstance(error, Exception):
-                    abort()
+                    future._pending.abort()
 
         try:
-            return Future(self._native.submit(run), outcome, abort, gpus)
+            future._call = self._native.submit(run)
         except ArgumentError:  # On a closed communicator, the function has nothing to wait for.
             run()
-            return Future(None, outcome, abort, gpus)
+        return future
 
     def _try_to_post(
         self, call: Callable[..., R], /, *arguments: Any, **keywords: Any
@@ -79,25 +79,23 @@ class CommunicatorBase:
         poster = object.__new__(type(self))
         poster._is_poster, poster._rank, poster._size = True, self._rank, self._size
         poster._native = self._native.poster()
-        outcome: Outcome[R] = Outcome()
-        abort = self._pending.abort
+        future: Future[R] = Future(self._pending)
         try:
             POSTING.is_on = True
-            outcome.value = call(poster, *arguments, **keywords)
-            kept = (arguments, keywords, outcome.value)
-            gpus = _cuda.devices_of((arguments, list(keywords.values())))
-            return Future(poster._native.posted_call(kept), outcome, abort, gpus)
+            future._value = call(poster, *arguments, **keywords)
+            future._gpus = _cuda.devices_of((arguments, list(keywords.values())))
+            future._call = poster._native.posted_call((arguments, keywords, future._value))
         except Error as error:
-            outcome.error = error
-            return Future(None, outcome, abort)
+            future._error = error
         except BaseException as error:
             if isinstance(error, Exception) and not poster._native.has_posted():
                 return None
-            abort()
+            self._pending.abort()
             self._pending.drain(Kinds.COLLECTIVES, TIME_TO_LET_GO)
             raise
         finally:
             POSTING.is_on = False
+        return future
 
     def _collective(
         self, name: str, call: Callable[..., R], /, *arguments: Any, **keywords: Any

@@ -8,36 +8,23 @@ from typing import Any, Generic, TypeVar
 
 from xfer import _native
 from xfer._errors import Error, Status, WaitTimeout
+from xfer._pending import TIME_TO_LET_GO, PendingCalls
 
 R = TypeVar("R")
-
-TIME_TO_LET_GO = 10  # Seconds. Only a function of the user's can take so long after an abort.
-
-
-class Outcome(Generic[R]):
-    """What a call has returned or raised."""
-
-    value: R
-    error: BaseException | None = None
-
-    def finish(self) -> None:
-        """Runs once, after the library's request has succeeded."""
 
 
 class Future(Generic[R]):
     """A background call. It keeps running, and using its arguments, if the future is dropped."""
 
-    def __init__(
-        self,
-        call: _native.PostedCall | None,
-        outcome: Outcome[R],
-        abort: Callable[[], None],
-        gpus: Sequence[int] = (),
-    ) -> None:
-        self._call = call  # None once the outcome is final.
-        self._outcome = outcome
-        self._abort = abort
-        self._gpus = gpus  # Those with whose streams it is ordered.
+    # A program may have thousands of futures, and each object of theirs slows garbage collection.
+    _call: _native.PostedCall | None = None  # None once the outcome is final.
+    _value: R
+    _error: BaseException | None = None
+    _finish: Callable[[], R] | None = None  # Gives the value, after the call has succeeded.
+    _gpus: Sequence[int] = ()  # Those with whose streams it is ordered.
+
+    def __init__(self, pending: PendingCalls) -> None:
+        self._pending = pending
         self._settling = threading.RLock()
 
     def done(self) -> bool:
@@ -60,15 +47,15 @@ class Future(Generic[R]):
                 raise
             except BaseException:
                 # The caller may reuse its arrays now, and will not know whether the call was made.
-                self._abort()
+                self._pending.abort()
                 call.wait(TIME_TO_LET_GO)
                 raise
             if not is_done:
                 raise WaitTimeout(f"the wait has timed out after {timeout:g} s", Status.TIMED_OUT)
             self._settle(call)
-        if self._outcome.error is not None:
-            raise self._outcome.error
-        return self._outcome.value
+        if self._error is not None:
+            raise self._error
+        return self._value
 
     def cancel(self) -> bool:
         """Cancels a send or a receive whose data has not begun to move, and returns whether it did.
@@ -77,7 +64,7 @@ class Future(Generic[R]):
         """
         if (call := self._call) is not None:
             call.try_to_cancel()
-        error = self._outcome.error if self.done() else None
+        error = self._error if self.done() else None
         return isinstance(error, Error) and error.status == Status.CANCELLED
 
     def add_done_callback(self, callback: Callable[["Future[R]"], object]) -> None:
@@ -114,7 +101,8 @@ class Future(Generic[R]):
                 return
             try:
                 call.conclude()
-                self._outcome.finish()
+                if self._finish is not None:
+                    self._value = self._finish()
             except Exception as error:
-                self._outcome.error = error
-            self._call = None
+                self._error = error
+            self._call = self._finish = None

@@ -3,13 +3,12 @@
 import contextlib
 import enum
 import os
-import weakref
-from typing import Any
+import threading
 
 from xfer import _native
 from xfer._errors import ArgumentError, Error
-from xfer._future import TIME_TO_LET_GO, Future
 
+TIME_TO_LET_GO = 10  # Seconds. Only a function of the user's can take so long after an abort.
 _LAST_CHANCE = 1.0  # Seconds that pending calls get to finish on close, before an abort.
 
 
@@ -31,7 +30,6 @@ class PendingCalls:
     def __init__(self, native: _native.Communicator) -> None:
         self._native = native
         self._pid = os.getpid()
-        self.receives: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
 
     def abort(self) -> None:
         with contextlib.suppress(ArgumentError):  # It is closed.
@@ -68,8 +66,11 @@ class PendingCalls:
         try:
             if os.getpid() == self._pid:
                 self.drain(_OUTGOING) if waits else self.end_all(_LAST_CHANCE, _OUTGOING)
-                for future in list(self.receives):
-                    # Either way, the future lets go of the communicator once it is done.
-                    future.add_done_callback(lambda _: None)
+                # At exit, closing cancels the receives.
+                if not self.drain(Kinds.RECEIVES, 0) and threading.main_thread().is_alive():
+                    last = self._native.poster()
+                    waiting = threading.Thread(target=last.drain, args=[Kinds.RECEIVES, None])
+                    waiting.name, waiting.daemon = "xfer-closing", True
+                    waiting.start()
         finally:
             self._native.close()

@@ -3,19 +3,19 @@
 import ctypes
 import operator
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 from xfer import _cuda, _native
 from xfer._calls import CommunicatorBase
 from xfer._errors import Error, checked
-from xfer._future import Future, Outcome
+from xfer._future import Future
 from xfer._operands import Array, Operand
 
 Transfer = tuple[Array, int] | tuple[Array, int, int]
 
 
-class _Transfer(Outcome[Any]):
-    """A send or a receive whose arguments have been checked. A receive's value is the sender."""
+class _Transfer:
+    """A send or a receive whose arguments have been checked."""
 
     def __init__(self, receives: bool, operand: Operand, peer: int | None, tag: int) -> None:
         self.receives, self.operand, self.peer, self.tag = receives, operand, peer, tag
@@ -41,12 +41,12 @@ class _Transfer(Outcome[Any]):
         sender = ctypes.addressof(self._sender)
         native.recv_any(operand.address, operand.count, operand.element.code, self.tag, sender)
 
-    def finish(self) -> None:
-        self.value = None
-        if self.receives:
-            self.operand.finish()
-            self.value = self.peer if self._sender is None else self._sender.value
-        del self.operand
+    def finish(self) -> int | None:
+        """Returns the sender of a receive."""
+        if not self.receives:
+            return None
+        self.operand.finish()
+        return self.peer if self._sender is None else self._sender.value
 
 
 class Transfers(CommunicatorBase):
@@ -66,8 +66,7 @@ class Transfers(CommunicatorBase):
         """
         transfer = self._prepare(True, a, peer, tag)
         transfer.run_on(self._native)
-        transfer.finish()
-        return int(transfer.value)
+        return cast(int, transfer.finish())
 
     @checked
     def send_async(self, a: Array, peer: int, tag: int = 0) -> Future[None]:
@@ -99,19 +98,21 @@ class Transfers(CommunicatorBase):
     def _post_transfer(self, receives: bool, a: Array, peer: int | None, tag: int) -> Future[Any]:
         """The transfer's timeout runs only once it is started, or waited for without a limit."""
         transfer = self._prepare(receives, a, peer, tag)
-        poster, abort = self._native.poster(), self._pending.abort
+        poster, operand = self._native.poster(), transfer.operand
+        future: Future[Any] = Future(self._pending)
         try:
             transfer.run_on(poster)
         except Error as error:
-            transfer.error = error
-            return Future(None, transfer, abort)
-        # The poster keeps the communicator open for a receive, even after `close`.
-        kept = (transfer, poster if receives else None)
-        future = Future(poster.posted_call(kept), transfer, abort, _cuda.devices_of(a))
-        if receives:
-            self._pending.receives.add(future)
-            if transfer.operand.is_staged:
-                future.add_done_callback(lambda _: None)  # Copies the data back.
+            future._error = error
+            return future
+        if operand.on_device:
+            future._gpus = _cuda.devices_of(a)
+        if peer is not None and not operand.is_staged:
+            future._call, future._value = poster.posted_call(operand.array), transfer.finish()
+            return future
+        future._call, future._finish = poster.posted_call(transfer), transfer.finish
+        if receives and operand.is_staged:
+            future.add_done_callback(lambda _: None)  # Copies the data back, even if it is dropped.
         return future
 
     def _prepare(self, receives: bool, a: Array, peer: int | None, tag: int = 0) -> _Transfer:

@@ -180,8 +180,8 @@ std::vector<Setting> make_table() {
           "is faster there, and auto is 4M."),
       declare<&Settings::staging_size, Size<kMiB, kGiB>>(
           "staging_size", Scope::kJob, "20M",
-          "The size of each communicator's staging buffer, which carries the data that peers "
-          "cannot read in place."),
+          "The most staging that a communicator uses at a time, for the data that peers cannot "
+          "read in place."),
       declare<&Settings::chunk_size, Size<kKiB, 16 * kMiB>>(
           "chunk_size", Scope::kJob, "256K",
           "The largest chunk into which a message is split for transfer."),

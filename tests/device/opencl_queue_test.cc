@@ -63,5 +63,37 @@ TEST(WrappedStream, ThatIsHeldUpLetsACallEndWithTheCommunicator) {
   });
 }
 
+LABEL("DefaultStream", kAnyDevice);
+
+TEST(DefaultStream, ThatIsHeldUpDelaysPostedCallsButNotTheirPosting) {
+  const char* const type = std::getenv("XFER_DEVICE_TYPE");
+  if (type == nullptr || std::string_view(type) != "opencl") GTEST_SKIP() << "it is for OpenCL";
+  run_ranks(1, [](Rank& rank) {
+    Communicator comm = rank.connect();
+    Buffer<int> on_device(1, 0);
+    Buffer<int> sum(1, 0);
+    copy(on_device, std::array{1});
+    std::optional<HeldQueue> held(std::in_place);
+    check(xfer_set_default_stream(0, held->queue));
+    Request reduction;
+    comm.all_reduce(on_device, sum, XFER_SUM, reduction);
+    const std::array on_host = {2};
+    std::array sends = {comm.isend(on_device, 0), comm.isend(on_host, 0),
+                        comm.isend(on_host, 0, 1)};
+    check(xfer_set_default_stream(0, nullptr));
+
+    // The send with another tag is not held up, and the one with the same tag does not overtake.
+    std::array<std::array<int, 1>, 3> found{};
+    comm.recv(found[2], 0, 1);
+    std::array receives = {comm.irecv(found[0], 0), comm.irecv(found[1], 0)};
+    EXPECT_FALSE(receives[0].wait_for(0.05));
+    EXPECT_FALSE(reduction.test());
+    held.reset();
+    for (Request& receive : receives) receive.wait();
+    EXPECT_THAT(found, testing::ElementsAre(std::array{1}, on_host, on_host));
+    while (!reduction.test()) sleep_for_ms(1);
+  });
+}
+
 }  // namespace
 }  // namespace xfer::test

@@ -82,6 +82,10 @@ def _open_records() -> _OpenRecords | None:
     return _OpenRecords() if "_disable_profiler" in vars(profiler) else None
 
 
+def _nothing() -> None:
+    pass
+
+
 def recorded_until_done(
     name: str, arguments: Any, submit: Callable[[], _future.Future[R]]
 ) -> tuple[_future.Future[R], Callable[[], None]]:
@@ -91,10 +95,10 @@ def recorded_until_done(
     sees that the call is done. Otherwise another thread ends the record a little later.
     """
     if not is_profiling():
-        return submit(), lambda: None
+        return submit(), _nothing
     records = _open_records()
     if records is None:
-        return recorded(f"{name}_async", arguments, submit), lambda: None
+        return recorded(f"{name}_async", arguments, submit), _nothing
     future = records.begin(f"{name}_async", arguments)
     try:
         started = submit()

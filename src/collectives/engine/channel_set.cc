@@ -122,7 +122,11 @@ ChannelSet::Sent ChannelSet::send_mapped(std::span<const int> peers, const Messa
   for (const int peer : peers) {
     Channel& to = channel(peer);
     const uint64_t number = post(to, header, parts, protocol);
-    if (stages) ring->add_reader(to, number);
+    if (!stages) continue;
+    ring->add_reader(to, number);
+    if (ring != staging.ring && to.stream_channel() == nullptr) {
+      readers_->add(peer, number, [&] { return to.as_reader(); });
+    }
   }
   if (stages) ring->prepare_next(staged[0] + staged[1]);
   return protocol == Protocol::kZcopy ? Sent::kZcopy : Sent::kCopied;
@@ -136,8 +140,11 @@ uint64_t ChannelSet::post(Channel& channel, const MessageHeader& header, const P
 }
 
 StagingRing* ChannelSet::pooled_ring(size_t used, std::span<const int> peers) {
-  const BufferView memory = take(host_staging_, XFER_HOST, options_.pooled_bytes, used);
-  if (!pooled_ring_) pooled_ring_.emplace(memory, channels_.size() * SendQueue::kCells);
+  if (!pooled_ring_) {
+    readers_ = std::make_shared<StagingReaders>(channels_.size());
+    pooled_ring_.emplace(BufferView(), channels_.size() * SendQueue::kCells);
+  }
+  const BufferView memory = host_staging_.take(XFER_HOST, options_.pooled_bytes, used, readers_);
   pooled_ring_->move_to(memory);
   const bool is_shared =
       std::ranges::all_of(peers, [&](int peer) { return channel(peer).can_reach(memory); });
@@ -180,7 +187,7 @@ BufferView ChannelSet::slot_for_device(const BufferView& slot, int device, size_
   };
   if (!options_.zero_copy_device_memory || !std::ranges::all_of(peers, may_read)) return slot;
   if (device_staging_.is_held() && device_staging_.memory()->device() != device) return slot;
-  const BufferView device_slot = take(device_staging_, device, options_.pooled_bytes, used)
+  const BufferView device_slot = device_staging_.take(device, options_.pooled_bytes, used, readers_)
                                      .slice(slot.data - slot.memory->base(), slot.bytes);
   const auto reads = [&](int peer) {
     Channel& to = channel(peer);
@@ -217,7 +224,8 @@ void ChannelSet::reduce(ReduceJob job, std::span<const Parts> operands, const Bu
     const size_t offset = std::exchange(fetched, fetched + round_up(part.bytes, kCacheLine));
     if (fetched > options_.scratch_bytes) fail(XFER_INTERNAL_ERROR, "a chunk outgrew the scratch");
     const BufferView copied =
-        take(scratch_, output.device(), options_.scratch_bytes, fetched).slice(offset, part.bytes);
+        take_scratch(scratch_, output.device(), options_.scratch_bytes, fetched)
+            .slice(offset, part.bytes);
     copy(copied, part, Stores::kCached);
     return copied.data;
   };
@@ -259,7 +267,6 @@ Executor& ChannelSet::device(int id) {
     drain();
     device_ = find_device(id).make_executor(options_.kernels);
     device_id_ = id;
-    has_taken_ = true;
   }
   device_busy_ = true;
   return *device_;
@@ -274,28 +281,16 @@ Executor& ChannelSet::executor_on(int where) {
 
 BufferView ChannelSet::partials(int device, size_t bytes) {
   // A few sizes serve all calls.
-  return take(partials_, device, std::bit_ceil(bytes), bytes);
+  return take_scratch(partials_, device, std::bit_ceil(bytes), bytes);
 }
 
-BufferView ChannelSet::take(StagingPool::Lease& lease, int device, size_t capacity, size_t used) {
+BufferView ChannelSet::take_scratch(StagingPool::Lease& lease, int device, size_t capacity,
+                                    size_t used) {
   if (lease.is_held() && lease.memory()->device() != device) {
     drain();
     lease.give_back();
   }
-  has_taken_ = true;
   return lease.take(device, capacity, used);
-}
-
-void ChannelSet::give_back_all() {
-  has_taken_ = false;
-  if (host_staging_.is_held() && pooled_ring_) pooled_ring_->list_pending(pending_reads_);
-  host_staging_.give_back(pending_reads_);
-  device_staging_.give_back(pending_reads_);
-  pending_reads_.clear();
-  scratch_.give_back();
-  partials_.give_back();
-  device_.reset();
-  device_id_ = XFER_HOST;
 }
 
 void ChannelSet::after_work(Channel& channel, Action action) {

@@ -114,10 +114,13 @@ class ChannelSet {
   void drain();
   void ring();
 
-  /// Returns what was taken from the pool and from a device. Requires drain(), and that no stream
+  /// Returns what was taken from the pool. Requires drain(), and that no stream
   /// channel has a staged message left to send.
   void give_back() {
-    if (has_taken_) give_back_all();
+    for (StagingPool::Lease* const lease :
+         {&host_staging_, &device_staging_, &scratch_, &partials_}) {
+      lease->give_back();
+    }
   }
 
   /// After a failure: waits for the device, publishes nothing more, and gives everything back.
@@ -156,8 +159,7 @@ class ChannelSet {
   Executor& device(int id);
   /// The executor that runs a kernel on `where`.
   Executor& executor_on(int where);
-  BufferView take(StagingPool::Lease& lease, int device, size_t capacity, size_t used);
-  void give_back_all();
+  BufferView take_scratch(StagingPool::Lease& lease, int device, size_t capacity, size_t used);
   void after_work(Channel& channel, Action action);
   void act(Channel& channel, Action action);
 
@@ -173,14 +175,13 @@ class ChannelSet {
   std::vector<uint8_t> will_ring_;  ///< By peer: whether it is in to_ring_.
   std::vector<Source> sources_;
 
-  bool has_taken_ = false;
   std::optional<StagingRing> pooled_ring_;
+  std::shared_ptr<StagingReaders> readers_;
   StagingPool::Lease host_staging_;
   /// On the first device whose memory the call stages. It mirrors the layout of `host_staging_`.
   StagingPool::Lease device_staging_;
   StagingPool::Lease scratch_;
   StagingPool::Lease partials_;
-  std::vector<PendingRead> pending_reads_;
 
   HostExecutor host_;
   int device_id_ = XFER_HOST;

@@ -90,10 +90,8 @@ class Channel {
     return known_released_ >= number;
   }
 
-  /// For a mapped peer: lets any thread tell when the peer has finished with message `number`.
-  PendingRead pending_read(uint64_t number) const {
-    return {number, in_, peer_state_, control_block_};
-  }
+  /// For a mapped peer.
+  StagingReaders::Reader as_reader() const { return {in_, peer_state_, control_block_}; }
 
   /// The oldest message not yet popped, or null. Throws if it points outside shared memory.
   const Message* peek() {

@@ -40,17 +40,6 @@ void StagingRing::try_to_rewind() {
   start_lap();
 }
 
-void StagingRing::list_pending(std::vector<PendingRead>& reads) {
-  for (uint64_t index = oldest_; index < newest_; ++index) {
-    const auto& [channel, number, slot_start] = references_[index & (references_.size() - 1)];
-    if (channel->is_released(number)) {
-      if (index == oldest_) ++oldest_;
-    } else if (channel->stream_channel() == nullptr) {
-      reads.push_back(channel->pending_read(number));
-    }
-  }
-}
-
 void StagingRing::prepare_next(size_t bytes) const {
   prefetch_for_writing(memory_.data + offset_, std::min({bytes, 4 * kKiB, capacity() - offset_}));
 }

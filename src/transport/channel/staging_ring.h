@@ -38,9 +38,6 @@ class StagingRing {
     if (offset_ >= next_rewind_) try_to_rewind();
   }
 
-  /// Appends the messages in the ring that mapped peers have yet to release.
-  void list_pending(std::vector<PendingRead>& reads);
-
  private:
   static constexpr size_t kRewindInterval = 32 * kKiB;
 

@@ -1,5 +1,6 @@
 #include "transport/worker/request_queue.h"
 
+#include <algorithm>
 #include <thread>
 
 #include "core/interrupt.h"
@@ -17,10 +18,12 @@ RequestQueue::Attendance::~Attendance() {
   // The backlog is read second. Of two callers that leave together, the last sees what both posted.
   const bool is_last = --queue_.callers_ == 0;
   const Backlog backlog = queue_.backlog();
-  if (backlog == Backlog::kMoving && purpose_ == Purpose::kWait) {
-    queue_.attended_until_.store({}, std::memory_order_relaxed);
-  } else if (purpose_ == Purpose::kWait) {
-    queue_.attended_until_.store(Clock::now() + kGrace, std::memory_order_relaxed);
+  std::atomic<Time>& until = queue_.attended_until_;
+  if (purpose_ == Purpose::kWait) {
+    until.store(backlog == Backlog::kMoving ? Time() : Clock::now() + kGraceAfterWait,
+                std::memory_order_relaxed);
+  } else if (backlog == Backlog::kWaiting) {
+    until.store(std::max(until.load(), Clock::now() + kGraceAfterPost), std::memory_order_relaxed);
   }
   if (backlog != Backlog::kNone) is_last ? queue_.worker_.schedule(queue_) : queue_.wake_callers();
   --queue_.references_;

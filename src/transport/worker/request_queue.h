@@ -66,7 +66,9 @@ class RequestQueue {
 
   /// After a caller has waited, the Worker keeps out for this long. A loop that posts and waits
   /// therefore has the queue to itself, and never pays for waking the Worker.
-  static constexpr Duration kGrace = std::chrono::microseconds(200);
+  static constexpr Duration kGraceAfterWait = std::chrono::microseconds(200);
+  /// Likewise for a burst of posts that have nothing to move yet.
+  static constexpr Duration kGraceAfterPost = std::chrono::microseconds(50);
 
   bool is_ready() const {
     return has_news_ ||

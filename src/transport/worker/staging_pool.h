@@ -4,7 +4,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
-#include <span>
+#include <utility>
 #include <vector>
 
 #include "memory/buffer_view.h"
@@ -12,18 +12,35 @@
 
 namespace xfer::impl {
 
-/// A message that a peer on this host may still be reading. It outlives its communicator.
-struct PendingRead {
-  bool has_ended() const {
-    return queue->released.load(std::memory_order_acquire) >= number || reader->has_closed ||
-           reader->liveness.has_holder_died();
+/// The last message that each peer on this host was sent from a staging ring. It tells any thread
+/// when the ring's memory is free, even after the communicator has gone.
+class StagingReaders {
+ public:
+  /// Where a peer shows what it has read.
+  struct Reader {
+    const SendQueue* queue = nullptr;
+    const PublishedRankState* state = nullptr;
+    std::shared_ptr<const Memory> control_block;  ///< Keeps those two mapped.
+  };
+
+  explicit StagingReaders(size_t peers) : entries_(peers) {}
+
+  /// Only the ring's user calls this. `describe` returns the Reader.
+  void add(int peer, uint64_t number, const auto& describe) {
+    Entry& entry = entries_[peer];
+    if (entry.reader.queue == nullptr) entry.reader = describe();
+    entry.number.store(number, std::memory_order_release);
   }
 
-  uint64_t number = 0;
-  // In the reader's control block.
-  const SendQueue* queue = nullptr;
-  const PublishedRankState* reader = nullptr;
-  std::shared_ptr<const Memory> control_block;
+  bool have_finished() const;
+
+ private:
+  struct Entry {
+    std::atomic<uint64_t> number{0};  ///< Once it is not 0, `reader` is set.
+    Reader reader;
+  };
+
+  std::vector<Entry> entries_;
 };
 
 /// The process's memory for staging and scratch space, on the host and on devices. A call takes
@@ -38,7 +55,8 @@ class StagingPool {
 
   static std::unique_ptr<Memory> reserve_on_device(int device, size_t bytes);
 
-  /// A user's claim on one block at a time. One thread uses it at a time.
+  /// A user's claim on one block at a time. One thread uses it at a time. Taking the same block
+  /// again takes no lock, and giving it back is a plain store.
   class Lease {
    public:
     explicit Lease(StagingPool& pool) : pool_(pool) {}
@@ -52,15 +70,20 @@ class StagingPool {
 
     /// Returns a block of `capacity` bytes, of which the first `used` have pages. It is the block
     /// that this lease had last, if that fits and no other lease has taken it since. If a block is
-    /// still held, it must fit.
-    BufferView take(int device, size_t capacity, size_t used);
-    /// Other leases may take the block once the `reads` have ended.
-    void give_back(std::span<const PendingRead> reads = {});
+    /// still held, it must fit. No other lease gets the block until `readers` have finished.
+    BufferView take(int device, size_t capacity, size_t used,
+                    const std::shared_ptr<StagingReaders>& readers = nullptr);
+    void give_back() {
+      if (std::exchange(is_held_, false)) block_->state.store(tenure_, std::memory_order_release);
+    }
 
    private:
+    bool take_again(int device, size_t capacity);
+    void take_another(int device, size_t capacity, size_t used);
+
     StagingPool& pool_;
     Block* block_ = nullptr;
-    uint64_t tenure_ = 0;  ///< The block's, as of this lease's last take().
+    uint64_t tenure_ = 0;
     bool is_held_ = false;
   };
 
@@ -73,18 +96,22 @@ class StagingPool {
     }
 
     std::shared_ptr<Memory> memory;
+    /// kHeld, or else the tenure of the lease that had it last.
+    std::atomic<uint64_t> state{kHeld};
+    // Only the holder uses these.
     size_t committed = 0;
-    bool is_held = true;
-    uint64_t tenure = 0;  ///< Counts the times that it was taken.
-    std::vector<PendingRead> reads;
+    std::shared_ptr<StagingReaders> readers;
   };
 
-  /// Under the mutex. Null if no block is free.
-  Block* find_free(int device, size_t capacity, size_t used);
+  static constexpr uint64_t kHeld = 0;
+
+  /// Under the mutex. Returns a block that is now held, or null if none is free.
+  Block* take_free(int device, size_t capacity, size_t used);
 
   Reserve reserve_;
   std::mutex mutex_;
   std::list<Block> blocks_;
+  uint64_t last_tenure_ = 0;
 };
 
 }  // namespace xfer::impl

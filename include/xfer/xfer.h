@@ -390,7 +390,8 @@ XFER_API xfer_status xfer_request_test(xfer_request* request, int* done);
  * A send or a receive is cancelled at once, without the peer's help, unless its data has begun to
  * move. No message is lost: the next receive gets what a cancelled one would have got. A collective
  * cannot be cancelled. If the request is still running after `seconds`, the call fails with
- * XFER_TIMED_OUT. <xfer/tensor.h> describes the cancelling of one-sided requests.
+ * XFER_TIMED_OUT. Such a receive still ends as cancelled if its sender cancels too. <xfer/tensor.h>
+ * describes the cancelling of one-sided requests.
  */
 XFER_API xfer_status xfer_request_cancel(xfer_request* request, double seconds);
 

@@ -84,7 +84,7 @@ class CommunicatorBase:
             POSTING.is_on = True
             future._value = call(poster, *arguments, **keywords)
             future._gpus = _cuda.devices_of((arguments, list(keywords.values())))
-            future._call = poster._native.posted_call((arguments, keywords, future._value))
+            future._call = poster._native.posted_call((self, arguments, keywords, future._value))
         except Error as error:
             future._error = error
         except BaseException as error:

@@ -108,9 +108,12 @@ class Transfers(CommunicatorBase):
         if operand.on_device:
             future._gpus = _cuda.devices_of(a)
         if peer is not None and not operand.is_staged:
-            future._call, future._value = poster.posted_call(operand.array), transfer.finish()
+            future._call, future._value = (
+                poster.posted_call((self, operand.array)),
+                transfer.finish(),
+            )
             return future
-        future._call, future._finish = poster.posted_call(transfer), transfer.finish
+        future._call, future._finish = poster.posted_call((self, transfer)), transfer.finish
         if receives and operand.is_staged:
             future.add_done_callback(lambda _: None)  # Copies the data back, even if it is dropped.
         return future

@@ -125,6 +125,8 @@ std::optional<tensor::Tensor> DirectoryClient::find_attached(Term term, uint64_t
 }
 
 tensor::Tensor DirectoryClient::attach(Term term, uint64_t segment) {
+  // Dropping a link waits for the event loop, whose callbacks take the mutex.
+  std::optional<tensor::Tensor> retired;
   std::unique_lock lock(mutex_);
   const auto find = [&] {
     const auto found = segments_.find(segment);
@@ -133,10 +135,11 @@ tensor::Tensor DirectoryClient::attach(Term term, uint64_t segment) {
   };
   const std::string handle = find()->handle;
   lock.unlock();
-  const tensor::Tensor attached = endpoint_->attach(handle, tensor::AttachOrder::kAny);
+  retired = endpoint_->attach(handle, tensor::AttachOrder::kAny);
   lock.lock();
-  find()->attached = attached;
-  return attached;
+  std::optional<tensor::Tensor>& attached = find()->attached;
+  attached.swap(retired);
+  return *attached;
 }
 
 bool DirectoryClient::is_own(uint64_t segment) {

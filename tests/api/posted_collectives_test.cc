@@ -125,6 +125,15 @@ TEST(PostedCollectives, AFunctionCannotWaitForThoseBehindItButMayDestroyItsCommu
   });
 }
 
+TEST(PostedCollectives, AFunctionMayDestroyItsOwnRequest) {
+  run_connected(1, [](Communicator& comm) {
+    std::promise<Request> own;
+    std::future<Request> future = own.get_future();
+    own.set_value(submit(comm, [&future] { future.get(); }));
+    comm.barrier();
+  });
+}
+
 TEST(PostedCollectives, CallbacksMayWaitForEachOther) {
   run_ranks(2, [](Rank& rank) {
     Communicator comm = rank.connect();

@@ -126,6 +126,61 @@ TEST(PostedTransfers, AReceiveThatHadAcceptedACancelledSendGetsTheNextMessage) {
   }
 }
 
+TEST(PostedTransfers, ACancelledSendIsNoMismatchAndOneThatStandsIs) {
+  run_ranks(2, [](Rank& rank) {
+    Communicator comm = rank.connect();
+    Bytes large(kOffered);
+    std::array<int, 1> small = {rank.rank() == 0 ? 7 : 0};
+    if (rank.rank() == 0) {
+      comm.isend(large, 1).cancel(0);
+      comm.send(small, 1);
+      const Request stands = comm.isend(large, 1);
+      while (!comm.error()) sleep_for_ms(1);
+      return;
+    }
+    comm.recv(small, 0);
+    EXPECT_EQ(small[0], 7);
+    EXPECT_THAT(error_of([&] { comm.recv(small, 0); }),
+                is_error(XFER_MISMATCH, {"sent 700000 uint8", "expected 1 int32"}));
+  });
+}
+
+TEST(PostedTransfers, BothSidesMayCancelAtOnce) {
+  run_ranks(2, [](Rank& rank) {
+    Communicator comm = rank.connect();
+    Bytes large(kOffered);
+    for (int i = 0; i < 200; ++i) {
+      comm.barrier();
+      Request request = rank.rank() == 0 ? comm.isend(large, 1, i) : comm.irecv(large, 0, i);
+      if (rank.rank() == 1) request.wait_for(1e-6 * (i % 40));
+      request.cancel(20);
+      std::array<int, 1> cancelled = {
+          error_of([&] { request.wait(); }).status() == XFER_CANCELLED ? 1 : 0};
+      comm.all_reduce(cancelled, cancelled);
+      ASSERT_NE(cancelled[0], 1) << "only one side was cancelled";
+    }
+  });
+}
+
+TEST(PostedTransfers, AReceiveFromAnyRankKeepsItsPlaceAmongTheOthers) {
+  run_connected(2, [](Communicator& comm) {
+    std::array<std::array<int, 1>, 4> found{};
+    std::array<int, 4> senders{};
+    std::array<Request, 4> receives;
+    for (size_t i = 0; comm.rank() == 0 && i < found.size(); ++i) {
+      xfer_stream* const post = xfer_post(receives.at(i).renew());
+      check(i % 2 == 0
+                ? xfer_recv_any(&found.at(i), 1, XFER_INT32, &senders.at(i), 0, comm.get(), post)
+                : xfer_recv(&found.at(i), 1, XFER_INT32, 1, 0, comm.get(), post));
+    }
+    comm.barrier();
+    for (int i = 0; comm.rank() == 1 && i < 4; ++i) comm.send(std::array{i}, 0);
+    // Polling like this makes no progress itself, and must not keep the library's thread out.
+    for (int done = 0; done == 0;) check(xfer_comm_drain(comm.get(), XFER_RECEIVES, 0, &done));
+    for (int i = 0; comm.rank() == 0 && i < 4; ++i) EXPECT_EQ(found.at(i)[0], i);
+  });
+}
+
 TEST(PostedTransfers, TimeOutOnlyOnceTheyAreWaitedFor) {
   for (const bool is_polled : {false, true}) {
     run_ranks(2, [&](Rank& rank) {

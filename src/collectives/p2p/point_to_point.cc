@@ -91,9 +91,10 @@ void PointToPoint::post(SendRecvRequest& request) {
     return;
   }
   request.state = State::kWaiting;
+  request.order = ++last_order_;
   if (transfer.peer == SendRecvArgs::kAnyPeer) {
     wildcards_.insert(request);
-    fresh_tags_.push_back(transfer.tag);
+    match_any_sender(transfer.tag);
     return;
   }
   Peer& from = add_request_of(transfer.peer);
@@ -102,8 +103,10 @@ void PointToPoint::post(SendRecvRequest& request) {
   match_unexpected(from, transfer.tag);
 }
 
-bool PointToPoint::withdraw(SendRecvRequest& request) {
-  if (request.state > State::kWaiting) return false;
+void PointToPoint::withdraw(SendRecvRequest& request) {
+  if (request.state > State::kAccepted) return;
+  request.is_withdrawn = true;
+  if (request.state == State::kAccepted) return;
   const SendRecvArgs& transfer = request.transfer;
   if (transfer.direction == XFER_RECV) {
     unlink(transfer.peer == SendRecvArgs::kAnyPeer ? wildcards_ : peer(transfer.peer).posted,
@@ -116,7 +119,6 @@ bool PointToPoint::withdraw(SendRecvRequest& request) {
     signal(to, header(Envelope::kRetract, request));
   }
   finish(request);
-  return true;
 }
 
 void PointToPoint::abandon() {
@@ -140,8 +142,6 @@ bool PointToPoint::advance(bool every_peer) {
       if (channels_.channel_if_connected(from) != nullptr) read_channel(peer(from));
     }
   }
-  for (const int tag : fresh_tags_) match_wildcards(tag);
-  fresh_tags_.clear();
   channels_.drain();
   channels_.ring();
 
@@ -285,6 +285,9 @@ bool PointToPoint::fetch(Peer& from, const Message& message) {
 
   const SendRecvRequest* const request = first_in(from.receiving, envelope.id);
   const size_t bytes = message.parts[0].bytes;
+  // An offer that may be retracted is compared only now, when it is certain to be a message.
+  if (request != nullptr && request->state == State::kAccepted)
+    require_agreement(*request, envelope);
   if (request == nullptr || bytes > request->transfer.buffer.bytes - request->moved) {
     fail_protocol(from.rank());
   }
@@ -321,8 +324,7 @@ void PointToPoint::dispatch(Peer& from, const Message& message) {
 }
 
 void PointToPoint::on_arrival(Peer& from, const Envelope& envelope, const BufferView& data) {
-  SendRecvRequest* const request = first_with_tag(from.posted, envelope.tag);
-  if (request != nullptr && request->state == State::kWaiting) {
+  if (SendRecvRequest* const request = next_receive(from, envelope.tag)) {
     match(from, *request, envelope, data);
     return;
   }
@@ -339,7 +341,6 @@ void PointToPoint::on_arrival(Peer& from, const Envelope& envelope, const Buffer
                 {from.rank()});
   }
   from.unexpected.emplace(envelope.tag, Unexpected{envelope, {data.data, data.data + data.bytes}});
-  if (awaits_any_peer()) fresh_tags_.push_back(envelope.tag);
 }
 
 void PointToPoint::on_retraction(Peer& from, const Envelope& envelope) {
@@ -358,36 +359,53 @@ void PointToPoint::on_retraction(Peer& from, const Envelope& envelope) {
   if (request->state != State::kAccepted) fail_protocol(from.rank());
   unlink(from.receiving, *request);
   request->state = State::kWaiting;
-  if (request->transfer.sender != nullptr) {
+  const int tag = request->transfer.tag;
+  if (request->is_withdrawn) {
+    withdraw(*request);
+  } else if (request->transfer.sender != nullptr) {
     unlink(from.posted, *request);
     --from.requests;
     request->transfer.peer = SendRecvArgs::kAnyPeer;
-    wildcards_.insert_before(wildcards_.lower_bound(request->tag_key()), *request);
+    const auto [first, last] = wildcards_.equal_range(request->tag_key());
+    const auto is_later = [&](const SendRecvRequest& each) { return each.order > request->order; };
+    wildcards_.insert_before(std::find_if(first, last, is_later), *request);
   }
-  match_unexpected(from, request->transfer.tag);
-  fresh_tags_.push_back(request->transfer.tag);
+  match_unexpected(from, tag);
+  match_any_sender(tag);
 }
 
 void PointToPoint::on_chunk(Peer& from, SendRecvRequest& request, const BufferView& data) {
   const int tag = request.transfer.tag;
   const bool was_retractable = std::exchange(request.state, State::kMoving) == State::kAccepted;
   if (was_retractable) unlink(from.posted, request);
+  request.is_withdrawn = false;
   copy_in(request, data);
   if (request.moved == request.transfer.buffer.bytes) {
     unlink(from.receiving, request);
     finish(request);
   }
-  if (!was_retractable) return;
-  match_unexpected(from, tag);
-  fresh_tags_.push_back(tag);
+  if (was_retractable) match_unexpected(from, tag);
+}
+
+SendRecvRequest* PointToPoint::next_receive(Peer& from, int tag) {
+  SendRecvRequest* const named = first_with_tag(from.posted, tag);
+  if (named != nullptr && named->state == State::kAccepted) return nullptr;
+  SendRecvRequest* const wildcard = first_with_tag(wildcards_, tag);
+  if (wildcard == nullptr || (named != nullptr && named->order < wildcard->order)) return named;
+
+  unlink(wildcards_, *wildcard);
+  *wildcard->transfer.sender = wildcard->transfer.peer = last_sender_ = from.rank();
+  add_request_of(from.rank());
+  from.posted.insert_before(from.posted.lower_bound(wildcard->tag_key()), *wildcard);
+  return wildcard;
 }
 
 void PointToPoint::match_unexpected(Peer& from, int tag) {
   for (auto found = from.unexpected.lower_bound(tag);
        found != from.unexpected.end() && found->first == tag;
        found = from.unexpected.erase(found)) {
-    SendRecvRequest* const request = first_with_tag(from.posted, tag);
-    if (request == nullptr || request->state != State::kWaiting) return;
+    SendRecvRequest* const request = next_receive(from, tag);
+    if (request == nullptr) return;
     auto& [envelope, data] = found->second;
     match(from, *request, envelope, {data.data(), data.size()});
     channels_.drain();
@@ -395,35 +413,29 @@ void PointToPoint::match_unexpected(Peer& from, int tag) {
   }
 }
 
-void PointToPoint::match_wildcards(int tag) {
+void PointToPoint::match_any_sender(int tag) {
   // Round-robin, so that no sender starves.
-  for (int step = 1; step <= ranks_.size(); ++step) {
-    SendRecvRequest* const request = first_with_tag(wildcards_, tag);
-    if (request == nullptr) return;
-    const int rank = (last_sender_ + step) % ranks_.size();
-    Peer* const from = peers_[rank].get();
-    if (from == nullptr || !from->unexpected.contains(tag) ||
-        first_with_tag(from->posted, tag) != nullptr) {
-      continue;
-    }
-    unlink(wildcards_, *request);
-    *request->transfer.sender = request->transfer.peer = last_sender_ = rank;
-    add_request_of(rank).posted.insert(*request);
-    match_unexpected(*from, tag);
-    step = 0;
+  const int last = last_sender_;
+  for (int step = 1; step <= ranks_.size() && first_with_tag(wildcards_, tag) != nullptr; ++step) {
+    if (Peer* const from = peers_[(last + step) % ranks_.size()].get())
+      match_unexpected(*from, tag);
   }
+}
+
+void PointToPoint::require_agreement(const SendRecvRequest& request,
+                                     const Envelope& envelope) const {
+  const SendRecvArgs& transfer = request.transfer;
+  if (envelope.count == transfer.count && envelope.type == transfer.type) return;
+  throw Error(XFER_MISMATCH,
+              fmt::format("with tag {}, rank {} sent {} {} elements; rank {} expected {} {}",
+                          transfer.tag, transfer.peer, envelope.count, name_of(envelope.type),
+                          ranks_.rank(), transfer.count, name_of(transfer.type)),
+              {std::min(ranks_.rank(), transfer.peer), std::max(ranks_.rank(), transfer.peer)});
 }
 
 void PointToPoint::match(Peer& from, SendRecvRequest& request, const Envelope& envelope,
                          const BufferView& data) {
-  const SendRecvArgs& transfer = request.transfer;
-  if (envelope.count != transfer.count || envelope.type != transfer.type) {
-    throw Error(XFER_MISMATCH,
-                fmt::format("with tag {}, rank {} sent {} {} elements; rank {} expected {} {}",
-                            transfer.tag, transfer.peer, envelope.count, name_of(envelope.type),
-                            ranks_.rank(), transfer.count, name_of(transfer.type)),
-                {std::min(ranks_.rank(), transfer.peer), std::max(ranks_.rank(), transfer.peer)});
-  }
+  if (envelope.kind != Envelope::kRetractableOffer) require_agreement(request, envelope);
   has_moved_ = true;
   if (on_match_) on_match_(request);
   request.state = envelope.kind == Envelope::kRetractableOffer ? State::kAccepted : State::kMoving;
@@ -435,7 +447,7 @@ void PointToPoint::match(Peer& from, SendRecvRequest& request, const Envelope& e
     return;
   }
 
-  if (data.bytes != transfer.buffer.bytes) fail_protocol(from.rank());
+  if (data.bytes != request.transfer.buffer.bytes) fail_protocol(from.rank());
   copy_in(request, data);
   finish(request);
   from.owed += credit_for(data.bytes, from.channel);

@@ -44,8 +44,9 @@ class PointToPoint {
 
   /// The request must not move in memory until it is done, or until abandon().
   void post(SendRecvRequest& request);
-  /// Ends a request that has no match yet, and returns whether it did.
-  bool withdraw(SendRecvRequest& request);
+  /// Ends a request that has no match yet. A receive that has accepted an offer ends if the offer
+  /// is retracted. Either way it is then done with `is_withdrawn` set.
+  void withdraw(SendRecvRequest& request);
   /// After a failure: forgets all requests.
   void abandon();
 
@@ -113,10 +114,14 @@ class PointToPoint {
   void on_arrival(Peer& from, const Envelope& envelope, const BufferView& data);
   void on_retraction(Peer& from, const Envelope& envelope);
   void on_chunk(Peer& from, SendRecvRequest& request, const BufferView& data);
+  /// The receive that gets the peer's next message with `tag`, or null. A wildcard is bound to the
+  /// peer.
+  SendRecvRequest* next_receive(Peer& from, int tag);
   void match_unexpected(Peer& from, int tag);
-  void match_wildcards(int tag);
+  void match_any_sender(int tag);
   void match(Peer& from, SendRecvRequest& request, const Envelope& envelope,
              const BufferView& data);
+  void require_agreement(const SendRecvRequest& request, const Envelope& envelope) const;
   void copy_in(SendRecvRequest& request, const BufferView& data);
 
   Peer& peer(int rank);
@@ -134,13 +139,13 @@ class PointToPoint {
   size_t full_credit_;
 
   std::vector<std::unique_ptr<Peer>> peers_;
-  std::vector<Peer*> active_;    ///< Those that have requests, or messages that wait for room.
-  ByTag wildcards_;              ///< Receives from any peer that have no sender yet.
-  std::vector<int> fresh_tags_;  ///< Tags that a wildcard may have become able to take.
+  std::vector<Peer*> active_;  ///< Those that have requests, or messages that wait for room.
+  ByTag wildcards_;            ///< Receives from any peer that have no sender yet.
   Queue finished_;
   std::array<size_t, 2> pending_{};  ///< By direction.
   std::function<void(SendRecvRequest&)> on_match_;
   uint64_t last_id_ = 0;
+  uint64_t last_order_ = 0;
   int last_sender_ = 0;
   bool has_moved_ = false;
   bool is_moving_ = false;

@@ -34,7 +34,9 @@ struct SendRecvRequest {
   SendRecvArgs transfer;
   Request* batch = nullptr;  ///< The posted request that it is part of. Null in a blocking call.
   State state = State::kNew;
-  uint64_t id = 0;  ///< The sender's identifier for a transfer that is offered.
+  bool is_withdrawn = false;  ///< It ends as cancelled, unless its data begins to move after all.
+  uint64_t order = 0;         ///< Of a receive, among all that were posted.
+  uint64_t id = 0;            ///< The sender's identifier for a transfer that is offered.
   size_t moved = 0;
   uint64_t last_zero_copy = 0;
 

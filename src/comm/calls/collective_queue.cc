@@ -11,6 +11,18 @@ class CollectiveQueue::Posted final : public Request {
   /// True for the one thread that is to run a function.
   bool claim() { return !is_claimed_.exchange(true); }
 
+  void abandon() override {
+    // A function that holds the turn cannot wait. A call behind it fails before it touches
+    // anything.
+    bool is_in_function = false;
+    unless_done([&] { is_in_function = queue_.is_in_function(); });
+    if (!is_in_function) {
+      Request::abandon();
+    } else if (std::holds_alternative<Call>(work)) {
+      abort();
+    }
+  }
+
   const Work work;
   uint64_t ticket = 0;
   std::atomic<bool> is_dispatched{false};
@@ -32,7 +44,7 @@ class CollectiveQueue::Posted final : public Request {
 
   void abort() override {
     std::optional<Attendance> attendance;
-    if (unless_done([&] { attendance.emplace(queue_, Attendance::Purpose::kPost); })) {
+    if (unless_done([&] { attendance.emplace(queue_, Attendance::Purpose::kOther); })) {
       queue_.abort_();
     }
   }
@@ -206,7 +218,7 @@ void CollectiveQueue::dispatch(const std::shared_ptr<Posted>& function) {
   const auto run_all = [this, function] {
     // If a caller has claimed the function, this queue may be gone.
     if (!function->claim()) return;
-    const Attendance attendance(*this, Attendance::Purpose::kPost);
+    const Attendance attendance(*this, Attendance::Purpose::kOther);
     std::shared_ptr<Posted> next = function;
     do {
       run_function(*next);

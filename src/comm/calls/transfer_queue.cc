@@ -46,7 +46,8 @@ class TransferQueue::Posted final : public Request {
   }
 
   void start_timeout() override {
-    in_queue(Attendance::Purpose::kPost, [this](Lock&) { queue_.start_timeout(*this); });
+    if (is_timed_.exchange(true)) return;
+    in_queue(Attendance::Purpose::kOther, [this](Lock&) { queue_.start_timeout(*this); });
   }
 
   // Under the queue's mutex.
@@ -56,7 +57,6 @@ class TransferQueue::Posted final : public Request {
   NativeWork native_work;
   Route route;
   size_t unfinished;
-  bool is_cancelled = false;
   std::list<std::shared_ptr<Posted>>::iterator position;
   std::optional<Time> timed_from;
   uint64_t distance = 0;  ///< As of the last check of its timeout.
@@ -84,14 +84,15 @@ class TransferQueue::Posted final : public Request {
   }
 
   void withdraw() override {
-    in_queue(Attendance::Purpose::kPost, [this](Lock&) { queue_.withdraw(*this); });
+    in_queue(Attendance::Purpose::kOther, [this](Lock&) { queue_.withdraw(*this); });
   }
 
   void abort() override {
-    in_queue(Attendance::Purpose::kPost, [this](Lock&) { queue_.abort_(); });
+    in_queue(Attendance::Purpose::kOther, [this](Lock&) { queue_.abort_(); });
   }
 
   TransferQueue& queue_;
+  std::atomic<bool> is_timed_{false};
 };
 
 TransferQueue::TransferQueue(const CallContext& context, std::function<void()> abort)
@@ -293,10 +294,10 @@ bool TransferQueue::drain(xfer_direction direction, Time deadline) {
            std::ranges::none_of(held_,
                                 [&](const Held& held) { return has_direction(*held.request); });
   };
-  const Attendance attendance(
-      *this, deadline > Clock::now() ? Attendance::Purpose::kWait : Attendance::Purpose::kPost);
+  if (const Lock lock(mutex_); is_drained() || Clock::now() >= deadline) return is_drained();
+
+  const Attendance attendance(*this, Attendance::Purpose::kWait);
   Lock lock(mutex_);
-  if (is_drained() || Clock::now() >= deadline) return is_drained();
   for (const std::shared_ptr<Posted>& posted : posted_) {
     if (std::ranges::any_of(posted->batch, has_direction)) start_timeout(*posted);
   }
@@ -305,7 +306,7 @@ bool TransferQueue::drain(xfer_direction direction, Time deadline) {
 }
 
 void TransferQueue::withdraw_all() {
-  const Attendance attendance(*this, Attendance::Purpose::kPost);
+  const Attendance attendance(*this, Attendance::Purpose::kOther);
   const Lock lock(mutex_);
   for (const std::shared_ptr<Posted>& posted : std::list(posted_)) {
     if (!posted->is_done()) withdraw(*posted);
@@ -314,16 +315,13 @@ void TransferQueue::withdraw_all() {
 
 void TransferQueue::withdraw(Posted& posted) {
   const size_t held = std::erase_if(held_, [&](const Held& each) {
-    if (each.request->batch == &posted) each.request->state = SendRecvRequest::State::kDone;
-    return each.request->batch == &posted;
+    if (each.request->batch != &posted) return false;
+    each.request->state = SendRecvRequest::State::kDone;
+    return each.request->is_withdrawn = true;
   });
-  posted.is_cancelled = posted.is_cancelled || held > 0;
   try {
-    for (SendRecvRequest& request : posted.batch) {
-      if (!point_to_point_.withdraw(request)) continue;
-      posted.is_cancelled = true;
-      is_retracting_ = is_retracting_ || request.transfer.direction == XFER_SEND;
-    }
+    for (SendRecvRequest& request : posted.batch) point_to_point_.withdraw(request);
+    is_retracting_ = true;
     for (size_t i = 0; i < held; ++i) note_finished(posted);
   } catch (...) {
     fail_all(posted.name);
@@ -335,13 +333,13 @@ void TransferQueue::withdraw(Posted& posted) {
 
 void TransferQueue::note_finished(Posted& posted) {
   if (--posted.unfinished > 0) return;
-  complete(posted, posted.is_cancelled
-                       ? std::optional(Error(XFER_CANCELLED, "the request was cancelled"))
-                       : std::nullopt);
+  const bool is_cancelled = std::ranges::any_of(posted.batch, &SendRecvRequest::is_withdrawn);
+  complete(posted, is_cancelled ? std::optional(Error(XFER_CANCELLED, "the request was cancelled"))
+                                : std::nullopt);
 }
 
 void TransferQueue::complete(Posted& posted, std::optional<Error> failure) {
-  if (context_.tracer && !posted.is_cancelled) {
+  if (context_.tracer && !(failure && failure->status() == XFER_CANCELLED)) {
     context_.tracer->record(posted.name, posted.batch, posted.phase_timer, failure.has_value());
   }
   if (posted.timed_from) {

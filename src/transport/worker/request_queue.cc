@@ -22,7 +22,7 @@ RequestQueue::Attendance::~Attendance() {
   if (purpose_ == Purpose::kWait) {
     until.store(backlog == Backlog::kMoving ? Time() : Clock::now() + kGraceAfterWait,
                 std::memory_order_relaxed);
-  } else if (backlog == Backlog::kWaiting) {
+  } else if (purpose_ == Purpose::kPost && backlog == Backlog::kWaiting) {
     until.store(std::max(until.load(), Clock::now() + kGraceAfterPost), std::memory_order_relaxed);
   }
   if (backlog != Backlog::kNone) is_last ? queue_.worker_.schedule(queue_) : queue_.wake_callers();

@@ -26,7 +26,7 @@ class RequestQueue {
   /// requests that are left at the end.
   class Attendance {
    public:
-    enum class Purpose : uint8_t { kPost, kWait };
+    enum class Purpose : uint8_t { kPost, kWait, kOther };
 
     Attendance(RequestQueue& queue, Purpose purpose);
     Attendance(const Attendance&) = delete;

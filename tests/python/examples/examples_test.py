@@ -53,6 +53,13 @@ def test_the_benchmark_beside_gloo_prints_each_operation_and_size():
     assert rows == [(operation, size) for operation in operations for size in ("8", "4096")]
 
 
+def test_the_benchmark_of_groups_finds_them_small_and_without_threads():
+    table = torchrun(BENCH / "groups.py", "--rounds=1", "--groups=10", "--receives=200")
+    rows = {row.split()[0]: row.split()[1:] for row in table.splitlines()[2:]}
+    _, mib, threads, _, _ = map(float, rows["xfer"])
+    assert (mib < 1, threads, list(rows)) == (True, 0, ["xfer", "gloo"])
+
+
 def test_the_step_benchmark_runs_across_hosts():
     cluster = [sys.executable, SOURCE / "scripts/cluster.py", SOURCE / "configs/one_link.yaml"]
     table = output_of(

@@ -271,3 +271,25 @@ def test_a_call_that_copies_its_input_waits_for_the_posted_call_that_writes_it()
         ]
 
     run_ranks(2, body)
+
+
+@on_ranks(2)
+def test_a_pending_call_keeps_its_communicator_open(comm):
+    def start(call):
+        group = comm.split(0)
+        if comm.rank == 1:
+            comm.recv(np.empty(1), 0)
+        return call(group), weakref.ref(group)
+
+    for call in (
+        lambda group: group.all_reduce_async(np.ones(1)),
+        lambda group: (group.recv_async if comm.rank else group.send_async)(
+            np.ones(10**5), 1 - comm.rank
+        ),
+    ):
+        future, alive = start(call)
+        if comm.rank == 0:
+            assert alive() is not None
+            comm.send(np.empty(1), 1)
+        future.wait()
+        assert alive() is None

@@ -340,8 +340,8 @@ class StreamRef {
   /// Refers to `stream` without owning it.
   StreamRef(Stream& stream) : handle_(stream.get()) {}  // NOLINT(*-explicit-constructor)
   /// Makes `request` receive the posted call. It must be empty or finished. See xfer_post().
-  StreamRef(Request& request)
-      : handle_(xfer_post(request.renew())) {}  // NOLINT(*-explicit-constructor)
+  StreamRef(Request& request)  // NOLINT(*-explicit-constructor)
+      : handle_(xfer_post(request.renew())) {}
   /// Returns the C handle, or null if there is no stream.
   xfer_stream* get() const { return handle_; }
 

@@ -106,15 +106,15 @@ std::shared_ptr<xfer_comm> Communicator::open() const {
   return comm_;
 }
 
+Communicator::Posted::~Posted() {
+  if (request == nullptr) return;
+  const WithoutGil released;
+  xfer_request_destroy(request);
+}
+
 Communicator Communicator::poster() const {
   Communicator made = *this;
-  made.posted_.reset(new xfer_request*(), [](xfer_request** request) {
-    if (*request != nullptr) {
-      const WithoutGil released;
-      xfer_request_destroy(*request);
-    }
-    delete request;
-  });
+  made.posted_ = std::make_shared<Posted>();
   return made;
 }
 

@@ -112,9 +112,9 @@ class Communicator {
 
   /// Returns a stand-in that posts the one call that is made on it, instead of blocking.
   Communicator poster() const;
-  bool has_posted() const { return *posted_ != nullptr; }
+  bool has_posted() const { return posted_->request != nullptr; }
   /// On a poster: gives up that call's request.
-  xfer_request* take_request() { return std::exchange(*posted_, nullptr); }
+  xfer_request* take_request() { return std::exchange(posted_->request, nullptr); }
 
   /// Passes `call` the communicator and the `stream` argument for the library.
   template <class Call>
@@ -124,19 +124,25 @@ class Communicator {
       BlockingCall(signals_).run([&] { return call(comm.get(), nullptr); });
       return;
     }
-    if (*posted_ != nullptr) raise(XFER_INTERNAL_ERROR, "a poster takes only one call");
+    if (posted_->request != nullptr) raise(XFER_INTERNAL_ERROR, "a poster takes only one call");
     xfer_status status = XFER_OK;
     {
       const WithoutGil released;
-      status = call(comm.get(), xfer_post(posted_.get()));
+      status = call(comm.get(), xfer_post(&posted_->request));
     }
     check(status);
   }
 
  private:
+  struct Posted {
+    ~Posted();
+
+    xfer_request* request = nullptr;
+  };
+
   std::shared_ptr<xfer_comm> comm_;
   Signals signals_ = Signals::kAll;
-  std::shared_ptr<xfer_request*> posted_;  ///< Only in a poster.
+  std::shared_ptr<Posted> posted_;  ///< Only in a poster.
 };
 
 void bind_posted_calls(nb::module_& module, nb::class_<Communicator>& communicator);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <new>
 #include <optional>
 #include <utility>
 
@@ -30,7 +31,7 @@ void call_and_drop(void* function) {
 
 /// Passes a new reference to `function` to `give`, which has the library call it once.
 template <class Give>
-void give_function(nb::handle function, Give give) {
+void give_function(nb::handle function, const Give& give) {
   const xfer_status status = give(call_and_drop, function.inc_ref().ptr());
   if (status != XFER_OK) function.dec_ref();
   check(status);
@@ -53,8 +54,8 @@ struct KeptUntilDone {
 /// goes on.
 class PostedCall {
  public:
-  PostedCall(xfer_request* request, const Communicator& owner, nb::object kept)
-      : request_(request), comm_(owner.open()), signals_(owner.signals()), kept_(std::move(kept)) {}
+  PostedCall(xfer_request* request, std::weak_ptr<xfer_comm> comm, Signals signals, nb::object kept)
+      : request_(request), comm_(std::move(comm)), signals_(signals), kept_(std::move(kept)) {}
   PostedCall(PostedCall&& other) noexcept
       : request_(std::exchange(other.request_, nullptr)),
         comm_(std::move(other.comm_)),
@@ -64,10 +65,12 @@ class PostedCall {
   ~PostedCall() {
     if (request_ == nullptr || done()) {
       xfer_request_destroy(request_);
-    } else {
-      // In a forked child this fails, and leaks what belongs to the parent.
-      xfer_request_on_done(request_, KeptUntilDone::release,
-                           new KeptUntilDone{request_, kept_.release().ptr()});
+      return;
+    }
+    // In a forked child, or without memory, this leaks what the call still uses.
+    PyObject* const objects = kept_.release().ptr();
+    if (auto* const kept = new (std::nothrow) KeptUntilDone{request_, objects}) {
+      xfer_request_on_done(request_, KeptUntilDone::release, kept);
     }
   }
 
@@ -124,12 +127,12 @@ class PostedCall {
 
 PostedCall submit(const Communicator& self, nb::handle function) {
   // A function that runs at once may close the communicator.
-  const Communicator held = self;
+  const std::shared_ptr<xfer_comm> comm = self.open();
   xfer_request* request = nullptr;
-  give_function(function, [&, comm = held.open()](xfer_callback_fn callback, void* context) {
+  give_function(function, [&](xfer_callback_fn callback, void* context) {
     return xfer_comm_submit(comm.get(), callback, context, &request);
   });
-  return {request, held, {}};
+  return {request, comm, self.signals(), {}};
 }
 
 bool drain(const Communicator& self, unsigned kinds, std::optional<double> seconds) {
@@ -158,7 +161,8 @@ void bind_posted_calls(nb::module_& module, nb::class_<Communicator>& communicat
   communicator.def("poster", &Communicator::poster)
       .def("posted_call",
            [](Communicator& poster, nb::object kept) {
-             return PostedCall(poster.take_request(), poster, std::move(kept));
+             return PostedCall(poster.take_request(), poster.open(), poster.signals(),
+                               std::move(kept));
            })
       .def("has_posted", &Communicator::has_posted)
       .def("submit", submit)

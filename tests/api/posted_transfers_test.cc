@@ -40,46 +40,50 @@ TEST(PostedTransfers, FinishWithoutAWait) {
   });
 }
 
+/// Rank 0 sends `buffer` and rank 1 receives it, in a way chosen at random. Returns false if that
+/// was cancelled.
+bool transfer_somehow(Communicator& comm, std::vector<int>& buffer, std::mt19937& random,
+                      std::vector<Request>& pending) {
+  enum Way : uint8_t { kBlocking, kPosted, kCancelled, kCancelledWildcard };
+  const auto way = static_cast<Way>(random() % 4);
+  int sender = -1;
+  Request request;
+  const StreamRef how = way == kBlocking ? StreamRef() : StreamRef(request);
+  if (comm.rank() == 0) {
+    comm.send(buffer, 1, 0, how);
+  } else if (way == kCancelledWildcard) {
+    check(
+        xfer_recv_any(buffer.data(), buffer.size(), XFER_INT32, &sender, 0, comm.get(), how.get()));
+  } else {
+    comm.recv(buffer, 0, 0, how);
+  }
+  if (way < kCancelled) {
+    pending.push_back(std::move(request));
+    return true;
+  }
+  if (random() % 2 == 0) request.wait_for(1e-6 * static_cast<double>(random() % 300));
+  request.cancel(20);
+  return error_of([&] { request.wait(); }).status() != XFER_CANCELLED;
+}
+
 TEST(PostedTransfers, AreMatchedInOrderWithBlockingOnesWhateverIsCancelled) {
   run_connected(2, [](Communicator& comm) {
     constexpr int kMessages = 150;
-    const auto size_of = [](int number) { return number % 3 == 0 ? 40'000 : 4; };
+    const auto message = [](int number) {
+      return std::vector(number % 3 == 0 ? 40'000 : 4, number);
+    };
     std::mt19937 random(comm.rank());
     std::deque<std::vector<int>> buffers;
-    std::vector<Request> requests;
-    for (int number = 0; number < kMessages;) {
-      auto& buffer = buffers.emplace_back(size_of(number), comm.rank() == 0 ? number : -1);
-      const unsigned way = random() % 4;
-      int sender = -1;
-      Request request;
-      const StreamRef how = way == 0 ? StreamRef() : StreamRef(request);
-      if (comm.rank() == 0) {
-        comm.send(buffer, 1, 0, how);
-      } else if (way == 3 && requests.empty()) {
-        check(xfer_recv_any(buffer.data(), buffer.size(), XFER_INT32, &sender, 0, comm.get(),
-                            how.get()));
-      } else {
-        comm.recv(buffer, 0, 0, how);
-      }
-      if (way >= 2) {
-        if (random() % 2 == 0) request.wait_for(1e-6 * (random() % 300));
-        request.cancel(20);
-        if (error_of([&] { request.wait(); }).status() == XFER_CANCELLED) {
-          // A cancelled buffer is never touched again.
-          buffers.pop_back();
-          continue;
-        }
-      }
-      if (way == 1) requests.push_back(std::move(request));
-      if (random() % 3 == 0) {
-        for (Request& each : std::exchange(requests, {})) each.wait();
-      }
-      ++number;
+    std::vector<Request> pending;
+    while (buffers.size() < kMessages) {
+      std::vector<int>& buffer = buffers.emplace_back(message(std::ssize(buffers)));
+      if (comm.rank() == 1) std::ranges::fill(buffer, -1);
+      // A cancelled buffer is never touched again.
+      if (!transfer_somehow(comm, buffer, random, pending)) buffers.pop_back();
+      if (random() % 3 != 0 && buffers.size() < kMessages) continue;
+      for (Request& each : std::exchange(pending, {})) each.wait();
     }
-    for (Request& each : requests) each.wait();
-    for (int number = 0; number < kMessages; ++number) {
-      ASSERT_EQ(buffers[number], std::vector(size_of(number), number)) << number;
-    }
+    for (int number = 0; number < kMessages; ++number) ASSERT_EQ(buffers[number], message(number));
     comm.barrier();
   });
 }

@@ -79,7 +79,7 @@ class CollectiveQueue final : public RequestQueue {
   CallContext context_;
   std::function<void()> abort_;
   TicketLock ticket_lock_;
-  std::atomic<std::thread::id> function_thread_{};
+  std::atomic<std::thread::id> function_thread_;
   CollectiveDriver driver_;
 
   std::mutex driver_mutex_;  ///< Held during an attempt on a posted request.

@@ -339,7 +339,7 @@ void TransferQueue::note_finished(Posted& posted) {
 }
 
 void TransferQueue::complete(Posted& posted, std::optional<Error> failure) {
-  if (context_.tracer && !(failure && failure->status() == XFER_CANCELLED)) {
+  if (context_.tracer && (!failure || failure->status() != XFER_CANCELLED)) {
     context_.tracer->record(posted.name, posted.batch, posted.phase_timer, failure.has_value());
   }
   if (posted.timed_from) {

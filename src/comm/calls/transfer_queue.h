@@ -45,7 +45,7 @@ class TransferQueue final : public RequestQueue {
   /// A thread that makes attempts, and what it waits for.
   struct Waiter {
     Backoff backoff;
-    std::span<const SendRecvRequest> batch{};  ///< Empty if it waits for no batch of its own.
+    std::span<const SendRecvRequest> batch;  ///< Empty if it waits for no batch of its own.
     uint64_t distance = 0;
     uint64_t shown = 0;  ///< What it has published as this rank's current transfer.
   };
@@ -90,7 +90,7 @@ class TransferQueue final : public RequestQueue {
   Backlog backlog() const override { return backlog_; }
   void wake_callers() override { channels_.doorbell().ring(); }
   Waiter make_waiter(Duration timeout = Duration::max()) const {
-    return {context_.make_backoff(*channels_.doorbell().doorbell, timeout)};
+    return {context_.make_backoff(*channels_.doorbell().doorbell, timeout), {}};
   }
 
   CallContext context_;

@@ -89,18 +89,18 @@ ShmTransport::~ShmTransport() {
 void ShmTransport::start() {
   loop_.start();
   loop_.call([this] {
-    state(rank_).liveness.hold();
-    is_running_ = true;
+    own_state_ = &state(rank_);
+    own_state_->liveness.hold();
     watch();
     beat();
   });
 }
 
 void ShmTransport::stop() {
-  if (!std::exchange(is_running_, false)) return;
-  state(rank_).has_closed = true;
+  if (own_state_ == nullptr) return;
+  own_state_->has_closed = true;
   loop_.call([this] {
-    state(rank_).liveness.release();
+    std::exchange(own_state_, nullptr)->liveness.release();
     loop_.stop();
   });
 }
@@ -258,7 +258,7 @@ void ShmTransport::check_liveness(int peer) {
 void ShmTransport::beat() {
   beat_timer_.set(heartbeat_timeout_ / HeartbeatMonitor::kBeats, [this] { beat(); });
   progress();
-  ++state(rank_).beats;
+  ++own_state_->beats;
   if (!is_watching_) return;
   const std::scoped_lock lock(mutex_);
   std::vector<int> silent;

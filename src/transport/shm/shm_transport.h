@@ -102,7 +102,7 @@ class ShmTransport final : public Transport {
   std::vector<Peer> peers_;
   std::shared_ptr<Revoker> revoker_;
 
-  bool is_running_ = false;
+  PublishedRankState* own_state_ = nullptr;  ///< Set while it runs.
   EventLoop loop_;
   ReadWatcher watcher_{loop_, epoll_.get()};
   Timer beat_timer_{loop_};

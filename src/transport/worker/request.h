@@ -50,12 +50,6 @@ class Request {
   void complete(Worker& worker, std::optional<Error> failure);
 
  protected:
-  /// Returns when the operation has finished, or at `deadline`.
-  virtual void make_progress(Time deadline);
-  virtual void withdraw() {}
-  /// Makes the operation end soon, whatever its peers do.
-  virtual void abort() {}
-
   /// Calls `action`, during which the operation cannot finish. Returns false instead if it has
   /// finished, and its owner may therefore be gone.
   template <class Action>
@@ -67,6 +61,12 @@ class Request {
   }
 
  private:
+  /// Returns when the operation has finished, or at `deadline`.
+  virtual void make_progress(Time deadline);
+  virtual void withdraw() {}
+  /// Makes the operation end soon, whatever its peers do.
+  virtual void abort() {}
+
   std::mutex mutex_;
   std::condition_variable finished_;
   std::atomic<bool> is_done_{false};

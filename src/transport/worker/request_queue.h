@@ -16,6 +16,7 @@ class RequestQueue {
  public:
   RequestQueue(const RequestQueue&) = delete;
   RequestQueue& operator=(const RequestQueue&) = delete;
+  virtual ~RequestQueue() = default;
 
   /// Waits until neither a caller nor the Worker is in the queue. Call it once all requests have
   /// finished, before the queue or anything that it uses is destroyed.
@@ -46,14 +47,6 @@ class RequestQueue {
   };
 
   explicit RequestQueue(Worker& worker) : worker_(worker) {}
-  virtual ~RequestQueue() = default;
-
-  /// Makes one attempt on the Worker's thread. Returns the pause before the next attempt, or
-  /// nothing if no request is left.
-  virtual std::optional<Pause> advance_in_background() = 0;
-  /// Any thread may call these two, without a lock.
-  virtual Backlog backlog() const = 0;
-  virtual void wake_callers() = 0;
 
   Worker& worker() const { return worker_; }
 
@@ -70,6 +63,13 @@ class RequestQueue {
   /// Likewise for a burst of posts that have nothing to move yet.
   static constexpr Duration kGraceAfterPost = std::chrono::microseconds(50);
 
+  /// Makes one attempt on the Worker's thread. Returns the pause before the next attempt, or
+  /// nothing if no request is left.
+  virtual std::optional<Pause> advance_in_background() = 0;
+  /// Any thread may call these two, without a lock.
+  virtual Backlog backlog() const = 0;
+  virtual void wake_callers() = 0;
+
   bool is_ready() const {
     return has_news_ ||
            (pause_.doorbell != nullptr && pause_.doorbell->has_rung_since(pause_.ticket));
@@ -78,7 +78,7 @@ class RequestQueue {
   Worker& worker_;
   std::atomic<int> callers_{0};
   std::atomic<int> references_{0};  ///< Like `callers_`, but held until an Attendance has ended.
-  std::atomic<Time> attended_until_{};
+  std::atomic<Time> attended_until_;
 
   // Under the Worker's mutex.
   boost::intrusive::list_member_hook<> hook_;

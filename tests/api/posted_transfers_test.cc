@@ -137,11 +137,13 @@ TEST(PostedTransfers, ACancelledSendIsNoMismatchAndOneThatStandsIs) {
     std::array<int, 1> small = {rank.rank() == 0 ? 7 : 0};
     if (rank.rank() == 0) {
       comm.isend(large, 1).cancel(0);
+      rank.meet();
       comm.send(small, 1);
       const Request stands = comm.isend(large, 1);
       while (!comm.error()) sleep_for_ms(1);
       return;
     }
+    rank.meet();
     comm.recv(small, 0);
     EXPECT_EQ(small[0], 7);
     EXPECT_THAT(error_of([&] { comm.recv(small, 0); }),

@@ -81,6 +81,7 @@ TEST(Sharing, AGroupTakesUnderAMebibyteAndLargeCallsShareTheirStaging) {
       rank.meet();
     }
     EXPECT_LT(proc_bytes("smaps_rollup", "Pss_Shmem"), before_large + (8 * kMiB));
+    rank.meet();  // A page that the peer has unmapped would count in full.
   });
 }
 

@@ -16,6 +16,17 @@ class Values {
  public:
   Values(const std::vector<T>& values, Where where, Shape shape)
       : placed_(as_bytes(values), where), shape_(std::move(shape)) {}
+  Values(const Values&) = delete;
+  Values& operator=(const Values&) = delete;
+  /// The library's thread may still be in the system call that sent the last reply.
+  ~Values() {
+    if (endpoint_ != nullptr) xfer_endpoint_revoke(endpoint_->get(), &handle_, 10);
+  }
+
+  xfer_handle expose(Endpoint& endpoint) const {
+    endpoint_ = &endpoint;
+    return handle_ = endpoint.expose(tensor(), true);
+  }
 
   Tensor tensor() const { return {placed_.data(), DtypeOf<T>::value, shape_}; }
   std::span<std::byte> span() const { return placed_.span(); }
@@ -35,6 +46,8 @@ class Values {
 
   Placed placed_;
   Shape shape_;
+  mutable Endpoint* endpoint_ = nullptr;
+  mutable xfer_handle handle_{};
 };
 
 std::vector<float> counting(size_t count, float first = 0) {
@@ -47,7 +60,7 @@ std::vector<float> counting(size_t count, float first = 0) {
 struct Scene {
   template <class T>
   Tensor share(const Values<T>& values) {
-    return endpoint.attach(broadcast(rank, endpoint.expose(values.tensor(), true)));
+    return endpoint.attach(broadcast(rank, values.expose(endpoint)));
   }
   bool is_guest() const { return rank.rank() == 1; }
 

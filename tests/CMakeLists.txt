@@ -91,6 +91,7 @@ add_gtest(unit
   profile/alignment_test.cc
   profile/reading_test.cc
   transport/fabric_test.cc
+  transport/nic_affinity_test.cc
   transport/shm_test.cc)
 target_link_libraries(unit_tests PRIVATE xfer_profile xfer_scaling)
 
@@ -132,11 +133,14 @@ add_gtest(api
   trace/trace_test.cc
   transport/bad_peer_test.cc
   transport/cma_test.cc
+  transport/conformance_test.cc
   transport/descriptors_test.cc
+  transport/encryption_test.cc
+  transport/healing_test.cc
   transport/network_test.cc
-  transport/ring_stream_test.cc
-  transport/stalls_test.cc
-  transport/tcp_stream_test.cc)
+  transport/rdma_test.cc
+  transport/shm_connection_test.cc
+  transport/tcp_connection_test.cc)
 
 target_compile_definitions(api_tests PRIVATE XFER_COMMAND="$<TARGET_FILE:xfer_command>")
 add_dependencies(api_tests xfer_command)
@@ -147,11 +151,13 @@ add_gtest(access
   store/failures_test.cc
   store/journal_test.cc
   store/outages_test.cc
+  store/scale_test.cc
   store/store_test.cc
   tensor/failures_test.cc
   tensor/operations_test.cc
   tensor/peers.cc
   tensor/plan_test.cc
+  tensor/rdma_test.cc
   tensor/transfers_test.cc)
 target_compile_definitions(access_tests PRIVATE XFER_COMMAND="$<TARGET_FILE:xfer_command>")
 add_dependencies(access_tests xfer_command)
@@ -175,7 +181,7 @@ set_target_properties(simulator_tests PROPERTIES DISABLE_PRECOMPILE_HEADERS ON U
 
 include(device/tests.cmake)
 
-foreach(target config table trace wire)
+foreach(target access config table trace wire)
   add_library(${target}_target OBJECT fuzz/${target}_target.cc)
   target_include_directories(${target}_target PUBLIC .)
   target_compile_definitions(${target}_target PRIVATE XFER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -207,6 +213,8 @@ add_command_test(chaos)
 add_command_test(store_chaos)
 add_program_test(long_chaos.collectives LABELS slow TIMEOUT 1800 IN tests/commands
   COMMAND Python3::Interpreter -B -m unittest -v long_chaos_test.Collectives)
+add_program_test(long_chaos.healing LABELS slow TIMEOUT 1800 IN tests/commands
+  COMMAND Python3::Interpreter -B -m unittest -v long_chaos_test.Healing)
 add_program_test(long_chaos.store LABELS slow TIMEOUT 1800 IN tests/commands
   COMMAND Python3::Interpreter -B -m unittest -v long_chaos_test.Store)
 

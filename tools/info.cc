@@ -48,7 +48,9 @@ std::string describe_fabric(const Settings& settings) {
     const std::vector<NetworkInterface> interfaces =
         settings.interface.empty() ? list_interfaces()
                                    : choose_interfaces(settings.interface, false, std::nullopt);
-    return "provider " + find_provider_name(settings.fabric_provider, interfaces);
+    return "provider " +
+           describe(
+               *find_providers({settings, interfaces, settings.device_id.value_or(0)}).front());
   } catch (const Error& error) {
     return error.what();
   }

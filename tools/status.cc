@@ -14,7 +14,7 @@
 #include "core/text.h"
 #include "membership/membership.pb.h"
 #include "membership/status_server.h"
-#include "net/connection.h"
+#include "net/message_socket.h"
 
 namespace xfer::tools {
 namespace {
@@ -50,9 +50,9 @@ class StatusClient {
   explicit StatusClient(const std::map<std::string, int>& servers) : timer_(loop_) {
     for (const auto& [name, pid] : servers) {
       Server& server = servers_.emplace_back(Server{pid});
-      server.connection = std::make_unique<Connection>(
+      server.connection = std::make_unique<MessageSocket>(
           loop_, Address::local(name), Credentials{},
-          Connection::Events{
+          MessageSocket::Events{
               [this, &server] { queue(server); },
               [this, &server](const std::string& bytes) { on_report(server, bytes); },
               [this, &server](const CloseReason&) { finish(server); }, kMaxReport});
@@ -76,7 +76,7 @@ class StatusClient {
  private:
   struct Server {
     int pid;
-    std::unique_ptr<Connection> connection;
+    std::unique_ptr<MessageSocket> connection;
     bool has_answered = false;
   };
 

@@ -108,9 +108,6 @@ void take_steps(BootstrapGroup& group, const Settings& settings) {
   group.gather<wire::NetworkContact>([&] {
     wire::NetworkContact contact;
     contact.add_addresses(fmt::format("10.0.{}.{}:{}", host / 256, host % 256, 40000 + rank));
-    contact.set_tcp_connections(4);
-    contact.set_fabric_provider("verbs;ofi_rxm");
-    contact.set_fabric_address(random_bytes(16));
     return contact;
   });
   group.agree([] {});

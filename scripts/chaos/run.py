@@ -5,6 +5,8 @@ It also resets, refuses and drops connections. It fails on a long wait, a wrong 
 memberships of one epoch, an error that names the wrong rank or calls a live one dead, and a
 descriptor, mapping, thread or file that is left over. It needs the tests' build, and root to cut
 links and to see /dev/shm.
+
+With --healing it only resets and drops single connections, and any failure of the job is a finding.
 """
 
 import argparse
@@ -33,6 +35,12 @@ from harness import CONFIG, HANG_SECONDS, OWN_SHM, Finding, connection_table, dr
 
 # A reset passes, as it would from a firewall between the hosts.
 RESET = "tcp flags & rst == 0 reject with tcp reset"
+
+
+def flows_of(host: Host) -> set[tuple[str, str]]:
+    """The local and the remote port of each connection to another host."""
+    flows = re.findall(r"(\S+):(\d+) +(\S+):(\d+)", connection_table(host))
+    return {(near, far) for own, near, other, far in flows if own != other}
 
 
 @dataclass
@@ -159,7 +167,7 @@ class Job(contextlib.ExitStack):
 
 
 class Chaos:
-    def __init__(self, job: Job, seed: int, heartbeat: float) -> None:
+    def __init__(self, job: Job, seed: int, heartbeat: float, *, only_healing: bool) -> None:
         self.job = job
         self.dice = random.Random(seed)
         self.heartbeat = heartbeat
@@ -170,6 +178,9 @@ class Chaos:
         if not job.cluster.loopback:
             self.faults += [self.cut_host, self.cut_link, self.cut_one_way, self.refuse_host]
             self.faults += [self.reset_connection, self.black_hole_connection]
+        self.only_healing = only_healing
+        if only_healing:
+            self.faults = [self.reset_connection, self.black_hole_connection]
 
     def run(self, count: int) -> None:
         job = self.job
@@ -183,6 +194,8 @@ class Chaos:
             fault()
             job.wait(job.is_whole)
             self.counts[fault.__name__.replace("_", " ")] += 1
+        if self.only_healing and len(job.epochs) > 1:
+            raise Finding("the job has had to shrink")
         for worker in job.workers.values():
             job.end(worker, gently=True)
         if files := list(job.folder.iterdir()):
@@ -294,33 +307,39 @@ class Chaos:
     def cut_one_way(self) -> None:
         self.part(is_both_ways=False)
 
-    def spoil_connection(self, verdict: str) -> None:
+    def spoil_connection(self, name: str, verdict: str) -> None:
         """Any one, for control or for data, at one end or both. It may be one that is idle."""
         hosts = self.job.cluster.hosts
         host = self.dice.choice(hosts)
-        flows = re.findall(r"(\S+):(\d+) +(\S+):(\d+)", connection_table(host))
-        _, near, _, far = self.dice.choice([flow for flow in flows if flow[0] != flow[2]])
+        flow = self.dice.choice(sorted(flows_of(host)))
+        near, far = flow
         rule = f"tcp sport . tcp dport {{ {near} . {far}, {far} . {near} }} {verdict}"
-        workers = self.job.workers.values()
-        deadline = time.monotonic() + 2 * self.heartbeat
+        struck = time.monotonic()
         with self.filtered(self.dice.choice([[host], hosts]), rule):
-            self.job.wait(
-                lambda: time.monotonic() > deadline or all(w.first("failed") for w in workers)
-            )
-            self.job.wait(self.job.is_whole)
+            while flow in flows_of(host) and time.monotonic() < struck + 2 * self.heartbeat:
+                self.job.sleep(0.02)
+            if flow not in flows_of(host):
+                self.times[f"from a {name} to its socket's end"].append(time.monotonic() - struck)
+            self.job.sleep(0.05)
+        failures = [found for each in self.job.workers.values() if (found := each.first("failed"))]
+        if failures and self.only_healing:
+            raise Finding(f"a {name} has failed the job: {failures[0][1]}")
 
     def reset_connection(self) -> None:
-        self.spoil_connection(RESET)
+        self.spoil_connection("reset", RESET)
 
     def black_hole_connection(self) -> None:
-        self.spoil_connection("drop")
+        self.spoil_connection("black hole", "drop")
 
     def report(self) -> None:
         kinds = ", ".join(f"{count} {name}" for name, count in sorted(self.counts.items()))
         print(f"{self.counts.total()} faults: {kinds}")
         print(f"{max(self.job.epochs)} epochs, {self.job.leak_checks} checks for leaks")
         for name, times in sorted(self.times.items()):
-            print(f"{name}: median {1e3 * statistics.median(times):.0f} ms,", end=" ")
+            print(
+                f"{name}, {len(times)} times: median {1e3 * statistics.median(times):.0f} ms,",
+                end=" ",
+            )
             print(f"longest {1e3 * max(times):.0f} ms")
         for call, seconds in sorted(self.job.longest_waits.items()):
             print(f"the longest {call}: {seconds / self.heartbeat:.2f} heartbeat timeouts")
@@ -330,6 +349,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("transport", choices=["shm", "tcp", "fabric", "store"])
     parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--healing", action="store_true", help="for tcp and fabric")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     parser.add_argument("--heartbeat", type=float, default=2, help="XFER_HEARTBEAT_TIMEOUT")
     parser.add_argument(
@@ -343,7 +363,9 @@ def main() -> int:
         )
     wait_limit = arguments.wait_limit * arguments.heartbeat
     with Job(arguments.transport, arguments.heartbeat, wait_limit) as job:
-        chaos = Chaos(job, arguments.seed, arguments.heartbeat)
+        if arguments.healing and job.cluster.loopback:
+            parser.error("--healing needs tcp or fabric, and root for network namespaces")
+        chaos = Chaos(job, arguments.seed, arguments.heartbeat, only_healing=arguments.healing)
         try:
             chaos.run(arguments.faults)
         except Finding as finding:

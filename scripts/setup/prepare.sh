@@ -6,7 +6,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 # shellcheck disable=SC2034  # The scripts that source this file use them.
 {
   build_packages=(g++ cmake ninja-build libhwy-dev libspdlog-dev libcli11-dev nlohmann-json3-dev
-    libprotobuf-dev protobuf-compiler libyaml-cpp-dev libsodium-dev libfabric-dev libopenmpi-dev
+    libprotobuf-dev protobuf-compiler libyaml-cpp-dev libsodium-dev libssl-dev
+    libfabric-dev libopenmpi-dev
     openmpi-bin ocl-icd-opencl-dev libsimdjson-dev libxlsxwriter-dev zlib1g-dev libcsv-dev
     libutfcpp-dev rapidjson-dev)
   # Any release of Boost will do, and their packages exclude each other.

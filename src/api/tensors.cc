@@ -78,9 +78,9 @@ Batch prepare(const xfer_tensor* tensor, bool is_write, const void* local, size_
 const char* path_of(const Tensor& tensor) {
   const auto& attachment = tensor.attachment();
   if (!attachment) return "local";
-  if (attachment->rkey()->segment) return "mapped";
+  if (attachment->rkey()->is_mapped()) return "mapped";
   // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): of a literal.
-  return name_of(attachment->link().line().pipe().kind()).data();
+  return name_of(attachment->target().kind()).data();
 }
 
 }  // namespace

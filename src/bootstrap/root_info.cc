@@ -67,10 +67,10 @@ xfer_root_info make_root_info(const Settings& settings) {
   message.set_secret(random_bytes(kSecretBytes));
   RendezvousServer::ListenSockets listeners =
       bind_listen_sockets(settings, HostSpan::kUnknown, message);
-  OpenServers::get().add(
-      message.local_name(),
-      std::make_unique<RendezvousServer>(std::move(listeners), Credentials{message.secret()},
-                                         settings.timeout));
+  OpenServers::get().add(message.local_name(),
+                         std::make_unique<RendezvousServer>(
+                             std::move(listeners),
+                             Credentials{message.secret(), settings.encryption}, settings.timeout));
 
   const std::string bytes = std::string(kMagic) + with_length(message.SerializeAsString());
   xfer_root_info info{};
@@ -82,7 +82,7 @@ BootstrapGroup bootstrap_from_root_info(int rank, int size, const xfer_root_info
   require_valid_rank(rank, size);
   const wire::RootInfo message = decode(info);
   RendezvousClient::Options options{server_addresses(message),
-                                    {message.secret()},
+                                    {message.secret(), process_settings().encryption},
                                     std::nullopt,
                                     OpenServers::get().take(message.local_name())};
   // The server's process may not be a rank, so the ranks compare their tokens themselves.

@@ -74,7 +74,8 @@ class StartUp {
     }
     contacts_ = bootstrap_.gather<wire::NetworkContact>([&] {
       return local_endpoint_
-          .emplace(settings_, bootstrap_.size(), shares_loopback(), bootstrap_.own_address())
+          .emplace(settings_, LocalEndpoint::Placement{shares_loopback(), bootstrap_.own_address(),
+                                                       device(), rank_on_machine()})
           .contact;
     });
   }
@@ -119,6 +120,16 @@ class StartUp {
     });
   }
 
+  int device() const {
+    return settings_.device_id.value_or(local_rank_of(peer_infos_, rank_) % device_count());
+  }
+
+  /// Unlike the local rank, this counts the ranks with another host_id, which use the same NICs.
+  int rank_on_machine() const {
+    return static_cast<int>(std::ranges::count(std::span(peer_infos_).first(rank_), own().machine(),
+                                               &wire::PeerInfo::machine));
+  }
+
   Communicator::Origin origin() const {
     if (options_.epoch == 0) return {};
     Communicator::Origin origin{
@@ -147,9 +158,7 @@ class StartUp {
   }
 
   Communicator::Setup make_setup() const {
-    const int device =
-        settings_.device_id.value_or(local_rank_of(peer_infos_, rank_) % device_count());
-    find_device(device);
+    find_device(device());
     std::vector<std::string> host_names;
     std::vector<int64_t> pids;
     for (const wire::PeerInfo& info : peer_infos_) {
@@ -158,7 +167,7 @@ class StartUp {
     }
     return {Topology(rank_, first_ranks_),
             std::move(host_names),
-            device,
+            device(),
             settings_,
             StagingLayout(settings_, bootstrap_.size()),
             Kernels(settings_.simd),

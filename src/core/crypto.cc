@@ -24,6 +24,12 @@ std::string random_bytes(size_t count) {
   return bytes;
 }
 
+uint64_t random_id() {
+  uint64_t id = 0;
+  random_bytes(sizeof id).copy(reinterpret_cast<char*>(&id), sizeof id);
+  return id >> 1 | 1;
+}
+
 std::string to_hex(std::string_view bytes) {
   return fmt::format("{:02x}", fmt::join(bytes_of(bytes), bytes_of(bytes) + bytes.size(), ""));
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -17,6 +18,9 @@ inline unsigned char* writable_bytes_of(std::string& text) {
 }
 
 std::string random_bytes(size_t count);
+
+/// A random number that is neither 0 nor negative as an int64_t.
+uint64_t random_id();
 
 std::string to_hex(std::string_view bytes);
 

@@ -18,6 +18,7 @@ constexpr std::array<std::string_view, 7> kAlgorithms = {"auto",  "one_shot", "t
                                                          "chain", "halving",  "hierarchical"};
 constexpr std::array<std::string_view, 3> kOrders = {"auto", "rank", "any"};
 constexpr std::array<std::string_view, 4> kTransports = {"auto", "shm", "tcp", "fabric"};
+constexpr std::array<std::string_view, 3> kEncryptions = {"auto", "required", "off"};
 constexpr std::array<std::string_view, 6> kSimdLevels = {"auto", "avx512", "avx2",
                                                          "sse4", "neon",   "portable"};
 constexpr std::array<std::string_view, 4> kDeviceTypes = {"auto", "emulated", "opencl", "cuda"};
@@ -214,6 +215,11 @@ std::vector<Setting> make_table() {
           "require_token", Scope::kRank, "true",
           "Whether a rendezvous on an address other than loopback needs a token. If false and no "
           "token is set, anyone who can reach the address may join."),
+      declare<&Settings::encryption, Choice<kEncryptions, Encryption>>(
+          "encryption", Scope::kRank, "auto",
+          "auto encrypts TCP beyond loopback with TLS 1.3. required also encrypts it on loopback, "
+          "and rules out the fabric, which is never encrypted. A connection is encrypted unless "
+          "both of its ends allow plaintext."),
       declare<&Settings::transport, Choice<kTransports, TransportKind>>(
           "transport", Scope::kJob, "auto",
           "The transport between each pair of ranks. auto picks the first of shm, fabric and tcp "
@@ -236,6 +242,11 @@ std::vector<Setting> make_table() {
           "fabric_provider", Scope::kRank, "",
           "The libfabric provider, such as efa or verbs;ofi_rxm. The default is the first provider "
           "that runs on RDMA hardware."),
+      declare<&Settings::fabric_domain, Text>(
+          "fabric_domain", Scope::kRank, "",
+          "The NICs that libfabric may use, as names or patterns with commas between them, such as "
+          "mlx5_0,mlx5_1 or mlx5_*. Of these, a rank takes the one nearest to its GPU, or else one "
+          "by its local rank."),
       declare<&Settings::trace, Folder>("trace", Scope::kRank, "",
                                         "The folder in which this rank writes a trace of its "
                                         "calls. By default, no trace is written."),

@@ -24,6 +24,7 @@ enum class Algorithm : uint8_t {
 };
 enum class ReductionOrder : uint8_t { kAuto, kRank, kAny };
 enum class TransportKind : uint8_t { kAuto, kShm, kTcp, kFabric };
+enum class Encryption : uint8_t { kAuto, kRequired, kOff };
 enum class Simd : uint8_t { kAuto, kAvx512, kAvx2, kSse4, kNeon, kPortable };
 enum class DeviceType : uint8_t { kAuto, kEmulated, kOpencl, kCuda };
 
@@ -59,12 +60,14 @@ struct Settings {
   std::optional<HostPort> rendezvous;
   std::string token;
   bool require_token{};
+  Encryption encryption{};
   TransportKind transport{};
   std::string host_id;
   std::string interface;
   PortRange port_range;
   std::optional<int> tcp_connections;
   std::string fabric_provider;
+  std::string fabric_domain;
   std::string trace;
   uint64_t trace_size{};
   LogLevel log{};

@@ -66,6 +66,8 @@ class Device {
   virtual ~Device() = default;
 
   virtual const std::string& name() const = 0;
+  /// As in /sys/bus/pci/devices. Empty if it is unknown.
+  virtual std::string pci_address() const { return {}; }
   virtual uint64_t free_bytes() const = 0;
   /// Whether reserve() takes only addresses. If not, each buffer is a separate Memory.
   virtual bool has_segments() const { return true; }

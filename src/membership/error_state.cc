@@ -303,17 +303,6 @@ void ErrorState::on_silent(int peer) {
   knows_of_silence_.exchange(true) ? record(error, 0) : fail_all_calls(error);
 }
 
-void ErrorState::on_stalled(int peer) {
-  const double seconds =
-      to_seconds(heartbeat_timeout_) * StallDetector::kBeats / HeartbeatMonitor::kBeats;
-  fail_all_calls(peer_table_.error_if_gone(peer).value_or(
-      Error(XFER_PEER_FAILED,
-            fmt::format("rank {} has waited {:g} s for data that rank {} has sent: their "
-                        "connection has stopped moving",
-                        ranks_.rank(), seconds, peer),
-            {peer})));
-}
-
 // No call is spared, since data that a peer has sent may never arrive.
 void ErrorState::fail_all_calls(const Error& error) {
   record(error, 0);

@@ -86,7 +86,6 @@ class ErrorState final : public Transport::Listener {
   void on_control_message(int peer, std::string_view bytes) override;
   void on_gone(int peer, Transport::Disconnect disconnect) override;
   void on_silent(int peer) override;
-  void on_stalled(int peer) override;
   bool has_failed() const override { return failure() != nullptr; }
 
  private:

@@ -40,7 +40,7 @@ class StatusServer : public std::enable_shared_from_this<StatusServer> {
  private:
   static constexpr size_t kMaxClients = 8;
 
-  void on_request(std::unique_ptr<Connection> connection, const std::string& message) {
+  void on_request(std::unique_ptr<MessageSocket> connection, const std::string& message) {
     wire::StatusRequest request;
     const std::shared_ptr<StatusServer> self = weak_from_this().lock();
     if (!self || !request.ParseFromString(message)) return;
@@ -74,7 +74,7 @@ class StatusServer : public std::enable_shared_from_this<StatusServer> {
   std::shared_ptr<Worker> worker_ = Worker::of_this_process();
   EventLoop loop_;
   Acceptor acceptor_;
-  std::map<uint64_t, std::unique_ptr<Connection>> clients_;
+  std::map<uint64_t, std::unique_ptr<MessageSocket>> clients_;
   uint64_t last_client_ = 0;
   std::mutex mutex_;
   std::vector<const StatusRegistration*> communicators_;

@@ -18,6 +18,7 @@
 #include "device/gpu/pinned_pages.h"
 #include "memory/blocks.h"
 #include "memory/child_tracker.h"
+#include "memory/release_listener.h"
 #include "memory/segment.h"
 
 namespace xfer::impl {
@@ -257,7 +258,10 @@ class Heap {
   }
 
   void free_range(Location location, size_t bytes) {
-    if (!location.segment->inherited()) location.segment->memory().decommit(location.offset, bytes);
+    if (Memory& memory = location.segment->memory(); !location.segment->inherited()) {
+      ReleaseListener::notify_all({memory.base() + location.offset, bytes, &memory});
+      memory.decommit(location.offset, bytes);
+    }
     release(location, bytes);
   }
 
@@ -321,7 +325,10 @@ void deallocate(const void* address) {
     Heap::get().deallocate(location, address);
     return;
   }
-  if (take_block(address, StandaloneRegion::Origin::kAllocated)) return;
+  if (const auto block = take_block(address, StandaloneRegion::Origin::kAllocated)) {
+    ReleaseListener::notify_all({block->data, block->bytes, block->memory.get()});
+    return;
+  }
   if (const auto block = find_block(address);
       block && block->origin == StandaloneRegion::Origin::kAllocated) {
     fail_inside(address);
@@ -347,6 +354,7 @@ void deregister_range(const void* address) {
   const std::optional<StandaloneRegion> block =
       take_block(address, StandaloneRegion::Origin::kRegistered);
   if (!block) fail(XFER_INVALID_ARGUMENT, "{} does not start a registered range", address);
+  ReleaseListener::notify_all({block->data, block->bytes, block->memory.get()});
   if (!block->memory) PinnedPages::get().remove_range(block->data, block->bytes);
 }
 
@@ -366,6 +374,19 @@ BufferView locate(std::string_view name, const void* address, size_t bytes) {
     fail(XFER_INVALID_ARGUMENT, "{} ({}) is device memory of the parent process", name, address);
   }
   return {data, bytes, nullptr};
+}
+
+BufferView registered_range_at(const void* address) {
+  const auto [segment, offset] = find(address);
+  if (segment == nullptr) {
+    const std::optional<StandaloneRegion> block = find_block(address);
+    return block ? BufferView{block->data, block->bytes, block->memory.get()} : BufferView();
+  }
+  const size_t end = segment->buffer_end(offset);
+  if (offset >= end || segment->inherited()) return {};
+  size_t start = round_down(offset, kHugePage);
+  while (!segment->starts_buffer(start)) start -= kHugePage;
+  return {segment->memory().base() + start, end - start, &segment->memory()};
 }
 
 std::shared_ptr<const void> hold(const BufferView& buffer) {

@@ -31,6 +31,9 @@ BufferView locate(std::string_view name, const void* address, size_t bytes);
 void register_range(std::byte* data, size_t bytes);
 void deregister_range(const void* address);
 
+/// The xfer_alloc buffer or the registered range that contains `address`. Empty if there is none.
+BufferView registered_range_at(const void* address);
+
 /// Returns a reference to the xfer_alloc buffer that contains `buffer`. While the reference lives,
 /// freeing that buffer neither releases its pages nor lets its addresses be reused. For registered
 /// device memory, the reference keeps the Memory alive but not the pages. Null for other memory.

@@ -64,8 +64,8 @@ bool Acceptor::try_accept(const Listener& listener) {
 
 void Acceptor::add_unauthenticated(FileDescriptor socket) {
   if (unauthenticated_.size() == kMaxUnauthenticated) unauthenticated_.pop_front();
-  auto connection =
-      std::make_unique<Connection>(loop_, std::move(socket), credentials_, Connection::Events{});
+  auto connection = std::make_unique<MessageSocket>(loop_, std::move(socket), credentials_,
+                                                    MessageSocket::Events{});
   await_first_message(unauthenticated_,
                       unauthenticated_.insert(unauthenticated_.end(), std::move(connection)));
 }
@@ -77,7 +77,7 @@ void Acceptor::await_first_message(Queue& queue, Queue::iterator entry) {
                           await_first_message(authenticated_, entry);
                         },
                         [this, &queue, entry](const std::string& message) {
-                          std::unique_ptr<Connection> connection = std::move(*entry);
+                          std::unique_ptr<MessageSocket> connection = std::move(*entry);
                           queue.erase(entry);
                           on_accept_(std::move(connection), message);
                         },

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "core/error.h"
-#include "net/connection.h"
+#include "net/message_socket.h"
 
 namespace xfer::impl {
 
@@ -22,7 +22,7 @@ class Acceptor {
 
   /// The handler must set the connection's events, release it, or drop it.
   using AcceptHandler =
-      std::function<void(std::unique_ptr<Connection>, const std::string& message)>;
+      std::function<void(std::unique_ptr<MessageSocket>, const std::string& message)>;
 
   Acceptor(EventLoop& loop, Credentials credentials, AcceptHandler on_accept)
       : loop_(loop), credentials_(std::move(credentials)), on_accept_(std::move(on_accept)) {}
@@ -57,7 +57,7 @@ class Acceptor {
   const std::string& last_error() const { return last_error_; }
 
  private:
-  using Queue = std::list<std::unique_ptr<Connection>>;
+  using Queue = std::list<std::unique_ptr<MessageSocket>>;
 
   struct Listener {
     Listener(EventLoop& loop, FileDescriptor bound)

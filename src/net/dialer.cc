@@ -35,12 +35,12 @@ Dialer::Dialer(EventLoop& loop, std::vector<Address> addresses, Credentials cred
 
 void Dialer::try_next() {
   // The callbacks are copied, since they may destroy the dialer.
-  Connection::Events events{
+  MessageSocket::Events events{
       [this] { std::function(events_.on_authenticated)(std::move(attempt_)); }, nullptr,
       [this](const CloseReason& reason) { on_attempt_failed(reason); }};
   try {
-    attempt_ = std::make_unique<Connection>(loop_, addresses_[round_.failures.size()], credentials_,
-                                            std::move(events));
+    attempt_ = std::make_unique<MessageSocket>(loop_, addresses_[round_.failures.size()],
+                                               credentials_, std::move(events));
   } catch (...) {
     on_attempt_failed({CloseReason::kNoSocket, Error::current().what()});
   }

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "net/connection.h"
+#include "net/message_socket.h"
 
 namespace xfer::impl {
 
@@ -23,7 +23,7 @@ class Dialer {
 
   struct Events {
     /// The handler must set the connection's events or release it.
-    std::function<void(std::unique_ptr<Connection>)> on_authenticated;
+    std::function<void(std::unique_ptr<MessageSocket>)> on_authenticated;
     /// Another round follows unless this destroys the dialer.
     std::function<void(const Round&)> on_failed;
   };
@@ -43,7 +43,7 @@ class Dialer {
   Timer retry_timer_;
   Duration backoff_ = std::chrono::milliseconds(2);
   Round round_;
-  std::unique_ptr<Connection> attempt_;
+  std::unique_ptr<MessageSocket> attempt_;
 };
 
 }  // namespace xfer::impl

@@ -9,13 +9,13 @@ namespace xfer::impl {
 
 void connect_with_hello(
     EventLoop& loop, const std::vector<Address>& addresses, const Credentials& credentials,
-    const std::function<std::string(const Connection&)>& make_hello, Time deadline,
-    const std::function<void(std::unique_ptr<Connection>, const std::string&)>& on_reply) {
+    const std::function<std::string(const MessageSocket&)>& make_hello, Time deadline,
+    const std::function<void(std::unique_ptr<MessageSocket>, const std::string&)>& on_reply) {
   constexpr size_t kMaxReply = 8192;
   PendingRpcs<bool> outcome;
   uint64_t number = 0;
   std::optional<Dialer> dialer;
-  std::unique_ptr<Connection> connection;
+  std::unique_ptr<MessageSocket> connection;
 
   const auto give_up = [&](const std::string& why) {
     outcome.fail_all({XFER_PEER_FAILED, why});
@@ -30,7 +30,7 @@ void connect_with_hello(
       outcome.fail_all(Error::current());
     }
   };
-  const auto on_authenticated = [&](std::unique_ptr<Connection> authenticated) {
+  const auto on_authenticated = [&](std::unique_ptr<MessageSocket> authenticated) {
     connection = std::move(authenticated);
     connection->set_events(
         {nullptr, on_message, [&](const CloseReason& reason) { give_up(reason.text); }, kMaxReply});

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "net/connection.h"
+#include "net/message_socket.h"
 
 namespace xfer::impl {
 
@@ -15,7 +15,7 @@ namespace xfer::impl {
 /// by `deadline`. Do not call it on the loop's thread.
 void connect_with_hello(
     EventLoop& loop, const std::vector<Address>& addresses, const Credentials& credentials,
-    const std::function<std::string(const Connection&)>& make_hello, Time deadline,
-    const std::function<void(std::unique_ptr<Connection>, const std::string&)>& on_reply);
+    const std::function<std::string(const MessageSocket&)>& make_hello, Time deadline,
+    const std::function<void(std::unique_ptr<MessageSocket>, const std::string&)>& on_reply);
 
 }  // namespace xfer::impl

@@ -22,6 +22,10 @@ void Poller::arm(int descriptor, uint32_t events, Task& task) {
   }
 }
 
+void Poller::disarm(int descriptor) {
+  ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, descriptor, nullptr);
+}
+
 void Poller::dispatch() {
   std::array<epoll_event, 64> events{};
   const int ready = ::epoll_wait(epoll_.get(), events.data(), events.size(), 0);

@@ -18,8 +18,9 @@ class Poller {
 
   /// Runs `task` once on the loop when `descriptor` has any of epoll's `events`. It replaces an
   /// earlier request for the descriptor. Any thread may call it. `task` must live until the loop
-  /// stops.
+  /// stops, or until disarm() on the loop's thread.
   void arm(int descriptor, uint32_t events, Task& task);
+  void disarm(int descriptor);
 
  private:
   void dispatch();

@@ -118,6 +118,10 @@ FileDescriptor accept_socket(const FileDescriptor& listener) {
   return {fd, "accepting a connection"};
 }
 
+bool would_block() {
+  return errno == EAGAIN || errno == EINTR || errno == ENOBUFS || errno == ENOMEM;
+}
+
 void set_no_delay(const FileDescriptor& socket) {
   set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
 }

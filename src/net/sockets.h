@@ -29,6 +29,9 @@ void start_listening(const FileDescriptor& socket);
 /// Returns an empty descriptor if no connection is waiting.
 FileDescriptor accept_socket(const FileDescriptor& listener);
 
+/// After a read or a write has failed: whether errno only says to try again later.
+bool would_block();
+
 /// Sets TCP_NODELAY.
 void set_no_delay(const FileDescriptor& socket);
 

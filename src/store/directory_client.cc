@@ -1,7 +1,6 @@
 #include "store/directory_client.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "core/crypto.h"
 #include "core/log.h"
@@ -15,12 +14,6 @@ proto::ToDirectory message_for(proto::Query query, uint64_t number) {
   query.set_number(number);
   *message.mutable_query() = std::move(query);
   return message;
-}
-
-uint64_t random_id() {
-  uint64_t id = 0;
-  std::memcpy(&id, random_bytes(sizeof id).data(), sizeof id);
-  return id;
 }
 
 }  // namespace
@@ -121,25 +114,30 @@ std::optional<tensor::Tensor> DirectoryClient::find_attached(Term term, uint64_t
   const auto found = segments_.find(segment);
   if (term != term_ || found == segments_.end()) return std::nullopt;
   const std::optional<tensor::Tensor>& attached = found->second.attached;
-  return attached && attached->attachment()->link().is_usable() ? attached : std::nullopt;
+  return attached && !attached->attachment()->target().is_broken() ? attached : std::nullopt;
 }
 
-tensor::Tensor DirectoryClient::attach(Term term, uint64_t segment) {
-  // Dropping a link waits for the event loop, whose callbacks take the mutex.
-  std::optional<tensor::Tensor> retired;
+DirectoryClient::Segment& DirectoryClient::find_segment(Term term, uint64_t segment) {
+  const auto found = segments_.find(segment);
+  if (term != term_ || found == segments_.end()) fail(XFER_REVOKED, "its holder has gone");
+  return found->second;
+}
+
+tensor::PendingAttachment DirectoryClient::start_attach(Term term, uint64_t segment) {
   std::unique_lock lock(mutex_);
-  const auto find = [&] {
-    const auto found = segments_.find(segment);
-    if (term != term_ || found == segments_.end()) fail(XFER_REVOKED, "its holder has gone");
-    return &found->second;
-  };
-  const std::string handle = find()->handle;
+  const std::string handle = find_segment(term, segment).handle;
   lock.unlock();
-  retired = endpoint_->attach(handle, tensor::AttachOrder::kAny);
-  lock.lock();
-  std::optional<tensor::Tensor>& attached = find()->attached;
+  return endpoint_->start_attach(handle);
+}
+
+tensor::Tensor DirectoryClient::finish_attach(Term term, uint64_t segment,
+                                              tensor::PendingAttachment pending) {
+  // Dropping an attachment may wait for the event loop, whose callbacks take the mutex.
+  std::optional<tensor::Tensor> retired = pending.await();
+  const std::scoped_lock lock(mutex_);
+  std::optional<tensor::Tensor>& attached = find_segment(term, segment).attached;
   attached.swap(retired);
-  return *attached;
+  return attached.value();
 }
 
 bool DirectoryClient::is_own(uint64_t segment) {
@@ -188,7 +186,7 @@ void DirectoryClient::resolve_again() {
   resolved_at_ = Clock::now();
 }
 
-void DirectoryClient::on_authenticated(std::unique_ptr<Connection> connection) {
+void DirectoryClient::on_authenticated(std::unique_ptr<MessageSocket> connection) {
   connection_ = std::move(connection);
   dialer_.reset();
   connection_->set_events({nullptr, std::bind_front(&DirectoryClient::on_message, this),

@@ -54,10 +54,11 @@ class DirectoryClient final : private MemberStateMachine::Environment {
   /// Sends the query without waiting for a response.
   void post_within(Term term, const proto::Query& query);
 
-  /// Empty unless the segment is attached over a usable link.
+  /// Empty unless the segment is attached over connections that work.
   std::optional<tensor::Tensor> find_attached(Term term, uint64_t segment);
-  /// Throws if the segment is no longer valid, or cannot be reached.
-  tensor::Tensor attach(Term term, uint64_t segment);
+  /// These two throw if the segment is no longer valid, or cannot be reached.
+  tensor::PendingAttachment start_attach(Term term, uint64_t segment);
+  tensor::Tensor finish_attach(Term term, uint64_t segment, tensor::PendingAttachment pending);
   bool is_own(uint64_t segment);
 
  private:
@@ -66,13 +67,15 @@ class DirectoryClient final : private MemberStateMachine::Environment {
     std::optional<tensor::Tensor> attached;
   };
 
+  /// Under the mutex.
+  Segment& find_segment(Term term, uint64_t segment);
   Term await_term(Time deadline);
   std::optional<proto::Response> rpc_until(Term term, const proto::Query& query, Time deadline);
   void post(Term term, proto::Query query, uint64_t number);
 
   // On the loop's thread.
   void dial();
-  void on_authenticated(std::unique_ptr<Connection> connection);
+  void on_authenticated(std::unique_ptr<MessageSocket> connection);
   void on_round_failed(const Dialer::Round& round);
   /// Resolves the directory's name again, because the directory may restart at another address.
   void resolve_again();
@@ -110,7 +113,7 @@ class DirectoryClient final : private MemberStateMachine::Environment {
   EventLoop loop_;
   Timer timer_{loop_};
   std::unique_ptr<Dialer> dialer_;
-  std::unique_ptr<Connection> connection_;
+  std::unique_ptr<MessageSocket> connection_;
   std::future<std::vector<Address>> lookup_;
   Time resolved_at_ = Clock::now();
   bool is_leaving_ = false;

@@ -7,7 +7,7 @@ namespace {
 
 class SocketConnection final : public MemberConnection {
  public:
-  explicit SocketConnection(std::unique_ptr<Connection> connection)
+  explicit SocketConnection(std::unique_ptr<MessageSocket> connection)
       : connection_(std::move(connection)) {}
 
   void send(const proto::ToMember& message) override {
@@ -15,7 +15,7 @@ class SocketConnection final : public MemberConnection {
   }
 
  private:
-  std::unique_ptr<Connection> connection_;
+  std::unique_ptr<MessageSocket> connection_;
 };
 
 }  // namespace
@@ -51,9 +51,9 @@ DirectoryServer::DirectoryServer(const HostPort& host_port, const Settings& sett
 
 DirectoryServer::~DirectoryServer() { loop_.stop(); }
 
-void DirectoryServer::on_connection(std::unique_ptr<Connection> connection,
+void DirectoryServer::on_connection(std::unique_ptr<MessageSocket> connection,
                                     const std::string& message) {
-  Connection& socket = *connection;
+  MessageSocket& socket = *connection;
   MemberSession& session =
       state_->connect(std::make_unique<SocketConnection>(std::move(connection)));
   const auto on_closed = [this, &session](const CloseReason& /*closing*/) {

@@ -24,7 +24,7 @@ class DirectoryServer {
   const HostPort& host_port() const { return host_port_; }
 
  private:
-  void on_connection(std::unique_ptr<Connection> connection, const std::string& message);
+  void on_connection(std::unique_ptr<MessageSocket> connection, const std::string& message);
   void on_message(MemberSession& session, const std::string& bytes);
   void tick();
   void step();

@@ -148,13 +148,13 @@ class PutAttempt {
   }
 
   /// Returns the items to retry.
-  Items finish(bool is_retry) {
+  Items finish() {
     if (reserved_.empty()) return again_;
     Query commit;
     commit.set_kind(Query::COMMIT);
     for (const auto& [item, result] : reserved_) commit.add_versions(result.version);
     try {
-      write(commit, is_retry);
+      write(commit);
     } catch (...) {
       commit.mutable_outcomes()->Clear();
       commit.mutable_outcomes()->Resize(commit.versions_size(), Query::IN_DOUBT);
@@ -176,14 +176,14 @@ class PutAttempt {
   }
 
  private:
-  void write(Query& commit, bool is_retry) {
+  void write(Query& commit) {
     TransferBatch transfers(client_, term_, true);
     for (const auto& [item, result] : reserved_) {
       for (const TransferBatch::Location& location : result.locations) {
         transfers.add(location, result.version, item->spans, item->bytes);
       }
     }
-    transfers.run(is_retry);
+    transfers.run();
     size_t copy = 0;
     for (const auto& [item, result] : reserved_) {
       Query::Outcome outcome = Query::WRITTEN;
@@ -230,7 +230,7 @@ Items attempt_get(DirectoryClient& client, const Items& items, int number) {
                   item.bytes);
     reading.push_back(&item);
   }
-  transfers.run(number > 0);
+  transfers.run();
   Items again;
   for (size_t copy = 0; copy < reading.size(); ++copy) {
     const std::optional<Error> failure = transfers.failure(copy);
@@ -264,8 +264,8 @@ void Store::put(std::span<BatchItem> items, const PutOptions& options) {
   if (options.replicas < 1 || options.replicas > kMaxReplicas) {
     fail(XFER_INVALID_ARGUMENT, "replicas is {}; choose 1 to {}", options.replicas, kMaxReplicas);
   }
-  try_all(items, *client_, [&](const Items& some, int number) {
-    return PutAttempt(*client_, some, options).finish(number > 0);
+  try_all(items, *client_, [&](const Items& some, int /*number*/) {
+    return PutAttempt(*client_, some, options).finish();
   });
 }
 
@@ -319,9 +319,9 @@ proto::Stats fetch_stats(std::string_view address, const Settings& settings) {
   loop.start();
   connect_with_hello(
       loop, addresses, credentials_for(addresses.front(), settings),
-      [&](const Connection&) { return query.SerializeAsString(); },
+      [&](const MessageSocket&) { return query.SerializeAsString(); },
       Clock::now() + settings.heartbeat_timeout,
-      [&](std::unique_ptr<Connection> /*connection*/, const std::string& bytes) {
+      [&](std::unique_ptr<MessageSocket> /*connection*/, const std::string& bytes) {
         if (!reply.ParseFromString(bytes)) fail(XFER_PEER_FAILED, "a malformed answer");
       });
   return reply.response().stats();

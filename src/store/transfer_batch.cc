@@ -1,9 +1,6 @@
 #include "store/transfer_batch.h"
 
 #include <algorithm>
-#include <thread>
-
-#include "core/os/thread.h"
 
 namespace xfer::impl::store {
 namespace {
@@ -38,40 +35,21 @@ void TransferBatch::add(Location location, uint64_t version, std::span<const Buf
       {index * sizeof(uint64_t), location.offset, sizeof(uint64_t)});
 }
 
-void TransferBatch::attach(uint64_t segment, SegmentTransfer& transfer) {
-  noting_failure(transfer.failure, [&] { transfer.remote = client_.attach(term_, segment); });
-}
-
-void TransferBatch::attach_all(bool suspects_silence) {
-  std::vector<std::pair<uint64_t, SegmentTransfer*>> together;
-  for (auto& [segment, transfer] : transfers_) {
-    transfer.remote = client_.find_attached(term_, segment);
-    if (transfer.remote) continue;
-    if (suspects_silence && transfers_.size() > 1) {
-      together.emplace_back(segment, &transfer);
-      continue;
-    }
-    attach(segment, transfer);
-    suspects_silence = transfer.failure && transfer.failure->status() == XFER_TIMED_OUT;
+void TransferBatch::attach_all() {
+  // All at once, so that the timeouts of silent holders do not add up.
+  std::map<uint64_t, tensor::PendingAttachment> pending;
+  for (auto& entry : transfers_) {
+    entry.second.remote = client_.find_attached(term_, entry.first);
+    if (entry.second.remote) continue;
+    noting_failure(entry.second.failure,
+                   [&] { pending.emplace(entry.first, client_.start_attach(term_, entry.first)); });
   }
-  // Once one holder is silent others may be too, so attach in parallel: timeouts must not add up.
-  std::vector<std::thread> threads;
-  threads.reserve(together.size());
-  for (const auto& each : together) {
-    const auto attempt = [this, each] {
-      try {
-        attach(each.first, *each.second);
-      } catch (...) {
-        each.second->failure = Error::current();
-      }
-    };
-    try {
-      threads.push_back(start_thread("xfer-attach", attempt));
-    } catch (...) {
-      each.second->failure = Error::current();
-    }
+  for (auto& entry : pending) {
+    SegmentTransfer& transfer = transfers_.at(entry.first);
+    noting_failure(transfer.failure, [&] {
+      transfer.remote = client_.finish_attach(term_, entry.first, std::move(entry.second));
+    });
   }
-  for (std::thread& thread : threads) thread.join();
 }
 
 void TransferBatch::post(SegmentTransfer& transfer, tensor::StartMode start) const {
@@ -106,8 +84,8 @@ void TransferBatch::post(SegmentTransfer& transfer, tensor::StartMode start) con
                                   .post(request_options));
 }
 
-void TransferBatch::run(bool is_retry) {
-  attach_all(is_retry);
+void TransferBatch::run() {
+  attach_all();
   // This thread drives the first segment's transfer itself, and so posts it last.
   for (auto entry = transfers_.rbegin(); entry != transfers_.rend(); ++entry) {
     const auto start = std::next(entry) == transfers_.rend() ? tensor::StartMode::kOnWait
@@ -116,7 +94,7 @@ void TransferBatch::run(bool is_retry) {
   }
   for (auto& entry : transfers_) {
     SegmentTransfer& transfer = entry.second;
-    // Waiting for the last request first avoids handing the others to the link's thread.
+    // Waiting for the last request first avoids handing the others to the Worker.
     for (auto request = transfer.requests.rbegin(); request != transfer.requests.rend();
          ++request) {
       noting_failure(transfer.failure, [&] { request->wait(); });

@@ -27,7 +27,7 @@ class TransferBatch {
   void add(Location location, uint64_t version, std::span<const BufferView> spans, uint64_t bytes);
 
   /// Throws only if the caller interrupts, which leaves the writes in doubt.
-  void run(bool is_retry);
+  void run();
 
   /// After run(): why a replica was not written, or not read intact.
   std::optional<Error> failure(size_t copy) const;
@@ -55,8 +55,7 @@ class TransferBatch {
     uint64_t version_tag = 0;
   };
 
-  void attach(uint64_t segment, SegmentTransfer& transfer);
-  void attach_all(bool suspects_silence);
+  void attach_all();
   void post(SegmentTransfer& transfer, tensor::StartMode start) const;
 
   DirectoryClient& client_;

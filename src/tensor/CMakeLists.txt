@@ -8,13 +8,14 @@ add_layer(tensor SOURCES
   strided_pattern.cc
   tensor.cc
   remote/attachment.cc
+  remote/endpoint_context.cc
   remote/frames.cc
   remote/handle.cc
-  remote/line.cc
-  remote/link.cc
+  remote/initiator_peer.cc
   remote/notification_queue.cc
-  remote/pipe.cc
+  remote/rdma_transfer.cc
   remote/rma_initiator.cc
+  remote/rma_queue.cc
+  remote/rma_server.cc
   remote/rma_target.cc
-  remote/session.cc
-  remote/rma_server.cc)
+  remote/target_peer.cc)

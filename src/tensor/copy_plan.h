@@ -65,6 +65,7 @@ class PlanCursor {
   explicit PlanCursor(const CopyPlan& plan) : plan_(&plan) {}
 
   bool is_at_end() const { return group_ == plan_->groups_.size(); }
+  void skip_to_end() { group_ = plan_->groups_.size(); }
 
   /// Visits the next parts, up to `limit` bytes and kMaxRows rows in all. If 8 divides `limit`, no
   /// element is cut.

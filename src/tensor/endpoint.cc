@@ -8,7 +8,6 @@
 #include "net/wire.h"
 #include "tensor/remote/handle.h"
 #include "tensor/remote/rma_server.h"
-#include "transport/fabric/providers.h"
 
 namespace xfer::impl::tensor {
 namespace {
@@ -68,12 +67,19 @@ Endpoint::Endpoint(const Settings& settings, std::string_view listen)
   for (const FileDescriptor& socket : sockets) {
     base_handle_.add_addresses(Address::of_socket(socket.get()).text());
   }
+  // A NIC is of no use to an endpoint for this host, unless the settings ask for the fabric.
+  FabricAccess fabric{nullptr, "it listens on loopback alone"};
+  const Address first = sockets.empty() ? Address() : Address::of_socket(sockets.front().get());
+  if (!sockets.empty() && (!first.is_loopback() || settings.transport == TransportKind::kFabric ||
+                           !settings.fabric_provider.empty())) {
+    fabric = context_->open_fabric(first);
+  }
   sockets.push_back(bind_socket(local_address(base_handle_.name())));
   context_->loop.call([&] {
-    auto target = std::make_unique<RmaServer>(
-        context_->loop, context_->settings, base_handle_.secret(), context_->pool, notifications_);
-    for (FileDescriptor& socket : sockets) target->listen(std::move(socket));
-    target_ = std::move(target);
+    auto server = std::make_unique<RmaServer>(*context_, base_handle_.secret(), std::move(fabric),
+                                              notifications_);
+    for (FileDescriptor& socket : sockets) server->listen(std::move(socket));
+    server_ = std::move(server);
   });
 }
 
@@ -86,14 +92,14 @@ Endpoint::~Endpoint() {
 }
 
 bool Endpoint::close() {
-  if (!target_) return true;
-  context_->loop.call([this] { target_->close(); });
-  poll_loop(context_->loop, Clock::now() + Link::kGrace, {}, [this] { return target_->finish(); });
+  if (!server_) return true;
+  context_->loop.call([this] { server_->close(); });
+  poll_loop(context_->loop, Clock::now() + RmaQueue::kGrace, {},
+            [this] { return server_->finish(); });
   bool is_clear = false;
   context_->loop.call([&] {
-    is_clear = !target_->has_writes_in_doubt();
-    target_->quarantine_writes_in_doubt();
-    target_.reset();
+    is_clear = !server_->quarantine_writes_in_doubt();
+    server_.reset();
   });
   return is_clear;
 }
@@ -105,7 +111,8 @@ std::string Endpoint::expose(const Tensor& tensor, bool is_writable) {
   handle.set_writable(is_writable);
   const BufferView buffer = tensor.local_extent();
   wait_for_default_stream(buffer);
-  context_->loop.call([&] { handle.set_key(target_->expose(buffer, is_writable)); });
+  std::shared_ptr<const MemoryRegion> region = server_->prepare(buffer, is_writable);
+  context_->loop.call([&] { handle.set_key(server_->expose(std::move(region))); });
   return seal(handle);
 }
 
@@ -114,36 +121,34 @@ bool Endpoint::revoke(std::string_view handle, Time deadline) {
   if (opened.name() != base_handle_.name()) {
     fail(XFER_INVALID_ARGUMENT, "the handle is another endpoint's, which alone can revoke it");
   }
-  context_->loop.call([&] { target_->revoke(opened.key()); });
-  return poll_loop(context_->loop, deadline, InterruptCheck::of_caller(),
-                   [&] { return !target_->is_in_doubt(opened.key()); });
+  context_->loop.call([&] { server_->revoke(opened.key()); });
+  bool is_done = poll_loop(context_->loop, deadline, InterruptCheck::of_caller(),
+                           [&] { return !server_->is_in_doubt(opened.key(), false); });
+  if (!is_done) context_->loop.call([&] { is_done = !server_->is_in_doubt(opened.key(), true); });
+  return is_done;
 }
 
-Tensor Endpoint::attach(std::string_view handle, AttachOrder order) {
+Tensor PendingAttachment::await() {
+  attachment->await(layout.extent().bytes);
+  return {std::move(layout), std::move(attachment)};
+}
+
+PendingAttachment Endpoint::start_attach(std::string_view handle) {
   const proto::Handle opened = unseal(handle);
   Layout layout = read_layout(opened);
-  const std::shared_ptr<Link> link = link_to(opened, order);
-  try {
-    auto attachment = std::make_shared<Attachment>(link, opened, layout.extent().bytes);
-    return {std::move(layout), std::move(attachment)};
-  } catch (const Error& error) {
-    if (error.status() == XFER_TIMED_OUT && order == AttachOrder::kAny) link->note_stall();
-    throw;
-  }
+  return {std::move(layout), std::make_shared<Attachment>(peer_for(opened), opened)};
 }
 
-std::shared_ptr<Link> Endpoint::link_to(const proto::Handle& handle, AttachOrder order) {
-  std::unique_lock lock(mutex_);
-  std::erase_if(links_, [&](const auto& entry) {
-    const auto& [target, link] = entry;
-    return link->is_broken() || (target == handle.name() && link->gives_way(order));
-  });
-  if (const auto found = links_.find(handle.name()); found != links_.end()) return found->second;
-  // Connect without the lock, so that a silent target does not delay the others.
-  lock.unlock();
-  const std::shared_ptr<Link> link = open_link(handle);
-  lock.lock();
-  return links_.try_emplace(handle.name(), link).first->second;
+std::shared_ptr<TargetPeer> Endpoint::peer_for(const proto::Handle& handle) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(targets_, [](const auto& entry) { return entry.second->is_broken(); });
+  if (const auto found = targets_.find(handle.name()); found != targets_.end())
+    return found->second;
+  Route route{addresses_of(handle), handle.secret()};
+  if (handle.network_stack() == base_handle_.network_stack())
+    route.local = local_address(handle.name());
+  auto peer = std::make_shared<TargetPeer>(context_, std::move(route));
+  return targets_[handle.name()] = std::move(peer);
 }
 
 std::vector<Address> Endpoint::addresses_of(const proto::Handle& handle) const {
@@ -166,40 +171,6 @@ std::vector<Address> Endpoint::addresses_of(const proto::Handle& handle) const {
          name_of(context_->settings.transport));
   }
   return addresses;
-}
-
-std::shared_ptr<Link> Endpoint::open_link(const proto::Handle& handle) {
-  const Settings& settings = context_->settings;
-  Route route{addresses_of(handle), handle.secret()};
-  if (handle.network_stack() == base_handle_.network_stack())
-    route.local = local_address(handle.name());
-  const auto open = [&](bool tries_fabric) {
-    try {
-      return std::make_shared<Link>(context_, route, tries_fabric);
-    } catch (const Error& error) {
-      throw error.within(error.status() == XFER_PEER_FAILED ? "the owner has gone or is cut off"
-                                                            : "reaching the owner");
-    }
-  };
-  std::shared_ptr<Link> link = open(why_not_try_fabric(settings).empty());
-  if (link->line().pipe().kind() != TransportKind::kFabric) return link;
-
-  // Both ends have a fabric, but perhaps not the same one, so probe it.
-  TransferDesc probe{.plan = std::make_shared<CopyPlan>(), .notification = ""};
-  const auto transfer =
-      std::make_shared<PostedTransfer>(std::move(probe), std::make_shared<RemoteKey>());
-  link->post(transfer, StartMode::kOnWait);
-  try {
-    link->wait(*transfer, Time::max());
-    return link;
-  } catch (const Error& error) {
-    link->stop(*transfer);
-    if (settings.transport == TransportKind::kFabric || error.status() == XFER_ABORTED) {
-      throw error.within("probing the fabric");
-    }
-    log(LogLevel::kInfo, "using TCP, since a probe of the fabric failed: {}", error.what());
-  }
-  return open(false);
 }
 
 }  // namespace xfer::impl::tensor

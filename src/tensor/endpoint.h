@@ -7,13 +7,22 @@
 #include <string>
 #include <string_view>
 
-#include "tensor/remote/link.h"
 #include "tensor/remote/notification_queue.h"
+#include "tensor/remote/target_peer.h"
 #include "tensor/tensor.h"
 
 namespace xfer::impl::tensor {
 
 class RmaServer;
+
+/// An attachment that has been asked for. Several can be on their way at once.
+struct PendingAttachment {
+  /// Call it once.
+  Tensor await();
+
+  Layout layout;
+  std::shared_ptr<Attachment> attachment;
+};
 
 /// The endpoint for one-sided transfers. As a target it exposes this process's memory, and as an
 /// initiator it attaches the memory of others. Thread-safe.
@@ -29,7 +38,8 @@ class Endpoint {
   std::string expose(const Tensor& tensor, bool is_writable);
   /// Revokes the handle. Returns whether all writes to its memory have stopped by `deadline`.
   bool revoke(std::string_view handle, Time deadline);
-  Tensor attach(std::string_view handle, AttachOrder order = AttachOrder::kAfterDoubts);
+  PendingAttachment start_attach(std::string_view handle);
+  Tensor attach(std::string_view handle) { return start_attach(handle).await(); }
   std::optional<std::string> take_notification(Time deadline) {
     return notifications_.take(deadline);
   }
@@ -38,18 +48,17 @@ class Endpoint {
   bool close();
 
  private:
-  std::shared_ptr<Link> link_to(const proto::Handle& handle, AttachOrder order);
-  std::shared_ptr<Link> open_link(const proto::Handle& handle);
+  std::shared_ptr<TargetPeer> peer_for(const proto::Handle& handle);
   std::vector<Address> addresses_of(const proto::Handle& handle) const;
 
   std::shared_ptr<EndpointContext> context_;
   proto::Handle base_handle_;  ///< The fields that all its handles share.
   NotificationQueue notifications_;
-  std::unique_ptr<RmaServer> target_;  ///< Used on the loop's thread.
+  std::unique_ptr<RmaServer> server_;  ///< Used on the loop's thread.
 
   std::mutex mutex_;
-  /// By the target's name. A link is kept while it works, so that transfers open no connections.
-  std::map<std::string, std::shared_ptr<Link>> links_;
+  /// By the target's name. A peer is kept while its connections work, so that transfers open none.
+  std::map<std::string, std::shared_ptr<TargetPeer>> targets_;
 };
 
 }  // namespace xfer::impl::tensor

@@ -118,7 +118,8 @@ Transfer Batch::post(const RequestOptions& request_options) const {
   if (attachment_) {
     const bool is_plain = request_options.start == StartMode::kOnWait &&
                           !request_options.notification && !request_options.timeout;
-    if (is_plain && attachment_->link().try_to_copy(*attachment_->rkey(), desc_)) return {};
+    if (is_plain && attachment_->target().queue().try_to_copy(*attachment_->rkey(), desc_))
+      return {};
     TransferDesc desc = desc_;
     desc.notification = request_options.notification;
     desc.timeout = request_options.timeout;

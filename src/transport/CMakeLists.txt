@@ -2,27 +2,34 @@
 find_path(FABRIC_INCLUDE_DIR rdma/fabric.h REQUIRED)
 
 add_layer(transport SOURCES
-  stall_detector.cc
   channel/channel.cc
   channel/cma.cc
   channel/staging_ring.cc
   channel/stream_channel.cc
+  fabric/domain.cc
   fabric/endpoint.cc
-  fabric/fabric_stream.cc
+  fabric/fabric_connection.cc
   fabric/library.cc
+  fabric/nic_affinity.cc
   fabric/orphaned_sockets.cc
   fabric/providers.cc
-  network/control_link.cc
+  fabric/rdma_window.cc
+  link/control_link.cc
+  link/link_setup.cc
+  link/peer_connections.cc
+  link/replay_buffer.cc
+  link/resumable_connection.cc
+  link/stall_detector.cc
+  link/wireup.cc
   network/flooder.cc
   network/liveness_page.cc
   network/local_endpoint.cc
   network/network_transport.cc
-  network/wireup.cc
   shm/handshake.cc
   shm/local_socket.cc
-  shm/ring_stream.cc
+  shm/shm_connection.cc
   shm/shm_transport.cc
-  tcp/tcp_stream.cc
+  tcp/tcp_connection.cc
   worker/backoff.cc
   worker/callback_threads.cc
   worker/request.cc

@@ -3,6 +3,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include "transport/link/stall_detector.h"
+
 namespace xfer::impl {
 
 /// Tracks how long a peer has been silent. It counts this rank's own heartbeats instead of time, so
@@ -10,7 +12,7 @@ namespace xfer::impl {
 class HeartbeatMonitor {
  public:
   /// The number of heartbeats in one heartbeat timeout.
-  static constexpr int kBeats = 10;
+  static constexpr int kBeats = kBeatsPerTimeout;
 
   /// The state of the connection since the last message from the peer.
   enum class Link : uint8_t {
@@ -24,8 +26,12 @@ class HeartbeatMonitor {
     was_heard_ = true;
     link_ = Link::kIntact;
   }
-  void on_link_down(Link link) { link_ = link; }
+  void on_link_down(Link link) {
+    link_ = link;
+    ++link_failures_;
+  }
   Link link() const { return link_; }
+  int link_failures() const { return link_failures_; }
 
   /// Counts one heartbeat of this rank. Returns true if the peer has just become silent.
   bool count_beat() { return ++missed_ == kBeats + 1; }
@@ -38,6 +44,7 @@ class HeartbeatMonitor {
 
  private:
   std::atomic<int> missed_{0};
+  std::atomic<int> link_failures_{0};
   std::atomic<bool> was_heard_{false};
   std::atomic<Link> link_{Link::kIntact};
 };

@@ -23,7 +23,7 @@ class Transport {
   /// How a peer became unreachable. Only kProvenGone says anything about its process.
   enum class Disconnect : uint8_t {
     kUnreached,     ///< This rank's first attempt to connect to it has failed.
-    kDisconnected,  ///< The connection to it has closed, or been reset.
+    kDisconnected,  ///< The connection to it has broken, and could not be restored.
     /// This host's kernel shows that it has exited or closed its transport. Its state is final.
     kProvenGone,
   };
@@ -33,13 +33,11 @@ class Transport {
   class Listener {
    public:
     virtual void on_control_message(int peer, std::string_view message) = 0;
-    // Across a network, only ranks that have communicated with the peer get the next three events.
+    // Across a network, only ranks that have communicated with the peer get the next two events.
     /// Called after the control messages that arrived from the peer have been delivered. No more
     /// data can pass, but control messages may resume.
     virtual void on_gone(int peer, Disconnect disconnect) = 0;
     virtual void on_silent(int peer) = 0;
-    /// A call has waited too long for data that the peer has sent, or tried to send.
-    virtual void on_stalled(int peer) = 0;
     virtual bool has_failed() const = 0;
 
    protected:

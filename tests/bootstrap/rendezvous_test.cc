@@ -171,16 +171,16 @@ class BadRelay {
     request.set_relay(Address::of_socket(socket_.get()).text());
     *other_items_.mutable_items() = to_wire(job.items_of(2));
     if (fault >= Fault::kDies) acceptor_.listen(std::move(socket_));
-    point_ = std::make_unique<Connection>(
+    point_ = std::make_unique<MessageSocket>(
         loop_, job.listeners.front(), job.credentials,
-        Connection::Events{[this, request] { point_->send(request.SerializeAsString()); },
-                           [](const std::string&) {}, [](const CloseReason&) {}, kMiB});
+        MessageSocket::Events{[this, request] { point_->send(request.SerializeAsString()); },
+                              [](const std::string&) {}, [](const CloseReason&) {}, kMiB});
     loop_.start();
   }
   ~BadRelay() { loop_.stop(); }
 
  private:
-  void answer(std::unique_ptr<Connection> child, const std::string& /*digest*/) {
+  void answer(std::unique_ptr<MessageSocket> child, const std::string& /*digest*/) {
     if (fault_ == Fault::kDies) {
       point_.reset();
       acceptor_.close();
@@ -195,8 +195,8 @@ class BadRelay {
   FileDescriptor socket_;
   Acceptor acceptor_;
   wire::RendezvousReply other_items_;
-  std::unique_ptr<Connection> point_;
-  std::vector<std::unique_ptr<Connection>> children_;
+  std::unique_ptr<MessageSocket> point_;
+  std::vector<std::unique_ptr<MessageSocket>> children_;
 };
 
 LABEL("RendezvousClient.GoesRoundARelayThatRefusesIsSilentOrSendsOtherItems", kWaits);

@@ -214,7 +214,7 @@ class WithoutMpirun(unittest.TestCase):
                 lambda rank: run(*command, rank, XFER_TRANSPORT="tcp", XFER_LOG="info"), [0, 1]
             )
         self.assertIn(": 0 OK", first.stdout)
-        self.assertIn(f"the endpoint at 127.0.0.3:{port + 1} by tcp", first.stderr)
+        self.assertIn(f"1 plaintext connection with 127.0.0.3:{port + 1};", first.stderr)
 
     def test_flags_beat_a_files_cases_which_share_one_json(self):
         path = self.write(

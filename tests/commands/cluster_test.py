@@ -99,14 +99,16 @@ class RealNetworks(Hosts, unittest.TestCase):
         results = self.run_pair()
         self.assert_right(results, 1)
         self.assertRegex(
-            results[0].stderr, r"by tcp .* network namespaces: 1 connection with 10.77.0.2"
+            results[0].stderr, r"by tcp .* network namespaces: 1 TLS connection with 10.77.0.2"
         )
 
     def test_one_sided_access_and_the_store_cross_hosts(self):
         for operation in ["put", "store"]:
             results = self.run_pair(operation=operation)
             self.assert_right(results, 1)
-            self.assertRegex(results[0].stderr, r"the endpoint at 10.77.0.2:\d+ by tcp")
+            self.assertRegex(
+                results[0].stderr, r"reaches the owner by tcp .* TLS connection with 10.77.0.2:"
+            )
 
     def test_a_token_is_needed_unless_that_is_waived(self):
         for result in self.run_pair(XFER_TOKEN=""):

@@ -19,7 +19,7 @@ class Info(unittest.TestCase):
 
     def test_shows_the_fabrics_provider_and_hides_the_token(self):
         report = output_of(XFER, "info", XFER_FABRIC_PROVIDER="shm", XFER_TOKEN="open sesame")
-        self.assertIn("fabric (provider shm)", report)
+        self.assertIn("fabric (provider shm on shm)", report)
         self.assertIn("XFER_TOKEN = (hidden)", report)
         self.assertNotIn("sesame", report)
 

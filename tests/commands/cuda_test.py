@@ -94,21 +94,21 @@ class OnAMockDriver(unittest.TestCase):
 class OnAMockNetwork(unittest.TestCase):
     """libfabric's TCP provider, made to offer FI_HMEM for the mock driver's memory."""
 
-    def bytes_read_from_cards(self, operation, provider="mock/fabric", **variables):
+    def bytes_moved_in_place(self, operation, provider="mock/fabric", **variables):
         variables |= {"XFER_TRANSPORT": "fabric", "XFER_FABRIC_PROVIDER": "tcp;ofi_rxm"}
         variables |= {"XFER_DEVICE_TYPE": "cuda", "XFER_INTERFACE": "lo"}
         variables["LD_LIBRARY_PATH"] = f"{BUILD}/tests/mock:{BUILD}/tests/{provider}"
         sweep = ["-b", "1000", "-e", "9M", "-f", "9", "-n", "2", "-w", "1", "--rounds", "1"]
         result = run(*mpirun(3), BUILD / "bin/xfer-bench", operation, *sweep, **variables)
         self.assertEqual(result.returncode, 0, result.stdout + result.stderr)
-        return sum(map(int, re.findall(r"read (\d+) bytes of a card", result.stderr)))
+        return sum(map(int, re.findall(r"moved (\d+) bytes of a card", result.stderr)))
 
-    def test_data_goes_from_a_card_straight_to_the_network(self):
+    def test_data_goes_straight_from_card_to_card(self):
         for operation in ("sendrecv", "all_gather", "all_to_all"):
-            self.assertGreater(self.bytes_read_from_cards(operation), 6_000_000)
+            self.assertGreater(self.bytes_moved_in_place(operation), 6_000_000)
 
     def test_it_goes_through_the_host_where_it_must(self):
-        self.assertEqual(self.bytes_read_from_cards("all_gather", provider="none"), 0)
-        self.assertEqual(self.bytes_read_from_cards("all_gather", XFER_DEVICE_IPC="false"), 0)
+        self.assertEqual(self.bytes_moved_in_place("all_gather", provider="none"), 0)
+        self.assertEqual(self.bytes_moved_in_place("all_gather", XFER_DEVICE_IPC="false"), 0)
         for refusal in ("domain", "memory"):
-            self.assertEqual(self.bytes_read_from_cards("all_gather", MOCK_REFUSES=refusal), 0)
+            self.assertEqual(self.bytes_moved_in_place("all_gather", MOCK_REFUSES=refusal), 0)

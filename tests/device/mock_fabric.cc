@@ -1,5 +1,5 @@
 // A libfabric.so.1 that passes all on to the real one, whose providers it gives FI_HMEM for the
-// memory of mock_cuda.cc. It ends a process that writes from such memory without its registration.
+// memory of mock_cuda.cc. It ends a process that moves such memory without its registration.
 
 #include <dlfcn.h>
 
@@ -59,7 +59,7 @@ struct State {
   bool has_hmem = false;
   std::mutex mutex;
   std::vector<Registered> registered;
-  size_t bytes_read = 0;
+  size_t bytes_moved = 0;
 };
 
 State& state() {
@@ -89,10 +89,12 @@ class Hidden {
   int mode_;
 };
 
-ssize_t write_message(fid_ep* endpoint, const fi_msg_rma* message, uint64_t flags) {
+template <auto fi_ops_rma::* kFunction>
+ssize_t access_memory(fid_ep* endpoint, const fi_msg_rma* message, uint64_t flags) {
+  const auto forward = state().rma.real.*kFunction;
   iovec piece = message->msg_iov[0];
   void* const pages = mock_cuda_pages(piece.iov_base, piece.iov_len);
-  if (pages == nullptr) return state().rma.real.writemsg(endpoint, message, flags);
+  if (pages == nullptr) return forward(endpoint, message, flags);
 
   const std::scoped_lock lock(state().mutex);
   const char* const start = static_cast<char*>(piece.iov_base);
@@ -105,8 +107,8 @@ ssize_t write_message(fid_ep* endpoint, const fi_msg_rma* message, uint64_t flag
   piece.iov_base = pages;
   fi_msg_rma translated = *message;
   translated.msg_iov = &piece;
-  const ssize_t result = state().rma.real.writemsg(endpoint, &translated, flags);
-  if (result == 0) state().bytes_read += piece.iov_len;
+  const ssize_t result = forward(endpoint, &translated, flags);
+  if (result == 0) state().bytes_moved += piece.iov_len;
   return result;
 }
 
@@ -133,8 +135,11 @@ int register_memory(fid* domain, const fi_mr_attr* attributes, uint64_t flags, f
 int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** made, void* context) {
   const Hidden hidden(*info);
   const int result = state().domain.real.endpoint(domain, info, made, context);
-  if (result == 0) state().rma.apply((*made)->rma).writemsg = write_message;
-  return result;
+  if (result != 0) return result;
+  fi_ops_rma& own = state().rma.apply((*made)->rma);
+  own.readmsg = access_memory<&fi_ops_rma::readmsg>;
+  own.writemsg = access_memory<&fi_ops_rma::writemsg>;
+  return 0;
 }
 
 int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** made, void* context) {
@@ -149,7 +154,7 @@ int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** made, void* cont
 }
 
 [[gnu::destructor]] void report() {
-  std::fprintf(stderr, "the network has read %zu bytes of a card\n", state().bytes_read);
+  std::fprintf(stderr, "the network has moved %zu bytes of a card\n", state().bytes_moved);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "core/clock_source.h"
+#include "fuzz/scripted_connection.h"
 #include "support/plain_memory.h"
 #include "transport/transport.h"
 
@@ -32,7 +33,8 @@ class ScriptedPeers final : public impl::Transport {
   ChannelEnds open(int peer, impl::TrafficClass /*traffic*/) override {
     Way& way = ways_.emplace_back(script_);
     if (!is_mapped(peer)) {
-      auto stream_channel = std::make_unique<impl::StreamChannel>(way.slot, peer, max_payload_);
+      auto stream_channel =
+          std::make_unique<impl::StreamChannel>(way.connection, peer, max_payload_);
       impl::SendQueue* const out = &stream_channel->send_queue();
       return {out, nullptr, std::move(stream_channel)};
     }
@@ -66,20 +68,9 @@ class ScriptedPeers final : public impl::Transport {
   std::vector<int> query(std::span<const int> /*peers*/) override { return {}; }
 
  private:
-  struct Way final : impl::ByteStream {
-    explicit Way(std::string_view script) : unread(script) {}
+  struct Way : ScriptedConnection {
+    using ScriptedConnection::ScriptedConnection;
 
-    Result write(std::span<const iovec> pieces) override { return {pieces[0].iov_len}; }
-    Result read(std::span<const iovec> pieces) override {
-      const size_t bytes = unread.copy(static_cast<char*>(pieces[0].iov_base), pieces[0].iov_len);
-      unread.remove_prefix(bytes);
-      return {bytes, bytes == 0};
-    }
-    void wake_for(bool /*reading*/, bool /*writing*/) override {}
-    bool finish() override { return true; }
-
-    std::string_view unread;
-    impl::StreamSlot slot{this};
     impl::SendQueue out{};
     impl::SendQueue in{};
   };

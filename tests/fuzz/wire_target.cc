@@ -9,7 +9,7 @@
 #include "fuzz/scripted_peers.h"
 #include "fuzz/target.h"
 #include "membership/agreement/agreement.h"
-#include "net/auth_handshake.h"
+#include "net/auth/auth_handshake.h"
 #include "net/wire.h"
 
 namespace xfer::test {
@@ -30,18 +30,6 @@ enum Part : uint8_t {
   kSendQueueOfTransfers,
   kPartCount
 };
-
-/// Messages, each after its length in one byte.
-std::vector<std::string> unpack(std::string_view bytes) {
-  std::vector<std::string> messages;
-  while (!bytes.empty()) {
-    messages.emplace_back(bytes.substr(1, static_cast<uint8_t>(bytes[0])));
-    bytes.remove_prefix(1 + messages.back().size());
-  }
-  return messages;
-}
-
-std::string pack(const std::string& message) { return static_cast<char>(message.size()) + message; }
 
 std::unique_ptr<impl::Communicator> connect(std::string_view script, bool are_mapped) {
   static Impatience time;
@@ -67,7 +55,7 @@ std::unique_ptr<impl::Communicator> connect(std::string_view script, bool are_ma
   });
 }
 
-void register_memory(std::string_view bytes) {
+void admit(std::string_view bytes) {
   for (const auto role : {AuthHandshake::Role::kDialer, AuthHandshake::Role::kAcceptor}) {
     AuthHandshake admission(role, "secret");
     for (const std::string& message : unpack(bytes)) {
@@ -241,7 +229,7 @@ int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::string_view bytes(reinterpret_cast<const char*>(data) + 1, size - 1);
   try {
     switch (const int part = data[0] % kPartCount) {
-      case kAdmission: register_memory(bytes); break;
+      case kAdmission: admit(bytes); break;
       case kStartUp: start_up(bytes); break;
       case kNotices: take_notices(bytes); break;
       case kStream:

@@ -33,7 +33,8 @@ INSTANTIATE_TEST_SUITE_P(Between, ResetControlConnection,
                          testing::Values(std::vector{0, 1}, std::vector{0, 0, 1, 1},
                                          std::vector{0, 1, 2, 3}));
 
-TEST_P(ResetControlConnection, CallsNoRankDeadAndShrinkKeepsAll) {
+LABEL("ResetControlConnection", kWaits);
+TEST_P(ResetControlConnection, ThatIsRefusedAgainCallsNoRankDeadAndShrinkKeepsAll) {
   const std::vector<int>& hosts = GetParam();
   run_on_hosts(hosts, [&](Rank& rank) {
     Communicator comm = connect(rank);
@@ -43,8 +44,15 @@ TEST_P(ResetControlConnection, CallsNoRankDeadAndShrinkKeepsAll) {
       rank.meet();
       expect_to_work(comm);
       rank.meet();
+      // The link would heal, if its new socket were not refused.
+      filter_input(std::string("tcp flags & (syn | ack | rst) == syn") + kReset);
+      rank.meet();
       if (rank.rank() == victim) filter_input(control.begin()->match() + kReset);
       expect_failure_and_no_death(comm);
+      rank.meet();
+      clear_filters();
+      rank.meet();
+      sleep_for_ms(600);  // An end that saw no reset has found the other silent, and dials on.
       comm = comm.shrink();
       ASSERT_EQ(comm.size(), rank.size());
     }

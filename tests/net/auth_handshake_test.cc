@@ -1,4 +1,4 @@
-#include "net/auth_handshake.h"
+#include "net/auth/auth_handshake.h"
 
 #include <gmock/gmock.h>
 

@@ -4,7 +4,7 @@
 #include <future>
 #include <thread>
 
-#include "net/connection.h"
+#include "net/message_socket.h"
 #include "support/internal.h"
 #include "support/labels.h"
 #include "support/sockets.h"
@@ -45,7 +45,7 @@ TEST(Ports, ThatAreTakenAtTheSameMomentAllDiffer) {
 impl::CloseReason::Kind outcome_of_calling(const std::string& host, uint16_t port) {
   impl::EventLoop loop;
   std::promise<impl::CloseReason::Kind> kind;
-  const impl::Connection connection(
+  const impl::MessageSocket connection(
       loop, impl::Address::numeric({host, port}).value_or(impl::Address()), {},
       {nullptr, nullptr, [&](const impl::CloseReason& closing) { kind.set_value(closing.kind); }});
   loop.start();

@@ -163,7 +163,24 @@ TEST(Simulated, AStopIsOutwaitedOrElseNamedAtTheHeartbeatTimeout) {
   EXPECT_GT(failed, 0);
 }
 
-TEST(Simulated, ADamagedConnectionEndsEveryCallInTimeAndCallsNoRankDead) {
+TEST(Simulated, DamagedConnectionsHealAndLoseNoByte) {
+  for_seeds(800, [](uint64_t seed) {
+    Trial trial(seed);
+    trial.layout.settings.heartbeat_timeout = 1s;
+    trial.has_heartbeats = true;
+    trial.run([&](SimulatedJob& job) {
+      for (int fault = 0; fault < 6; ++fault) {
+        job.scheduler().at(job.scheduler().now() + trial.dice.delay(fault < 3 ? 1ms : 400ms), [&] {
+          job.damage_data(trial.dice.below(trial.size()), trial.dice.below(trial.size()),
+                          static_cast<SimulatedJob::Damage>(trial.dice.below(4)));
+        });
+      }
+    });
+    trial.expect_success();
+  });
+}
+
+TEST(Simulated, ALinkThatStaysBrokenEndsEveryCallInTimeAndCallsNoRankDead) {
   int failed = 0;
   for_seeds(1000, [&](uint64_t seed) {
     Trial trial(seed);
@@ -178,8 +195,8 @@ TEST(Simulated, ADamagedConnectionEndsEveryCallInTimeAndCallsNoRankDead) {
     trial.run([&](SimulatedJob& job) {
       time = job.scheduler().now();
       const int kind = trial.dice.below(5);
-      kind == 4 ? job.reset_control(a, b)
-                : job.damage_data(a, b, static_cast<SimulatedJob::Damage>(kind));
+      if (kind < 4) job.damage_data(a, b, static_cast<SimulatedJob::Damage>(kind));
+      job.reset_control(a, b);
     });
     for (const Trial::Outcome& outcome : trial.outcomes) {
       if (!outcome.error) continue;

@@ -3,13 +3,13 @@
 #include <string>
 
 #include "simulator/scheduler.h"
-#include "transport/byte_stream.h"
+#include "transport/connection.h"
 
 namespace xfer::test {
 
 /// One end of a simulated stream between two ranks. It has a small buffer, makes partial reads and
 /// writes, sometimes moves nothing, and rings the doorbell only after wake_for().
-class PipeEnd final : public impl::ByteStream {
+class PipeEnd {
  public:
   PipeEnd(Scheduler& scheduler, Dice& dice, Duration latency, impl::Doorbell& doorbell)
       : scheduler_(scheduler),
@@ -26,14 +26,16 @@ class PipeEnd final : public impl::ByteStream {
   /// Ends the stream at this end only.
   void reset();
 
-  Result write(std::span<const iovec> pieces) override;
-  Result read(std::span<const iovec> pieces) override;
-  void wake_for(bool reading, bool writing) override;
-  bool finish() override { return true; }
-
-  impl::StreamSlot slot;
+  /// The connection does not keep this end alive.
+  std::unique_ptr<impl::Connection> as_connection();
 
  private:
+  class AsConnection;
+
+  impl::IoResult write(impl::Pieces pieces);
+  impl::IoResult read(impl::Pieces pieces);
+  void wake_for(bool reading, bool writing);
+  impl::Connection::Completion flush();
   size_t some_of(size_t bytes);
   void send(std::function<void()> arrival);
   void ring_if_asked();
@@ -46,6 +48,7 @@ class PipeEnd final : public impl::ByteStream {
   size_t room_;
   Time last_arrival_;
   std::string arrived_;
+  size_t undelivered_ = 0;
   bool has_ended_ = false;
   bool drops_input_ = false;
   bool wakes_reader_ = false;

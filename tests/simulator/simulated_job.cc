@@ -40,16 +40,23 @@ struct SimulatedJob::Process {
   bool is_gone = false;
 };
 
+/// One end of a stream between two hosts.
+struct SimulatedJob::Lane {
+  std::deque<PipeEnd> pipes;  ///< One for each generation.
+  std::unique_ptr<ResumableConnection> connection;
+  StallDetector stall_detector;
+  bool is_connecting = false;
+};
+
 /// The state of one direction between two ranks.
 struct SimulatedJob::Link {
   PublishedRankState heard{};  ///< The sender's state as a remote receiver last saw it.
   Doorbells stand_ins{};       ///< Replace a shared-memory receiver's doorbells.
   std::array<uint32_t, kTrafficClasses> tickets{};
   std::array<std::unique_ptr<Mirror>, kTrafficClasses> mirrors;
-  std::array<std::unique_ptr<PipeEnd>, kTrafficClasses> pipes;
+  std::array<Lane, kTrafficClasses> lanes;
   std::deque<std::function<void(Transport::Listener&)>> news;
   HeartbeatMonitor heartbeat_monitor;
-  std::array<StallDetector, kTrafficClasses> stall_detectors;
   bool is_disconnected = false;
 };
 
@@ -62,6 +69,7 @@ class SimulatedJob::FakeTransport final : public Transport {
   void expect_heartbeats() override {}
   void close(Duration /*linger*/) override {
     job_.carry(rank_);
+    job_.linger(rank_);
     job_.depart(rank_, false);
   }
 
@@ -75,23 +83,17 @@ class SimulatedJob::FakeTransport final : public Transport {
       return {&mirror(rank_, peer, traffic).original(), &mirror(peer, rank_, traffic).copy(),
               nullptr};
     }
-    PipeEnd& near = *job_.link(rank_, peer).pipes[kind];
-    PipeEnd& far = *job_.link(peer, rank_).pipes[kind];
-    for (const auto& [end, rank] : {std::pair(&near, rank_), std::pair(&far, peer)}) {
-      job_.scheduler_.at(job_.scheduler_.now() + job_.dice_.delay(job_.layout_.latency),
-                         [end, &bell = job_.processes_[rank]->doorbells[traffic]] {
-                           if (end->slot.stream.exchange(end) == nullptr) bell.ring();
-                         });
-    }
+    Lane& lane = job_.link(rank_, peer).lanes[kind];
+    if (lane.pipes.empty()) job_.reconnect(rank_, peer, kind);
     auto stream_channel = std::make_unique<StreamChannel>(
-        near.slot, peer, StagingLayout(job_.layout_.settings, job_.size()).largest_payload);
+        *lane.connection, peer, StagingLayout(job_.layout_.settings, job_.size()).largest_payload);
     SendQueue* const out = &stream_channel->send_queue();
     return {out, nullptr, std::move(stream_channel)};
   }
 
   bool is_connected(int peer, TrafficClass traffic) const override {
     return is_mapped(peer) ||
-           job_.link(rank_, peer).pipes[static_cast<size_t>(traffic)]->slot.stream != nullptr;
+           job_.link(rank_, peer).lanes[static_cast<size_t>(traffic)].connection->generation() > 0;
   }
 
   std::optional<uint32_t> share(int /*peer*/, const Memory& memory) override {
@@ -183,11 +185,22 @@ SimulatedJob::SimulatedJob(Dice& dice, Layout layout, const Program& program)
       Link& to = link(rank, peer);
       for (size_t kind = 0; kind < kTrafficClasses; ++kind) {
         to.tickets[kind] = to.stand_ins[kTraffics[kind]].arm();
-        to.pipes[kind] = std::make_unique<PipeEnd>(scheduler_, dice, layout_.latency,
-                                                   process.doorbells[kTraffics[kind]]);
-        if (peer > rank) continue;
-        to.pipes[kind]->join(*link(peer, rank).pipes[kind]);
-        link(peer, rank).pipes[kind]->join(*to.pipes[kind]);
+        const auto on_broken = [this, rank, peer, kind] {
+          scheduler_.at(scheduler_.now(),
+                        [this, rank, peer, kind] { reconnect(rank, peer, kind); });
+        };
+        to.lanes[kind].connection = std::make_unique<ResumableConnection>(
+            DoorbellRef{&process.doorbells[kTraffics[kind]]},
+            ResumableConnection::Events{
+                on_broken, [this, rank, peer, kind] {
+                  scheduler_.at(scheduler_.now() + dice_.delay(layout_.latency),
+                                [this, rank, peer, kind] {
+                                  link(peer, rank)
+                                      .lanes[kind]
+                                      .connection->acknowledge(
+                                          link(rank, peer).lanes[kind].connection->received());
+                                });
+                }});
       }
     }
     process.actor = &scheduler_.add_actor([this, rank, program, &process, &settings] {
@@ -253,9 +266,10 @@ void SimulatedJob::depart(int rank, bool was_killed) {
     // What a rank has published in shared memory outlives it.
     Time settled = scheduler_.now();
     for (size_t kind = 0; kind < kTrafficClasses; ++kind) {
-      const Link& to = link(rank, peer);
+      Link& to = link(rank, peer);
       if (to.mirrors[kind]) settled = std::max(settled, to.mirrors[kind]->settled_at());
-      to.pipes[kind]->close(was_killed && dice_.one_in(2));
+      if (!to.lanes[kind].pipes.empty())
+        to.lanes[kind].pipes.back().close(was_killed && dice_.one_in(2));
     }
     scheduler_.at(settled, [this, rank, peer, was_killed] {
       const uint64_t completed = link(rank, peer).heard.completed;
@@ -273,7 +287,7 @@ void SimulatedJob::depart(int rank, bool was_killed) {
 
 void SimulatedJob::disconnect(int from, int to) {
   post(from, to, [this, from, to](Transport::Listener& listener) {
-    for (StallDetector& detector : link(to, from).stall_detectors) detector.on_peer_lost();
+    for (const Lane& lane : link(to, from).lanes) lane.connection->end(disconnection_of(from));
     listener.on_gone(from, Transport::Disconnect::kDisconnected);
   });
   link(from, to).is_disconnected = true;
@@ -286,15 +300,56 @@ void SimulatedJob::reset_control(int a, int b) {
 
 void SimulatedJob::damage_data(int a, int b, Damage damage) {
   for (size_t kind = 0; kind < kTrafficClasses; ++kind) {
-    PipeEnd& near = *link(a, b).pipes[kind];
-    PipeEnd& far = *link(b, a).pipes[kind];
+    if (link(a, b).lanes[kind].pipes.empty()) continue;
+    PipeEnd& near = link(a, b).lanes[kind].pipes.back();
+    PipeEnd& far = link(b, a).lanes[kind].pipes.back();
     damage == Damage::kReset || damage == Damage::kResetAtOneEnd ? near.reset() : near.drop_input();
     if (damage == Damage::kReset) far.reset();
     if (damage == Damage::kBlackHole) far.drop_input();
   }
 }
 
+void SimulatedJob::reconnect(int a, int b, size_t kind) {
+  Lane& near = link(a, b).lanes[kind];
+  Lane& far = link(b, a).lanes[kind];
+  if (near.is_connecting || far.is_connecting || near.connection->failure()) return;
+  near.is_connecting = true;
+  const auto later = [this](std::function<void()> step) {
+    scheduler_.at(scheduler_.now() + dice_.delay(layout_.latency), std::move(step));
+  };
+  later([this, &near, &far, a, b, kind, later, near_received = near.connection->suspend()] {
+    if (processes_[a]->is_gone || processes_[b]->is_gone || link(a, b).is_disconnected) return;
+    const uint64_t far_received = far.connection->suspend();
+    far.is_connecting = true;
+    for (const auto& [lane, rank] : {std::pair(&near, a), std::pair(&far, b)}) {
+      lane->pipes.emplace_back(scheduler_, dice_, layout_.latency,
+                               processes_[rank]->doorbells[kTraffics[kind]]);
+      later([lane, received = lane == &near ? far_received : near_received] {
+        lane->connection->resume(lane->pipes.back().as_connection(),
+                                 static_cast<uint32_t>(lane->pipes.size()), received);
+        lane->is_connecting = false;
+      });
+    }
+    near.pipes.back().join(far.pipes.back());
+    far.pipes.back().join(near.pipes.back());
+  });
+}
+
+void SimulatedJob::linger(int rank) {
+  const Process& process = *processes_[rank];
+  while (has_heartbeats_ && !process.is_gone && !process.listener->has_failed()) {
+    bool is_flushed = true;
+    for (int peer = 0; peer < size(); ++peer) {
+      for (const Lane& lane : link(rank, peer).lanes)
+        is_flushed = lane.connection->flush() && is_flushed;
+    }
+    if (is_flushed) return;
+    process.actor->pause(layout_.settings.heartbeat_timeout / 100);
+  }
+}
+
 void SimulatedJob::start_heartbeats() {
+  has_heartbeats_ = true;
   const Duration interval = layout_.settings.heartbeat_timeout / HeartbeatMonitor::kBeats;
   for (int rank = 0; rank < size(); ++rank) {
     scheduler_.at(scheduler_.now() + (interval * dice_.below(100) / 100),
@@ -309,14 +364,21 @@ void SimulatedJob::beat(int rank) {
                 [this, rank] { beat(rank); });
   for (int peer = 0; peer < size() && process.is_running(); ++peer) {
     for (size_t kind = 0; kind < kTrafficClasses && !is_mapped(rank, peer); ++kind) {
-      Link& own = link(rank, peer);
-      const StallDetector::Beat beat = own.stall_detectors[kind].beat(
-          own.pipes[kind]->slot.counters, link(peer, rank).heartbeat_monitor);
-      if (beat.must_wake) process.doorbells[kTraffics[kind]].ring();
-      if (beat.has_stalled) process.listener->on_stalled(peer);
+      Lane& own = link(rank, peer).lanes[kind];
+      if (own.pipes.empty()) continue;
+      ResumableConnection& connection = *own.connection;
+      connection.replay();
+      const StallDetector::Verdict verdict =
+          own.stall_detector.beat(connection.activity(true), !connection.failure());
+      if (verdict == StallDetector::Verdict::kReconnect) reconnect(rank, peer, kind);
+      if (verdict == StallDetector::Verdict::kGiveUp) connection.end(disconnection_of(peer));
+      if (connection.failure() && own.stall_detector.idle_beats() >= kBeatsPerTimeout)
+        connection.cut();
       post(rank, peer,
-           [&theirs = link(peer, rank).stall_detectors[kind], beat](Transport::Listener&) {
-             theirs.on_heartbeat(beat.offered);
+           [&theirs = link(peer, rank).lanes[kind], offered = connection.take_offered(),
+            received = connection.received()](Transport::Listener&) {
+             theirs.connection->acknowledge(received);
+             theirs.stall_detector.on_heartbeat(offered, theirs.connection->activity(false));
            });
     }
   }

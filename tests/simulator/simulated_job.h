@@ -40,7 +40,7 @@ class SimulatedJob {
   /// Failures of the data connections between two ranks, while their heartbeats still arrive.
   enum class Damage : uint8_t { kReset, kResetAtOneEnd, kBlackHole, kOneWayCut };
   void damage_data(int a, int b, Damage damage);
-  /// Resets the control connection between two ranks on different hosts.
+  /// Breaks the control link between two ranks on different hosts for good.
   void reset_control(int a, int b);
   /// Makes all ranks send heartbeats and check for stalled streams until they are gone.
   void start_heartbeats();
@@ -52,6 +52,7 @@ class SimulatedJob {
   class FakeTransport;
   struct Process;
   struct Link;
+  struct Lane;
 
   int size() const { return static_cast<int>(layout_.first_ranks.size()); }
   bool is_mapped(int a, int b) const { return layout_.first_ranks[a] == layout_.first_ranks[b]; }
@@ -62,11 +63,16 @@ class SimulatedJob {
   void depart(int rank, bool was_killed);
   void disconnect(int from, int to);
   void beat(int rank);
+  /// Gives a lane its next generation, as a Wireup would.
+  void reconnect(int a, int b, size_t kind);
+  /// Waits until the data that a closing rank has written has arrived.
+  void linger(int rank);
 
   Dice& dice_;
   Layout layout_;
   std::vector<std::unique_ptr<Process>> processes_;
   std::vector<std::unique_ptr<Link>> links_;
+  bool has_heartbeats_ = false;
   Scheduler scheduler_;
 };
 

@@ -70,6 +70,15 @@ void filter_input(const std::string& rule) {
       rule));
 }
 
+void drop_all_input_for(std::chrono::milliseconds time) {
+  filter_input("counter");
+  administer(
+      fmt::format("nft 'add set inet cut away {{ type inet_proto; flags timeout; }}; "
+                  "add rule inet cut in iif eth0 meta l4proto @away drop; "
+                  "add element inet cut away {{ tcp timeout {}s{}ms }}'",
+                  time.count() / 1000, time.count() % 1000));
+}
+
 void clear_filters() { administer("nft flush ruleset"); }
 
 std::string Flow::match() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <set>
@@ -17,6 +18,7 @@ void run_on_hosts(const std::vector<int>& hosts, const std::function<void(Rank&)
 
 /// Adds an nftables rule for packets that arrive at this process's host.
 void filter_input(const std::string& rule);
+void drop_all_input_for(std::chrono::milliseconds time);
 void clear_filters();
 
 /// A TCP connection of this process.

@@ -40,7 +40,7 @@ constexpr double kMeetingSeconds = 120;
   ::setenv("XFER_TIMEOUT", "100", 1);
   if (const char* const transport = std::getenv("TEST_TRANSPORT")) {
     ::setenv("XFER_TRANSPORT", transport, 1);
-    ::setenv("XFER_FABRIC_PROVIDER", "tcp;ofi_rxm", 1);
+    ::setenv("XFER_FABRIC_PROVIDER", fabric_provider(), 1);
   }
   {
     SCOPED_TRACE("on rank " + std::to_string(rank.rank()) + " of " + std::to_string(rank.size()));
@@ -144,6 +144,11 @@ testing::Matcher<const Error&> is_error(xfer_status status,
     all.push_back(testing::ResultOf(text, testing::HasSubstr(piece)));
   }
   return testing::AllOfArray(all);
+}
+
+const char* fabric_provider() {
+  const char* const given = std::getenv("TEST_FABRIC_PROVIDER");
+  return given != nullptr ? given : "tcp;ofi_rxm";
 }
 
 void sleep_for_ms(int milliseconds) {

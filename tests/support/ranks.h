@@ -18,6 +18,11 @@ inline constexpr const char* kForeignSimd = "neon";
 inline constexpr const char* kForeignSimd = "avx2";
 #endif
 
+/// TEST_FABRIC_PROVIDER, or else the provider that runs on any host.
+const char* fabric_provider();
+/// Whether that provider's RDMA needs no work from the target's process.
+inline bool has_rdma_hardware() { return !std::string_view(fabric_provider()).starts_with("tcp"); }
+
 struct Board;
 
 /// One process of a multi-process test.
@@ -44,6 +49,14 @@ class Rank {
   Board& board_;
   uint64_t meetings_ = 0;
 };
+
+/// Rank `root`'s value, on all ranks.
+template <class T>
+T broadcast(Rank& rank, const T& value, int root = 0) {
+  std::vector<T> all(rank.size());
+  check(Rank::all_gather(&value, all.data(), sizeof value, 120, &rank));
+  return all[root];
+}
 
 /// Runs `body` in `size` new processes. The test fails unless all exit with their expectations
 /// met, except that the ranks in `killed` must die of SIGKILL.

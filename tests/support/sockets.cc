@@ -55,6 +55,25 @@ std::set<std::string> listening_addresses() {
   return found;
 }
 
+std::vector<int> connected_sockets() {
+  std::vector<int> sockets;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    const int socket = std::stoi(entry.path().filename());
+    sockaddr_storage peer{};
+    socklen_t length = sizeof peer;
+    if (::getpeername(socket, reinterpret_cast<sockaddr*>(&peer), &length) == 0 &&
+        (peer.ss_family == AF_INET || peer.ss_family == AF_INET6)) {
+      sockets.push_back(socket);
+    }
+  }
+  return sockets;
+}
+
+void reset_connection(int socket) {
+  const sockaddr nowhere{.sa_family = AF_UNSPEC};
+  std::ignore = ::connect(socket, &nowhere, sizeof nowhere);
+}
+
 bool enter_own_network() {
   if (::unshare(CLONE_NEWNET) != 0) return false;
   // NOLINTNEXTLINE(bugprone-command-processor)

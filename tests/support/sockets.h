@@ -4,6 +4,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace xfer::test {
 
@@ -14,6 +15,11 @@ uint16_t free_port();
 std::set<std::string> listening_addresses();
 
 size_t count_descriptors();
+
+/// The descriptors of this process's TCP connections.
+std::vector<int> connected_sockets();
+/// Resets a connection at both ends, and drops what is in its buffers.
+void reset_connection(int socket);
 
 /// Moves this process to a new network namespace with a loopback interface. False without root.
 bool enter_own_network();

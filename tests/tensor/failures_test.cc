@@ -31,11 +31,12 @@ std::array<xfer_piece, 1> whole(std::span<const std::byte> bytes) {
   return {{{0, 0, bytes.size()}}};
 }
 
+LABEL("Departure.OfReadersWedgesNothingAndLeavesNothing", kWaits);
 TEST_P(Departure, OfReadersWedgesNothingAndLeavesNothing) {
   run_ranks(4,
             [](Rank& rank) {
-              Endpoint endpoint("", config());
               const Bytes contents = random_bytes(24 * kMiB, 1);
+              Endpoint endpoint("", config().set("heartbeat_timeout", "4"));
               const xfer_handle handle = broadcast(rank, endpoint.expose(Tensor(contents)));
               const size_t descriptors = count_descriptors();
               Bytes got(contents.size());
@@ -230,20 +231,35 @@ TEST(LateWrite, IsInDoubtWhenItsConnectionIsClosedOnTheWay) {
 
 LABEL("DataConnection", kWaits);
 
-TEST(DataConnection, ThatStopsMovingFailsItsRequestAndIsReplacedByAttachingAgain) {
+TEST(DataConnection, ThatStopsMovingIsReplacedWithinItsRequest) {
   run_ranks(1, [](Rank&) {
     Bytes memory(kKiB, kOld);
-    Endpoint owner;
+    Endpoint owner("", {{"heartbeat_timeout", "3"}});
+    Relay relay(owner.expose(Tensor(memory)));
+    Endpoint guest("", {{"transport", "tcp"}, {"heartbeat_timeout", "3"}});
+    const Tensor remote = guest.attach(relay.handle());
+    relay.hold_only(1);
+    Bytes got(memory.size());
+    remote.clone(got);
+    EXPECT_EQ(got, memory);
+  });
+}
+
+TEST(DataConnection, ThatCannotBeReplacedFailsItsRequestAndAttachingAgainStartsAnew) {
+  run_ranks(1, [](Rank&) {
+    Bytes memory(kKiB, kOld);
+    Endpoint owner("", {{"heartbeat_timeout", "2"}});
     Relay relay(owner.expose(Tensor(memory)));
     Endpoint guest("", {{"transport", "tcp"}, {"heartbeat_timeout", "2"}});
     const Tensor stuck = guest.attach(relay.handle());
-    relay.hold_only(1);
+    relay.hold_from(1);
     Bytes got(memory.size());
     EXPECT_THAT(error_of([&] { stuck.clone(got); }), is_error(XFER_TIMED_OUT, {"silent for 2 s"}));
-    guest.attach(relay.handle()).clone(got);
-    EXPECT_EQ(got, memory);
     EXPECT_THAT(error_of([&] { stuck.clone(got); }),
                 is_error(XFER_PEER_FAILED, {"stopped moving"}));
+    relay.release();
+    guest.attach(relay.handle()).clone(got);
+    EXPECT_EQ(got, memory);
   });
 }
 

@@ -16,22 +16,14 @@
 
 namespace xfer::test {
 
-/// Rank `root`'s value, on all ranks.
-template <class T>
-T broadcast(Rank& rank, const T& value, int root = 0) {
-  std::vector<T> all(rank.size());
-  check(Rank::all_gather(&value, all.data(), sizeof value, 120, &rank));
-  return all[root];
-}
-
 class OnTransport : public testing::TestWithParam<const char*> {
  protected:
   static Config config() {
     // rxm's pool and its ring of completions are large, and become resident only as they are used.
-    ::setenv("FI_UNIVERSE_SIZE", "16", 1);
+    ::setenv("FI_UNIVERSE_SIZE", "16", 0);
     ::setenv("FI_OFI_RXM_MSG_RX_SIZE", "128", 1);
     return {{"transport", GetParam()},
-            {"fabric_provider", GetParam() == std::string("fabric") ? "tcp;ofi_rxm" : ""},
+            {"fabric_provider", GetParam() == std::string("fabric") ? fabric_provider() : ""},
             {"tcp_connections", "2"}};
   }
 };

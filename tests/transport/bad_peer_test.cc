@@ -70,15 +70,15 @@ TEST(BadPeer, CannotNameASuccessorThatIsNone) {
 void call_self(const impl::Communicator& comm, const std::vector<std::string>& messages) {
   EventLoop loop;
   std::promise<void> closed;
-  std::optional<Connection> connection;
+  std::optional<MessageSocket> connection;
   connection.emplace(
       loop, Address::numeric(parse_host_port(*listening_addresses().begin())).value_or(Address()),
       Credentials{comm.setup().secret},
-      Connection::Events{[&] {
-                           for (const std::string& each : messages) connection->send(each);
-                         },
-                         [](const std::string&) {}, [&](const CloseReason&) { closed.set_value(); },
-                         kMiB});
+      MessageSocket::Events{[&] {
+                              for (const std::string& each : messages) connection->send(each);
+                            },
+                            [](const std::string&) {},
+                            [&](const CloseReason&) { closed.set_value(); }, kMiB});
   loop.start();
   EXPECT_EQ(closed.get_future().wait_for(std::chrono::seconds(60)), std::future_status::ready);
   loop.stop();
@@ -89,7 +89,8 @@ std::string hello(int from, int to, std::optional<std::pair<uint32_t, uint32_t>>
   message.set_from(from);
   message.set_to(to);
   if (data) {
-    message.mutable_data()->set_traffic(data->first);
+    message.mutable_data()->set_lane(data->first);
+    message.mutable_data()->set_generation(1);
     message.mutable_data()->set_index(data->second);
   }
   return message.SerializeAsString();
@@ -116,10 +117,14 @@ TEST(BadCaller, ThatSpoilsAControlConnectionIsNamedAfterItsWrongIdsWereIgnored) 
     run_ranks(4, [&](Rank& rank) {
       const auto comm = connect_inner(rank, {{"transport", "tcp"}, {"interface", "127.0.0.1"}});
       std::array<wire::LinkMessage, 3> wrong;
-      wrong[0].mutable_open()->set_traffic(9);
-      wrong[1].mutable_probe_result()->set_traffic(9);
-      wrong[2].mutable_flood()->set_origin(4);
-      wrong[2].mutable_flood()->set_sequence(1);
+      wrong[0].mutable_open()->set_generation(1);
+      wrong[1].mutable_probe_result()->set_generation(1);
+      wrong[1].add_statuses()->set_lane(9);
+      for (wire::LinkMessage& each : wrong) each.set_lane(9);
+      wire::RankMessage flood;
+      flood.mutable_flood()->set_origin(4);
+      flood.mutable_flood()->set_sequence(1);
+      wrong[2].set_body(flood.SerializeAsString());
       // Ranks 0 and 2 are not connected yet.
       if (rank.rank() == 0) {
         call_self(*comm, {hello(2, 0), wrong[0].SerializeAsString(), wrong[1].SerializeAsString(),

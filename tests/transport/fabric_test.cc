@@ -1,6 +1,6 @@
 #include "support/ranks.h"
 #include "support/sockets.h"
-#include "transport/fabric/fabric_stream.h"
+#include "transport/fabric/fabric_connection.h"
 
 namespace xfer::test {
 namespace {
@@ -9,19 +9,23 @@ using namespace impl;
 
 /// One end starts to connect, and the other makes so many steps of progress.
 void close_while_connecting(int steps) {
-  const std::vector<NetworkInterface> loopback = choose_interfaces("", true, std::nullopt);
+  Settings settings = impl::Config().resolve();
+  settings.fabric_provider = "tcp;ofi_rxm";
+  const FabricRequest request{settings, choose_interfaces("", true, std::nullopt)};
   Doorbell doorbell;
-  FabricEndpoint caller("tcp;ofi_rxm", loopback, 1);
-  FabricEndpoint called("tcp;ofi_rxm", loopback, 1);
-  FabricStream out(caller, {&doorbell});
-  FabricStream in(called, {&doorbell});
-  out.connect(called.address(), in.ring());
-  char byte = 0;
-  const iovec piece{&byte, 1};
-  out.write({&piece, 1});
-  for (int step = 0; step < steps; ++step) in.read({&piece, 1});
-  caller.close();
-  called.close();
+  FabricConnection in(FabricEndpoint::open(request), {&doorbell}, [] {});
+  FabricConnection out(FabricEndpoint::open(request), {&doorbell}, [] {});
+  out.connect(in.contact());
+  std::byte byte{};
+  const BufferView piece{&byte, 1};
+  // The loop would make the other end's steps.
+  EventLoop loop;
+  loop.call([&] {
+    out.write({&piece, 1});
+    for (int step = 0; step < steps; ++step) in.read({&piece, 1});
+    out.fence();
+    in.fence();
+  });
 }
 
 TEST(Fabric, LeavesNoSocketIfItIsClosedWhileAPeerConnects) {

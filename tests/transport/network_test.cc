@@ -44,7 +44,7 @@ INSTANTIATE_TEST_SUITE_P(On, Network,
                                          Wire{"tcp_ipv6", "tcp", "interface", "::1"},
                                          Wire{"tcp_striped", "tcp", "tcp_connections", "3"},
                                          Wire{"fabric_rxm", "fabric", "fabric_provider",
-                                              "tcp;ofi_rxm"},
+                                              fabric_provider()},
                                          Wire{"fabric_shm", "fabric", "fabric_provider", "shm"}),
                          [](const auto& each) { return each.param.name; });
 

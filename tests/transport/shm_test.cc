@@ -47,7 +47,6 @@ struct End final : impl::Transport::Listener {
     heard.emplace_back("gone");
   }
   void on_silent(int /*peer*/) override { heard.emplace_back("silent"); }
-  void on_stalled(int /*peer*/) override { heard.emplace_back("stalled"); }
   bool has_failed() const override { return false; }
 
   int rank;

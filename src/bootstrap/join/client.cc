@@ -31,7 +31,7 @@ void JoinClient::dial(Duration delay) {
                   delay);
 }
 
-void JoinClient::on_connected(std::unique_ptr<Connection> connection) {
+void JoinClient::on_connected(std::unique_ptr<MessageSocket> connection) {
   dialer_.reset();
   connection_ = std::move(connection);
   connection_->set_events({nullptr, std::bind_front(&JoinClient::on_message, this),

@@ -32,7 +32,7 @@ class JoinClient {
  private:
   // On the loop's thread.
   void dial(Duration delay);
-  void on_connected(std::unique_ptr<Connection> connection);
+  void on_connected(std::unique_ptr<MessageSocket> connection);
   void on_message(const std::string& message);
   void on_closed();
 
@@ -40,7 +40,7 @@ class JoinClient {
   Credentials credentials_;
   EventLoop loop_;
   std::optional<Dialer> dialer_;
-  std::unique_ptr<Connection> connection_;
+  std::unique_ptr<MessageSocket> connection_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;

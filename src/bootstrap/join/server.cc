@@ -25,7 +25,7 @@ JoinServer::JoinServer(const RendezvousAddress& rendezvous_address)
 
 JoinServer::~JoinServer() { loop_.stop(); }
 
-void JoinServer::on_accept(std::unique_ptr<Connection> connection, const std::string& message) {
+void JoinServer::on_accept(std::unique_ptr<MessageSocket> connection, const std::string& message) {
   wire::JoinRequest request;
   if (!request.ParseFromString(message) || clients_.size() == kMaxWaiting) return;
   if (request.network_stack().empty()) {

@@ -42,13 +42,13 @@ class JoinServer {
 
  private:
   struct Client {
-    std::unique_ptr<Connection> connection;
+    std::unique_ptr<MessageSocket> connection;
     bool is_on_other_host = false;
     bool is_selected = false;
   };
 
   // On the loop's thread.
-  void on_accept(std::unique_ptr<Connection> connection, const std::string& message);
+  void on_accept(std::unique_ptr<MessageSocket> connection, const std::string& message);
   void remove(std::list<Client>::iterator client);
   void count_clients();
 

@@ -6,7 +6,7 @@
 
 #include "config/job_file.h"
 #include "config/launcher.h"
-#include "net/connection.h"
+#include "net/message_socket.h"
 
 namespace xfer::impl {
 

@@ -45,7 +45,7 @@ void RendezvousClient::update(const std::function<void()>& change) {
   changed_.notify_all();
 }
 
-void RendezvousClient::on_connected(std::unique_ptr<Connection> connection) {
+void RendezvousClient::on_connected(std::unique_ptr<MessageSocket> connection) {
   connection_ = std::move(connection);
   connection_->set_events({nullptr, std::bind_front(&RendezvousClient::on_message, this),
                            std::bind_front(&RendezvousClient::on_closed, this), max_bytes(size_)});

@@ -45,7 +45,7 @@ class RendezvousClient final : public OobAllGather {
 
  private:
   // On the loop's thread.
-  void on_connected(std::unique_ptr<Connection> connection);
+  void on_connected(std::unique_ptr<MessageSocket> connection);
   void on_dial_failed(const Dialer::Round& round);
   void send(wire::RendezvousRequest request);
   void send_item(const std::string& item, Duration timeout);
@@ -62,7 +62,7 @@ class RendezvousClient final : public OobAllGather {
   std::optional<PortRange> ports_;
   EventLoop loop_;
   std::optional<Dialer> dialer_;
-  std::unique_ptr<Connection> connection_;
+  std::unique_ptr<MessageSocket> connection_;
   RendezvousRelay relay_;
   int rounds_ = 0;
   Duration relay_timeout_{};  ///< Options::relay_timeout, or less in a round with a short timeout.

@@ -62,12 +62,12 @@ void RendezvousRelay::fetch(const wire::Redirect& redirect, Duration timeout) {
     return;
   }
   try {
-    parent_ = std::make_unique<Connection>(
+    parent_ = std::make_unique<MessageSocket>(
         loop_, *address, credentials_,
-        Connection::Events{[this] { request_from_parent(); },
-                           std::bind_front(&RendezvousRelay::on_parent_reply, this),
-                           [this](const CloseReason& reason) { drop_parent(reason.text); },
-                           events_.max_message});
+        MessageSocket::Events{[this] { request_from_parent(); },
+                              std::bind_front(&RendezvousRelay::on_parent_reply, this),
+                              [this](const CloseReason& reason) { drop_parent(reason.text); },
+                              events_.max_message});
   } catch (...) {
     drop_parent(Error::current().what());
   }
@@ -105,7 +105,8 @@ bool RendezvousRelay::is_needed() const {
   return items_ && (served_ < redirect_.children() || std::ranges::any_of(children_, is_reading));
 }
 
-void RendezvousRelay::on_accept(std::unique_ptr<Connection> connection, const std::string& digest) {
+void RendezvousRelay::on_accept(std::unique_ptr<MessageSocket> connection,
+                                const std::string& digest) {
   if (children_.size() == kMaxChildren) return;
   Child& child = children_.emplace_back(Child{std::move(connection)});
   const auto on_request = [this, &child](const std::string& wanted) {

@@ -43,14 +43,14 @@ class RendezvousRelay {
 
  private:
   struct Child {
-    std::unique_ptr<Connection> connection;
+    std::unique_ptr<MessageSocket> connection;
     std::string wanted;  ///< The digest of the items that it has requested.
   };
 
   void request_from_parent();
   void on_parent_reply(const std::string& items);
   void drop_parent(std::string_view why);
-  void on_accept(std::unique_ptr<Connection> connection, const std::string& digest);
+  void on_accept(std::unique_ptr<MessageSocket> connection, const std::string& digest);
   void serve(Child& child);
 
   EventLoop& loop_;
@@ -58,7 +58,7 @@ class RendezvousRelay {
   Events events_;
   wire::Redirect redirect_;
 
-  std::unique_ptr<Connection> parent_;
+  std::unique_ptr<MessageSocket> parent_;
   Timer fetch_timer_;
   bool is_fetching_ = false;
   bool has_lost_parent_ = false;

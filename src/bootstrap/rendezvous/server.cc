@@ -71,7 +71,7 @@ uint64_t RendezvousServer::bytes_sent() {
   return bytes;
 }
 
-void RendezvousServer::on_accept(std::unique_ptr<Connection> connection,
+void RendezvousServer::on_accept(std::unique_ptr<MessageSocket> connection,
                                  const std::string& message) {
   wire::RendezvousRequest request;
   if (!request.ParseFromString(message) || request.size() > kMaxRanks || request.rank() < 0 ||

@@ -52,14 +52,14 @@ class RendezvousServer {
 
  private:
   struct Client {
-    std::unique_ptr<Connection> connection;
+    std::unique_ptr<MessageSocket> connection;
     std::optional<std::string> item;
     std::optional<Address> relay;
     wire::Redirect redirect;
     bool may_fetch = false;  ///< Whether it may request the last round's items.
   };
 
-  void on_accept(std::unique_ptr<Connection> connection, const std::string& message);
+  void on_accept(std::unique_ptr<MessageSocket> connection, const std::string& message);
   void on_message(int rank, const std::string& message);
   void on_closed(int rank);
   bool has_descriptors_for(int ranks, size_t connected);

@@ -164,6 +164,10 @@ StagingRing* ChannelSet::stage(Parts& parts, const std::array<size_t, kParts>& b
           : pooled_ring(used, peers);
   std::byte* slot = ring == nullptr ? nullptr : ring->acquire(total, peers.size(), staging.window);
   if (slot == nullptr) return nullptr;
+  for (const int peer : ring != staging.ring && !stays_on_device ? peers : std::span<const int>()) {
+    if (StreamChannel* const stream = channel(peer).stream_channel())
+      stream->register_memory(host_staging_.memory());
+  }
 
   for (size_t i = 0; i < kParts; slot += bytes[i++]) {
     if (bytes[i] == 0) continue;
@@ -183,7 +187,8 @@ BufferView ChannelSet::slot_for_device(const BufferView& slot, int device, size_
                                        std::span<const int> peers) {
   const auto may_read = [&](int peer) {
     const StreamChannel* const stream_channel = channel(peer).stream_channel();
-    return stream_channel == nullptr || stream_channel->stream_for_gpu_memory() != nullptr;
+    return stream_channel == nullptr ||
+           (stream_channel->has_rdma() && device_type() == DeviceType::kCuda);
   };
   if (!options_.zero_copy_device_memory || !std::ranges::all_of(peers, may_read)) return slot;
   if (device_staging_.is_held() && device_staging_.memory()->device() != device) return slot;
@@ -191,9 +196,9 @@ BufferView ChannelSet::slot_for_device(const BufferView& slot, int device, size_
                                      .slice(slot.data - slot.memory->base(), slot.bytes);
   const auto reads = [&](int peer) {
     Channel& to = channel(peer);
-    if (to.stream_channel() == nullptr) return to.can_reach(device_slot);
-    ByteStream* const stream = to.stream_channel()->stream_for_gpu_memory();
-    return stream != nullptr && stream->register_memory(device_staging_.memory());
+    if (to.stream_channel() != nullptr)
+      to.stream_channel()->register_memory(device_staging_.memory());
+    return to.can_reach(device_slot);
   };
   return std::ranges::all_of(peers, reads) ? device_slot : slot;
 }
@@ -246,9 +251,17 @@ void ChannelSet::encode(const EncodeJob& job, int where) {
 
 bool ChannelSet::fetch(Channel& channel, const BufferView& destination) {
   if (!channel.must_fetch()) return true;
-  if (destination.on_device()) return channel.fetch();
-  host();  // Writing there is host work too.
-  return channel.fetch(destination.data);
+  if (!destination.on_device()) {
+    host();  // Writing there is host work too.
+    return channel.fetch(destination);
+  }
+  StreamChannel* const stream_channel = channel.stream_channel();
+  if (stream_channel == nullptr || !options_.zero_copy_device_memory ||
+      !stream_channel->moves_in_place(destination)) {
+    return channel.fetch();
+  }
+  drain();  // Earlier work may still use the destination.
+  return channel.fetch(destination);
 }
 
 void ChannelSet::consume(Channel& channel) {
@@ -343,6 +356,7 @@ void ChannelSet::ring() {
 void ChannelSet::abandon() {
   deferred_.clear();
   cma_sends_.clear();
+  for (const Channel* const each : streamed_) each->stream_channel()->cancel();
   try {
     drain();
   } catch (const Error& error) {

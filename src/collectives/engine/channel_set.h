@@ -123,7 +123,8 @@ class ChannelSet {
     }
   }
 
-  /// After a failure: waits for the device, publishes nothing more, and gives everything back.
+  /// After a failure: waits for the device and the NIC, publishes nothing more, and gives
+  /// everything back.
   void abandon();
 
  private:

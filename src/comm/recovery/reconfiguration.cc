@@ -260,8 +260,9 @@ wire::RankAssignment Reconfiguration::open_rendezvous(uint64_t ballot, int membe
       bind_listen_sockets(setup.settings, spans_hosts ? HostSpan::kOtherHosts : HostSpan::kThisHost,
                           *assignment.mutable_rendezvous());
   const std::string secret = secret_of(assignment.rendezvous());
-  rendezvous_server_ = std::make_unique<RendezvousServer>(std::move(listeners), Credentials{secret},
-                                                          deadline_ - Clock::now());
+  rendezvous_server_ = std::make_unique<RendezvousServer>(
+      std::move(listeners), Credentials{secret, parent_.setup().settings.encryption},
+      deadline_ - Clock::now());
   if (joiners_.size == 0) return assignment;
 
   wire::JoinReply reply;

@@ -9,7 +9,8 @@ std::unique_ptr<Communicator> start_successor(const wire::RankAssignment& assign
                                               const std::string& secret, const JobConfig& config,
                                               const StartOptions& options) {
   require_valid_rank(assignment.rank(), assignment.size());
-  RendezvousClient::Options client_options{server_addresses(assignment.rendezvous()), {secret}, 0};
+  RendezvousClient::Options client_options{
+      server_addresses(assignment.rendezvous()), {secret, process_settings().encryption}, 0};
   client_options.interrupt = options.interrupt;
   auto client = std::make_unique<RendezvousClient>(assignment.rank(), assignment.size(),
                                                    std::move(client_options));

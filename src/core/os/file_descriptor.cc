@@ -1,5 +1,6 @@
 #include "core/os/file_descriptor.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "core/error.h"
@@ -10,6 +11,10 @@ namespace xfer::impl {
 FileDescriptor::FileDescriptor(int fd, std::string_view what) : fd_(fd) {
   if (fd < 0) fail_errno(what);
   close_on_fork(fd);
+}
+
+FileDescriptor FileDescriptor::copy_of(int fd) {
+  return {::fcntl(fd, F_DUPFD_CLOEXEC, 0), "copying a descriptor"};
 }
 
 FileDescriptor::~FileDescriptor() {

@@ -18,6 +18,9 @@ class FileDescriptor {
   }
   ~FileDescriptor();
 
+  /// Another descriptor for the same file.
+  static FileDescriptor copy_of(int fd);
+
   int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }
 

@@ -87,6 +87,8 @@ void SharedFile::commit(size_t offset, size_t bytes) const {
 
 void SharedFile::decommit(size_t offset, size_t bytes) const {
   const size_t blocks = round_up(bytes, kHugePage);
+  // The registration caches of libfabric, UCX and MPI watch madvise, and not fallocate.
+  ::madvise(base() + offset, blocks, MADV_DONTNEED);
   ::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
               static_cast<off_t>(blocks));
 }

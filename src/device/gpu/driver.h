@@ -56,12 +56,13 @@ class Queue {
 class Driver {
  public:
   /// Increase this when this file or kernels/parameters.h changes.
-  static constexpr int kVersion = 1;
+  static constexpr int kVersion = 2;
 
   struct DeviceInfo {
     std::string model;
     bool is_gpu = true;
     bool has_fp64 = true;
+    std::string pci_address;  ///< As in /sys/bus/pci/devices. Empty if it is unknown.
   };
 
   /// What kind of memory an address points to.

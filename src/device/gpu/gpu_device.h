@@ -16,6 +16,7 @@ class GpuDevice final : public Device {
   GpuDevice(Driver& driver, int id, std::string_view kind);
 
   const std::string& name() const override { return name_; }
+  std::string pci_address() const override { return driver_.devices()[id_].pci_address; }
   uint64_t free_bytes() const override { return driver().free_bytes(id_); }
   bool has_segments() const override { return false; }
   std::unique_ptr<Memory> reserve(size_t bytes) const override;

@@ -30,7 +30,8 @@ bool VoterTable::refresh(Time now) {
         !peer_status.is_reported_by_peer && !std::exchange(peer.is_disconnect_forwarded, true)) {
       errors_.forward_death_proof(rank);
     }
-    const HeartbeatMonitor::Link link = transport_.heartbeat_monitor(rank).link();
+    const HeartbeatMonitor& monitor = transport_.heartbeat_monitor(rank);
+    const HeartbeatMonitor::Link link = monitor.link();
     if (link == HeartbeatMonitor::Link::kIntact || peer_status.is_proven_gone() ||
         peer_status.is_excluded || peer.breaks == kMostBreaks) {
       peer.broken_since.reset();
@@ -38,15 +39,17 @@ bool VoterTable::refresh(Time now) {
     }
     if (!peer.broken_since) {
       ++peer.breaks;
+      peer.earlier_failures = monitor.link_failures();
       peer.broken_since = peer.next_dial = now;
     }
     if (now >= peer.next_dial) {
       transport_.send_control(rank, ping());
       peer.next_dial = now + kRedialInterval;
     }
-    if (link == HeartbeatMonitor::Link::kBroken && now < *peer.broken_since + kReconnectTime) {
-      is_settled = false;
-    }
+    // A dial that failed before this agreement began says nothing about now.
+    const bool may_reconnect =
+        link == HeartbeatMonitor::Link::kBroken || monitor.link_failures() == peer.earlier_failures;
+    if (may_reconnect && now < *peer.broken_since + kReconnectTime) is_settled = false;
   }
   return is_settled;
 }

@@ -40,6 +40,7 @@ class VoterTable {
     Time next_dial;
     std::optional<Time> broken_since;
     int breaks = 0;
+    int earlier_failures = 0;  ///< The link's, at `broken_since`.
     bool is_disconnect_forwarded = false;
   };
 

@@ -5,35 +5,37 @@ namespace xfer::impl::tensor {
 Transfer::Transfer(std::shared_ptr<const Attachment> attachment, TransferDesc desc, StartMode start)
     : attachment_(std::move(attachment)),
       transfer_(std::make_shared<PostedTransfer>(std::move(desc), attachment_->rkey())) {
-  link().post(transfer_, start);
+  queue().post(transfer_, start);
 }
 
 Transfer::~Transfer() {
-  if (transfer_) attachment_->link().stop(*transfer_);
+  if (transfer_) attachment_->target().queue().stop(*transfer_);
 }
 
-Link& Transfer::link() const {
-  attachment_->link().fork_guard().require_own("endpoint");
-  return attachment_->link();
+RmaQueue& Transfer::queue() const {
+  attachment_->target().fork_guard().require_own("endpoint");
+  return attachment_->target().queue();
 }
 
-bool Transfer::wait(Time deadline) const { return !transfer_ || link().wait(*transfer_, deadline); }
+bool Transfer::wait(Time deadline) const {
+  return !transfer_ || queue().wait(*transfer_, deadline);
+}
 
 void Transfer::complete() const {
   try {
     wait();
   } catch (const Error& error) {
     if (error.status() != XFER_ABORTED) throw;
-    link().stop(*transfer_);
-    link().settle(*transfer_, Clock::now() + Link::kGrace, {});
+    queue().stop(*transfer_);
+    queue().settle(*transfer_, Clock::now() + RmaQueue::kGrace, {});
     throw;
   }
 }
 
 void Transfer::cancel(Time deadline) const {
   if (!transfer_) return;
-  link().stop(*transfer_);
-  link().settle(*transfer_, deadline, InterruptCheck::of_caller());
+  queue().stop(*transfer_);
+  queue().settle(*transfer_, deadline, InterruptCheck::of_caller());
 }
 
 bool RmaRequest::is_done() const {

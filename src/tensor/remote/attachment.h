@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "tensor/remote/link.h"
+#include "tensor/remote/target_peer.h"
 #include "transport/worker/request.h"
 
 namespace xfer::impl::tensor {
@@ -10,21 +10,26 @@ namespace xfer::impl::tensor {
 /// A target's memory region that this process has attached. Destroying it detaches the region.
 class Attachment {
  public:
-  Attachment(std::shared_ptr<Link> link, const proto::Handle& handle, uint64_t bytes)
-      : link_(std::move(link)),
-        rkey_(link_->line().attach(handle, bytes)),
+  /// Asks the target for the region. Nothing else may be called before await().
+  Attachment(std::shared_ptr<TargetPeer> target, const proto::Handle& handle)
+      : target_(std::move(target)),
+        rkey_(target_->request_attach(handle)),
         is_writable_(handle.writable()) {}
   Attachment(const Attachment&) = delete;
   Attachment& operator=(const Attachment&) = delete;
-  ~Attachment() { link_->line().detach(rkey_->attachment); }
+  ~Attachment() { target_->detach(rkey_->attachment); }
 
-  Link& link() const { return *link_; }
-  const std::shared_ptr<const RemoteKey>& rkey() const { return rkey_; }
+  void await(uint64_t bytes) {
+    target_->await_attach(*rkey_, bytes, is_writable_ ? Access::kReadWrite : Access::kRead);
+  }
+
+  TargetPeer& target() const { return *target_; }
+  const std::shared_ptr<RemoteKey>& rkey() const { return rkey_; }
   bool is_writable() const { return is_writable_; }
 
  private:
-  std::shared_ptr<Link> link_;
-  std::shared_ptr<const RemoteKey> rkey_;
+  std::shared_ptr<TargetPeer> target_;
+  std::shared_ptr<RemoteKey> rkey_;
   bool is_writable_;
 };
 
@@ -49,7 +54,7 @@ class Transfer {
  private:
   friend class RmaRequest;
 
-  Link& link() const;
+  RmaQueue& queue() const;
 
   std::shared_ptr<const Attachment> attachment_;
   std::shared_ptr<PostedTransfer> transfer_;

@@ -19,20 +19,14 @@ void FramePool::give_back(Block block) {
   if (spare_.size() < most_) spare_.push_back(std::move(block));
 }
 
-size_t Remainder::bytes() const {
-  size_t total = 0;
-  for (const iovec& piece : pieces()) total += piece.iov_len;
-  return total;
-}
-
 void Remainder::clear() {
   pieces_.clear();
   next_ = 0;
 }
 
 void Remainder::append(const void* data, size_t bytes) {
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): iovec serves both directions.
-  if (bytes > 0) pieces_.push_back({const_cast<void*>(data), bytes});
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): a piece serves both directions.
+  if (bytes > 0) pieces_.push_back({static_cast<std::byte*>(const_cast<void*>(data)), bytes});
 }
 
 bool Remainder::append_in_place(const BufferView& buffer, const StridedPattern& pattern) {
@@ -44,15 +38,15 @@ bool Remainder::append_in_place(const BufferView& buffer, const StridedPattern& 
   return !runs.empty();
 }
 
-ByteStream::Result Remainder::move(ByteStream& stream, bool writing) {
-  const auto some = pieces().first(std::min(pieces().size(), ByteStream::kMaxPieces));
-  const ByteStream::Result result = writing ? stream.write(some) : stream.read(some);
+IoResult Remainder::move(ResumableConnection& connection, bool writing) {
+  const Pieces some = pieces().first(std::min(pieces().size(), Connection::kMaxPieces));
+  const IoResult result = writing ? connection.write(some) : connection.read(some);
   for (size_t left = result.bytes; left > 0;) {
-    iovec& piece = pieces_[next_];
-    const size_t bytes = std::min(left, piece.iov_len);
-    piece = {static_cast<std::byte*>(piece.iov_base) + bytes, piece.iov_len - bytes};
+    BufferView& piece = pieces_[next_];
+    const size_t bytes = std::min(left, piece.bytes);
+    piece = piece.slice(bytes, piece.bytes - bytes);
     left -= bytes;
-    if (piece.iov_len == 0) ++next_;
+    if (piece.bytes == 0) ++next_;
   }
   return result;
 }
@@ -84,24 +78,25 @@ void FrameWriter::start(Header header, std::string_view description, const Buffe
   }
 }
 
-ByteStream::Result FrameWriter::advance(ByteStream& stream) {
-  const ByteStream::Result result = rest_.move(stream, true);
+IoResult FrameWriter::advance() {
+  const IoResult result = rest_.move(connection_, true);
   if (is_idle()) pool_.give_back(std::move(block_));
   return result;
 }
 
 void FrameWriter::let_go() {
   if (is_idle()) return;
+  connection_.cancel();
   std::string copy;
-  for (const iovec& piece : rest_.pieces()) {
-    copy.append(static_cast<const char*>(piece.iov_base), piece.iov_len);
+  for (const BufferView& piece : rest_.pieces()) {
+    copy.append(reinterpret_cast<const char*>(piece.data), piece.bytes);
   }
   lead_ = std::move(copy);
   rest_.clear();
   rest_.append(lead_.data(), lead_.size());
 }
 
-FrameReader::Event FrameReader::advance(ByteStream& stream) {
+FrameReader::Event FrameReader::advance() {
   if (stage_ == Stage::kBetween) {
     pool_.give_back(std::move(block_));
     staged_.reset();
@@ -111,7 +106,7 @@ FrameReader::Event FrameReader::advance(ByteStream& stream) {
   }
   if (stage_ == Stage::kUnplaced) stage_rest(header_.payload_bytes);
   if (!rest_.is_empty()) {
-    const ByteStream::Result result = rest_.move(stream, false);
+    const IoResult result = rest_.move(connection_, false);
     if (result.ended) return Event::kEnded;
     if (!rest_.is_empty()) return result.bytes > 0 ? Event::kMoved : Event::kNothing;
   }
@@ -158,7 +153,9 @@ void FrameReader::deliver() {
 
 void FrameReader::let_go() {
   staged_.reset();
-  if (stage_ == Stage::kPayload) stage_rest(rest_.bytes());
+  if (stage_ != Stage::kPayload) return;
+  connection_.cancel();
+  stage_rest(total_bytes(rest_.pieces()));
 }
 
 }  // namespace xfer::impl::tensor

@@ -1,9 +1,7 @@
 #pragma once
 
-// What goes through a pipe: a header, a description, and a payload. The target answers each frame
-// with one of its own, in order.
-
-#include <sys/uio.h>
+// What goes through a connection: a header, a description, and a payload. The target answers each
+// frame with one of its own, in order.
 
 #include <cstdint>
 #include <memory>
@@ -14,7 +12,8 @@
 
 #include "core/error.h"
 #include "tensor/copy_engine.h"
-#include "transport/byte_stream.h"
+#include "transport/link/resumable_connection.h"
+#include "transport/worker/backoff.h"
 
 namespace xfer::impl::tensor {
 
@@ -31,11 +30,10 @@ struct Header {
     kWrite,
     kAdd,
     kNotify,  ///< Described by its text.
-    kProbe,
-    kReply,  ///< Described by the failure's text, if there is one.
+    kReply,   ///< Described by the failure's text, if there is one.
   };
 
-  uint32_t kind = kProbe;
+  uint32_t kind = 0;
   int32_t code = 0;  ///< An addition's type, or a reply's status.
   uint64_t request = 0;
   uint64_t attachment = 0;
@@ -60,28 +58,28 @@ class FramePool {
   std::vector<Block> spare_;
 };
 
-/// The iovecs of one frame that have yet to be sent or received.
+/// The pieces of one frame that have yet to be sent or received.
 class Remainder {
  public:
   bool is_empty() const { return next_ == pieces_.size(); }
-  size_t bytes() const;
-  std::span<const iovec> pieces() const { return std::span(pieces_).subspan(next_); }
+  Pieces pieces() const { return std::span(pieces_).subspan(next_); }
 
   void clear();
   void append(const void* data, size_t bytes);
   /// False, and appends nothing, if the pattern is on a device or too finely cut.
   bool append_in_place(const BufferView& buffer, const StridedPattern& pattern);
-  ByteStream::Result move(ByteStream& stream, bool writing);
+  IoResult move(ResumableConnection& connection, bool writing);
 
  private:
-  std::vector<iovec> pieces_;
+  std::vector<BufferView> pieces_;
   size_t next_ = 0;
 };
 
-/// Writes one frame at a time to a stream, without blocking.
+/// Writes one frame at a time to a connection, without blocking.
 class FrameWriter {
  public:
-  explicit FrameWriter(FramePool& pool) : pool_(pool) {}
+  FrameWriter(ResumableConnection& connection, FramePool& pool)
+      : connection_(connection), pool_(pool) {}
 
   bool is_idle() const { return rest_.is_empty(); }
 
@@ -90,20 +88,32 @@ class FrameWriter {
   void start(Header header, std::string_view description, const BufferView& from,
              const StridedPattern& pattern);
 
-  ByteStream::Result advance(ByteStream& stream);
+  IoResult advance();
   /// Goes on from a copy of what it has yet to read.
   void let_go();
 
  private:
   void lead_with(Header header, std::string_view description);
 
+  ResumableConnection& connection_;
   FramePool& pool_;
   std::string lead_;
   FramePool::Block block_;
   Remainder rest_;
 };
 
-/// Reads one frame at a time from a stream, without blocking.
+/// The result of one attempt to make progress on a connection.
+struct Attempt {
+  bool has_moved = false;
+  bool wants_to_read = false;
+  bool wants_to_write = false;
+};
+
+inline Backoff make_backoff(const ResumableConnection& connection) {
+  return {ClockSource::of_system(), *connection.doorbell().doorbell, Duration::max(), false};
+}
+
+/// Reads one frame at a time from a connection, without blocking.
 class FrameReader {
  public:
   enum class Event : uint8_t {
@@ -114,10 +124,11 @@ class FrameReader {
     kEnded,
   };
 
-  explicit FrameReader(FramePool& pool) : pool_(pool) {}
+  FrameReader(ResumableConnection& connection, FramePool& pool)
+      : connection_(connection), pool_(pool) {}
 
   /// Throws if a header is malformed.
-  Event advance(ByteStream& stream);
+  Event advance();
 
   const Header& header() const { return header_; }
   const std::string& description() const { return description_; }
@@ -140,6 +151,7 @@ class FrameReader {
 
   void stage_rest(size_t bytes);
 
+  ResumableConnection& connection_;
   FramePool& pool_;
   Stage stage_ = Stage::kBetween;
   Header header_;

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "transport/shm/ring_stream.h"
+#include "core/sizes.h"
 
 namespace xfer::impl::tensor {
 
@@ -21,8 +21,6 @@ struct RmaControlBlock {
   alignas(kCacheLine) std::atomic<uint64_t> writing;
   /// The number of the attachment that has each slot, or 0.
   alignas(kCacheLine) std::array<std::atomic<uint64_t>, kSlots> grants;
-  RingStream::Ring to_target;
-  RingStream::Ring to_initiator;
 };
 
 }  // namespace xfer::impl::tensor

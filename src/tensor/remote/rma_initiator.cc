@@ -10,10 +10,6 @@ namespace {
 /// The most frames that may await a reply. It bounds the patterns kept for reads.
 constexpr size_t kWindow = 128;
 
-[[noreturn]] void fail_gone() {
-  fail(XFER_PEER_FAILED, "the owner has died, or has closed its endpoint or the connection");
-}
-
 /// Shows the target that a write may be in progress. See RmaControlBlock.
 class Writing {
  public:
@@ -30,15 +26,15 @@ class Writing {
 
 }  // namespace
 
-RmaInitiator::RmaInitiator(Pipe& pipe, RmaControlBlock* shared_block,
-                           const std::atomic<bool>& is_target_gone, FramePool& pool,
-                           OnEnded on_ended)
-    : pipe_(pipe),
-      shared_block_(shared_block),
+RmaInitiator::RmaInitiator(ResumableConnection& connection, const std::atomic<bool>& is_target_gone,
+                           FramePool& pool, OnEnded on_ended)
+    : connection_(connection),
       is_target_gone_(is_target_gone),
       on_ended_(std::move(on_ended)),
-      writer_(pool),
-      reader_(pool) {}
+      writer_(connection, pool),
+      reader_(connection, pool) {}
+
+void RmaInitiator::fail_gone() const { throw connection_.failure().value_or(target_gone()); }
 
 void RmaInitiator::add(std::shared_ptr<PostedTransfer> transfer) {
   next_deadline_ = std::min(next_deadline_, transfer->deadline);
@@ -49,9 +45,10 @@ void RmaInitiator::add(std::shared_ptr<PostedTransfer> transfer) {
 Attempt RmaInitiator::advance() {
   try {
     if (fatal_error_) throw Error(*fatal_error_);
+    if (is_target_gone_ && awaited_.empty() && !rdma_) fail_gone();
     const bool has_received = receive();
     const bool has_sent = send();
-    return {has_received || has_sent, !awaited_.empty(), !writer_.is_idle()};
+    return {has_received || has_sent, !awaited_.empty() || rdma_, !writer_.is_idle()};
   } catch (...) {
     fatal_error_ = Error::current();
     end_all(*fatal_error_);
@@ -63,7 +60,7 @@ Attempt RmaInitiator::advance() {
 bool RmaInitiator::send() {
   const bool has_started = writer_.is_idle() && start_next();
   if (writer_.is_idle()) return has_started;
-  const ByteStream::Result result = writer_.advance(pipe_.stream());
+  const IoResult result = writer_.advance();
   // Read the replies that have arrived before reporting the target as gone.
   if (result.ended && !receive()) fail_gone();
   return has_started || result.bytes > 0 || result.ended;
@@ -74,13 +71,26 @@ bool RmaInitiator::start_next() {
   if (unsent_.empty() || awaited_.size() >= kWindow) return false;
   const std::shared_ptr<PostedTransfer> transfer = unsent_.front();
   if (is_direct(*transfer) && !transfer->cursor.is_at_end() && data_frames_ > 0) return false;
+  if (!transfer->cursor.is_at_end() && !transfer->has_tried_rdma && !transfer->desc.added_as &&
+      !rdma_) {
+    const TransferDesc& desc = transfer->desc;
+    if (!RdmaTransfer::suits(connection_, *transfer->rkey, *desc.plan, desc.local)) {
+      transfer->has_tried_rdma = true;
+    } else if (!awaited_.empty()) {
+      return false;
+    } else {
+      rdma_.emplace(connection_, *transfer->rkey, *desc.plan, desc.local, desc.is_write);
+    }
+  }
   // A read's notification waits for the data: the target would deliver the notification even if the
   // data were then dropped here.
   if (transfer->cursor.is_at_end() && !transfer->desc.is_write && transfer->unanswered > 0)
     return false;
   bool has_notified = false;
   try {
-    if (transfer->cursor.is_at_end()) {
+    if (rdma_) {
+      if (!advance_rdma(*transfer)) return false;
+    } else if (transfer->cursor.is_at_end()) {
       has_notified = true;
       if (transfer->desc.notification) start_frame(transfer);
     } else {
@@ -99,6 +109,18 @@ bool RmaInitiator::start_next() {
   return true;
 }
 
+bool RmaInitiator::advance_rdma(PostedTransfer& transfer) {
+  using enum RdmaTransfer::Step;
+  const RdmaTransfer::Step step = rdma_ ? rdma_->advance() : kFailed;
+  if (step == kWaiting || step == kMoved) return step == kMoved;
+  if (step == kFailed && connection_.failure()) fail_gone();
+  // After a failure, frames move all the data again, or bring the reason why they cannot.
+  if (step == kDone) transfer.cursor.skip_to_end();
+  transfer.has_tried_rdma = true;
+  rdma_.reset();
+  return true;
+}
+
 void RmaInitiator::copy(const RemoteKey& rkey, const TransferDesc& desc) {
   if (fatal_error_) throw Error(*fatal_error_);
   for (PlanCursor cursor(*desc.plan); !cursor.is_at_end();) copy_step(rkey, desc, cursor);
@@ -106,18 +128,18 @@ void RmaInitiator::copy(const RemoteKey& rkey, const TransferDesc& desc) {
 
 void RmaInitiator::copy_step(const RemoteKey& rkey, const TransferDesc& desc, PlanCursor& cursor) {
   const auto require_grant = [&] {
-    if (shared_block_->grants[rkey.slot] != rkey.attachment) throw revoked();
+    if (rkey.mapped.control_block().grants[rkey.mapped.slot] != rkey.attachment) throw revoked();
     if (is_target_gone_) fail_gone();
   };
   CopyEngine& copy_engine = CopyEngine::of_this_thread();
   if (desc.is_write) {
-    const Writing writing(*shared_block_, rkey.attachment);
+    const Writing writing(rkey.mapped.control_block(), rkey.attachment);
     require_grant();
-    copy_engine.advance(*desc.plan, cursor, rkey.mapped, desc.local, std::nullopt);
+    copy_engine.advance(*desc.plan, cursor, rkey.mapped.region, desc.local, std::nullopt);
     return;
   }
   require_grant();
-  copy_engine.advance(*desc.plan, cursor, desc.local, rkey.mapped, std::nullopt);
+  copy_engine.advance(*desc.plan, cursor, desc.local, rkey.mapped.region, std::nullopt);
   std::atomic_thread_fence(std::memory_order_seq_cst);
   require_grant();
 }
@@ -127,7 +149,7 @@ void RmaInitiator::start_frame(const std::shared_ptr<PostedTransfer>& transfer) 
   Header header{.request = transfer->number, .attachment = transfer->rkey->attachment};
   Awaited awaited{transfer, !transfer->cursor.is_at_end(), {}};
   if (!awaited.moves_data) {
-    header.kind = header.attachment == 0 ? Header::kProbe : Header::kNotify;
+    header.kind = Header::kNotify;
     writer_.start(header, desc.notification.value_or(""));
   } else if (PlanChunk chunk(transfer->cursor); desc.is_write) {
     header.kind = desc.added_as ? Header::kAdd : Header::kWrite;
@@ -145,7 +167,7 @@ void RmaInitiator::start_frame(const std::shared_ptr<PostedTransfer>& transfer) 
 
 bool RmaInitiator::receive() {
   if (awaited_.empty()) return false;
-  const FrameReader::Event event = reader_.advance(pipe_.stream());
+  const FrameReader::Event event = reader_.advance();
   if (event == FrameReader::Event::kEnded) fail_gone();
   if (event == FrameReader::Event::kComplete) take_reply();
   if (event != FrameReader::Event::kDescribed) return event != FrameReader::Event::kNothing;
@@ -186,13 +208,19 @@ void RmaInitiator::take_reply() {
 void RmaInitiator::end(const std::shared_ptr<PostedTransfer>& transfer,
                        const std::optional<Error>& failure) {
   if (std::exchange(transfer->has_ended, true)) return;
-  if (!awaited_.empty() && awaited_.front().transfer == transfer) reader_.let_go();
-  // After a fatal error nothing more is sent, and the source address may be invalid.
-  if (!awaited_.empty() && awaited_.back().transfer == transfer && !fatal_error_) writer_.let_go();
   // A target that has rejected a frame rejects the rest of that request.
-  on_ended_(transfer, failure,
-            transfer->desc.is_write && !is_direct(*transfer) && transfer->unanswered > 0 &&
-                !transfer->is_rejected);
+  bool may_be_written = !is_direct(*transfer) && transfer->unanswered > 0 && !transfer->is_rejected;
+  if (rdma_ && unsent_.front() == transfer) {
+    connection_.cancel();
+    rdma_.reset();
+    may_be_written = connection_.has_lost_writes();
+  }
+  if (!awaited_.empty() && awaited_.front().transfer == transfer) reader_.let_go();
+  if (!awaited_.empty() && awaited_.back().transfer == transfer) {
+    // After a fatal error nothing more is sent, and the source address may be invalid.
+    fatal_error_ ? connection_.cancel() : writer_.let_go();
+  }
+  on_ended_(transfer, failure, transfer->desc.is_write && may_be_written);
   while (!transfers_.empty() && transfers_.front()->has_ended) transfers_.pop_front();
 }
 

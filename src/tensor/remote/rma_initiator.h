@@ -8,19 +8,15 @@
 #include <string>
 
 #include "tensor/remote/frames.h"
-#include "tensor/remote/pipe.h"
+#include "tensor/remote/rdma_transfer.h"
 #include "transport/worker/request.h"
 
 namespace xfer::impl::tensor {
 
-/// An initiator's access to one memory region of a target.
-struct RemoteKey {
-  uint64_t attachment = 0;
-  // Set if the initiator has mapped the memory:
-  std::unique_ptr<Memory> segment;
-  BufferView mapped;
-  uint32_t slot = 0;
-};
+inline Error target_gone() {
+  return {XFER_PEER_FAILED,
+          "the owner has died or has closed its endpoint, or the connection has broken"};
+}
 
 /// The description of a transfer between local memory and a target's memory region.
 struct TransferDesc {
@@ -50,18 +46,20 @@ struct PostedTransfer {
   // Used by the RmaInitiator.
   PlanCursor cursor{*desc.plan};
   size_t unanswered = 0;  ///< Frames that await a reply.
+  bool has_tried_rdma = false;
   bool is_sent = false;
   bool is_rejected = false;
   bool has_ended = false;
 
-  // Used by the Link, under its mutex.
-  std::optional<Time> ended_at;
+  // Set by the RmaQueue before `completion`. The last changes later, under its mutex.
+  Time failed_at;
   std::optional<Error> failure;
   bool is_in_doubt = false;
 };
 
-/// The initiator's side of the data path to one target. It runs transfers in order, by copying if
-/// the memory is mapped and otherwise as frames. It never blocks. One thread uses it at a time.
+/// The initiator's side of the data path to one target. It runs transfers in order: by copying if
+/// the memory is mapped, by RDMA if the NIC can reach it, and otherwise as frames. It never blocks.
+/// One thread uses it at a time.
 class RmaInitiator {
  public:
   /// Called once the transfer's local memory is released. If `is_in_doubt`, the target may still
@@ -69,8 +67,7 @@ class RmaInitiator {
   using OnEnded = std::function<void(const std::shared_ptr<PostedTransfer>&,
                                      const std::optional<Error>&, bool is_in_doubt)>;
 
-  /// `shared_block` is null unless the pipe uses shared memory.
-  RmaInitiator(Pipe& pipe, RmaControlBlock* shared_block, const std::atomic<bool>& is_target_gone,
+  RmaInitiator(ResumableConnection& connection, const std::atomic<bool>& is_target_gone,
                FramePool& pool, OnEnded on_ended);
 
   bool is_idle() const { return transfers_.empty(); }
@@ -84,8 +81,10 @@ class RmaInitiator {
   /// Ends the transfers that are cancelled or past their deadline.
   void review();
   void end_all(const Error& error);
-  /// Fails every later transfer. Requires is_idle().
-  void fail_from_now(const Error& error) { fatal_error_ = error; }
+  /// Whether RDMA to that attachment may be in flight.
+  bool is_accessing(uint64_t attachment) const {
+    return rdma_ && unsent_.front()->rkey->attachment == attachment;
+  }
 
  private:
   struct Awaited {
@@ -96,8 +95,11 @@ class RmaInitiator {
 
   bool send();
   bool start_next();
+  [[noreturn]] void fail_gone() const;
+  /// Returns whether it has moved.
+  bool advance_rdma(PostedTransfer& transfer);
   static bool is_direct(const PostedTransfer& transfer) {
-    return transfer.rkey->segment && !transfer.desc.added_as;
+    return transfer.rkey->is_mapped() && !transfer.desc.added_as;
   }
   void copy_step(const RemoteKey& rkey, const TransferDesc& desc, PlanCursor& cursor);
   void start_frame(const std::shared_ptr<PostedTransfer>& transfer);
@@ -105,14 +107,14 @@ class RmaInitiator {
   void take_reply();
   void end(const std::shared_ptr<PostedTransfer>& transfer, const std::optional<Error>& failure);
 
-  Pipe& pipe_;
-  RmaControlBlock* shared_block_;
+  ResumableConnection& connection_;
   const std::atomic<bool>& is_target_gone_;
   OnEnded on_ended_;
   FrameWriter writer_;
   FrameReader reader_;
   std::deque<std::shared_ptr<PostedTransfer>> transfers_;  ///< The first has not ended.
   std::deque<std::shared_ptr<PostedTransfer>> unsent_;     ///< Some may have ended.
+  std::optional<RdmaTransfer> rdma_;                       ///< For the first of those.
   std::deque<Awaited> awaited_;
   size_t data_frames_ = 0;  ///< The entries of `awaited_` that move data.
   Time next_deadline_ = Time::max();

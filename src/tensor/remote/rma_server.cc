@@ -6,74 +6,124 @@
 #include "memory/heap.h"
 
 namespace xfer::impl::tensor {
+namespace {
 
-RmaServer::RmaServer(EventLoop& loop, const Settings& settings, const std::string& secret,
-                     FramePool& pool, NotificationQueue& notifications)
-    : context_{settings, pool, notifications, regions_},
-      timer_(loop),
-      acceptor_(loop, {secret}, std::bind_front(&RmaServer::on_connection, this)) {}
+/// How long an initiator has to give up an RDMA key. A fence breaks other connections too.
+constexpr Duration kTimeToGiveUpKey = std::chrono::milliseconds(500);
 
-void RmaServer::quarantine_writes_in_doubt() {
-  static std::mutex& mutex = make_fork_safe_mutex();
-  static auto* const quarantine = new std::list<WriteInDoubt>;
-  const std::scoped_lock lock(mutex);
-  quarantine->splice(quarantine->end(), writes_in_doubt_);
-}
+}  // namespace
 
-void RmaServer::on_connection(std::unique_ptr<Connection> connection, const std::string& message) {
-  proto::Hello hello;
+RmaServer::RmaServer(EndpointContext& context, const std::string& secret, FabricAccess fabric,
+                     NotificationQueue& notifications)
+    : shared_{context, secret, std::move(fabric), notifications, {}},
+      doubt_timer_(context.loop),
+      departure_timer_(context.loop),
+      acceptor_(context.loop, {secret, context.settings.encryption},
+                std::bind_front(&RmaServer::on_connection, this)) {}
+
+void RmaServer::on_connection(std::unique_ptr<MessageSocket> socket, const std::string& message) {
+  wire::Hello hello;
   if (!hello.ParseFromString(message)) return;
-  if (hello.has_open()) {
-    const uint64_t number = ++sessions_made_;
-    sessions_.try_emplace(number, context_, number, std::move(connection), hello.open(),
-                          [this, number] { sessions_.erase(number); });
-  } else if (const auto found = sessions_.find(hello.join().session()); found != sessions_.end()) {
-    found->second.join(hello.join().index(), std::move(connection));
+  const int64_t id = hello.from();
+  const bool is_known = initiators_.contains(id);
+  if (is_known ? std::ranges::count(gone_, id) > 0 : hello.has_data() || hello.incarnation() > 0) {
+    socket->send(hello_reply(Error(XFER_PEER_FAILED, "the owner has given up this connection")));
+    return;
   }
+  const auto on_gone = [this, id] {
+    gone_.push_back(id);
+    departure_timer_.set({}, [this] {
+      for (const int64_t each : std::exchange(gone_, {})) initiators_.erase(each);
+    });
+  };
+  initiators_.try_emplace(id, shared_, id, on_gone).first->second.offer(hello, std::move(socket));
 }
 
-std::string RmaServer::expose(const BufferView& buffer, bool is_writable) {
-  std::string key = random_bytes(16);
-  regions_[key] = std::make_shared<MemoryRegion>(MemoryRegion{buffer, is_writable, hold(buffer)});
-  return key;
+std::shared_ptr<const MemoryRegion> RmaServer::prepare(const BufferView& buffer,
+                                                       bool is_writable) const {
+  auto region =
+      std::make_shared<MemoryRegion>(MemoryRegion{buffer, is_writable, hold(buffer), nullptr});
+  const BufferView whole =
+      shared_.fabric.endpoint ? registered_range_at(buffer.data) : BufferView();
+  if (buffer.bytes > 0 && whole.overlaps(buffer.slice(buffer.bytes - 1, 1))) {
+    region->exposure = shared_.fabric.endpoint->expose(buffer, is_writable);
+  }
+  return region;
+}
+
+std::string RmaServer::expose(std::shared_ptr<const MemoryRegion> region) {
+  return shared_.regions.emplace(random_bytes(16), std::move(region)).first->first;
 }
 
 void RmaServer::revoke(const std::string& key) {
-  const auto node = regions_.extract(key);
+  const auto node = shared_.regions.extract(key);
   if (!node) return;
-  for (auto& [number, session] : sessions_) {
-    if (const auto attachment = session.withdraw(*node.mapped())) {
-      writes_in_doubt_.push_back({node.key(), node.mapped(), number, *attachment});
+  for (auto& [id, initiator] : initiators_) {
+    for (const InitiatorPeer::Withdrawn& each : initiator.withdraw(*node.mapped())) {
+      doubts_.push_back({node.key(), node.mapped(), id, each, Clock::now()});
     }
   }
-  poll_writes_in_doubt();
+  if (node.mapped()->has_stray_key) fence();
+  poll_doubts();
 }
 
-void RmaServer::poll_writes_in_doubt() {
-  writes_in_doubt_.remove_if([this](const WriteInDoubt& write) {
-    const auto found = sessions_.find(write.session);
-    return found == sessions_.end() || !found->second.may_be_writing(write.attachment);
+void RmaServer::fence() {
+  {
+    const std::scoped_lock lock(shared_.fabric.endpoint->mutex());
+    shared_.fabric.endpoint->fence();
+  }
+  doubts_.remove_if([](const Doubt& doubt) { return doubt.withdrawn.is_rdma; });
+}
+
+void RmaServer::poll_doubts() {
+  doubts_.remove_if([this](const Doubt& doubt) {
+    const auto found = initiators_.find(doubt.initiator);
+    return found == initiators_.end() ? !doubt.withdrawn.is_rdma
+                                      : !found->second.may_be_using(doubt.withdrawn);
   });
-  if (!writes_in_doubt_.empty())
-    timer_.set(std::chrono::milliseconds(100), [this] { poll_writes_in_doubt(); });
+  if (std::ranges::any_of(doubts_, [](const Doubt& doubt) {
+        return doubt.withdrawn.is_rdma && Clock::now() - doubt.since > kTimeToGiveUpKey;
+      })) {
+    fence();
+  }
+  if (!doubts_.empty()) doubt_timer_.set(std::chrono::milliseconds(100), [this] { poll_doubts(); });
 }
 
-bool RmaServer::is_in_doubt(const std::string& key) {
-  poll_writes_in_doubt();
-  return std::ranges::find(writes_in_doubt_, key, &WriteInDoubt::key) != writes_in_doubt_.end();
+bool RmaServer::is_in_doubt(const std::string& key, bool is_urgent) {
+  poll_doubts();
+  const auto is_rdma = [&](const Doubt& doubt) {
+    return doubt.key == key && doubt.withdrawn.is_rdma;
+  };
+  if (is_urgent && std::ranges::any_of(doubts_, is_rdma)) fence();
+  return std::ranges::count(doubts_, key, &Doubt::key) > 0;
+}
+
+bool RmaServer::has_rdma_in_doubt() const {
+  return std::ranges::any_of(doubts_, [](const Doubt& doubt) { return doubt.withdrawn.is_rdma; });
 }
 
 void RmaServer::close() {
-  while (!regions_.empty()) revoke(std::string(regions_.begin()->first));
-  // Close last: initiators on this host take the closed socket as proof that nothing is written.
-  acceptor_.close();
+  while (!shared_.regions.empty()) revoke(std::string(shared_.regions.begin()->first));
 }
 
 bool RmaServer::finish() {
-  poll_writes_in_doubt();
-  bool is_done = writes_in_doubt_.empty();
-  for (auto& [number, session] : sessions_) is_done = session.finish() && is_done;
+  poll_doubts();
+  if (has_rdma_in_doubt()) return false;
+  bool is_done = doubts_.empty();
+  for (auto& [id, initiator] : initiators_) is_done = initiator.finish() && is_done;
+  // Close last: initiators on this host take the closed socket as proof that nothing is written.
+  acceptor_.close();
   return is_done;
+}
+
+bool RmaServer::quarantine_writes_in_doubt() {
+  if (has_rdma_in_doubt()) fence();
+  if (doubts_.empty()) return false;
+  static std::mutex& mutex = make_fork_safe_mutex();
+  static auto* const quarantine = new std::vector<std::shared_ptr<const void>>;
+  const std::scoped_lock lock(mutex);
+  for (const Doubt& doubt : doubts_) quarantine->push_back(doubt.region->hold);
+  return true;
 }
 
 }  // namespace xfer::impl::tensor

@@ -6,53 +6,61 @@
 #include <string>
 
 #include "net/acceptor.h"
-#include "tensor/remote/session.h"
+#include "tensor/remote/initiator_peer.h"
 
 namespace xfer::impl::tensor {
 
 /// The target's side of an endpoint, which exposes memory and accepts initiators. It is used on the
-/// loop's thread only.
+/// loop's thread only, except for prepare().
 class RmaServer {
  public:
-  RmaServer(EventLoop& loop, const Settings& settings, const std::string& secret, FramePool& pool,
+  RmaServer(EndpointContext& context, const std::string& secret, FabricAccess fabric,
             NotificationQueue& notifications);
   RmaServer(const RmaServer&) = delete;
   RmaServer& operator=(const RmaServer&) = delete;
 
   void listen(FileDescriptor socket) { acceptor_.listen(std::move(socket)); }
 
+  /// Registers the memory with the NIC if it can, which may take seconds.
+  std::shared_ptr<const MemoryRegion> prepare(const BufferView& buffer, bool is_writable) const;
   /// Returns the region's key.
-  std::string expose(const BufferView& buffer, bool is_writable);
+  std::string expose(std::shared_ptr<const MemoryRegion> region);
   void revoke(const std::string& key);
-  /// After revoke(): whether an initiator may still write the region.
-  bool is_in_doubt(const std::string& key);
+  /// After revoke(): whether an initiator may still use the region. With `is_urgent`, RDMA is
+  /// fenced instead of awaited.
+  bool is_in_doubt(const std::string& key, bool is_urgent);
 
-  /// Stops accepting initiators, and revokes all regions.
+  /// Revokes all regions.
   void close();
-  /// After close(): whether no write is in doubt, and all replies have arrived.
+  /// After close(): stops serving, and says whether nothing is in doubt, and all replies have
+  /// arrived.
   bool finish();
-  bool has_writes_in_doubt() const { return !writes_in_doubt_.empty(); }
-  /// Leaks the memory of the writes still in doubt, so that it is never reused.
-  void quarantine_writes_in_doubt();
+  /// Leaks the memory of the writes still in doubt, so that it is never reused. Returns whether
+  /// there are any.
+  bool quarantine_writes_in_doubt();
 
  private:
-  /// A write by an initiator on this host that was in progress when its region was revoked.
-  struct WriteInDoubt {
+  /// An initiator that may have been writing to a mapped region when that was revoked, or that had
+  /// an RDMA key for it.
+  struct Doubt {
     std::string key;
     std::shared_ptr<const MemoryRegion> region;  ///< Keeps its memory from being reused.
-    uint64_t session = 0;
-    uint64_t attachment = 0;
+    int64_t initiator = 0;
+    InitiatorPeer::Withdrawn withdrawn;
+    Time since;
   };
 
-  void on_connection(std::unique_ptr<Connection> connection, const std::string& message);
-  void poll_writes_in_doubt();
+  void on_connection(std::unique_ptr<MessageSocket> socket, const std::string& message);
+  void poll_doubts();
+  bool has_rdma_in_doubt() const;
+  void fence();
 
-  Session::Regions regions_;
-  Session::Context context_;
-  std::map<uint64_t, Session> sessions_;
-  uint64_t sessions_made_ = 0;
-  std::list<WriteInDoubt> writes_in_doubt_;
-  Timer timer_;
+  InitiatorPeer::Target shared_;
+  std::map<int64_t, InitiatorPeer> initiators_;
+  std::list<Doubt> doubts_;
+  std::vector<int64_t> gone_;
+  Timer doubt_timer_;
+  Timer departure_timer_;
   Acceptor acceptor_;
 };
 

@@ -2,26 +2,34 @@
 
 #include <xfer/endpoint.h>
 
+#include <thread>
+
 #include "core/log.h"
-#include "core/os/thread.h"
+#include "transport/worker/worker.h"
 
 namespace xfer::impl::tensor {
 
-RmaTarget::RmaTarget(Pipe& pipe, FramePool& pool, NotificationQueue& notifications)
-    : pipe_(pipe),
+RmaTarget::RmaTarget(Worker& worker, ResumableConnection& connection, FramePool& pool,
+                     NotificationQueue& notifications)
+    : RequestQueue(worker),
+      connection_(connection),
       notifications_(notifications),
-      reader_(pool),
-      writer_(pool),
-      thread_(start_thread("xfer-serve", [this] { serve(); })) {}
+      reader_(connection, pool),
+      writer_(connection, pool),
+      backoff_(make_backoff(connection)) {}
 
 RmaTarget::~RmaTarget() {
-  is_closing_ = true;
-  pipe_.wake();
-  thread_.join();
+  close();
+  connection_.cancel();
+}
+
+void RmaTarget::start() {
+  worker().start();
+  worker().schedule(*this);
 }
 
 std::unique_lock<std::mutex> RmaTarget::lock_with_priority() {
-  // A mutex is not fair: a busy serving thread would take it again at once.
+  // A mutex is not fair: a busy Worker would take it again at once.
   ++priority_waiters_;
   std::unique_lock lock(mutex_);
   --priority_waiters_;
@@ -38,6 +46,7 @@ void RmaTarget::remove(uint64_t attachment) {
   if (current_.attachment == attachment) {
     writer_.let_go();
     reject(revoked());
+    connection_.doorbell().ring();
   }
   attachments_.erase(attachment);
 }
@@ -46,6 +55,7 @@ void RmaTarget::cancel(uint64_t request) {
   const auto lock = lock_with_priority();
   if (request == current_.request) reject(cancelled());
   if (request > current_.request) cancelled_.insert(request);
+  connection_.doorbell().ring();
 }
 
 void RmaTarget::reject(const Error& error) {
@@ -53,29 +63,30 @@ void RmaTarget::reject(const Error& error) {
   if (!failure_) failure_ = error;
 }
 
-void RmaTarget::serve() {
+std::optional<Pause> RmaTarget::advance_in_background() {
   try {
-    while (!is_closing_) {
-      pipe_.await(Time::max(), [this] {
-        while (priority_waiters_ > 0) std::this_thread::yield();
-        const std::scoped_lock lock(mutex_);
-        return is_closing_ ? Attempt{true} : advance();
-      });
-    }
+    const Attempt result = advance();
+    if (!result.has_moved && backoff_.is_armed())
+      connection_.wake_for(result.wants_to_read, result.wants_to_write);
+    return backoff_.next(result.has_moved ? Progress::kMoved : Progress::kStalled,
+                         Backoff::Sleeper::kWorker);
   } catch (...) {
     const Error error = Error::current();
     log(error.status() == XFER_PEER_FAILED ? LogLevel::kDebug : LogLevel::kWarn,
         "no longer serving a guest: {}", error.what());
+    return std::nullopt;
   }
 }
 
 Attempt RmaTarget::advance() {
+  while (priority_waiters_ > 0) std::this_thread::yield();
+  const std::scoped_lock lock(mutex_);
   if (!writer_.is_idle()) {
-    const ByteStream::Result result = writer_.advance(pipe_.stream());
+    const IoResult result = writer_.advance();
     if (result.ended) fail(XFER_PEER_FAILED, "it has gone");
     return {.has_moved = result.bytes > 0, .wants_to_write = true};
   }
-  const FrameReader::Event event = reader_.advance(pipe_.stream());
+  const FrameReader::Event event = reader_.advance();
   if (event == FrameReader::Event::kEnded) fail(XFER_PEER_FAILED, "it has gone");
   if (event == FrameReader::Event::kDescribed) begin_frame();
   if (event == FrameReader::Event::kComplete) end_frame();
@@ -138,7 +149,7 @@ void RmaTarget::end_frame() {
   writer_.start(reply, {});
   if (current_.kind != Header::kNotify) return;
   // The reply goes first, since this process may exit as soon as it has the notification.
-  writer_.advance(pipe_.stream());
+  writer_.advance();
   notifications_.add(reader_.description());
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/os/mapping.h"
 #include "core/sizes.h"
 
 namespace xfer::impl {
@@ -16,11 +17,19 @@ class BounceBuffer {
   std::byte* acquire(uint64_t number, size_t bytes, uint64_t released) {
     if (occupant_ < number && occupant_ > released) return nullptr;
     occupant_ = number;
+    if (bytes <= pages_.size()) return pages_.base();
     if (slot_.size() < bytes + kCacheLine) slot_.resize(bytes + kCacheLine);
     return slot_.data() + (-reinterpret_cast<uintptr_t>(slot_.data()) % kCacheLine);
   }
 
+  /// Gives later messages of up to `bytes` pages that never move, so that a NIC can write to them.
+  std::byte* make_registrable(size_t bytes) {
+    pages_ = Mapping::of_private_pages(bytes);
+    return pages_.base();
+  }
+
  private:
+  Mapping pages_;
   std::vector<std::byte> slot_;
   uint64_t occupant_ = 0;
 };

@@ -88,7 +88,9 @@ uint64_t Channel::reserve(const MessageHeader& header, const Parts& parts, Proto
         reinterpret_cast<std::byte*>(&out_->cells[(reserved_ + 1) % SendQueue::kCells]);
     prefetch_for_writing(next + kCacheLine,
                          std::max(parts[0].bytes + parts[1].bytes, kInFirstLine) - kInFirstLine);
-  } else if (stream_channel_ || protocol == Protocol::kCma) {
+  } else if (stream_channel_) {
+    std::memcpy(cell.payload.data(), &parts, sizeof parts);
+  } else if (protocol == Protocol::kCma) {
     cell.locations = {std::bit_cast<uint64_t>(parts[0].data),
                       std::bit_cast<uint64_t>(parts[1].data)};
   } else {

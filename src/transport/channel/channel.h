@@ -40,7 +40,7 @@ class Channel {
 
   /// Whether `buffer` can be sent in place, without staging.
   bool can_reach(const BufferView& buffer) {
-    if (stream_channel_) return !buffer.on_device();
+    if (stream_channel_) return !buffer.on_device() || stream_channel_->moves_in_place(buffer);
     return buffer.memory != nullptr && index_of(*buffer.memory) != kUnreachable;
   }
 
@@ -105,11 +105,11 @@ class Channel {
 
   /// Whether the parts of the peeked message may still have to be copied to this rank.
   bool must_fetch() const { return stream_channel_ || is_cma_; }
-  /// Returns whether the parts are readable. Any copy goes to `into`, which is host memory, or to
-  /// the bounce buffer if `into` is null.
-  bool fetch(std::byte* into = nullptr) {
+  /// Returns whether the parts are readable. Any copy goes to `into`, or to the bounce buffer if
+  /// that is empty. `into` is host memory, or memory that a StreamChannel moves in place.
+  bool fetch(const BufferView& into = {}) {
     if (stream_channel_) return stream_channel_->fetch(into);
-    return !is_cma_ || read_by_cma(into);
+    return !is_cma_ || read_by_cma(into.data);
   }
 
   /// Set if peek() or fetch() has found that nothing more will come.

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <utility>
 
+#include "memory/copy.h"
+
 namespace xfer::impl {
 namespace {
 
@@ -12,23 +14,21 @@ static_assert(std::endian::native == std::endian::little, "the wire is little-en
 
 size_t payload_of(const Cell& cell) { return size_t{cell.element_bytes} + cell.scale_bytes; }
 
-/// Builds a list of iovecs, skipping a given number of bytes at the start.
-class IovecBuilder {
+/// Builds a list of pieces, skipping a given number of bytes at the start.
+class PieceList {
  public:
-  explicit IovecBuilder(size_t skip) : skip_(skip) {}
+  explicit PieceList(size_t skip) : skip_(skip) {}
 
-  void add(const void* data, size_t bytes) {
-    const size_t skipped = std::min(skip_, bytes);
+  void add(const BufferView& piece) {
+    const size_t skipped = std::min(skip_, piece.bytes);
     skip_ -= skipped;
-    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): iovec serves both directions.
-    auto* const start = static_cast<std::byte*>(const_cast<void*>(data));
-    if (skipped < bytes) pieces_[count_++] = {start + skipped, bytes - skipped};
+    if (skipped < piece.bytes) pieces_[count_++] = piece.slice(skipped, piece.bytes - skipped);
   }
 
-  std::span<const iovec> pieces() const { return {pieces_.data(), count_}; }
+  Pieces pieces() const { return {pieces_.data(), count_}; }
 
  private:
-  std::array<iovec, ByteStream::kMaxPieces> pieces_;
+  std::array<BufferView, Connection::kMaxPieces> pieces_;
   size_t count_ = 0;
   size_t skip_;
 };
@@ -40,30 +40,29 @@ bool StreamChannel::is_published(uint64_t number) const {
          number;
 }
 
+void StreamChannel::register_memory(const std::shared_ptr<Memory>& memory) {
+  if (!has_rdma() || std::ranges::count(registered_, memory, &RegisteredBlock::memory) > 0) return;
+  if (auto registration =
+          connection_.register_memory({memory->base(), memory->size(), memory.get()})) {
+    registered_.push_back({memory, std::move(registration)});
+  }
+}
+
 void StreamChannel::flush() {
   while (is_published(sent_ + 1)) {
-    ByteStream* const stream = slot_.stream.load(std::memory_order_acquire);
-    if (stream == nullptr) {
-      if (slot_.failure != nullptr) drop_unsent();
-      return;
-    }
-    std::array<FrameHeader, ByteStream::kMaxPieces / (1 + kParts)> frames;
-    IovecBuilder iovecs(written_);
+    std::array<FrameHeader, Connection::kMaxPieces / (1 + kParts)> frames;
+    PieceList list(written_);
     for (size_t i = 0; i < frames.size() && is_published(sent_ + 1 + i); ++i) {
-      const Cell& cell = send_queue_.cells[(sent_ + 1 + i) % SendQueue::kCells];
+      Cell& cell = send_queue_.cells[(sent_ + 1 + i) % SendQueue::kCells];
       frames[i] = {cell.header, cell.element_bytes, cell.scale_bytes};
-      iovecs.add(&frames[i], sizeof(FrameHeader));
-      if (cell.protocol == Protocol::kInline) {
-        iovecs.add(cell.payload.data(), payload_of(cell));
-      } else {
-        iovecs.add(std::bit_cast<const void*>(cell.locations[0]), cell.element_bytes);
-        iovecs.add(std::bit_cast<const void*>(cell.locations[1]), cell.scale_bytes);
-      }
+      list.add({reinterpret_cast<std::byte*>(&frames[i]), sizeof(FrameHeader)});
+      Parts parts{BufferView{cell.payload.data(), payload_of(cell)}};
+      if (cell.protocol != Protocol::kInline)
+        std::memcpy(static_cast<void*>(&parts), cell.payload.data(), sizeof parts);
+      for (const BufferView& part : parts) list.add(part);
     }
-    const bool may_cork = corked_ == sent_ + 1 && !is_published(sent_ + 2);
-    const ByteStream::Result result =
-        may_cork ? stream->write_corked(iovecs.pieces()) : stream->write(iovecs.pieces());
-    count_write(result, may_cork);
+    const IoResult result =
+        connection_.write(list.pieces(), corked_ == sent_ + 1 && !is_published(sent_ + 2));
     note_written(result.bytes);
     if (result.ended) drop_unsent();
     if (result.bytes == 0) {
@@ -71,16 +70,6 @@ void StreamChannel::flush() {
       return;
     }
   }
-}
-
-void StreamChannel::count_write(ByteStream::Result result, bool may_cork) {
-  StreamCounters& counters = slot_.counters;
-  written_in_all_ += result.bytes;
-  if (!may_cork || result.bytes == 0) {
-    counters.written.store(written_in_all_, std::memory_order_relaxed);
-  }
-  if (result.bytes == 0) StreamCounters::add(counters.blocked_writes, 1);
-  if (result.ended) counters.has_dropped_writes = true;
 }
 
 void StreamChannel::note_written(size_t bytes) {
@@ -100,40 +89,28 @@ void StreamChannel::drop_unsent() {
 }
 
 Error StreamChannel::why_ended() const {
-  if (const Error* const failure = slot_.failure) return *failure;
-  return {XFER_PEER_FAILED, fmt::format("the connection to rank {} has closed", peer_), {peer_}};
+  return connection_.failure().value_or(
+      Error(XFER_PEER_FAILED, fmt::format("the connection to rank {} has closed", peer_), {peer_}));
 }
 
-std::optional<size_t> StreamChannel::read(std::byte* into, size_t bytes) {
-  ByteStream* const stream = slot_.stream.load(std::memory_order_acquire);
-  if (stream == nullptr) {
-    if (!end_ && slot_.failure != nullptr) end_ = why_ended();
-    return std::nullopt;
-  }
+std::optional<size_t> StreamChannel::read(const BufferView& into) {
   // What is left is less than a header.
   std::memmove(ahead_.data(), ahead_.data() + ahead_first_, ahead_end_ - ahead_first_);
   ahead_end_ -= std::exchange(ahead_first_, 0);
-  const std::array<iovec, 2> pieces = {
-      {{into, bytes}, {ahead_.data() + ahead_end_, ahead_.size() - ahead_end_}}};
-  const ByteStream::Result result = stream->read(std::span(pieces).subspan(bytes == 0 ? 1 : 0));
+  const std::array pieces = {into,
+                             BufferView{ahead_.data() + ahead_end_, ahead_.size() - ahead_end_}};
+  const IoResult result = connection_.read(Pieces(pieces).subspan(into.bytes == 0 ? 1 : 0));
   wants_read_ = result.bytes == 0 && !result.ended;
-  if (result.ended && !end_) {
-    end_ = why_ended();
-    slot_.counters.has_read_end = true;
-  }
-  if (result.bytes == 0) {
-    StreamCounters::add(slot_.counters.empty_reads, 1);
-    return std::nullopt;
-  }
-  StreamCounters::add(slot_.counters.read, result.bytes);
-  ahead_end_ += result.bytes - std::min(result.bytes, bytes);
-  return std::min(result.bytes, bytes);
+  if (result.ended && !end_) end_ = why_ended();
+  if (result.bytes == 0) return std::nullopt;
+  ahead_end_ += result.bytes - std::min(result.bytes, into.bytes);
+  return std::min(result.bytes, into.bytes);
 }
 
 const Message* StreamChannel::peek() {
   if (has_head_) return &head_;
   while (ahead_end_ - ahead_first_ < sizeof(FrameHeader)) {
-    if (!read(nullptr, 0)) return nullptr;
+    if (!read({})) return nullptr;
   }
   FrameHeader frame{};
   std::memcpy(&frame, ahead_.data() + ahead_first_, sizeof frame);
@@ -144,26 +121,37 @@ const Message* StreamChannel::peek() {
   ahead_first_ += sizeof frame;
   head_ = {frame.header, {BufferView{nullptr, frame.element_bytes}, {nullptr, frame.scale_bytes}}};
   has_head_ = true;
+  destination_ = {};
   fetched_ = 0;
   return &head_;
 }
 
-bool StreamChannel::fetch(std::byte* into) {
+std::byte* StreamChannel::take_bounce_buffer(size_t bytes) {
+  if (bytes > 4 * kReadAhead && !bounce_registration_ && has_rdma() && popped_ == released_) {
+    bounce_registration_ =
+        connection_.register_memory({bounce_buffer_.make_registrable(max_payload_), max_payload_});
+  }
+  return bounce_buffer_.acquire(popped_ + 1, bytes, released_);
+}
+
+bool StreamChannel::fetch(const BufferView& into) {
   auto& [elements, scales] = head_.parts;
   const size_t bytes = elements.bytes + scales.bytes;
   if (fetched_ == bytes) return true;
-  if (into == nullptr) into = bounce_buffer_.acquire(popped_ + 1, bytes, released_);
-  if (into == nullptr) return false;
+  if (destination_.data == nullptr) {
+    destination_ = into.data != nullptr ? into : BufferView{take_bounce_buffer(bytes), bytes};
+  }
+  if (destination_.data == nullptr) return false;
   const size_t buffered = std::min(bytes - fetched_, ahead_end_ - ahead_first_);
-  std::memcpy(into + fetched_, ahead_.data() + ahead_first_, buffered);
+  copy_and_wait(destination_.slice(fetched_, buffered), {ahead_.data() + ahead_first_, buffered});
   ahead_first_ += buffered;
   for (fetched_ += buffered; fetched_ < bytes;) {
-    const std::optional<size_t> more = read(into + fetched_, bytes - fetched_);
+    const std::optional<size_t> more = read(destination_.slice(fetched_, bytes - fetched_));
     if (!more) return false;
     fetched_ += *more;
   }
-  elements.data = into;
-  scales.data = into + elements.bytes;
+  head_.parts = {destination_.slice(0, elements.bytes),
+                 destination_.slice(elements.bytes, scales.bytes)};
   return true;
 }
 
@@ -175,7 +163,7 @@ void StreamChannel::pop() {
 void StreamChannel::wake_on_progress() {
   const bool reading = std::exchange(wants_read_, false);
   const bool writing = std::exchange(wants_write_, false) && is_published(sent_ + 1);
-  if (reading || writing) slot_.stream.load()->wake_for(reading, writing);
+  if (reading || writing) connection_.wake_for(reading, writing);
 }
 
 }  // namespace xfer::impl

@@ -2,38 +2,45 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <utility>
+#include <vector>
 
-#include "transport/byte_stream.h"
 #include "transport/channel/bounce_buffer.h"
 #include "transport/channel/message.h"
+#include "transport/link/resumable_connection.h"
 
 namespace xfer::impl {
 
-/// Carries a channel's messages over a ByteStream, for a peer that cannot map this rank's memory.
+/// Carries a channel's messages over a connection, for a peer that cannot map this rank's memory.
 ///
-/// It makes progress only when called, on the caller's thread. A payload is written to the stream
-/// straight from its buffer, and stays in the stream until the receiver supplies a destination. So
-/// there is no intermediate copy, and nothing touches the memory of a call that has returned.
+/// It makes progress only when called, on the caller's thread. A payload is written straight from
+/// its buffer, and stays in the connection until the receiver supplies a destination.
 class StreamChannel {
  public:
   /// Receiving a payload longer than `max_payload` is an error that blames the peer.
-  StreamChannel(StreamSlot& slot, int peer, size_t max_payload)
-      : slot_(slot), peer_(peer), max_payload_(max_payload) {}
+  StreamChannel(ResumableConnection& connection, int peer, size_t max_payload)
+      : connection_(connection), peer_(peer), max_payload_(max_payload) {}
+  StreamChannel(const StreamChannel&) = delete;
+  StreamChannel& operator=(const StreamChannel&) = delete;
+  ~StreamChannel() { cancel(); }
 
   /// Must precede any other use.
   void count_from(uint64_t number) { sent_ = popped_ = released_ = number; }
 
-  /// The locations in its cells are plain addresses, of host memory or of GPU memory that is
-  /// registered with the stream.
+  /// A cell that is not inline has its Parts as its payload.
   SendQueue& send_queue() { return send_queue_; }
-  /// Null unless the stream is connected and can send from GPU memory.
-  ByteStream* stream_for_gpu_memory() const {
-    ByteStream* const stream = slot_.stream.load(std::memory_order_acquire);
-    return stream != nullptr && stream->reads_gpu_memory() ? stream : nullptr;
-  }
 
-  /// Allows message `number` to be written with ByteStream::write_corked().
+  bool has_rdma() const { return connection_.kind() == TransportKind::kFabric; }
+  /// Whether the network would read or write `buffer` in place. Device memory needs that.
+  bool moves_in_place(const BufferView& buffer) { return connection_.moves_in_place(buffer); }
+  /// Lets the network read a block of staging in place.
+  void register_memory(const std::shared_ptr<Memory>& memory);
+  /// After a failure: returns once the network has let go of the callers' memory.
+  void cancel() { connection_.cancel(); }
+
+  /// Allows message `number` to be written with Connection::write_corked().
   void cork(uint64_t number) { corked_ = number; }
   /// Writes what it can of the published cells. Throws if the peer can no longer take data.
   void flush();
@@ -42,10 +49,10 @@ class StreamChannel {
 
   /// The next message, or null until its header has arrived.
   const Message* peek();
-  /// Reads that message's payload, and returns whether it is complete. The payload goes to `into`,
-  /// which must not change between calls. If `into` is null it goes to the bounce buffer, which the
-  /// previous message may have to release first.
-  bool fetch(std::byte* into);
+  /// Reads that message's payload, and returns whether it is complete. The payload goes to the
+  /// first call's `into`. If that is null it goes to the bounce buffer, which the previous message
+  /// may have to release first.
+  bool fetch(const BufferView& into);
   void pop();
   void release() { ++released_; }
 
@@ -68,24 +75,28 @@ class StreamChannel {
   };
 
   bool is_published(uint64_t number) const;
-  void count_write(ByteStream::Result result, bool may_cork);
   void note_written(size_t bytes);
   void drop_unsent();
-  /// Reads up to `bytes` to `into`, and any excess to the read-ahead buffer. Returns the amount
+  std::byte* take_bounce_buffer(size_t bytes);
+  /// Reads to `into`, and any excess to the read-ahead buffer. Returns the amount
   /// read to `into`, or nothing if no data arrived.
-  std::optional<size_t> read(std::byte* into, size_t bytes);
+  std::optional<size_t> read(const BufferView& into);
   Error why_ended() const;
 
   SendQueue send_queue_{};
-  StreamSlot& slot_;
+  ResumableConnection& connection_;
   int peer_;
   size_t max_payload_;
 
   uint64_t sent_ = 0;
   size_t written_ = 0;  ///< Bytes written of the next message, including its frame header.
-  uint64_t written_in_all_ = 0;
   bool wants_write_ = false;
   std::optional<uint64_t> corked_;
+  struct RegisteredBlock {
+    std::shared_ptr<Memory> memory;
+    std::shared_ptr<const void> registration;
+  };
+  std::vector<RegisteredBlock> registered_;
 
   std::array<std::byte, kReadAhead> ahead_{};
   size_t ahead_first_ = 0;
@@ -95,8 +106,10 @@ class StreamChannel {
 
   bool has_head_ = false;
   Message head_;
+  BufferView destination_;
   size_t fetched_ = 0;
   BounceBuffer bounce_buffer_;
+  std::shared_ptr<const void> bounce_registration_;
   uint64_t popped_ = 0;
   uint64_t released_ = 0;
 };

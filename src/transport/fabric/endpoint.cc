@@ -1,25 +1,29 @@
 #include "transport/fabric/endpoint.h"
 
 #include <rdma/fi_cm.h>
-#include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
+#include <rdma/fi_rma.h>
 #include <sys/epoll.h>
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "core/crypto.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/os/signal_handler_guard.h"
-#include "device/device.h"
-#include "transport/fabric/providers.h"
 
 namespace xfer::impl {
 namespace {
 
 constexpr size_t kMaxAddress = 256;
 constexpr size_t kCompletions = 8192;
+/// The provider buffers the packets that find no receive. Each sender's credit bounds those.
+constexpr size_t kReceives = 96;
+
+/// FI_OPT_CUDA_API_PERMITTED, which the headers have from 1.18.
+constexpr int kCudaApiPermitted = FI_OPT_FI_HMEM_P2P + 2;
 
 /// How often the loop looks whether callers still poll.
 constexpr Duration kBusyInterval = std::chrono::milliseconds(1);
@@ -28,46 +32,93 @@ constexpr Duration kBusyInterval = std::chrono::milliseconds(1);
 constexpr Duration kShortestInterval = std::chrono::microseconds(200);
 constexpr Duration kLongestInterval = std::chrono::milliseconds(50);
 
+void* descriptor_of(const FabricEndpoint::Operation& operation) {
+  return operation.buffer ? operation.buffer->registration->descriptor()
+                          : operation.registration->descriptor();
+}
+
 }  // namespace
 
-FabricEndpoint::FabricEndpoint(const std::string& provider,
-                               std::span<const NetworkInterface> interfaces, int ranks,
-                               bool for_gpus)
-    : library_(FabricLibrary::get()), info_(nullptr, library_.freeinfo) {
-  const SignalHandlerGuard restored(kFabricSignals);
-  info_.reset(find_provider(library_, provider, interfaces));
-  if (fi_info* const variant = for_gpus ? find_variant_for_gpus(library_, *info_) : nullptr) {
-    info_.reset(variant);
-    reads_gpu_memory_ = true;
-  }
+FabricCounters& FabricCounters::of_this_process() {
+  static FabricCounters counters;
+  return counters;
+}
+
+FabricEndpoint::Exposure::Exposure(std::shared_ptr<FabricEndpoint> endpoint,
+                                   const BufferView& region, bool is_writable)
+    : endpoint_(std::move(endpoint)), start_(region.data) {
+  registration_.emplace(endpoint_->domain_, region,
+                        FI_REMOTE_READ | (is_writable ? FI_REMOTE_WRITE : 0));
+  const std::scoped_lock lock(endpoint_->mutex_);
   try {
-    open(ranks);
-    if (this->provider() == "tcp;ofi_rxm" || this->provider() == "net;ofi_rxm") {
-      const std::string name = address();
-      tcp_address_.emplace(reinterpret_cast<const sockaddr*>(name.data()), name.size());
-    }
-  } catch (const Error& error) {
-    throw error.within("libfabric's provider " + this->provider());
+    registration_->activate();
+  } catch (...) {
+    registration_.reset();
+    throw;
   }
 }
 
-FabricEndpoint::~FabricEndpoint() = default;
+FabricEndpoint::Exposure::~Exposure() {
+  const std::scoped_lock lock(endpoint_->mutex_);
+  registration_.reset();
+}
 
-void FabricEndpoint::open(int ranks) {
-  const auto make = [&](auto& owner, const char* what, auto call) {
-    decltype(owner.get()) object = nullptr;
-    library_.check(call(&object), what);
-    owner.reset(object);
-  };
-  make(fabric_, "fi_fabric",
-       [&](auto made) { return library_.fabric(info_->fabric_attr, made, nullptr); });
-  make(domain_, "fi_domain",
-       [&](auto made) { return ::fi_domain(fabric_.get(), info_.get(), made, nullptr); });
-  fi_av_attr table{.type = info_->domain_attr->av_type, .count = static_cast<size_t>(ranks)};
-  make(peers_, "fi_av_open",
-       [&](auto made) { return ::fi_av_open(domain_.get(), &table, made, nullptr); });
-  make(completions_, "fi_cq_open", [&](auto made) {
-    fi_cq_attr queue{.size = kCompletions, .format = FI_CQ_FORMAT_DATA, .wait_obj = FI_WAIT_FD};
+std::pair<uint64_t, uint64_t> FabricEndpoint::Exposure::address_and_key() const {
+  const std::scoped_lock lock(endpoint_->mutex_);
+  if (!endpoint_->endpoint_ || !registration_) return {};
+  return {registration_->address_of(start_), registration_->key()};
+}
+
+std::unique_ptr<FabricEndpoint::Exposure> FabricEndpoint::expose(const BufferView& region,
+                                                                 bool is_writable) {
+  try {
+    if (!domain_.may_register(region)) return nullptr;
+    return std::make_unique<Exposure>(shared_from_this(), region, is_writable);
+  } catch (const Error& error) {
+    domain_.note_refusal(region, error);
+    return nullptr;
+  }
+}
+
+std::shared_ptr<FabricEndpoint> FabricEndpoint::open(const FabricRequest& request) {
+  std::optional<Error> first_error;
+  for (const FabricInfo& plain : find_providers(request)) {
+    for (const FabricInfo& info :
+         {request.wants_gpu_memory() ? find_variant_for_gpus(*plain) : nullptr, plain}) {
+      try {
+        if (!info) continue;
+        const SignalHandlerGuard restored(kFabricSignals);
+        auto endpoint = std::make_shared<FabricEndpoint>(info);
+        ReleaseListener::add(endpoint);
+        return endpoint;
+      } catch (const Error& error) {
+        const Error named = error.within("libfabric's provider " + describe(*info));
+        log(LogLevel::kInfo, "passing over {}", named.what());
+        if (!first_error) first_error = named;
+      }
+    }
+  }
+  throw first_error.value_or(Error(XFER_INTERNAL_ERROR, "no provider was tried"));
+}
+
+FabricEndpoint::FabricEndpoint(FabricInfo info) : domain_(std::move(info)) {
+  start();
+  loop_.start();
+}
+
+FabricEndpoint::~FabricEndpoint() {
+  loop_.stop();
+  fence();
+}
+
+void FabricEndpoint::start() {
+  const FabricLibrary& library = FabricLibrary::get();
+  fi_info& info = domain_.info();
+  fi_av_attr table{.type = info.domain_attr->av_type};
+  open_object(peers_, "fi_av_open",
+              [&](auto made) { return ::fi_av_open(domain_.get(), &table, made, nullptr); });
+  open_object(completions_, "fi_cq_open", [&](auto made) {
+    fi_cq_attr queue{.size = kCompletions, .format = FI_CQ_FORMAT_MSG, .wait_obj = FI_WAIT_FD};
     if (::fi_cq_open(domain_.get(), &queue, made, nullptr) == 0) {
       if (::fi_control(&(*made)->fid, FI_GETWAIT, &wait_descriptor_) != 0) wait_descriptor_ = -1;
       return 0;
@@ -75,45 +126,73 @@ void FabricEndpoint::open(int ranks) {
     queue.wait_obj = FI_WAIT_NONE;
     return ::fi_cq_open(domain_.get(), &queue, made, nullptr);
   });
-  make(endpoint_, "fi_endpoint",
-       [&](auto made) { return ::fi_endpoint(domain_.get(), info_.get(), made, nullptr); });
-  library_.check(::fi_ep_bind(endpoint_.get(), &peers_->fid, 0), "fi_ep_bind");
-  library_.check(::fi_ep_bind(endpoint_.get(), &completions_->fid, FI_TRANSMIT | FI_RECV),
-                 "fi_ep_bind");
-  library_.check(::fi_enable(endpoint_.get()), "fi_enable");
-
-  // With this mode, a write that carries completion data uses up a receive.
-  if (((info_->mode | info_->rx_attr->mode) & FI_RX_CQ_DATA) != 0) {
-    receives_.resize(std::min<size_t>(info_->rx_attr->size, 1024));
-    for (Operation& receive : receives_) unposted_.push_back(&receive);
-    post_receives();
+  open_object(endpoint_, "fi_endpoint",
+              [&](auto made) { return ::fi_endpoint(domain_.get(), &info, made, nullptr); });
+  library.check(::fi_ep_bind(endpoint_.get(), &peers_->fid, 0), "fi_ep_bind");
+  library.check(::fi_ep_bind(endpoint_.get(), &completions_->fid, FI_TRANSMIT | FI_RECV),
+                "fi_ep_bind");
+  // Memory from CUDA's virtual memory calls, as xfer_alloc's is, can be registered only so.
+  const bool is_permitted = false;
+  if ((info.caps & FI_HMEM) != 0 && info.fabric_attr->api_version >= FI_VERSION(1, 18) &&
+      ::fi_setopt(&endpoint_->fid, FI_OPT_ENDPOINT, kCudaApiPermitted, &is_permitted,
+                  sizeof is_permitted) == -FI_EOPNOTSUPP) {
+    domain_.disallow_gpu_memory();
   }
+  library.check(::fi_enable(endpoint_.get()), "fi_enable");
+  domain_.set_endpoint(endpoint_.get());
+
+  while (unposted_.size() < std::min(kReceives, info.rx_attr->size)) {
+    auto receive = std::make_shared<Operation>();
+    receive->buffer = domain_.take_buffer(FabricDomain::kPacketBytes);
+    unposted_.push_back(std::move(receive));
+  }
+  if (const ssize_t error = post_receives(); error != -FI_EAGAIN) library.check(error, "fi_recv");
+  hand_over();
 }
 
-void FabricEndpoint::post_receives() {
-  while (!unposted_.empty() &&
-         ::fi_recv(endpoint_.get(), nullptr, 0, nullptr, FI_ADDR_UNSPEC, unposted_.back()) == 0) {
-    unposted_.pop_back();
+void FabricEndpoint::fence() {
+  if (endpoint_ && (provider() == "tcp;ofi_rxm" || provider() == "net;ofi_rxm")) {
+    const std::string name = address();
+    orphans_.note(Address(reinterpret_cast<const sockaddr*>(name.data()), name.size()));
   }
+  endpoint_.reset();
+  domain_.set_endpoint(nullptr);
+  if (wait_descriptor_ >= 0) poller_.disarm(std::exchange(wait_descriptor_, -1));
+  completions_.reset();
+  peers_.reset();
+  known_peers_.clear();
+  unposted_.clear();
+  for (const auto& [context, operation] : std::exchange(in_flight_, {})) {
+    operation->state = Connection::Completion::kFailed;
+  }
+  for (const auto& [id, client] : std::exchange(clients_, {})) client->on_fenced();
+}
+
+void FabricEndpoint::on_release(const BufferView& range) {
+  const std::scoped_lock lock(mutex_);
+  domain_.forget(range);
+}
+
+uint64_t FabricEndpoint::add_client(Client& client) {
+  if (!endpoint_) {
+    const SignalHandlerGuard restored(kFabricSignals);
+    try {
+      start();
+    } catch (...) {
+      endpoint_.reset();
+      fence();
+      throw;
+    }
+  }
+  return clients_.emplace(random_id(), &client).first->first;
 }
 
 std::string FabricEndpoint::address() const {
   std::string name(kMaxAddress, '\0');
   size_t length = name.size();
-  library_.check(::fi_getname(&endpoint_->fid, name.data(), &length), "fi_getname");
+  FabricLibrary::get().check(::fi_getname(&endpoint_->fid, name.data(), &length), "fi_getname");
   name.resize(length);
   return name;
-}
-
-void FabricEndpoint::close() {
-  timer_.reset();
-  if (endpoint_ && tcp_address_) orphans_.note(*tcp_address_);
-  endpoint_.reset();
-}
-
-uint32_t FabricEndpoint::add_client(Client& client) {
-  clients_.push_back(&client);
-  return static_cast<uint32_t>(clients_.size() - 1);
 }
 
 fi_addr_t FabricEndpoint::add_peer(std::string address) {
@@ -127,179 +206,114 @@ fi_addr_t FabricEndpoint::add_peer(std::string address) {
   return known_peers_[address] = peer;
 }
 
-FabricEndpoint::Owner<fid_mr> FabricEndpoint::register_memory(iovec range, uint64_t access,
-                                                              int gpu) {
-  const fi_domain_attr& domain = *info_->domain_attr;
-  fi_mr_attr attributes{.mr_iov = &range, .iov_count = 1, .access = access};
-  // Where xfer chooses the key, the key is what keeps other processes from writing here.
-  uint64_t& key = attributes.requested_key;
-  random_bytes(sizeof key)
-      .copy(reinterpret_cast<char*>(&key), std::min(domain.mr_key_size, sizeof key));
-  key >>= 1;
-  if (gpu != XFER_HOST) {
-    attributes.iface = FI_HMEM_CUDA;
-    attributes.device.cuda = gpu;
+bool FabricEndpoint::track(ssize_t result, const std::shared_ptr<Operation>& operation) {
+  if (result == 0) {
+    in_flight_.emplace(operation.get(), operation);
+  } else if (result == -FI_EAGAIN) {
+    to_retry_.insert(operation->client);
+  } else {
+    log(LogLevel::kInfo, "{}: {}", name(),
+        FabricLibrary::get().strerror(static_cast<int>(-result)));
+    operation->state = Connection::Completion::kFailed;
   }
-
-  fid_mr* handle = nullptr;
-  library_.check(::fi_mr_regattr(domain_.get(), &attributes, 0, &handle),
-                 gpu == XFER_HOST ? "registering memory (see `ulimit -l`)" : "registering it");
-  Owner<fid_mr> owner(handle);
-  if ((domain.mr_mode & FI_MR_ENDPOINT) != 0) {
-    library_.check(::fi_mr_bind(handle, &endpoint_->fid, 0), "fi_mr_bind");
-    library_.check(::fi_mr_enable(handle), "fi_mr_enable");
-  }
-  return owner;
-}
-
-FabricEndpoint::Region FabricEndpoint::add_region(size_t bytes, bool for_peers) {
-  Mapping memory = Mapping::of_private_pages(bytes);
-  std::byte* const data = memory.base();
-  auto owner = register_memory({data, bytes}, for_peers ? FI_REMOTE_WRITE : FI_WRITE, XFER_HOST);
-  fid_mr* const handle = owner.get();
-  regions_.push_back({std::move(memory), nullptr, std::move(owner)});
-  const bool by_address = (info_->domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0;
-  return {data, ::fi_mr_desc(handle), by_address ? reinterpret_cast<uintptr_t>(data) : 0,
-          ::fi_mr_key(handle)};
-}
-
-bool FabricEndpoint::add_gpu_memory(const std::shared_ptr<Memory>& memory) {
-  if (gpu_region_at(memory->base())) return true;
-  if (!reads_gpu_memory()) return false;
-  try {
-    auto handle = register_memory({memory->base(), memory->size()}, FI_WRITE, memory->device());
-    gpu_regions_.push_back({{}, memory, std::move(handle)});
-  } catch (const Error& error) {
-    log(LogLevel::kInfo, "GPU data goes to {} through host memory: {}", provider(), error.what());
-    reads_gpu_memory_ = false;
-  }
-  return reads_gpu_memory();
-}
-
-std::optional<FabricEndpoint::Region> FabricEndpoint::gpu_region_at(void* data) const {
-  for (const Registration& region : gpu_regions_) {
-    const Memory& memory = *region.gpu_memory;
-    if (reinterpret_cast<uintptr_t>(data) - reinterpret_cast<uintptr_t>(memory.base()) <
-        memory.size()) {
-      return Region{static_cast<std::byte*>(data), ::fi_mr_desc(region.handle.get())};
-    }
-  }
-  return std::nullopt;
-}
-
-bool FabricEndpoint::post(const fi_msg_rma& message, uint64_t flags) {
-  const ssize_t result = ::fi_writemsg(endpoint_.get(), &message, flags | FI_COMPLETION);
-  if (result != -FI_EAGAIN) library_.check(result, "fi_writemsg");
   return result != -FI_EAGAIN;
 }
 
-bool FabricEndpoint::write_unannounced(const Region& from, size_t bytes, const Target& to,
-                                       size_t offset, Operation& operation) {
-  const iovec local{from.data, bytes};
-  void* descriptor = from.descriptor;
-  const fi_rma_iov remote{to.address + offset, bytes, to.key};
-  if (!post({&local, &descriptor, 1, to.peer, &remote, 1, &operation, 0}, FI_DELIVERY_COMPLETE)) {
-    return false;
-  }
-  operation.done = false;
-  return true;
+bool FabricEndpoint::send(fi_addr_t peer, size_t bytes,
+                          const std::shared_ptr<Operation>& operation) {
+  const iovec local{operation->buffer->data, bytes};
+  void* descriptor = descriptor_of(*operation);
+  const fi_msg message{&local, &descriptor, 1, peer, operation.get(), 0};
+  return track(::fi_sendmsg(endpoint_.get(), &message, FI_COMPLETION | FI_DELIVERY_COMPLETE),
+               operation);
 }
 
-bool FabricEndpoint::write(const Region& from, size_t offset, size_t bytes, const Target& to,
-                           uint32_t signal, Operation& operation) {
-  iovec local{from.data + offset, bytes};
-  void* descriptor = from.descriptor;
-  fi_rma_iov remote{to.address + offset, bytes, to.key};
-  fi_msg_rma message{&local,  &descriptor, 1,       to.peer,
-                     &remote, 1,           nullptr, to.client << kSignalBits | signal};
-  // rxm reads a null pointer if it is closed within a peer's write that has completion data (seen
-  // in 1.17), as when that peer is cut off. An empty write has no inside, and a stream keeps it in
-  // order.
-  if (tcp_address_) {
-    if (!post(message, FI_INJECT_COMPLETE | FI_MORE)) return false;
-    local.iov_len = remote.len = 0;
-  }
-  message.context = &operation;
-  // Done means delivered, so that closing can wait for it.
-  if (!post(message, FI_REMOTE_CQ_DATA | FI_DELIVERY_COMPLETE)) return false;
-  operation.done = false;
-  return true;
+bool FabricEndpoint::start_access(fi_addr_t peer, const RemoteAccess& access,
+                                  const std::shared_ptr<Operation>& operation) {
+  const iovec local{access.local.data, access.local.bytes};
+  void* descriptor = descriptor_of(*operation);
+  const fi_rma_iov remote{access.address, access.local.bytes, access.key};
+  const fi_msg_rma message{&local, &descriptor, 1, peer, &remote, 1, operation.get(), 0};
+  return track(access.is_write
+                   ? ::fi_writemsg(endpoint_.get(), &message, FI_COMPLETION | FI_DELIVERY_COMPLETE)
+                   : ::fi_readmsg(endpoint_.get(), &message, FI_COMPLETION),
+               operation);
 }
 
-void FabricEndpoint::need_retry(Client& client) {
-  if (std::ranges::find(to_retry_, &client) == to_retry_.end()) to_retry_.push_back(&client);
+ssize_t FabricEndpoint::post_receives() {
+  for (; !unposted_.empty(); unposted_.pop_back()) {
+    const std::shared_ptr<Operation>& receive = unposted_.back();
+    const ssize_t error =
+        ::fi_recv(endpoint_.get(), receive->buffer->data, FabricDomain::kPacketBytes,
+                  descriptor_of(*receive), FI_ADDR_UNSPEC, receive.get());
+    if (error != 0) return error;
+    in_flight_.emplace(receive.get(), receive);
+  }
+  return 0;
 }
 
 void FabricEndpoint::poll() {
   callers_poll_ = true;
   // What a caller does here can leave work that the descriptor does not show.
-  if (std::exchange(is_asleep_, false)) loop_->post(serve_);
+  if (std::exchange(is_asleep_, false)) loop_.post(serve_);
   drain();
 }
 
 bool FabricEndpoint::drain() {
-  std::array<fi_cq_data_entry, 32> entries;
+  if (!endpoint_) return false;
+  std::array<fi_cq_msg_entry, 32> entries;
   for (bool any = false;; any = true) {
     const ssize_t count = ::fi_cq_read(completions_.get(), entries.data(), entries.size());
-    for (ssize_t i = 0; i < count; ++i) {
-      complete(entries[i].op_context, entries[i].flags, entries[i].data, false);
-    }
+    for (ssize_t i = 0; i < count; ++i) complete(entries[i].op_context, entries[i].len, false);
     post_receives();
     if (count == -FI_EAVAIL) {
       fi_cq_err_entry error{};
       if (::fi_cq_readerr(completions_.get(), &error, 0) <= 0) return any;
-      complete(error.op_context, error.flags, 0, true);
+      log(LogLevel::kDebug, "{}: {}", name(), FabricLibrary::get().strerror(error.err));
+      complete(error.op_context, 0, true);
     } else if (std::cmp_less(count, entries.size())) {
       return any || count > 0;
     }
   }
 }
 
-void FabricEndpoint::complete(void* context, uint64_t flags, uint64_t data, bool failed) {
-  // libfabric 2.1's shm marks a peer's write with FI_REMOTE_CQ_DATA alone.
-  const bool is_from_peer =
-      (flags & (FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA)) != 0 && (flags & FI_WRITE) == 0;
-  const uint32_t client = static_cast<uint32_t>(data) >> kSignalBits;
-  if (is_from_peer && !failed && client < clients_.size()) {
-    clients_[client]->on_signal(data & ((1U << kSignalBits) - 1));
+void FabricEndpoint::complete(void* context, size_t bytes, bool has_failed) {
+  auto node = in_flight_.extract(context);
+  if (!node) return;
+  Operation& operation = *node.mapped();
+  uint64_t id = operation.client;
+  const bool is_packet = id == 0 && bytes >= sizeof id && bytes <= FabricDomain::kPacketBytes;
+  if (is_packet) std::memcpy(&id, operation.buffer->data, sizeof id);
+  operation.state = has_failed ? Connection::Completion::kFailed : Connection::Completion::kDone;
+  if (const auto found = clients_.find(id); found != clients_.end()) {
+    is_packet ? found->second->on_packet({operation.buffer->data, bytes})
+              : found->second->on_completion();
   }
-  if (context == nullptr || (is_from_peer && receives_.empty())) return;
-  Operation& operation = *static_cast<Operation*>(context);
-  if (operation.client == nullptr) {
-    unposted_.push_back(&operation);
-  } else {
-    operation.done = true;
-    operation.client->on_done(failed);
-  }
-}
-
-void FabricEndpoint::serve_on(EventLoop& loop, Poller& poller) {
-  loop_ = &loop;
-  poller_ = &poller;
-  serve_ = [this] { serve(); };
-  timer_ = std::make_unique<Timer>(loop);
-  loop.post(serve_);
+  if (operation.client == 0) unposted_.push_back(std::move(node.mapped()));
 }
 
 void FabricEndpoint::hand_over() {
   callers_poll_ = false;
   interval_ = {};
-  loop_->post(serve_);
+  loop_.post(serve_);
 }
 
 void FabricEndpoint::serve() {
   const std::scoped_lock lock(mutex_);
+  if (!endpoint_) return;
   const bool is_active = drain() || callers_poll_ || !to_retry_.empty();
   interval_ = std::clamp(is_active ? Duration() : interval_ + (interval_ / 16), kShortestInterval,
                          kLongestInterval);
-  timer_->set(callers_poll_ ? kBusyInterval : interval_, serve_);
-  for (Client* const client : std::exchange(to_retry_, {})) client->on_retry();
+  timer_.set(callers_poll_ ? kBusyInterval : interval_, serve_);
+  for (const uint64_t id : std::exchange(to_retry_, {})) {
+    if (const auto found = clients_.find(id); found != clients_.end()) found->second->on_retry();
+  }
   fid* queue = &completions_->fid;
   is_asleep_ = !std::exchange(callers_poll_, false) && to_retry_.empty() && unposted_.empty() &&
-               wait_descriptor_ >= 0 && ::fi_trywait(fabric_.get(), &queue, 1) == FI_SUCCESS;
+               wait_descriptor_ >= 0 && ::fi_trywait(domain_.fabric(), &queue, 1) == FI_SUCCESS;
   if (!is_asleep_) return;
-  poller_->arm(wait_descriptor_, EPOLLIN, serve_);
-  timer_->cancel();
+  poller_.arm(wait_descriptor_, EPOLLIN, serve_);
+  timer_.cancel();
 }
 
 }  // namespace xfer::impl

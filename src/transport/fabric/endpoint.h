@@ -1,113 +1,121 @@
 #pragma once
 
 #include <rdma/fabric.h>
-#include <rdma/fi_rma.h>
 
 #include <atomic>
 #include <cstdint>
-#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
-#include "core/os/mapping.h"
-#include "net/interfaces.h"
+#include "memory/release_listener.h"
 #include "net/poller.h"
-#include "transport/fabric/library.h"
+#include "transport/connection.h"
+#include "transport/fabric/domain.h"
 #include "transport/fabric/orphaned_sockets.h"
 
 namespace xfer::impl {
 
-class Memory;
+/// How this process's payloads have crossed the fabric, in bytes.
+struct FabricCounters {
+  static FabricCounters& of_this_process();
 
-/// A reliable, unconnected libfabric endpoint that writes into its peers' memory. It requires
-/// little of the provider: no ordering between writes, four bytes of completion data, and manual
-/// progress. It supports whichever memory registration modes the provider requires.
+  std::atomic<uint64_t> copied{0};    ///< By a processor, to or from the library's buffers.
+  std::atomic<uint64_t> in_place{0};  ///< By the network, to or from a caller's own memory.
+};
+
+/// The process's reliable, unconnected libfabric endpoint on one NIC, which all connections over
+/// that NIC share. It requires little of the provider: messages of 16 KiB, RDMA reads and writes,
+/// no order among any of them, and manual progress. The event loop makes progress whenever no
+/// caller does.
 ///
-/// Callers must hold mutex(), and the endpoint calls its clients with it held.
-class FabricEndpoint {
+/// Unless a comment says otherwise, callers hold mutex(). The endpoint holds it while it calls its
+/// clients.
+class FabricEndpoint final : public ReleaseListener,
+                             public std::enable_shared_from_this<FabricEndpoint> {
  public:
-  /// How many bits of completion data a client may use. The remaining bits identify the client.
-  static constexpr int kSignalBits = 14;
-
-  class Client;
-
-  /// A write in flight. It must not move until it is done or the endpoint is closed.
+  /// A send, a receive or an RDMA operation. The endpoint keeps it, and so its memory, while it is
+  /// in flight.
   struct Operation {
     fi_context2 scratch{};  ///< Reserved for the provider.
-    Client* client = nullptr;
-    bool done = true;
+    Connection::Completion state = Connection::Completion::kPending;
+    uint64_t client = 0;  ///< 0 for a receive.
+    FabricDomain::BufferLease buffer;
+    std::shared_ptr<const FabricDomain::Registration> registration;  ///< If it has no buffer.
   };
 
   class Client {
    public:
-    /// A peer's write has arrived.
-    virtual void on_signal(uint32_t signal) = 0;
-    /// One of the client's own writes has completed.
-    virtual void on_done(bool failed) = 0;
-    /// After need_retry(): the provider may have room again.
+    /// A packet starts with the id of the client that it is for.
+    virtual void on_packet(std::span<const std::byte> packet) = 0;
+    /// One of the client's operations has ended.
+    virtual void on_completion() = 0;
+    /// The provider may have room again for what it has refused.
     virtual void on_retry() = 0;
+    /// The client has been removed, and all its operations have failed.
+    virtual void on_fenced() = 0;
 
    protected:
     ~Client() = default;
   };
 
-  /// Registered memory, which lasts as long as the endpoint.
-  struct Region {
-    std::byte* data = nullptr;
-    void* descriptor = nullptr;
-    uint64_t remote_address = 0;  ///< The address that peers use for its first byte.
-    uint64_t key = 0;
+  /// A region that peers may access. Its owner needs no mutex.
+  class Exposure {
+   public:
+    Exposure(std::shared_ptr<FabricEndpoint> endpoint, const BufferView& region, bool is_writable);
+    Exposure(const Exposure&) = delete;
+    Exposure& operator=(const Exposure&) = delete;
+    /// Providers cache registrations, so only a fence is sure to end the peers' access.
+    ~Exposure();
+
+    /// The address and the key of the region's first byte, until the next fence.
+    std::pair<uint64_t, uint64_t> address_and_key() const;
+
+   private:
+    std::shared_ptr<FabricEndpoint> endpoint_;
+    const std::byte* start_;
+    std::optional<FabricDomain::Registration> registration_;
   };
 
-  struct Target {
-    fi_addr_t peer = 0;
-    uint32_t client = 0;
-    uint64_t address = 0;
-    uint64_t key = 0;
-  };
+  /// Opens the first of the request's providers that works. Throws if none does.
+  static std::shared_ptr<FabricEndpoint> open(const FabricRequest& request);
 
-  /// If `provider` is empty, uses the first provider that runs on RDMA hardware. A provider with IP
-  /// addresses uses one of `interfaces`. Throws if none is found. `for_gpus` requests FI_HMEM, if
-  /// the provider has it.
-  FabricEndpoint(const std::string& provider, std::span<const NetworkInterface> interfaces,
-                 int ranks, bool for_gpus = false);
+  explicit FabricEndpoint(FabricInfo info);
   FabricEndpoint(const FabricEndpoint&) = delete;
   FabricEndpoint& operator=(const FabricEndpoint&) = delete;
   ~FabricEndpoint();
 
-  std::string provider() const { return info_->fabric_attr->prov_name; }
-  std::string address() const;
-  /// Turns false once the provider refuses to register GPU memory. Needs no lock.
-  bool reads_gpu_memory() const { return reads_gpu_memory_.load(std::memory_order_relaxed); }
-  size_t max_write() const { return info_->ep_attr->max_msg_size; }
-
-  /// From now on the loop makes progress whenever no caller does.
-  void serve_on(EventLoop& loop, Poller& poller);
-  /// Call it after the loop has stopped. Drops the writes in flight, so clients can be destroyed.
-  void close();
-
+  // These need no mutex.
   std::mutex& mutex() { return mutex_; }
+  std::string provider() const { return domain_.info().fabric_attr->prov_name; }
+  std::string name() const { return describe(domain_.info()); }
+  size_t max_access() const { return domain_.info().ep_attr->max_msg_size; }
+  /// Null if the provider refuses the memory. Call it without the mutex.
+  std::unique_ptr<Exposure> expose(const BufferView& region, bool is_writable);
 
-  uint32_t add_client(Client& client);
+  FabricDomain& domain() { return domain_; }
+
+  /// Returns the client's id, which is hard to guess. Opens the endpoint again after a fence.
+  uint64_t add_client(Client& client);
+  void remove_client(uint64_t id) { clients_.erase(id); }
+  std::string address() const;
   fi_addr_t add_peer(std::string address);
-  Region add_region(size_t bytes, bool for_peers);
-  /// Registers CUDA memory, once, as a source of writes. False if the provider refuses it.
-  bool add_gpu_memory(const std::shared_ptr<Memory>& memory);
-  /// If `data` is in registered GPU memory, returns the part of that memory from `data` on.
-  std::optional<Region> gpu_region_at(void* data) const;
 
-  /// False if the provider has no room now, as while it connects. Throws on other errors.
-  bool write(const Region& from, size_t offset, size_t bytes, const Target& to, uint32_t signal,
-             Operation& operation);
-  /// Like write(), but to any offset and without a signal. Completion means delivery.
-  bool write_unannounced(const Region& from, size_t bytes, const Target& to, size_t offset,
-                         Operation& operation);
-  void need_retry(Client& client);
+  // These return false if the provider has no room now, as while it connects. The client then gets
+  // on_retry(). Completion means delivery. Any other error fails the operation.
+  bool send(fi_addr_t peer, size_t bytes, const std::shared_ptr<Operation>& operation);
+  bool start_access(fi_addr_t peer, const RemoteAccess& access,
+                    const std::shared_ptr<Operation>& operation);
+
+  /// Closes libfabric's endpoint, which is the one portable way to stop operations in flight, its
+  /// own and its peers'. The connections that used it break, and are made anew.
+  void fence();
 
   /// Makes progress on the caller's thread.
   void poll();
@@ -115,61 +123,40 @@ class FabricEndpoint {
   void hand_over();
 
  private:
-  struct Close {
-    template <class Object>
-    void operator()(Object* object) const {
-      ::fi_close(&object->fid);
-    }
-  };
-  template <class Object>
-  using Owner = std::unique_ptr<Object, Close>;
+  void on_release(const BufferView& range) override;
 
-  struct Registration {
-    Mapping memory;
-    std::shared_ptr<Memory> gpu_memory;
-    Owner<fid_mr> handle;
-  };
-
-  void open(int ranks);
-  Owner<fid_mr> register_memory(iovec range, uint64_t access, int gpu);
-  bool post(const fi_msg_rma& message, uint64_t flags);
-  void post_receives();
-  /// Whether anything had completed.
+  void start();
+  bool track(ssize_t result, const std::shared_ptr<Operation>& operation);
+  /// Returns the provider's first error, or 0.
+  ssize_t post_receives();
+  /// Returns whether anything had completed.
   bool drain();
-  void complete(void* context, uint64_t flags, uint64_t data, bool failed);
+  void complete(void* context, size_t bytes, bool has_failed);
   void serve();
 
-  const FabricLibrary& library_;
-  std::unique_ptr<fi_info, decltype(&::fi_freeinfo)> info_;
   OrphanedSockets orphans_;
-  // In the order of opening.
-  Owner<fid_fabric> fabric_;
-  Owner<fid_domain> domain_;
-  Owner<fid_av> peers_;
-  Owner<fid_cq> completions_;
-  std::list<Registration> regions_;
-  std::list<Registration> gpu_regions_;
-  std::vector<Operation> receives_;
-  std::vector<Operation*> unposted_;  ///< The receives that are not posted.
-  Owner<fid_ep> endpoint_;
-  int wait_descriptor_ = -1;
-  /// Set if the provider runs on TCP. A signal then follows its data as a separate write.
-  std::optional<Address> tcp_address_;
-
-  std::atomic<bool> reads_gpu_memory_{false};
-
+  FabricDomain domain_;
   std::mutex mutex_;
-  std::vector<Client*> clients_;
-  std::vector<Client*> to_retry_;
+  std::unordered_map<void*, std::shared_ptr<Operation>> in_flight_;
+  std::vector<std::shared_ptr<Operation>> unposted_;  ///< The receives that are not posted.
+
+  // Null after a fence.
+  FabricObject<fid_av> peers_;
+  FabricObject<fid_cq> completions_;
+  FabricObject<fid_ep> endpoint_;
+  int wait_descriptor_ = -1;
   std::map<std::string, fi_addr_t> known_peers_;
+
+  std::unordered_map<uint64_t, Client*> clients_;
+  std::set<uint64_t> to_retry_;
+
   bool callers_poll_ = false;  ///< A caller has polled since the loop last did.
   bool is_asleep_ = false;     ///< The loop is waiting only on the descriptor.
   Duration interval_{};        ///< The time between the loop's polls otherwise.
-
-  EventLoop* loop_ = nullptr;
-  Poller* poller_ = nullptr;
-  Poller::Task serve_;
-  std::unique_ptr<Timer> timer_;
+  EventLoop loop_;
+  Poller poller_{loop_};
+  Timer timer_{loop_};
+  Poller::Task serve_ = [this] { serve(); };
 };
 
 }  // namespace xfer::impl

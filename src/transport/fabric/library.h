@@ -5,9 +5,13 @@
 
 #include <array>
 #include <csignal>
+#include <memory>
 #include <string_view>
 
 namespace xfer::impl {
+
+/// Whether this host has a device for verbs, EFA or cxi. It does not load libfabric.
+bool has_rdma_device();
 
 /// The dynamically loaded libfabric: its few exported functions. The rest of its API is inline.
 struct FabricLibrary {
@@ -23,6 +27,23 @@ struct FabricLibrary {
   decltype(&::fi_fabric) fabric;
   decltype(&::fi_strerror) strerror;
 };
+
+struct CloseFabricObject {
+  template <class Object>
+  void operator()(Object* object) const {
+    ::fi_close(&object->fid);
+  }
+};
+template <class Object>
+using FabricObject = std::unique_ptr<Object, CloseFabricObject>;
+
+/// Fills `owner` by `open`, a call named `what` that takes the address of the pointer to set.
+template <class Object>
+void open_object(FabricObject<Object>& owner, std::string_view what, const auto& open) {
+  Object* object = nullptr;
+  FabricLibrary::get().check(open(&object), what);
+  owner.reset(object);
+}
 
 /// The signals for which libfabric, and some libraries that it loads, install handlers.
 inline constexpr std::array kFabricSignals = {SIGABRT, SIGBUS, SIGILL, SIGINT, SIGSEGV, SIGTERM};

@@ -14,7 +14,7 @@ namespace xfer::impl {
 /// to send on every link and which to drop, and does no I/O itself.
 class Flooder {
  public:
-  using Flood = wire::LinkMessage::Flood;
+  using Flood = wire::RankMessage::Flood;
 
   Flooder(int rank, int size) : rank_(rank), last_sequence_(size) {}
 

@@ -3,15 +3,12 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <deque>
 
 #include "net/wire.h"
-#include "transport/fabric/endpoint.h"
 
 namespace xfer::impl {
 namespace {
 
-constexpr size_t kMaxHeldMessages = 4;
 constexpr Duration kAnswerTime = std::chrono::seconds(1);
 constexpr Duration kLingerAfterFailure = std::chrono::milliseconds(500);
 constexpr Duration kLingerInterval = std::chrono::microseconds(500);
@@ -27,38 +24,35 @@ struct NetworkTransport::Remote {
       : rank(peer),
         state(owner.state(peer)),
         heartbeat_monitor(owner.heartbeat_monitors_[peer]),
-        link(
-            owner.context_, peer,
-            {[&owner, peer] { return owner.addresses_of(peer); },
-             [&owner, this] { owner.on_up(*this); },
-             [&owner, this](const wire::LinkMessage& message) { owner.on_message(*this, message); },
-             [&owner, this](const Error& error, bool has_broken) {
-               owner.on_down(*this, error, has_broken);
-             }}),
-        pair{owner.context_,
-             link,
-             owner.poller_,
-             peer,
-             owner.local_endpoint_.contact,
-             owner.setup_.peers[peer].contact,
-             owner.local_endpoint_.fabric.get(),
-             owner.setup_.settings.transport == TransportKind::kFabric,
-             owner.setup_.peers[peer].why_not_mapped},
-        paths{{{pair, TrafficClass::kCollective, owner.doorbell(peer, TrafficClass::kCollective)},
-               {pair, TrafficClass::kTransfer, owner.doorbell(peer, TrafficClass::kTransfer)}}} {}
+        connections(
+            owner.link_setup(peer),
+            std::array{
+                PeerConnections::Lane{"collectives",
+                                      owner.doorbell(peer, TrafficClass::kCollective)},
+                PeerConnections::Lane{"transfers", owner.doorbell(peer, TrafficClass::kTransfer)}},
+            {.addresses = [&owner, peer] { return owner.addresses_of(peer); },
+             .on_up =
+                 [&owner, this](bool has_healed) {
+                   if (!has_healed) owner.on_up(*this);
+                 },
+             .on_message = [&owner, this](const std::string& bytes,
+                                          const Descriptors&) { owner.on_message(*this, bytes); },
+             .on_down =
+                 [&owner, this](const Error& error, ControlLink::Loss how) {
+                   owner.on_down(*this, error, how != ControlLink::Loss::kUnreached);
+                 },
+             .heartbeat = [&owner] { return owner.encode({}); }}) {}
 
-  Wireup& path(TrafficClass traffic) { return paths[static_cast<size_t>(traffic)]; }
+  ControlLink& link() { return connections.link(); }
+  Wireup& lane(TrafficClass traffic) { return connections.lanes()[static_cast<size_t>(traffic)]; }
 
   int rank;
   PublishedRankState& state;
   HeartbeatMonitor& heartbeat_monitor;
-  ControlLink link;
-  Wireup::Pair pair;
-  std::array<Wireup, kTrafficClasses> paths;
+  PeerConnections connections;
   bool is_needed = false;       ///< So that silence counts even while it is being dialed.
-  bool has_lost_paths = false;  ///< For good, even if the link comes up after all.
-  /// The latest control messages for this peer alone, queued until the link is up.
-  std::deque<wire::LinkMessage> held;
+  bool has_lost_lanes = false;  ///< For good, even if the link comes up after all.
+  bool was_heard_in_beat = true;
 
   // Under the transport's mutex.
   uint64_t query = 0;
@@ -73,15 +67,10 @@ NetworkTransport::NetworkTransport(Setup setup, LocalEndpoint local_endpoint,
       local_(std::move(local)),
       listener_(listener),
       interfaces_(list_interfaces()),
-      context_{setup_.rank,
-               size(),
-               loop_,
-               {setup_.secret},
-               setup_.settings.timeout,
-               local_->state(setup_.rank)},
+      own_state_(local_->state(setup_.rank)),
       poller_(loop_),
       local_endpoint_(std::move(local_endpoint)),
-      acceptor_(loop_, context_.credentials,
+      acceptor_(loop_, {setup_.secret, setup_.settings.encryption},
                 std::bind_front(&NetworkTransport::on_connection, this)),
       beat_timer_(loop_),
       is_mapped_(size()),
@@ -118,6 +107,21 @@ NetworkTransport::Remote& NetworkTransport::remote_for(int peer) {
   return *remotes_[peer];
 }
 
+LinkSetup NetworkTransport::link_setup(int peer) {
+  const auto end = [](int rank) { return LinkSetup::End{rank, fmt::format("rank {}", rank)}; };
+  return {loop_,
+          poller_,
+          *local_endpoint_.worker,
+          setup_.settings,
+          {setup_.secret, setup_.settings.encryption},
+          end(setup_.rank),
+          end(peer),
+          size(),
+          setup_.settings.timeout,
+          local_endpoint_.fabric,
+          setup_.peers[peer].why_not_mapped};
+}
+
 std::vector<NetworkTransport::Remote*> NetworkTransport::remotes() const {
   const std::scoped_lock lock(made_mutex_);
   std::vector<Remote*> all(made_.size());
@@ -127,7 +131,6 @@ std::vector<NetworkTransport::Remote*> NetworkTransport::remotes() const {
 
 void NetworkTransport::start() {
   local_->start();
-  if (local_endpoint_.fabric) local_endpoint_.fabric->serve_on(loop_, poller_);
   if (local_endpoint_.liveness_page)
     loop_.post([this] { local_endpoint_.liveness_page->liveness().hold(); });
   beat();
@@ -157,95 +160,96 @@ void NetworkTransport::beat() {
   for (auto each = liveness_pages_.begin(); each != liveness_pages_.end();) {
     // A working link delivers the peer's last control messages first, and then closes.
     const int peer = (each++)->first;
-    const Remote* const remote = remotes_[peer];
-    if (remote == nullptr || !remote->link.is_up() || remote->heartbeat_monitor.missed() > 1) {
+    Remote* const remote = remotes_[peer];
+    if (remote == nullptr || !remote->link().is_up() || remote->link().missed_beats() > 1)
       witness_death(peer);
-    }
   }
   std::vector<int> silent;
   for (Remote* const remote : remotes()) {
-    beat(*remote);
+    if (const auto lack = acceptor_.blockage()) {
+      for (Wireup& lane : remote->connections.lanes())
+        lane.on_cannot_accept(blaming(setup_.rank, *lack));
+    }
+    remote->connections.beat();
     // A peer that has gone has been reported, and its silence is no news.
-    const bool is_expected = remote->link.is_up() || (remote->is_needed && !remote->has_lost_paths);
-    if (is_expected && is_watching_ && remote->heartbeat_monitor.count_beat())
-      silent.push_back(remote->rank);
+    const bool is_expected =
+        remote->link().is_up() || (remote->is_needed && !remote->has_lost_lanes);
+    // Silence counts from when a heartbeat was due, so that an outage gets the whole timeout.
+    if (std::exchange(remote->was_heard_in_beat, false) || !is_expected || !is_watching_) continue;
+    if (remote->heartbeat_monitor.count_beat()) silent.push_back(remote->rank);
   }
   for (const int peer : silent) listener_.on_silent(peer);
 }
 
-void NetworkTransport::beat(Remote& remote) {
-  wire::LinkMessage message;
-  for (Wireup& path : remote.paths) {
-    if (const auto lack = acceptor_.blockage()) path.on_cannot_accept(blaming(setup_.rank, *lack));
-    const StallDetector::Beat beat = path.beat(remote.heartbeat_monitor);
-    message.mutable_heartbeat()->add_offered(beat.offered);
-    if (beat.has_stalled) listener_.on_stalled(remote.rank);
-  }
-  remote.link.send(message);
+std::string NetworkTransport::encode(wire::RankMessage message) const {
+  message.set_entered(own_state_.entered);
+  message.set_completed(own_state_.completed);
+  message.set_transfer(own_state_.transfer);
+  message.set_successor(own_state_.successor);
+  return message.SerializeAsString();
 }
 
 void NetworkTransport::stop() {
-  if (std::exchange(is_running_, false) && local_endpoint_.liveness_page) {
-    loop_.call([this] { local_endpoint_.liveness_page->liveness().release(); });
-  }
-  loop_.stop();
-  if (local_endpoint_.fabric) local_endpoint_.fabric->close();
+  if (!is_running_.exchange(false)) return;
+  loop_.call([this] {
+    for (Remote* const remote : remotes()) remote->link().say_goodbye();
+    acceptor_.close();
+    if (local_endpoint_.liveness_page) local_endpoint_.liveness_page->liveness().release();
+    loop_.stop();
+  });
 }
 
 void NetworkTransport::close(Duration linger) {
-  if (is_running_) {
-    loop_.post([this] { acceptor_.close(); });
-    Time deadline = Clock::now() + linger;
-    while (!has_finished() && Clock::now() < deadline && !caller::has_interrupted()) {
-      if (listener_.has_failed()) deadline = std::min(deadline, Clock::now() + kLingerAfterFailure);
-      std::this_thread::sleep_for(kLingerInterval);
-    }
+  Time deadline = Clock::now() + linger;
+  while (is_running_) {
+    // In one callback, so that no lane begins a new generation in between.
+    loop_.call([this] {
+      is_closing_ = true;
+      if (flush()) stop();
+    });
+    if (listener_.has_failed()) deadline = std::min(deadline, Clock::now() + kLingerAfterFailure);
+    if (Clock::now() >= deadline || caller::has_interrupted()) stop();
+    if (is_running_) std::this_thread::sleep_for(kLingerInterval);
   }
-  stop();
   local_->close(linger);
 }
 
-bool NetworkTransport::has_finished() {
-  bool finished = true;
-  loop_.call([&] {
-    for (Remote* const remote : remotes()) {
-      if (!remote->link.is_up() || remote->heartbeat_monitor.is_silent()) continue;
-      // A member of the successor that missed the decision might find no quorum to choose it.
-      const ControlLink& link = remote->link;
-      finished =
-          finished && (context_.state.successor != 0 ? link.is_delivered() : !link.has_unsent());
-      for (Wireup& path : remote->paths) {
-        ByteStream* const stream = path.slot().stream;
-        finished = (stream == nullptr || stream->finish()) && finished;
-      }
-    }
-  });
-  return finished;
+bool NetworkTransport::flush() {
+  bool is_flushed = true;
+  for (Remote* const remote : remotes()) {
+    if (!remote->link().is_up() || remote->heartbeat_monitor.is_silent()) continue;
+    // A member of the successor that missed the decision might find no quorum to choose it.
+    is_flushed = remote->connections.flush(own_state_.successor != 0) && is_flushed;
+  }
+  return is_flushed;
 }
 
 TransportKind NetworkTransport::path_to(int peer) const {
   if (is_mapped_[peer]) return TransportKind::kShm;
-  const Remote* const remote = remotes_[peer];
-  return remote == nullptr ? TransportKind::kAuto
-                           : std::max(remote->paths[0].kind(), remote->paths[1].kind());
+  Remote* const remote = remotes_[peer];
+  if (remote == nullptr) return TransportKind::kAuto;
+  return std::max(remote->connections.connection(0).kind(),
+                  remote->connections.connection(1).kind());
 }
 
 Transport::ChannelEnds NetworkTransport::open(int peer, TrafficClass traffic) {
   if (is_mapped_[peer]) return local_->open(peer, traffic);
   Remote& remote = remote_for(peer);
-  Wireup& path = remote.path(traffic);
-  loop_.post([&path, &remote] {
+  Wireup& lane = remote.lane(traffic);
+  loop_.post([&lane, &remote] {
     remote.is_needed = true;
-    path.want();
+    lane.want();
   });
-  auto stream_channel = std::make_unique<StreamChannel>(path.slot(), peer, setup_.max_payload);
+  auto stream_channel =
+      std::make_unique<StreamChannel>(lane.connection(), peer, setup_.max_payload);
   SendQueue* const out = &stream_channel->send_queue();
   return {out, nullptr, std::move(stream_channel)};
 }
 
 bool NetworkTransport::is_connected(int peer, TrafficClass traffic) const {
   Remote* const remote = remotes_[peer];
-  return remote == nullptr ? is_mapped_[peer] : remote->path(traffic).slot().stream != nullptr;
+  return remote == nullptr ? is_mapped_[peer]
+                           : remote->lane(traffic).connection().kind() != TransportKind::kAuto;
 }
 
 PublishedRankState& NetworkTransport::state(int peer) {
@@ -280,27 +284,25 @@ void NetworkTransport::send_control(int peer, std::string_view message) {
     local_->send_control(peer, message);
     return;
   }
-  wire::LinkMessage wrapped;
+  wire::RankMessage wrapped;
   wrapped.mutable_flood()->set_body(std::string(message.substr(0, kMaxControlMessage)));
-  loop_.post([&remote = remote_for(peer), wrapped] {
+  loop_.post([this, &remote = remote_for(peer), wrapped] {
     remote.is_needed = true;
-    remote.link.want();
-    remote.link.send(wrapped);
-    if (remote.link.is_up()) return;
-    if (remote.held.size() == kMaxHeldMessages) remote.held.pop_front();
-    remote.held.push_back(wrapped);
+    remote.connections.send(encode(wrapped));
+    remote.link().want();
   });
 }
 
-void NetworkTransport::spread(const wire::LinkMessage::Flood& flood, const Remote* from) {
-  wire::LinkMessage message;
+void NetworkTransport::spread(const wire::RankMessage::Flood& flood, const Remote* from) {
+  wire::RankMessage message;
   *message.mutable_flood() = flood;
+  const std::string bytes = encode(message);
   for (Remote* const remote : remotes()) {
-    if (remote != from) remote->link.send(message);
+    if (remote != from && remote->link().is_up()) remote->connections.send(bytes);
   }
 }
 
-void NetworkTransport::on_flood(const Remote& from, const wire::LinkMessage::Flood& flood) {
+void NetworkTransport::on_flood(const Remote& from, const wire::RankMessage::Flood& flood) {
   if (flood.body().size() > kMaxControlMessage) return;
   if (flood.sequence() == 0) {
     listener_.on_control_message(from.rank, flood.body());
@@ -328,7 +330,7 @@ std::vector<int> NetworkTransport::query_until(std::span<const int> peers, Time 
     if (remote.is_down) continue;
     remote.loss.reset();
     loop_.post([this, &remote] {
-      remote.link.want();
+      remote.link().want();
       send_query(remote);
     });
   }
@@ -341,9 +343,10 @@ std::vector<int> NetworkTransport::query_until(std::span<const int> peers, Time 
 
 void NetworkTransport::send_query(Remote& remote) {
   const std::scoped_lock lock(mutex_);
-  wire::LinkMessage message;
+  wire::RankMessage message;
   message.set_query(remote.query);
-  if (remote.answer < remote.query) remote.link.send(message);
+  if (remote.answer < remote.query && remote.link().is_up())
+    remote.connections.send(encode(message));
 }
 
 std::vector<Address> NetworkTransport::addresses_of(int peer) const {
@@ -352,19 +355,17 @@ std::vector<Address> NetworkTransport::addresses_of(int peer) const {
   return setup_.peers[peer].shares_loopback ? addresses : order_for_dialing(addresses, interfaces_);
 }
 
-void NetworkTransport::on_connection(std::unique_ptr<Connection> connection,
+void NetworkTransport::on_connection(std::unique_ptr<MessageSocket> connection,
                                      const std::string& message) {
   wire::Hello hello;
   if (!hello.ParseFromString(message) || hello.to() != setup_.rank || !is_remote(hello.from())) {
     return;
   }
-  Remote& remote = remote_for(hello.from());
+  Remote& remote = remote_for(static_cast<int>(hello.from()));
   if (const auto lack = acceptor_.restore_spare()) {
     connection->send(hello_reply(blaming(setup_.rank, *lack)));
-  } else if (!hello.has_data()) {
-    remote.link.offer(std::move(connection), hello.incarnation());
-  } else if (hello.data().traffic() < kTrafficClasses && !remote.has_lost_paths) {
-    remote.paths[hello.data().traffic()].offer(hello.data().index(), std::move(connection));
+  } else if (!is_closing_ || remote.link().is_up()) {
+    remote.connections.offer(hello, std::move(connection));
   }
   connection.reset();
   acceptor_.restore_spare();
@@ -376,45 +377,35 @@ void NetworkTransport::on_up(Remote& remote) {
     const std::scoped_lock lock(mutex_);
     remote.is_down = false;
   }
-  wire::LinkMessage message;
-  for (const wire::LinkMessage::Flood& flood : flooder_.latest()) {
+  wire::RankMessage message;
+  for (const wire::RankMessage::Flood& flood : flooder_.latest()) {
     *message.mutable_flood() = flood;
-    remote.link.send(message);
+    remote.connections.send(encode(message));
   }
-  for (const wire::LinkMessage& held : std::exchange(remote.held, {})) remote.link.send(held);
   send_query(remote);
-  if (remote.has_lost_paths) return;
-  for (Wireup& path : remote.paths) path.on_link_up();
 }
 
-void NetworkTransport::on_message(Remote& remote, const wire::LinkMessage& message) {
+void NetworkTransport::on_message(Remote& remote, const std::string& bytes) {
+  wire::RankMessage message;
+  if (!message.ParseFromString(bytes)) {
+    remote.link().reject("sent a malformed message");
+    return;
+  }
   remote.heartbeat_monitor.on_heard();
+  remote.was_heard_in_beat = true;
   remote.state.entered = message.entered();
   remote.state.completed = message.completed();
   remote.state.transfer = message.transfer();
   remote.state.successor = message.successor();
-  const size_t paths = remote.has_lost_paths ? 0 : kTrafficClasses;
   if (message.has_flood()) {
     on_flood(remote, message.flood());
-  } else if (message.has_open() && message.open().traffic() < paths) {
-    remote.paths[message.open().traffic()].on_open(message.open());
-  } else if (message.has_probe_result() && message.probe_result().traffic() < paths) {
-    remote.paths[message.probe_result().traffic()].on_probe_result(
-        message.probe_result().arrived());
-  } else if (message.has_abandon() && message.abandon().traffic() < paths) {
-    remote.paths[message.abandon().traffic()].on_abandon(
-        from_wire(message.abandon().failure(), size()));
-  } else if (std::cmp_equal(message.heartbeat().offered_size(), kTrafficClasses)) {
-    for (int kind = 0; Wireup& path : remote.paths) {
-      path.on_heartbeat(message.heartbeat().offered(kind++));
-    }
   } else if (message.has_query()) {
     // The reply follows the report of any death that this rank can detect by now.
     local_->progress();
-    loop_.post([&remote, query = message.query()] {
-      wire::LinkMessage reply;
+    loop_.post([this, &remote, query = message.query()] {
+      wire::RankMessage reply;
       reply.set_answer(query);
-      remote.link.send(reply);
+      remote.connections.send(encode(reply));
     });
   } else if (message.has_answer()) {
     const std::scoped_lock lock(mutex_);
@@ -443,9 +434,7 @@ void NetworkTransport::on_down(Remote& remote, const Error& error, bool has_brok
       listener_.on_gone(remote.rank,
                         has_broken ? Disconnect::kDisconnected : Disconnect::kUnreached);
     }
-    if (!std::exchange(remote.has_lost_paths, true)) {
-      for (Wireup& path : remote.paths) path.on_link_down(error);
-    }
+    if (!std::exchange(remote.has_lost_lanes, true)) remote.connections.end_lanes(error);
   }
   const std::scoped_lock lock(mutex_);
   remote.is_down = remote.is_down || has_broken;

@@ -10,14 +10,17 @@
 #include "core/interrupt.h"
 #include "core/os/mapping.h"
 #include "net/acceptor.h"
+#include "net/interfaces.h"
+#include "transport/link/peer_connections.h"
 #include "transport/network/flooder.h"
 #include "transport/network/local_endpoint.h"
-#include "transport/network/wireup.h"
 #include "transport/transport.h"
 
 namespace xfer::impl {
 
-/// The transport for peers on the network. It wraps another transport for the mapped peers.
+/// The transport for peers on the network. It wraps another transport for the mapped peers. Over
+/// each peer's PeerConnections, it sends the heartbeats and the control messages of the
+/// communicator.
 ///
 /// Connections and memory for a peer are set up on first use, so a rank has them only for the peers
 /// that it communicates with, and for its ring neighbour on the next host. These connections span
@@ -71,25 +74,28 @@ class NetworkTransport final : public Transport {
   Remote& remote_for(int peer);
   /// The Remotes created so far.
   std::vector<Remote*> remotes() const;
-  bool is_remote(int peer) const { return peer >= 0 && peer < size() && !is_mapped_[peer]; }
+  bool is_remote(int64_t peer) const { return peer >= 0 && peer < size() && !is_mapped_[peer]; }
   int size() const { return static_cast<int>(setup_.peers.size()); }
 
   // On the loop's thread.
-  void on_connection(std::unique_ptr<Connection> connection, const std::string& message);
+  void on_connection(std::unique_ptr<MessageSocket> connection, const std::string& message);
   std::vector<Address> addresses_of(int peer) const;
+  LinkSetup link_setup(int peer);
   void on_up(Remote& remote);
-  void on_message(Remote& remote, const wire::LinkMessage& message);
-  void on_flood(const Remote& from, const wire::LinkMessage::Flood& flood);
+  void on_message(Remote& remote, const std::string& bytes);
+  void on_flood(const Remote& from, const wire::RankMessage::Flood& flood);
   void on_down(Remote& remote, const Error& error, bool has_broken);
   bool witness_death(int peer);
   void beat();
-  void beat(Remote& remote);
-  void spread(const wire::LinkMessage::Flood& flood, const Remote* from);
+  /// Adds this rank's state to the message.
+  std::string encode(wire::RankMessage message) const;
+  void spread(const wire::RankMessage::Flood& flood, const Remote* from);
   void send_query(Remote& remote);
 
   std::vector<int> query_until(std::span<const int> peers, Time deadline,
                                const InterruptCheck& interrupt);
-  bool has_finished();
+  /// On the loop's thread.
+  bool flush();
   void stop();
 
   Setup setup_;
@@ -97,7 +103,7 @@ class NetworkTransport final : public Transport {
   Listener& listener_;
   std::vector<NetworkInterface> interfaces_;
   EventLoop loop_;
-  LinkContext context_;
+  const PublishedRankState& own_state_;
   Poller poller_;
   LocalEndpoint local_endpoint_;
   Acceptor acceptor_;
@@ -114,7 +120,8 @@ class NetworkTransport final : public Transport {
 
   std::map<int, LivenessPage> liveness_pages_;  ///< Of peers not yet seen to have died.
   Flooder flooder_;
-  bool is_running_ = false;
+  std::atomic<bool> is_running_{false};
+  bool is_closing_ = false;  ///< The loop's.
   std::atomic<bool> is_watching_{false};
 
   std::mutex mutex_;  ///< Guards queries and their replies.

@@ -12,7 +12,7 @@
 #include "core/os/file_descriptor.h"
 #include "core/os/mapping.h"
 #include "device/device.h"
-#include "net/auth_handshake.h"
+#include "net/auth/auth_handshake.h"
 
 namespace xfer::impl {
 

@@ -1,6 +1,5 @@
 #include "transport/shm/shm_transport.h"
 
-#include <fcntl.h>
 #include <sys/epoll.h>
 
 #include <algorithm>
@@ -317,7 +316,7 @@ void ShmTransport::handle(int peer, std::span<const std::byte> packet,
     if (header.device == XFER_HOST) {
       attached.memory = find_device(XFER_HOST).open(handle, header.value, Access::kRead);
     } else {
-      attached.handle = {::fcntl(handle, F_DUPFD_CLOEXEC, 0), "keeping a peer's descriptor"};
+      attached.handle = FileDescriptor::copy_of(handle);
     }
     from.attached.emplace(from.next_attached++, std::move(attached));
   } catch (...) {

@@ -6,6 +6,7 @@
 #include "core/crypto.h"
 #include "core/os/process_singleton.h"
 #include "core/os/thread.h"
+#include "transport/fabric/endpoint.h"
 
 namespace xfer::impl {
 
@@ -24,6 +25,14 @@ Worker::~Worker() {
   }
   ::eventfd_write(event_->get(), 1);
   thread_.join();
+}
+
+std::shared_ptr<FabricEndpoint> Worker::fabric_endpoint(const FabricRequest& request) {
+  const std::string key = request.key();
+  const std::scoped_lock lock(fabric_mutex_);
+  std::shared_ptr<FabricEndpoint> endpoint = fabric_endpoints_[key].lock();
+  if (!endpoint) fabric_endpoints_[key] = endpoint = FabricEndpoint::open(request);
+  return endpoint;
 }
 
 std::shared_ptr<const FileDescriptor> Worker::keep_peer_event(const std::string& name,

@@ -14,9 +14,12 @@
 
 namespace xfer::impl {
 
+class FabricEndpoint;
+struct FabricRequest;
+
 /// What all communicators of a process share: the progress thread, which moves the requests for
-/// which no caller waits, the staging pool, and the threads that run users' callbacks. Each thread
-/// starts when it is first needed. Thread-safe.
+/// which no caller waits, the staging pool, the fabric's endpoints, and the threads that run users'
+/// callbacks. Each thread starts when it is first needed. Thread-safe.
 ///
 /// The progress thread is not the event loop's, because it may wait seconds for a GPU, and
 /// heartbeats must go on meanwhile.
@@ -30,6 +33,10 @@ class Worker : public std::enable_shared_from_this<Worker> {
   ~Worker();
 
   StagingPool& staging_pool() { return staging_pool_; }
+
+  /// The endpoint on the request's NIC, which lives as long as it is used. Opening it takes a few
+  /// tenths of a second. Throws if there is none.
+  std::shared_ptr<FabricEndpoint> fabric_endpoint(const FabricRequest& request);
 
   /// Identifies this Worker, and so its process, to peers.
   const std::string& name() const { return name_; }
@@ -62,6 +69,9 @@ class Worker : public std::enable_shared_from_this<Worker> {
   std::string name_;
   std::shared_ptr<const FileDescriptor> event_;
   StagingPool staging_pool_;
+
+  std::mutex fabric_mutex_;
+  std::map<std::string, std::weak_ptr<FabricEndpoint>> fabric_endpoints_;
 
   std::mutex mutex_;
   std::condition_variable left_;

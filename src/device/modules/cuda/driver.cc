@@ -219,7 +219,12 @@ class CudaDriver final : public Driver {
       check(api().cuDeviceGetName(model.data(), model.size(), device), "asking about a GPU");
       const int generation = attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
       has_new_gpu = has_new_gpu || generation >= 8;
-      devices_.push_back({model.data()});
+      devices_.push_back(
+          {.model = model.data(),
+           .pci_address = fmt::format("{:04x}:{:02x}:{:02x}.0",
+                                      attribute_of(device, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
+                                      attribute_of(device, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID),
+                                      attribute_of(device, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID))});
       gpus_.emplace_back(device, count);
     }
     if (!has_new_gpu) fail(XFER_UNSUPPORTED, "{} is older than sm_80", devices_.front().model);

@@ -80,8 +80,8 @@ typedef struct xfer_tensor_info {
   uint64_t valid_shape[XFER_MAX_AXES]; /* the valid part; equal to `shape` after a reshape */
   int writable;                        /* 0 if the tensor's handle is read-only */
   /* How the data moves. "local" is a local tensor. "mapped" means that this process has mapped the
-   * target's memory and copies directly. "shm", "tcp" and "fabric" name the transport to a thread
-   * of the target that does the copying. The string is never freed. */
+   * target's memory and copies directly. "shm", "tcp" and "fabric" name the transport to the
+   * target. The string is never freed. */
   const char* path;
 } xfer_tensor_info;
 

@@ -268,7 +268,8 @@ XFER_API xfer_status xfer_free(void* ptr);
  *
  * - Memory from cudaMalloc() is then read in place by peers.
  * - Host memory is pinned for the GPU's copy engines.
- * - Other memory is still staged.
+ * - An RDMA fabric reads and writes the memory in place.
+ * - On one host, other memory is still staged.
  *
  * Fails with XFER_INVALID_ARGUMENT if `bytes` is 0 or the memory comes from xfer_alloc().
  */

@@ -218,8 +218,9 @@ std::vector<Setting> make_table() {
       declare<&Settings::encryption, Choice<kEncryptions, Encryption>>(
           "encryption", Scope::kRank, "auto",
           "auto encrypts TCP beyond loopback with TLS 1.3. required also encrypts it on loopback, "
-          "and rules out the fabric, which is never encrypted. A connection is encrypted unless "
-          "both of its ends allow plaintext."),
+          "and rules out the fabric, which is never encrypted. Set it alike everywhere. A "
+          "connection is encrypted if either end asks, but an attacker on the path can talk an end "
+          "that allows plaintext into it."),
       declare<&Settings::transport, Choice<kTransports, TransportKind>>(
           "transport", Scope::kJob, "auto",
           "The transport between each pair of ranks. auto picks the first of shm, fabric and tcp "

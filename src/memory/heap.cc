@@ -385,7 +385,8 @@ BufferView registered_range_at(const void* address) {
   const size_t end = segment->buffer_end(offset);
   if (offset >= end || segment->inherited()) return {};
   size_t start = round_down(offset, kHugePage);
-  while (!segment->starts_buffer(start)) start -= kHugePage;
+  // Another thread may free the buffer meanwhile.
+  while (start > 0 && segment->buffer_end(start - 1) == end) start -= kHugePage;
   return {segment->memory().base() + start, end - start, &segment->memory()};
 }
 

@@ -29,7 +29,9 @@ DirectoryClient::DirectoryClient(Setup setup)
   tick();
   loop_.start();
   try {
-    await_term(Clock::now() + setup_.settings.timeout);
+    const Time deadline = Clock::now() + setup_.settings.timeout;
+    if (local_segment_) register_segment(deadline);
+    await_term(deadline);
   } catch (...) {
     loop_.stop();
     throw;
@@ -55,11 +57,29 @@ std::optional<DirectoryClient::Term> DirectoryClient::term() {
   return is_joined_ ? std::optional(term_) : std::nullopt;
 }
 
+// The caller's thread does this, so that the heartbeats of the whole process go on meanwhile.
+void DirectoryClient::register_segment(Time deadline) {
+  std::unique_lock lock(mutex_);
+  await(lock, deadline, [this] { return endpoint_ != nullptr; });
+  lock.unlock();
+  local_segment_->register_with(*endpoint_);
+  loop_.call([this] {
+    is_registered_ = true;
+    for (const std::string& message : std::exchange(early_rekeys_, {})) on_message(message);
+  });
+}
+
 DirectoryClient::Term DirectoryClient::await_term(Time deadline) {
   std::unique_lock lock(mutex_);
+  await(lock, deadline, [this] { return is_joined_; });
+  return term_;
+}
+
+void DirectoryClient::await(std::unique_lock<std::mutex>& lock, Time deadline,
+                            const std::function<bool()>& is_ready) {
   if (InterruptCheck::of_caller().wait(joined_, lock, deadline,
-                                       [this] { return is_joined_ || join_error_; })) {
-    if (is_joined_) return term_;
+                                       [&] { return is_ready() || join_error_; })) {
+    if (is_ready()) return;
     throw join_error_.value_or(Error(XFER_INTERNAL_ERROR, ""));
   }
   fail(XFER_TIMED_OUT, "the directory at {} has been out of reach for {:g} s ({})",
@@ -198,6 +218,10 @@ void DirectoryClient::on_authenticated(std::unique_ptr<MessageSocket> connection
 void DirectoryClient::on_message(const std::string& bytes) {
   proto::ToMember message;
   if (!message.ParseFromString(bytes)) return;
+  if (message.has_rekey() && local_segment_ && !is_registered_) {
+    early_rekeys_.push_back(bytes);
+    return;
+  }
   try {
     state_.receive(message, Clock::now());
   } catch (const Error& error) {
@@ -218,7 +242,10 @@ void DirectoryClient::on_hello_reply(const proto::ToMember::HelloReply& hello_re
   Settings settings = setup_.settings;
   lease_ = std::min(state_.lease(), settings.timeout);
   settings.heartbeat_timeout = stall_time(lease_);
-  endpoint_ = std::make_unique<tensor::Endpoint>(settings, listen);
+  auto endpoint = std::make_unique<tensor::Endpoint>(settings, listen);
+  const std::scoped_lock lock(mutex_);
+  endpoint_ = std::move(endpoint);
+  joined_.notify_all();
   // The directory's lease may be much shorter than this member had assumed.
   timer_.set({}, [this] { tick(); });
 }
@@ -270,6 +297,7 @@ void DirectoryClient::redial(const std::string& why) {
   }
   if (!is_leaving_) log(LogLevel::kInfo, "lost the store's directory: {}", why);
   connection_.reset();
+  early_rekeys_.clear();
   std::unique_lock lock(mutex_);
   is_joined_ = false;
   last_failure_ = why;

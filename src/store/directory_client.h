@@ -74,6 +74,9 @@ class DirectoryClient final : private MemberStateMachine::Environment {
   void post(Term term, proto::Query query, uint64_t number);
 
   // On the loop's thread.
+  void register_segment(Time deadline);
+  void await(std::unique_lock<std::mutex>& lock, Time deadline,
+             const std::function<bool()>& is_ready);
   void dial();
   void on_authenticated(std::unique_ptr<MessageSocket> connection);
   void on_round_failed(const Dialer::Round& round);
@@ -98,7 +101,9 @@ class DirectoryClient final : private MemberStateMachine::Environment {
   Credentials credentials_;
   std::unique_ptr<LocalSegment> local_segment_;  ///< Null for a pure client.
   std::unique_ptr<tensor::Endpoint> endpoint_;   ///< Set by the first HelloReply.
-  Duration lease_{};                             ///< Likewise.
+  bool is_registered_ = false;
+  std::vector<std::string> early_rekeys_;  ///< They wait until the segment is registered.
+  Duration lease_{};                       ///< Likewise.
   PendingRpcs<proto::Response> pending_rpcs_;
 
   std::mutex mutex_;

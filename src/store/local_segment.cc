@@ -12,12 +12,12 @@ void LocalSegment::clear_version_tag(uint64_t offset) const {
 }
 
 const std::string& LocalSegment::rekey(tensor::Endpoint& endpoint) {
-  if (!handle_.empty() && !endpoint.revoke(handle_, {})) unfenced_.push_back(handle_);
-  return handle_ = endpoint.expose(memory_, true);
+  if (!handle_.empty() && !endpoint.try_revoke(handle_)) unfenced_.push_back(handle_);
+  return handle_ = endpoint.expose(memory_, region_);
 }
 
 bool LocalSegment::is_fenced(tensor::Endpoint& endpoint) {
-  std::erase_if(unfenced_, [&](const std::string& handle) { return endpoint.revoke(handle, {}); });
+  std::erase_if(unfenced_, [&](const std::string& handle) { return endpoint.try_revoke(handle); });
   return unfenced_.empty();
 }
 

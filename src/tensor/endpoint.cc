@@ -104,27 +104,41 @@ bool Endpoint::close() {
   return is_clear;
 }
 
-std::string Endpoint::expose(const Tensor& tensor, bool is_writable) {
+std::shared_ptr<const MemoryRegion> Endpoint::register_region(const Tensor& tensor,
+                                                              bool is_writable) {
   if (tensor.attachment()) fail(XFER_INVALID_ARGUMENT, "only a local tensor can be exposed");
-  proto::Handle handle = base_handle_;
-  write_layout(tensor.strided_layout(), handle);
-  handle.set_writable(is_writable);
   const BufferView buffer = tensor.local_extent();
   wait_for_default_stream(buffer);
-  std::shared_ptr<const MemoryRegion> region = server_->prepare(buffer, is_writable);
+  return server_->prepare(buffer, is_writable);
+}
+
+std::string Endpoint::expose(const Tensor& tensor, std::shared_ptr<const MemoryRegion> region) {
+  proto::Handle handle = base_handle_;
+  write_layout(tensor.strided_layout(), handle);
+  handle.set_writable(region->is_writable);
   context_->loop.call([&] { handle.set_key(server_->expose(std::move(region))); });
   return seal(handle);
 }
 
-bool Endpoint::revoke(std::string_view handle, Time deadline) {
+bool Endpoint::try_revoke(std::string_view handle) {
   const proto::Handle opened = unseal(handle);
   if (opened.name() != base_handle_.name()) {
     fail(XFER_INVALID_ARGUMENT, "the handle is another endpoint's, which alone can revoke it");
   }
-  context_->loop.call([&] { server_->revoke(opened.key()); });
+  bool is_done = false;
+  context_->loop.call([&] {
+    server_->revoke(opened.key());
+    is_done = !server_->is_in_doubt(opened.key(), false);
+  });
+  return is_done;
+}
+
+bool Endpoint::revoke(std::string_view handle, Time deadline) {
+  if (try_revoke(handle)) return true;
+  const std::string key = unseal(handle).key();
   bool is_done = poll_loop(context_->loop, deadline, InterruptCheck::of_caller(),
-                           [&] { return !server_->is_in_doubt(opened.key(), false); });
-  if (!is_done) context_->loop.call([&] { is_done = !server_->is_in_doubt(opened.key(), true); });
+                           [&] { return !server_->is_in_doubt(key, false); });
+  if (!is_done) context_->loop.call([&] { is_done = !server_->is_in_doubt(key, true); });
   return is_done;
 }
 

@@ -35,7 +35,15 @@ class Endpoint {
   ~Endpoint();
 
   /// Returns the handle.
-  std::string expose(const Tensor& tensor, bool is_writable);
+  std::string expose(const Tensor& tensor, bool is_writable) {
+    return expose(tensor, register_region(tensor, is_writable));
+  }
+  /// The two halves of expose(). The first may take seconds, and so must stay off the event loop. A
+  /// region may be exposed again once its handle has been revoked.
+  std::shared_ptr<const MemoryRegion> register_region(const Tensor& tensor, bool is_writable);
+  std::string expose(const Tensor& tensor, std::shared_ptr<const MemoryRegion> region);
+  /// Revokes the handle. Returns whether all writes to its memory have stopped already.
+  bool try_revoke(std::string_view handle);
   /// Revokes the handle. Returns whether all writes to its memory have stopped by `deadline`.
   bool revoke(std::string_view handle, Time deadline);
   PendingAttachment start_attach(std::string_view handle);

@@ -173,6 +173,26 @@ TEST(Stall, IsNotSeenInAReaderThatIsLateOrAWriterWithNothingToSay) {
   });
 }
 
+TEST(Stall, IsNotSeenByARankThatClosesWithInputUnreadWhileItsReaderIsLate) {
+  run_on_hosts({0, 1}, [](Rank& rank) {
+    Communicator comm = rank.connect({{"heartbeat_timeout", "1"}, {"timeout", "20"}});
+    pass_token(comm);
+    std::vector<int> data(128 << 10, 1 - rank.rank());
+    std::array never_received = {1};
+    if (rank.rank() == 1) comm.send(never_received, 0);
+    rank.meet();
+    if (rank.rank() == 0) {
+      comm.send(data, 1);
+    } else {
+      sleep_for_ms(2500);
+      error_of([&] { comm.send(never_received, 0); });  // A closed socket answers with a reset.
+      sleep_for_ms(100);
+      comm.recv(data, 0);
+      EXPECT_EQ(std::ranges::count(data, 1), std::ssize(data));
+    }
+  });
+}
+
 class SpoiltControl : public testing::TestWithParam<const char*> {};
 
 INSTANTIATE_TEST_SUITE_P(By, SpoiltControl, testing::Values("drop", "reject with tcp reset"));

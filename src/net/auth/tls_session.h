@@ -58,7 +58,7 @@ class TlsSession {
   std::string output_;
   size_t sent_ = 0;        ///< Of `output_`.
   size_t unreported_ = 0;  ///< Plaintext bytes that have been encrypted, but not counted.
-  uint64_t records_ = 0;   ///< Since the last key update.
+  uint64_t records_ = 0;   ///< Those that have been sent.
   int write_error_ = 0;
   std::optional<int> read_error_;
   bool has_buffered_input_ = false;

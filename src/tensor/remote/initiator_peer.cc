@@ -45,7 +45,9 @@ void InitiatorPeer::on_lane_change() {
     try {
       target_
           .emplace(*shared_.context.worker, connection, shared_.context.pool, shared_.notifications)
-          .start();
+          .start([this](const Error& error) {
+            loop_.post([this, error] { connections_.lanes().front().give_up(error); });
+          });
     } catch (...) {
       log(LogLevel::kWarn, "not serving a guest: {}", Error::current().what());
       target_.reset();

@@ -63,7 +63,7 @@ void RmaServer::revoke(const std::string& key) {
       doubts_.push_back({node.key(), node.mapped(), id, each, Clock::now()});
     }
   }
-  if (node.mapped()->has_stray_key) fence();
+  if (std::exchange(node.mapped()->has_stray_key, false)) fence();
   poll_doubts();
 }
 

@@ -23,7 +23,8 @@ RmaTarget::~RmaTarget() {
   connection_.cancel();
 }
 
-void RmaTarget::start() {
+void RmaTarget::start(std::function<void(const Error&)> on_failure) {
+  on_failure_ = std::move(on_failure);
   worker().start();
   worker().schedule(*this);
 }
@@ -74,6 +75,7 @@ std::optional<Pause> RmaTarget::advance_in_background() {
     const Error error = Error::current();
     log(error.status() == XFER_PEER_FAILED ? LogLevel::kDebug : LogLevel::kWarn,
         "no longer serving a guest: {}", error.what());
+    on_failure_(error);
     return std::nullopt;
   }
 }

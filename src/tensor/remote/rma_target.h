@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -38,8 +39,9 @@ class RmaTarget final : public RequestQueue {
   RmaTarget& operator=(const RmaTarget&) = delete;
   ~RmaTarget() override;
 
-  /// Starts to serve. Until then, only a caller of advance() makes progress.
-  void start();
+  /// Starts to serve. Until then, only a caller of advance() makes progress. The Worker calls
+  /// `on_failure` if it cannot go on.
+  void start(std::function<void(const Error&)> on_failure);
   /// Makes one attempt. Throws if the initiator has gone, or has sent a malformed frame.
   Attempt advance();
 
@@ -61,6 +63,7 @@ class RmaTarget final : public RequestQueue {
 
   ResumableConnection& connection_;
   NotificationQueue& notifications_;
+  std::function<void(const Error&)> on_failure_;
   std::atomic<int> priority_waiters_{0};
 
   std::mutex mutex_;

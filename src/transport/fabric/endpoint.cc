@@ -65,8 +65,9 @@ FabricEndpoint::Exposure::~Exposure() {
 
 std::pair<uint64_t, uint64_t> FabricEndpoint::Exposure::address_and_key() const {
   const std::scoped_lock lock(endpoint_->mutex_);
-  if (!endpoint_->endpoint_ || !registration_) return {};
-  return {registration_->address_of(start_), registration_->key()};
+  if (!endpoint_->endpoint_) return {};
+  const FabricDomain::Registration& registration = registration_.value();
+  return {registration.address_of(start_), registration.key()};
 }
 
 std::unique_ptr<FabricEndpoint::Exposure> FabricEndpoint::expose(const BufferView& region,
@@ -111,7 +112,7 @@ FabricEndpoint::~FabricEndpoint() {
   fence();
 }
 
-void FabricEndpoint::start() {
+void FabricEndpoint::start() try {
   const FabricLibrary& library = FabricLibrary::get();
   fi_info& info = domain_.info();
   fi_av_attr table{.type = info.domain_attr->av_type};
@@ -148,6 +149,16 @@ void FabricEndpoint::start() {
   }
   if (const ssize_t error = post_receives(); error != -FI_EAGAIN) library.check(error, "fi_recv");
   hand_over();
+} catch (...) {
+  close_endpoint();
+  fence();
+  throw;
+}
+
+void FabricEndpoint::close_endpoint() {
+  // cxi does not close an endpoint while registrations are bound to it.
+  domain_.set_endpoint(nullptr);
+  endpoint_.reset();
 }
 
 void FabricEndpoint::fence() {
@@ -155,8 +166,7 @@ void FabricEndpoint::fence() {
     const std::string name = address();
     orphans_.note(Address(reinterpret_cast<const sockaddr*>(name.data()), name.size()));
   }
-  endpoint_.reset();
-  domain_.set_endpoint(nullptr);
+  close_endpoint();
   if (wait_descriptor_ >= 0) poller_.disarm(std::exchange(wait_descriptor_, -1));
   completions_.reset();
   peers_.reset();
@@ -176,13 +186,7 @@ void FabricEndpoint::on_release(const BufferView& range) {
 uint64_t FabricEndpoint::add_client(Client& client) {
   if (!endpoint_) {
     const SignalHandlerGuard restored(kFabricSignals);
-    try {
-      start();
-    } catch (...) {
-      endpoint_.reset();
-      fence();
-      throw;
-    }
+    start();
   }
   return clients_.emplace(random_id(), &client).first->first;
 }

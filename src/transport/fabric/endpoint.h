@@ -126,6 +126,7 @@ class FabricEndpoint final : public ReleaseListener,
   void on_release(const BufferView& range) override;
 
   void start();
+  void close_endpoint();
   bool track(ssize_t result, const std::shared_ptr<Operation>& operation);
   /// Returns the provider's first error, or 0.
   ssize_t post_receives();

@@ -175,7 +175,9 @@ void FabricConnection::on_packet(std::span<const std::byte> packet) {
   if (packet.size() < sizeof header) return;
   std::memcpy(&header, packet.data(), sizeof header);
   const std::span<const std::byte> eager = packet.subspan(sizeof header);
+  const uint64_t bytes = eager.empty() ? header.rendezvous.bytes : eager.size();
   if (header.confirmed > sent_ || (!eager.empty() && header.rendezvous.bytes > 0) ||
+      (bytes > 0 && !is_missing(header.position, bytes)) ||
       buffered_ > 2 * (kEagerCredit + kMaxOffers)) {
     set_broken();
     return;
@@ -183,10 +185,9 @@ void FabricConnection::on_packet(std::span<const std::byte> packet) {
   confirmed_ = std::max(confirmed_.load(), header.confirmed);
   auto& offers = own_->offers;
   while (!offers.empty() && offers.front().end <= confirmed_) offers.pop_front();
-  if ((!eager.empty() || header.rendezvous.bytes > 0) && header.position >= read_ &&
-      arrivals_
-          .try_emplace(header.position, std::vector(eager.begin(), eager.end()), header.rendezvous)
-          .second) {
+  if (bytes > 0) {
+    arrivals_.try_emplace(header.position, std::vector(eager.begin(), eager.end()),
+                          header.rendezvous);
     buffered_ += eager.size() + 1;
   }
   doorbell_.ring();
@@ -198,6 +199,12 @@ std::map<uint64_t, FabricConnection::Arrival>::iterator FabricConnection::arriva
   if (next == arrivals_.begin()) return arrivals_.end();
   const auto found = std::prev(next);
   return position - found->first < found->second.bytes() ? found : arrivals_.end();
+}
+
+bool FabricConnection::is_missing(uint64_t position, uint64_t bytes) {
+  const auto next = arrivals_.lower_bound(position);
+  return position >= read_ && arrival_at(position) == arrivals_.end() &&
+         bytes <= (next == arrivals_.end() ? UINT64_MAX : next->first) - position;
 }
 
 IoResult FabricConnection::read(Pieces pieces) {
@@ -273,7 +280,7 @@ Connection::Completion FabricConnection::check_token() {
 }
 
 void FabricConnection::confirm() {
-  if (owes_confirmation_ && !is_broken_) send_packet(make_operation(), 0, {});
+  if (owes_confirmation_ && !is_broken_ && !is_peer_gone_) send_packet(make_operation(), 0, {});
 }
 
 void FabricConnection::on_completion() {

@@ -129,6 +129,8 @@ class FabricConnection final : public Connection, private FabricEndpoint::Client
 
   /// The arrival that contains `position`, or the end of `arrivals_`.
   std::map<uint64_t, Arrival>::iterator arrival_at(uint64_t position);
+  /// Whether no part of this range of the stream has arrived.
+  bool is_missing(uint64_t position, uint64_t bytes);
   size_t read_eager(Pieces pieces);
   size_t fetch(Pieces pieces);
   /// Starts to read the peer's token, or takes the result.

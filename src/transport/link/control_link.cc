@@ -29,7 +29,14 @@ constexpr uint64_t kMessagesPerAcknowledgement = 32;
 }  // namespace
 
 std::vector<Address> ControlLink::addresses() const {
-  return was_dialed_here_ && is_up_ ? std::vector{peer_address_} : events_.addresses();
+  if (was_dialed_here_ && is_up_) return {peer_address_};
+  const std::vector<Address> all = events_.addresses();
+  // The others may lead to other hosts, whose refusal or silence says nothing about the peer.
+  std::vector<Address> known = all;
+  std::erase_if(known, [this](const Address& each) {
+    return !is_up_ || is_local() || each.is_local() || each.ip() != peer_address_.ip();
+  });
+  return known.empty() ? all : known;
 }
 
 void ControlLink::want() {
@@ -261,7 +268,8 @@ void ControlLink::beat() {
 }
 
 void ControlLink::send(wire::LinkMessage message, Descriptors descriptors) {
-  if (unacknowledged_bytes_ + (socket_ ? socket_->unsent_bytes() : 0) > kMaxUnacknowledged) return;
+  const size_t limit = (message.has_body() ? 1 : 2) * kMaxUnacknowledged;
+  if (unacknowledged_bytes_ + (socket_ ? socket_->unsent_bytes() : 0) > limit) return;
   if (socket_ && is_local()) {
     socket_->send(message.SerializeAsString(), std::move(descriptors));
     return;

@@ -16,8 +16,9 @@ namespace xfer::impl {
 /// dials. If both do, the socket of the end with the lower id is kept.
 ///
 /// The link heals. When its socket closes or falls silent, each end that has an address for the
-/// other dials again, and sends again what was not acknowledged. It goes down only if that is
-/// refused or takes a heartbeat timeout. Only the loop's thread may use it.
+/// other dials again, and sends again what was not acknowledged. It goes down if that is
+/// refused or takes a heartbeat timeout, or 750 ms after an orderly close, or if 16 new sockets in
+/// a row carry nothing. Only the loop's thread may use it.
 class ControlLink {
  public:
   static constexpr size_t kMaxMessage = 4096;
@@ -47,7 +48,8 @@ class ControlLink {
   void reject(std::string_view why) { go_down(setup_.peer_error(why), Loss::kBroken); }
 
   /// The message arrives once and in order, whenever the link is up. It is dropped if the peer has
-  /// left kMaxUnacknowledged bytes unread. Only a local link that is up passes descriptors.
+  /// left kMaxUnacknowledged bytes unread, or twice that for the lanes' own messages. Only a local
+  /// link that is up passes descriptors.
   void send(wire::LinkMessage message, Descriptors descriptors = {});
   /// For a message that the next one makes up for. It is dropped unless it can leave at once.
   void send_unreliable(wire::LinkMessage message);

@@ -88,8 +88,9 @@ IoResult ResumableConnection::write(Pieces pieces, bool may_cork) {
   const IoResult result = try_write(pieces, may_cork);
   // Copying after the write overlaps the copy with the peer's work.
   replay_.append(pieces, result.bytes);
-  if (result.bytes == 0) was_blocked_ = true;
-  return result;
+  if (result.bytes > 0) return result;
+  was_blocked_ = true;
+  return when_unusable();
 }
 
 IoResult ResumableConnection::read(Pieces pieces) {
@@ -261,12 +262,14 @@ uint64_t ResumableConnection::take_offered() {
 ConnectionActivity ResumableConnection::activity(bool is_beat) {
   const std::scoped_lock lock(mutex_);
   if (!is_usable()) return {false, generation_, received_};
-  return {true, generation_, received_, current_->has_input(), is_beat && current_->is_stuck()};
+  return {true, generation_, received_, is_flushing_ || current_->has_input(),
+          is_beat && current_->is_stuck()};
 }
 
 bool ResumableConnection::flush() {
   const std::scoped_lock lock(mutex_);
   if (failure_ || !current_) return true;
+  is_flushing_ = true;
   send_missed();
   if (is_usable() && sent_ >= replay_.end()) {
     const Completion state = current_->flush();

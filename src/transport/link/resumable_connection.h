@@ -114,6 +114,7 @@ class ResumableConnection {
   std::unique_ptr<Connection> current_;
   bool is_suspended_ = false;
   bool is_cut_ = false;
+  bool is_flushing_ = false;  ///< Input is discarded, and so never counts as received.
   std::optional<Error> failure_;
 
   // Positions in the outgoing stream. What has been written ends at `replay_.end()`.

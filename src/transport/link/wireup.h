@@ -39,6 +39,8 @@ class Wireup {
   void offer(const wire::Hello::Data& hello, std::unique_ptr<MessageSocket> socket);
   /// This process cannot accept sockets. Fails the lane if it is waiting for the peer's.
   void on_cannot_accept(const Error& error);
+  /// Fails the lane and informs the peer, where a call may be waiting for it.
+  void give_up(const Error& error);
   /// The link has gone down for good.
   void end(const Error& error);
 
@@ -86,8 +88,6 @@ class Wireup {
   void settle(std::unique_ptr<Connection> connection, const std::string& how,
               std::optional<DoorbellRef> doorbell = std::nullopt);
   void replay(Duration pause);
-  /// Like fail(), but also informs the peer, where a call may be waiting for the lane.
-  void give_up(const Error& error);
   void fail(const Error& error);
 
   const LinkSetup& setup_;

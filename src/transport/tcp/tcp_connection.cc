@@ -27,9 +27,8 @@ Connection::Completion flush_socket(const FileDescriptor& socket) {
   socklen_t length = sizeof info;
   ::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &length);
   if (has_failed || info.tcpi_state == TCP_CLOSE) return kFailed;
-  // The end of the stream tells a peer that is also closing not to wait for this end in turn.
-  ::shutdown(socket.get(), SHUT_WR);
-  return dropped == 0 ? kDone : kPending;
+  // Even a peer's end of stream proves no delivery, since a proxy may have sent it.
+  return kPending;
 }
 
 }  // namespace

@@ -91,7 +91,7 @@ def test_pip_builds_it_from_a_git_url(tmp_path):
 def test_the_deb_names_what_it_needs_and_serves_cmake(built, tmp_path):
     (deb,) = (path for path in built if path.endswith(".deb"))
     assert re.search(
-        "libprotobuf-lite.*libsodium", output_of("dpkg-deb", "--field", deb, "Depends")
+        "libprotobuf-lite.*libsodium.*libssl", output_of("dpkg-deb", "--field", deb, "Depends")
     )
     output_of("dpkg-deb", "--extract", deb, tmp_path)
     assert "OpenCL device" in output_of(

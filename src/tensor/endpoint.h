@@ -14,6 +14,7 @@
 namespace xfer::impl::tensor {
 
 class RmaServer;
+struct MemoryRegion;
 
 /// An attachment that has been asked for. Several can be on their way at once.
 struct PendingAttachment {

@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <fstream>
 #include <future>
+#include <thread>
 
 #include "core/settings.h"
 #include "support/arrays.h"
@@ -231,8 +232,16 @@ TEST(HostProcess, WarmCallsAllocateNothing) {
       comm.all_reduce(values);
       comm.barrier();
     };
-    calls();
+    // The event loop allocates the first time that it wakes a call.
+    const auto calls_that_sleep = [&] {
+      for (int turn = 0; turn < 3 * comm.size(); ++turn) {
+        if (turn % comm.size() == comm.rank()) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+        calls();
+      }
+    };
+    calls_that_sleep();
     const long before = allocations;
+    calls_that_sleep();
     for (int i = 0; i < 100; ++i) calls();
     EXPECT_EQ(allocations, before);
     rank.meet();

@@ -85,11 +85,14 @@ IoResult ResumableConnection::try_write(Pieces pieces, bool may_cork) {
 
 IoResult ResumableConnection::write(Pieces pieces, bool may_cork) {
   const std::scoped_lock lock(mutex_);
+  // The writer may have skipped what was refused, so a later write would leave a gap.
+  if (has_refused_write_) return {0, true};
   const IoResult result = try_write(pieces, may_cork);
   // Copying after the write overlaps the copy with the peer's work.
   replay_.append(pieces, result.bytes);
   if (result.bytes > 0) return result;
   was_blocked_ = true;
+  has_refused_write_ = failure_.has_value();
   return when_unusable();
 }
 

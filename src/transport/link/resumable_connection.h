@@ -126,6 +126,7 @@ class ResumableConnection {
   uint64_t acknowledged_ = 0;
   uint64_t uncorked_ = 0;
   bool was_blocked_ = false;
+  bool has_refused_write_ = false;
 
   uint64_t received_ = 0;
   uint64_t unacknowledged_cost_ = 0;

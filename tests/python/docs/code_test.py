@@ -53,6 +53,14 @@ def test_the_diagram_has_every_layer(text):
     assert {path.name for path in (SOURCE / "src").iterdir() if path.is_dir()} <= set(text.split())
 
 
+@covers("architecture.md", "ResumableConnection")
+def test_the_diagram_of_connections_names_real_classes(text):
+    headers = "".join(path.read_text() for path in (SOURCE / "src").rglob("*.h"))
+    names = re.findall(r"[A-Z]\w+", text)
+    assert names
+    assert [name for name in names if not re.search(rf"class {name}\b[^;]", headers)] == []
+
+
 def test_every_block_is_covered():
     assert [str(each) for each in BLOCKS if each.language != "sh" and each not in CLAIMED] == []
 

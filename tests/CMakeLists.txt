@@ -92,6 +92,7 @@ add_gtest(unit
   profile/reading_test.cc
   transport/fabric_test.cc
   transport/nic_affinity_test.cc
+  transport/replay_buffer_test.cc
   transport/shm_test.cc)
 target_link_libraries(unit_tests PRIVATE xfer_profile xfer_scaling)
 

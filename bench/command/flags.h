@@ -40,6 +40,7 @@ struct Flags {
   std::string keys;
   bool distributed = false;
   bool pairs = false;
+  bool one_way = false;
 };
 
 /// Returns nothing if it printed the help or the version. Throws on an invalid command line.

@@ -258,12 +258,12 @@ void check_one_sided(const Flags& flags, Options& options) {
   if (options.operation.is_one_sided() && options.has_peer()) {
     fail(XFER_INVALID_ARGUMENT, "{} is timed beside memcpy, and takes no --vs", flags.operation);
   }
-  if (!flags.pieces.empty()) {
-    if (pattern != Pattern::kPut && pattern != Pattern::kGet) {
-      fail(XFER_INVALID_ARGUMENT, "--pieces is for put and get");
-    }
-    options.pieces = integer("--pieces", flags.pieces, 1, 100'000'000);
+  if ((flags.one_way || !flags.pieces.empty()) && pattern != Pattern::kPut &&
+      pattern != Pattern::kGet) {
+    fail(XFER_INVALID_ARGUMENT, "{} is for put and get", flags.one_way ? "--one-way" : "--pieces");
   }
+  options.one_way = flags.one_way;
+  if (!flags.pieces.empty()) options.pieces = integer("--pieces", flags.pieces, 1, 100'000'000);
   if (!flags.keys.empty()) {
     if (pattern != Pattern::kStore) fail(XFER_INVALID_ARGUMENT, "--keys is for store");
     options.keys = integer("--keys", flags.keys, 1000, 100'000'000);

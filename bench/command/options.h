@@ -53,6 +53,7 @@ struct Options {
   int64_t checks = 0;
   bool pairs = false;
   uint64_t pieces = 1;
+  bool one_way = false;
   uint64_t keys = 0;
 };
 

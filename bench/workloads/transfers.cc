@@ -40,14 +40,31 @@ class TransferBenchmark {
         handle_(endpoint.expose(Tensor((is_put_ ? output_ : input_).span()), is_put_)),
         remote_(endpoint.attach(exchange(handle_, context))) {}
 
-  TransferResult measure() {
-    Job& job = context_.job;
-    const TimingOptions& timing = context_.options.timing;
+  /// With `alone`, which is a job of this rank only, rank 0 is the only one to be timed.
+  TransferResult measure(Job* alone) {
     TransferResult result{.load = is_put_ ? "put" : "get",
                           .path = remote_.info().path,
                           .bytes = bytes_,
                           .pieces = pieces_.size(),
                           .wrong = check()};
+    if (alone == nullptr) {
+      time(context_.job, result);
+    } else if (context_.job.rank() == 0) {
+      time(*alone, result);
+      run({.notification = "done"});
+    }
+    // The owner sleeps, since MPI's barrier would take the core from the thread that serves.
+    if (alone != nullptr && context_.job.rank() == 1 % context_.job.size()) {
+      for (bool is_done = false; !is_done;) is_done = endpoint_.notification(60).has_value();
+    }
+    context_.job.barrier();
+    endpoint_.revoke(handle_);
+    return result;
+  }
+
+ private:
+  void time(Job& job, TransferResult& result) {
+    const TimingOptions& timing = context_.options.timing;
     BenchBuffer from(bytes_, {});
     BenchBuffer to(bytes_, {});
     fill_bytes(from.span(), 0);
@@ -58,16 +75,12 @@ class TransferBenchmark {
     for (int64_t round = 0; round < timing.rounds; ++round) {
       const double time = own.round();
       timings.add(time, copier.round());
-      post_times.push_back(time_post());
+      post_times.push_back(job.max(time_post()));
     }
     timings.fill_in(result);
     result.post_time = median(post_times);
-    job.barrier();
-    endpoint_.revoke(handle_);
-    return result;
   }
 
- private:
   void run(const RequestOptions& options) {
     is_put_ ? remote_.write(input_.span(), pieces_, options)
             : remote_.read(output_.span(), pieces_, options);
@@ -79,7 +92,7 @@ class TransferBenchmark {
     run({.request = &request});
     const double seconds = impl::to_seconds(impl::Clock::now() - start);
     request.wait();
-    return context_.job.max(seconds);
+    return seconds;
   }
 
   std::optional<uint64_t> check() {
@@ -113,11 +126,16 @@ class TransferBenchmark {
 
 void run_transfers(const OneSidedContext& context, CaseResults& report) {
   Endpoint endpoint(context.outside_address().empty() ? "" : "0.0.0.0", context.config());
+  std::optional<XferJob> alone;
+  if (context.options.one_way) {
+    if (auto own = context.job.connect(context.config()).split(context.job.rank()))
+      alone.emplace(std::move(*own));
+  }
   for (const Schema& schema : context.options.schemas) {
     if (context.job.rank() == 0) print_transfers_heading(report, schema);
     for (const uint64_t bytes : context.options.sizes) {
       TransferResult& result = report.transfers.emplace_back(
-          TransferBenchmark(context, endpoint, schema, bytes).measure());
+          TransferBenchmark(context, endpoint, schema, bytes).measure(alone ? &*alone : nullptr));
       result.schema = schema.name;
       if (context.job.rank() == 0) print_transfer(result);
     }

@@ -194,8 +194,8 @@ def beside_gloo(cases: list[Case]) -> dict[str, Ratios]:
     return ratios
 
 
-def ucx_microseconds(case: Case, size: int, calls: int) -> float:
-    """For a put or a get with one in flight, between two processes on a core each."""
+def ucx_perftest(case: Case, test: str, size: int, calls: int) -> float:
+    """The microseconds for a transfer with one in flight, between two processes on a core each."""
     program = str(PREFIXES / "openmpi5/bin/ucx_perftest")
     variables = environment(case, {"UCX_TLS": "sm,self" if case.link == "shm" else "tcp"})
     first, second = sorted(os.sched_getaffinity(0))[:2]
@@ -205,7 +205,6 @@ def ucx_microseconds(case: Case, size: int, calls: int) -> float:
             # The network is this run's own, so whatever listens is the server.
             while " 0A " not in Path("/proc/net/tcp").read_text() and server.poll() is None:
                 time.sleep(0.005)
-            test = "ucp_put_bw" if case.operation == "put" else "ucp_get"
             flags = ["-c", second, "-t", test, "-O", 1, "-s", size, "-n", calls, "-w", calls]
             table = output_of([program, "127.0.0.1", *flags, "-f", "-v"], variables)
         finally:
@@ -215,12 +214,23 @@ def ucx_microseconds(case: Case, size: int, calls: int) -> float:
     return 1e6 / messages_per_second if size < LARGE else float(cells[3])
 
 
+def ucx_microseconds(case: Case, size: int, calls: int) -> float:
+    """Until the caller knows that the data has arrived."""
+    if case.operation == "get":
+        return ucx_perftest(case, "ucp_get", size, calls)
+    if case.link == "shm":
+        return ucx_perftest(case, "ucp_put_bw", size, calls)
+    # No test of UCX's flushes each put. That would take at least as long as half of a ping-pong of
+    # puts, and a get is the same exchange in reverse.
+    return min(ucx_perftest(case, test, size, calls) for test in ("ucp_put_lat", "ucp_get"))
+
+
 def beside_ucx(case: Case) -> tuple[Ratios, Ratios]:
     """And beside memcpy. The two programs take turns."""
     mpi = mpis(case.ranks)[0]
     turns: dict[int, list[tuple[float, float]]] = {}
     for _ in range(3):
-        for row in list(bench(case, mpi, {})):
+        for row in list(bench(case, mpi, {}, "--one-way")):
             calls = max(2, round(5000 / row["time_us"]))
             ratio = ucx_microseconds(case, row["size"], calls) / row["time_us"]
             turns.setdefault(row["size"], []).append((ratio, row["ratio"]))

@@ -62,6 +62,9 @@ IoResult StreamSocket::write(std::span<const iovec> pieces,
 
 IoResult StreamSocket::read(std::span<const iovec> pieces, Descriptors* descriptors) {
   if (tls_) return tls_->read(pieces);
+  // It is polled, and takes less time than recvmsg.
+  if (pieces.size() == 1 && descriptors == nullptr)
+    return result_of_call(::recv(descriptor_.get(), pieces[0].iov_base, pieces[0].iov_len, 0));
   SocketMessage message(pieces);
   if (descriptors != nullptr) message.make_room_for(kMaxDescriptors);
   const ssize_t received = ::recvmsg(descriptor_.get(), &message.header, MSG_CMSG_CLOEXEC);

@@ -233,15 +233,16 @@ TEST(HostProcess, WarmCallsAllocateNothing) {
       comm.barrier();
     };
     // The event loop allocates the first time that it wakes a call.
-    const auto calls_that_sleep = [&] {
-      for (int turn = 0; turn < 3 * comm.size(); ++turn) {
-        if (turn % comm.size() == comm.rank()) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    const auto calls_that_sleep = [&](int milliseconds) {
+      for (int late = 0; late < comm.size(); ++late) {
+        if (late == comm.rank())
+          std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
         calls();
       }
     };
-    calls_that_sleep();
+    calls_that_sleep(300);
     const long before = allocations;
-    calls_that_sleep();
+    calls_that_sleep(20);
     for (int i = 0; i < 100; ++i) calls();
     EXPECT_EQ(allocations, before);
     rank.meet();

@@ -146,6 +146,13 @@ class OneSided(unittest.TestCase):
                 {(*row[1:4], row[-1]) for row in found[1::2]}, {("3", operation, path, "0")}
             )
 
+    def test_one_way_transfers_are_timed_on_rank_0(self):
+        for operation, ranks in [("put", 1), ("put", 2), ("get", 3)]:
+            words = f"{operation} --one-way --schema h2h -b 1K -e 1M -f 1024 {QUICK}".split()
+            found = rows(output_of(*mpirun(ranks), BENCH, *words, XFER_TRANSPORT="tcp"))
+            self.assertEqual([(row[0], row[-1]) for row in found], [("1024", "0"), ("1048576", "0")])
+            self.assertTrue(all(float(row[4]) > 0 for row in found))
+
     def test_the_store_runs_both_loads_and_look_ups(self):
         path = Path(self.enterContext(tempfile.TemporaryDirectory())) / "store.json"
         bench(2, f"store --schema h2d,d2h --keys 3000 --json {path} {QUICK}")
@@ -165,7 +172,11 @@ class OneSided(unittest.TestCase):
             self.assertEqual((result.returncode, "FAILED" in result.stdout), (1, True))
 
     def test_flags_of_other_operations_are_refused(self):
-        for arguments, text in [("store --pieces 2", "put and get"), ("put --keys 5000", "store")]:
+        for arguments, text in [
+            ("store --pieces 2", "put and get"),
+            ("sendrecv --one-way", "put and get"),
+            ("put --keys 5000", "store"),
+        ]:
             self.assertIn(f"is for {text}", run(BENCH, *arguments.split()).stderr)
 
 

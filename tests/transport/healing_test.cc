@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <thread>
+#include <xfer/tensor.hpp>
 
 #include "support/hosts.h"
 #include "support/labels.h"
@@ -65,6 +66,46 @@ TEST_P(SpoiltData, IsSentAgainAfterItsSenderHasReturnedAndEvenWhileThatCloses) {
     std::array token = {rank.rank() + 5};
     rank.rank() == 0 ? comm.send(token, 1) : comm.recv(token, 0);
     EXPECT_EQ(token[0], 5);
+  });
+}
+
+TEST_P(SpoiltData, IsSentAgainAsItWasThoughItsSenderHasReusedTheBuffer) {
+  run_on_hosts({0, 1}, [](Rank& rank) {
+    Communicator comm = connect(rank);
+    std::vector<int> data(size_t{1} << 16);
+    // The socket's buffer grows, so that the root can return before anything has arrived.
+    spoil_data(rank, 1, GetParam(), false, [&] {
+      for (int call = 0; call < 50; ++call) comm.broadcast(data, 0);
+    });
+    for (int value = 1; value <= 3; ++value) {
+      std::ranges::fill(data, rank.rank() == 0 ? value : 0);
+      comm.broadcast(data, 0);
+      EXPECT_EQ(std::ranges::count(data, value), std::ssize(data));
+    }
+    comm.barrier();
+  });
+}
+
+TEST_P(SpoiltData, OfAReadIsSentAgainWithoutTheWriteThatFollowedIt) {
+  run_on_hosts({0, 1}, [](Rank& rank) {
+    Endpoint endpoint("0.0.0.0", {{"heartbeat_timeout", "4"}});
+    std::vector<uint8_t> data(size_t{1} << 18, 1);
+    const xfer_handle handle = broadcast(rank, endpoint.expose(Tensor(data), true));
+    if (rank.rank() == 1) {
+      const Tensor remote = endpoint.attach(handle);
+      const std::array all = {xfer_piece{0, 0, data.size()}};
+      for (int call = 0; call < 50; ++call) remote.read(data, all);
+      for (const Flow& flow : flows_to(0)) filter_input(flow.match() + " " + GetParam());
+
+      std::ranges::fill(data, 0);
+      Request read;
+      remote.read(data, all, {.request = &read});
+      remote.write(std::array<uint8_t, 1>{2}, std::array{xfer_piece{0, 0, 1}});
+      read.wait();
+      EXPECT_EQ(std::ranges::count(data, 1), std::ssize(data));
+    }
+    rank.meet();
+    EXPECT_EQ(data[0], rank.rank() == 0 ? 2 : 1);
   });
 }
 

@@ -179,8 +179,10 @@ void PointToPoint::advance_sends(Peer& to) {
   to.signals.erase(to.signals.begin(), signal);
 
   while (!to.unsent.empty() && begin_send(to, to.unsent.front())) has_moved_ = true;
-  // Send a few chunks at a time, so that incoming messages are not delayed.
-  for (int chunks = 0; chunks < 2 && !to.sending.empty() && send_chunk(to, to.sending.front());
+  // Send a few chunks at a time, so that incoming messages are not delayed. In an exchange over
+  // TCP, sending more than is read would fill the socket with data that falls out of the cache.
+  const int most = to.channel.stream_channel() == nullptr ? 2 : 1;
+  for (int chunks = 0; chunks < most && !to.sending.empty() && send_chunk(to, to.sending.front());
        ++chunks) {
     has_moved_ = true;
   }

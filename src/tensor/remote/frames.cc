@@ -38,21 +38,27 @@ bool Remainder::append_in_place(const BufferView& buffer, const StridedPattern& 
   return !runs.empty();
 }
 
-IoResult Remainder::move(ResumableConnection& connection, bool writing) {
+IoResult Remainder::move(ResumableConnection& connection, bool writing, bool may_borrow) {
   const Pieces some = pieces().first(std::min(pieces().size(), Connection::kMaxPieces));
-  const IoResult result = writing ? connection.write(some) : connection.read(some);
-  for (size_t left = result.bytes; left > 0;) {
+  const IoResult result = writing ? connection.write(some, {.may_borrow = may_borrow}) : connection.read(some);
+  skip(result.bytes);
+  return result;
+}
+
+void Remainder::skip(size_t left) {
+  while (left > 0) {
     BufferView& piece = pieces_[next_];
     const size_t bytes = std::min(left, piece.bytes);
     piece = piece.slice(bytes, piece.bytes - bytes);
     left -= bytes;
     if (piece.bytes == 0) ++next_;
   }
-  return result;
 }
 
 void FrameWriter::lead_with(Header header, std::string_view description) {
   header.description_bytes = static_cast<uint32_t>(description.size());
+  header.acknowledged = connection_.take_acknowledgement();
+  may_borrow_ = false;
   lead_.assign(reinterpret_cast<const char*>(&header), sizeof header).append(description);
   rest_.clear();
   rest_.append(lead_.data(), lead_.size());
@@ -68,7 +74,10 @@ void FrameWriter::start(Header header, std::string_view description, const Buffe
   header.payload_bytes = static_cast<uint32_t>(pattern.bytes());
   lead_with(header, description);
   try {
-    if (rest_.append_in_place(from, pattern)) return;
+    if (rest_.append_in_place(from, pattern)) {
+      may_borrow_ = lead_.size() < ReplayBuffer::kLeastBorrowed;
+      return;
+    }
     if (!block_) block_ = pool_.take();
     CopyEngine::of_this_thread().pack(block_->data(), from, pattern);
     rest_.append(block_->data(), pattern.bytes());
@@ -79,7 +88,7 @@ void FrameWriter::start(Header header, std::string_view description, const Buffe
 }
 
 IoResult FrameWriter::advance() {
-  const IoResult result = rest_.move(connection_, true);
+  const IoResult result = rest_.move(connection_, true, may_borrow_);
   if (is_idle()) pool_.give_back(std::move(block_));
   return result;
 }
@@ -87,6 +96,7 @@ IoResult FrameWriter::advance() {
 void FrameWriter::let_go() {
   if (is_idle()) return;
   connection_.cancel();
+  may_borrow_ = false;
   std::string copy;
   for (const BufferView& piece : rest_.pieces()) {
     copy.append(reinterpret_cast<const char*>(piece.data), piece.bytes);
@@ -94,6 +104,22 @@ void FrameWriter::let_go() {
   lead_ = std::move(copy);
   rest_.clear();
   rest_.append(lead_.data(), lead_.size());
+}
+
+IoResult FrameReader::read() {
+  // One system call then reads all of a small frame. RDMA needs to be given the destination.
+  if (unread_.empty() && stage_ == Stage::kHeader && connection_.kind() == TransportKind::kTcp) {
+    const BufferView room{ahead_.data(), ahead_.size()};
+    const IoResult result = connection_.read({&room, 1});
+    if (result.bytes == 0) return result;
+    unread_ = std::span(ahead_).first(result.bytes);
+  }
+  if (unread_.empty()) return rest_.move(connection_, false);
+  const size_t bytes = std::min(unread_.size(), rest_.pieces().front().bytes);
+  std::copy_n(unread_.data(), bytes, rest_.pieces().front().data);
+  unread_ = unread_.subspan(bytes);
+  rest_.skip(bytes);
+  return {bytes};
 }
 
 FrameReader::Event FrameReader::advance() {
@@ -106,7 +132,7 @@ FrameReader::Event FrameReader::advance() {
   }
   if (stage_ == Stage::kUnplaced) stage_rest(header_.payload_bytes);
   if (!rest_.is_empty()) {
-    const IoResult result = rest_.move(connection_, false);
+    const IoResult result = read();
     if (result.ended) return Event::kEnded;
     if (!rest_.is_empty()) return result.bytes > 0 ? Event::kMoved : Event::kNothing;
   }
@@ -120,6 +146,7 @@ FrameReader::Event FrameReader::advance() {
         header_.payload_bytes > StridedPattern::kMaxBytes) {
       fail(XFER_PEER_FAILED, "the peer sent a malformed frame");
     }
+    connection_.acknowledge(header_.acknowledged);
     description_.resize(header_.description_bytes);
     rest_.append(description_.data(), description_.size());
   }

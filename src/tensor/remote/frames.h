@@ -39,6 +39,7 @@ struct Header {
   uint64_t attachment = 0;
   uint32_t description_bytes = 0;
   uint32_t payload_bytes = 0;
+  uint64_t acknowledged = 0;  ///< See ResumableConnection::take_acknowledgement().
 };
 
 /// A pool of staging buffers, each used for one frame whose payload cannot move in place.
@@ -68,7 +69,8 @@ class Remainder {
   void append(const void* data, size_t bytes);
   /// False, and appends nothing, if the pattern is on a device or too finely cut.
   bool append_in_place(const BufferView& buffer, const StridedPattern& pattern);
-  IoResult move(ResumableConnection& connection, bool writing);
+  IoResult move(ResumableConnection& connection, bool writing, bool may_borrow = false);
+  void skip(size_t left);
 
  private:
   std::vector<BufferView> pieces_;
@@ -83,7 +85,7 @@ class FrameWriter {
 
   bool is_idle() const { return rest_.is_empty(); }
 
-  /// While it is idle. They fill in the header's sizes.
+  /// While it is idle. They fill in the header's sizes. The connection may borrow `from`.
   void start(Header header, std::string_view description);
   void start(Header header, std::string_view description, const BufferView& from,
              const StridedPattern& pattern);
@@ -99,6 +101,7 @@ class FrameWriter {
   FramePool& pool_;
   std::string lead_;
   FramePool::Block block_;
+  bool may_borrow_ = false;  ///< No large piece is the writer's own, which the next frame reuses.
   Remainder rest_;
 };
 
@@ -149,6 +152,7 @@ class FrameReader {
     AddedAs added_as;
   };
 
+  IoResult read();
   void stage_rest(size_t bytes);
 
   ResumableConnection& connection_;
@@ -158,6 +162,8 @@ class FrameReader {
   std::string description_;
   FramePool::Block block_;
   std::optional<Staged> staged_;
+  std::array<std::byte, 4 * kKiB> ahead_{};
+  std::span<const std::byte> unread_;  ///< Of `ahead_`.
   Remainder rest_;
 };
 

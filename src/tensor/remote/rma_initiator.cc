@@ -215,6 +215,7 @@ void RmaInitiator::end(const std::shared_ptr<PostedTransfer>& transfer,
     rdma_.reset();
     may_be_written = connection_.has_lost_writes();
   }
+  if (transfer->unanswered > 0) connection_.copy_borrowed();
   if (!awaited_.empty() && awaited_.front().transfer == transfer) reader_.let_go();
   if (!awaited_.empty() && awaited_.back().transfer == transfer) {
     // After a fatal error nothing more is sent, and the source address may be invalid.

@@ -8,6 +8,15 @@
 #include "transport/worker/worker.h"
 
 namespace xfer::impl::tensor {
+namespace {
+
+/// A longer yield shows that another thread wants this core. Yielding to it would delay each
+/// request by a time slice, whereas a thread that wakes from a sleep runs at once.
+constexpr Duration kLongestYield = std::chrono::microseconds(100);
+/// Yields then stop for this many times as long, so that they waste about 1% of the time.
+constexpr int kTimeWithoutYields = 100;
+
+}  // namespace
 
 RmaTarget::RmaTarget(Worker& worker, ResumableConnection& connection, FramePool& pool,
                      NotificationQueue& notifications)
@@ -16,7 +25,7 @@ RmaTarget::RmaTarget(Worker& worker, ResumableConnection& connection, FramePool&
       notifications_(notifications),
       reader_(connection, pool),
       writer_(connection, pool),
-      backoff_(make_backoff(connection)) {}
+      backoff_(ClockSource::of_system(), *connection.doorbell().doorbell, Duration::max(), true) {}
 
 RmaTarget::~RmaTarget() {
   close();
@@ -49,6 +58,7 @@ void RmaTarget::remove(uint64_t attachment) {
     reject(revoked());
     connection_.doorbell().ring();
   }
+  connection_.copy_borrowed();
   attachments_.erase(attachment);
 }
 
@@ -66,11 +76,17 @@ void RmaTarget::reject(const Error& error) {
 
 std::optional<Pause> RmaTarget::advance_in_background() {
   try {
+    if (const Time now = Clock::now(); yielded_at_ && now - *yielded_at_ > kLongestYield)
+      backoff_.sleep_early_until(now + (kTimeWithoutYields * (now - *yielded_at_)));
     const Attempt result = advance();
-    if (!result.has_moved && backoff_.is_armed())
+    if (!result.has_moved && backoff_.is_armed()) {
+      connection_.copy_borrowed();
       connection_.wake_for(result.wants_to_read, result.wants_to_write);
-    return backoff_.next(result.has_moved ? Progress::kMoved : Progress::kStalled,
-                         Backoff::Sleeper::kWorker);
+    }
+    const Pause pause = backoff_.next(result.has_moved ? Progress::kMoved : Progress::kStalled,
+                                      Backoff::Sleeper::kWorker);
+    yielded_at_ = pause.kind == Pause::kYield ? std::optional(Clock::now()) : std::nullopt;
+    return pause;
   } catch (...) {
     const Error error = Error::current();
     log(error.status() == XFER_PEER_FAILED ? LogLevel::kDebug : LogLevel::kWarn,
@@ -108,6 +124,8 @@ void RmaTarget::begin_frame() {
   cancelled_.erase(cancelled_.begin(), cancelled_.upper_bound(current_.request));
   if (failure_ || (current_.kind != Header::kWrite && current_.kind != Header::kAdd)) return;
   try {
+    // If an earlier read's reply is sent again, it must not show this write.
+    connection_.copy_borrowed();
     const MemoryRegion& destination = region();
     if (!destination.is_writable) fail(XFER_READ_ONLY, "the handle is read-only");
     AddedAs added_as;

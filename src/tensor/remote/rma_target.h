@@ -75,6 +75,7 @@ class RmaTarget final : public RequestQueue {
   std::optional<Error> failure_;  ///< The failure of that frame's request.
 
   Backoff backoff_;  ///< The Worker's.
+  std::optional<Time> yielded_at_;
 };
 
 }  // namespace xfer::impl::tensor

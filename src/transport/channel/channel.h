@@ -77,7 +77,7 @@ class Channel {
     ++published_;
     out_->cells[published_ % SendQueue::kCells].sequence.store(published_,
                                                                std::memory_order_release);
-    if (stream_channel_) stream_channel_->flush();
+    if (stream_channel_) stream_channel_->write();
   }
 
   /// Whether the peer, or the StreamChannel, has finished with all messages up to `number`.

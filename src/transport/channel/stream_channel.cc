@@ -12,6 +12,12 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "the wire is little-endian");
 
+/// Later frames wait for the next write, so that their acknowledgements are fresh.
+constexpr size_t kLongestWrite = kMiB;
+/// After so many polls in which nothing has moved, each further one copies some borrowed memory.
+constexpr uint64_t kIdlePolls = 4;
+constexpr size_t kCopiedInOnePoll = 32 * kKiB;
+
 size_t payload_of(const Cell& cell) { return size_t{cell.element_bytes} + cell.scale_bytes; }
 
 /// Builds a list of pieces, skipping a given number of bytes at the start.
@@ -48,23 +54,36 @@ void StreamChannel::register_memory(const std::shared_ptr<Memory>& memory) {
   }
 }
 
-void StreamChannel::flush() {
-  while (is_published(sent_ + 1)) {
+void StreamChannel::write() {
+  while (finish_acknowledging() && is_published(written_cells_ + 1)) {
     std::array<FrameHeader, Connection::kMaxPieces / (1 + kParts)> frames;
     PieceList list(written_);
-    for (size_t i = 0; i < frames.size() && is_published(sent_ + 1 + i); ++i) {
-      Cell& cell = send_queue_.cells[(sent_ + 1 + i) % SendQueue::kCells];
-      frames[i] = {cell.header, cell.element_bytes, cell.scale_bytes};
-      list.add({reinterpret_cast<std::byte*>(&frames[i]), sizeof(FrameHeader)});
+    size_t bytes = 0;
+    uint64_t number = written_cells_;
+    for (FrameHeader& frame : frames) {
+      if (!is_published(++number)) break;
+      if (bytes >= kLongestWrite && number > stamped_ && !has_rdma()) break;
+      Cell& cell = send_queue_.cells[number % SendQueue::kCells];
+      uint64_t& acknowledged = outgoing_[number % SendQueue::kCells].acknowledged;
+      if (number > stamped_) {
+        stamped_ = number;
+        acknowledged = connection_.take_acknowledgement();
+        owes_acknowledgement_ = false;
+      }
+      frame = {cell.header, cell.element_bytes, cell.scale_bytes, acknowledged};
+      list.add({reinterpret_cast<std::byte*>(&frame), sizeof frame});
       Parts parts{BufferView{cell.payload.data(), payload_of(cell)}};
       if (cell.protocol != Protocol::kInline)
         std::memcpy(static_cast<void*>(&parts), cell.payload.data(), sizeof parts);
       for (const BufferView& part : parts) list.add(part);
+      bytes += payload_of(cell);
     }
-    const IoResult result =
-        connection_.write(list.pieces(), corked_ == sent_ + 1 && !is_published(sent_ + 2));
+    const bool may_cork = corked_ == written_cells_ + 1 && !is_published(written_cells_ + 2);
+    const IoResult result = connection_.write(list.pieces(), {may_cork, true});
+    const bool had_lent = sent_ < written_cells_;
     note_written(result.bytes);
     if (result.ended) drop_unsent();
+    if (!had_lent && bytes < ReplayBuffer::kLeastBorrowed) sent_ = written_cells_;
     if (result.bytes == 0) {
       wants_write_ = !result.ended;
       return;
@@ -72,20 +91,61 @@ void StreamChannel::flush() {
   }
 }
 
+void StreamChannel::flush() {
+  write();
+  if (owes_acknowledgement_ && !has_head_ && ahead_first_ == ahead_end_) acknowledge();
+  if (sent_ == written_cells_) return;
+  // Behind a message that has yet to be fetched, no acknowledgement can be seen.
+  if (connection_.borrowed() > 0) peek();
+  if (++idle_polls_ > kIdlePolls && !is_published(written_cells_ + 1))
+    connection_.copy_borrowed(kCopiedInOnePoll);
+  const uint64_t borrowed = connection_.borrowed();
+  while (sent_ < written_cells_ &&
+         outgoing_[(sent_ + 1) % SendQueue::kCells].end + borrowed <= position_) {
+    ++sent_;
+  }
+}
+
+void StreamChannel::acknowledge() {
+  // It cannot go before a frame that the connection has been given.
+  if (stamped_ > written_cells_ || acknowledgement_left_ > 0) return;
+  owes_acknowledgement_ = false;
+  acknowledgement_ = {{}, kNoMessage, 0, connection_.take_acknowledgement()};
+  acknowledgement_left_ = sizeof acknowledgement_;
+  finish_acknowledging();
+}
+
+bool StreamChannel::finish_acknowledging() {
+  if (acknowledgement_left_ == 0) return true;
+  const BufferView rest{reinterpret_cast<std::byte*>(&acknowledgement_ + 1) - acknowledgement_left_,
+                        acknowledgement_left_};
+  const IoResult result = connection_.write({&rest, 1});
+  position_ += result.bytes;
+  acknowledgement_left_ = result.ended ? 0 : acknowledgement_left_ - result.bytes;
+  wants_write_ = acknowledgement_left_ > 0;
+  return !wants_write_;
+}
+
 void StreamChannel::note_written(size_t bytes) {
-  for (written_ += bytes; is_published(sent_ + 1); ++sent_) {
-    const size_t whole =
-        sizeof(FrameHeader) + payload_of(send_queue_.cells[(sent_ + 1) % SendQueue::kCells]);
+  position_ += bytes;
+  if (bytes > 0) idle_polls_ = 0;
+  for (written_ += bytes; is_published(written_cells_ + 1); ++written_cells_) {
+    const size_t index = (written_cells_ + 1) % SendQueue::kCells;
+    const size_t whole = sizeof(FrameHeader) + payload_of(send_queue_.cells[index]);
     if (written_ < whole) return;
     written_ -= whole;
+    outgoing_[index].end = position_ - written_;
   }
 }
 
 void StreamChannel::drop_unsent() {
   // A peer may finish and exit without waiting for a header-only message.
-  for (written_ = 0; is_published(sent_ + 1); ++sent_) {
-    if (payload_of(send_queue_.cells[(sent_ + 1) % SendQueue::kCells]) > 0) throw why_ended();
+  for (written_ = 0; is_published(written_cells_ + 1); ++written_cells_) {
+    const size_t index = (written_cells_ + 1) % SendQueue::kCells;
+    if (payload_of(send_queue_.cells[index]) > 0) throw why_ended();
+    outgoing_[index].end = position_;
   }
+  stamped_ = written_cells_;
 }
 
 Error StreamChannel::why_ended() const {
@@ -103,17 +163,22 @@ std::optional<size_t> StreamChannel::read(const BufferView& into) {
   wants_read_ = result.bytes == 0 && !result.ended;
   if (result.ended && !end_) end_ = why_ended();
   if (result.bytes == 0) return std::nullopt;
+  idle_polls_ = 0;
   ahead_end_ += result.bytes - std::min(result.bytes, into.bytes);
   return std::min(result.bytes, into.bytes);
 }
 
 const Message* StreamChannel::peek() {
   if (has_head_) return &head_;
-  while (ahead_end_ - ahead_first_ < sizeof(FrameHeader)) {
-    if (!read({})) return nullptr;
-  }
   FrameHeader frame{};
-  std::memcpy(&frame, ahead_.data() + ahead_first_, sizeof frame);
+  for (;; ahead_first_ += sizeof frame) {
+    while (ahead_end_ - ahead_first_ < sizeof frame) {
+      if (!read({})) return nullptr;
+    }
+    std::memcpy(&frame, ahead_.data() + ahead_first_, sizeof frame);
+    connection_.acknowledge(frame.acknowledged);
+    if (frame.element_bytes != kNoMessage) break;
+  }
   if (size_t{frame.element_bytes} + frame.scale_bytes > max_payload_) {
     throw Error(XFER_PEER_FAILED, fmt::format("rank {} sent a message that is too long", peer_),
                 {peer_});
@@ -158,11 +223,18 @@ bool StreamChannel::fetch(const BufferView& into) {
 void StreamChannel::pop() {
   has_head_ = false;
   ++popped_;
+  if (fetched_ >= ReplayBuffer::kLeastBorrowed && !has_rdma()) owes_acknowledgement_ = true;
+  // If more has arrived, one acknowledgement serves for all of it.
+  if (owes_acknowledgement_ && ahead_end_ - ahead_first_ <= sizeof(FrameHeader)) acknowledge();
 }
 
 void StreamChannel::wake_on_progress() {
+  if (sent_ < written_cells_) {
+    connection_.copy_borrowed();
+    connection_.doorbell().ring();
+  }
   const bool reading = std::exchange(wants_read_, false);
-  const bool writing = std::exchange(wants_write_, false) && is_published(sent_ + 1);
+  const bool writing = std::exchange(wants_write_, false) && is_published(written_cells_ + 1);
   if (reading || writing) connection_.wake_for(reading, writing);
 }
 

@@ -27,7 +27,7 @@ class StreamChannel {
   ~StreamChannel() { cancel(); }
 
   /// Must precede any other use.
-  void count_from(uint64_t number) { sent_ = popped_ = released_ = number; }
+  void count_from(uint64_t number) { sent_ = written_cells_ = stamped_ = popped_ = released_ = number; }
 
   /// A cell that is not inline has its Parts as its payload.
   SendQueue& send_queue() { return send_queue_; }
@@ -43,6 +43,8 @@ class StreamChannel {
   /// Allows message `number` to be written with Connection::write_corked().
   void cork(uint64_t number) { corked_ = number; }
   /// Writes what it can of the published cells. Throws if the peer can no longer take data.
+  void write();
+  /// Like write(), and also gets back the memory that the connection has borrowed.
   void flush();
   /// The number of messages written in full, whose cells and memory can be reused.
   uint64_t sent() const { return sent_; }
@@ -72,9 +74,15 @@ class StreamChannel {
     MessageHeader header;
     uint32_t element_bytes;
     uint32_t scale_bytes;
+    uint64_t acknowledged;
   };
+  /// The `element_bytes` of a frame that has no message, and only acknowledges.
+  static constexpr uint32_t kNoMessage = UINT32_MAX;
 
   bool is_published(uint64_t number) const;
+  void acknowledge();
+  /// Returns whether no frame from acknowledge() is left to write.
+  bool finish_acknowledging();
   void note_written(size_t bytes);
   void drop_unsent();
   std::byte* take_bounce_buffer(size_t bytes);
@@ -89,7 +97,20 @@ class StreamChannel {
   size_t max_payload_;
 
   uint64_t sent_ = 0;
+  uint64_t written_cells_ = 0;  ///< The connection may have borrowed those after `sent_`.
   size_t written_ = 0;  ///< Bytes written of the next message, including its frame header.
+  uint64_t position_ = 0;  ///< All bytes written.
+  /// By cell. Once the connection has been given a header, that must not change.
+  struct Outgoing {
+    uint64_t acknowledged = 0;
+    uint64_t end = 0;  ///< As `position_`.
+  };
+  std::array<Outgoing, SendQueue::kCells> outgoing_{};
+  uint64_t stamped_ = 0;  ///< The last cell whose `acknowledged` is set.
+  uint64_t idle_polls_ = 0;  ///< How often flush() has waited for an acknowledgement in vain.
+  bool owes_acknowledgement_ = false;
+  FrameHeader acknowledgement_{};
+  size_t acknowledgement_left_ = 0;
   bool wants_write_ = false;
   std::optional<uint64_t> corked_;
   struct RegisteredBlock {

@@ -66,7 +66,7 @@ class ReplayBuffer::BlockPool {
   size_t count_ = 0;
 };
 
-void ReplayBuffer::append(Pieces pieces, size_t bytes) {
+void ReplayBuffer::append(Pieces pieces, size_t bytes, bool may_borrow) {
   const uint64_t last = end_ + bytes;
   for (const BufferView& piece : pieces) {
     const uint64_t start = end_;
@@ -77,21 +77,37 @@ void ReplayBuffer::append(Pieces pieces, size_t bytes) {
       if (offset == 0)
         newest_ = (oldest_ == nullptr ? oldest_ : newest_->next) = BlockPool::get().take();
       const size_t length = std::min(stop - end_, kBlockBytes - offset);
-      copy_and_wait({&newest_->bytes[offset], length}, piece.slice(end_ - start, length));
+      const Loan copy{end_, piece.slice(end_ - start, length), &newest_->bytes[offset]};
+      if (may_borrow && piece.bytes >= kLeastBorrowed) {
+        loans_.push_back(copy);
+      } else {
+        copy_and_wait({copy.to, length}, copy.from);
+      }
       end_ += length;
     }
   }
 }
 
+void ReplayBuffer::copy_borrowed(size_t bytes) {
+  for (size_t copied = 0; copied < bytes && !loans_.empty(); loans_.pop_back()) {
+    const Loan& loan = loans_.back();
+    copy_and_wait({loan.to, loan.from.bytes}, loan.from);
+    copied += loan.from.bytes;
+  }
+}
+
 void ReplayBuffer::release(uint64_t position) {
-  begin_ = std::max(begin_, position);
+  if (position <= begin_) return;
+  begin_ = position;
+  std::erase_if(loans_, [&](const Loan& loan) { return loan.position + loan.from.bytes <= begin_; });
   for (; oldest_ != nullptr && begin_ >= std::min(end_, oldest_start_ + kBlockBytes);
        oldest_start_ += kBlockBytes) {
     BlockPool::get().give_back(std::exchange(oldest_, oldest_->next));
   }
 }
 
-Pieces ReplayBuffer::read(uint64_t position, std::span<BufferView> pieces) const {
+Pieces ReplayBuffer::read(uint64_t position, std::span<BufferView> pieces) {
+  copy_borrowed();
   size_t count = 0;
   uint64_t start = oldest_start_;
   for (Block* block = oldest_; block != nullptr && count < pieces.size();

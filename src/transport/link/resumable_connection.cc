@@ -9,7 +9,8 @@
 namespace xfer::impl {
 namespace {
 
-/// An acknowledgement wakes both event loops, so it waits for this many bytes, or a heartbeat.
+/// An acknowledgement on the control link wakes both event loops, so it waits until the peer has
+/// copied this many bytes, or for a heartbeat.
 constexpr uint64_t kAcknowledgementStep = 2 * kMiB;
 /// What a read counts as at least, so that small messages do not pile up at the sender.
 constexpr uint64_t kLeastReadCost = 2 * kKiB;
@@ -83,13 +84,13 @@ IoResult ResumableConnection::try_write(Pieces pieces, bool may_cork) {
   return send(pieces, may_cork);
 }
 
-IoResult ResumableConnection::write(Pieces pieces, bool may_cork) {
+IoResult ResumableConnection::write(Pieces pieces, WriteOptions options) {
   const std::scoped_lock lock(mutex_);
   // The writer may have skipped what was refused, so a later write would leave a gap.
   if (has_refused_write_) return {0, true};
-  const IoResult result = try_write(pieces, may_cork);
+  const IoResult result = try_write(pieces, options.may_cork);
   // Copying after the write overlaps the copy with the peer's work.
-  replay_.append(pieces, result.bytes);
+  replay_.append(pieces, result.bytes, options.may_borrow && kind_ == TransportKind::kTcp);
   if (result.bytes > 0) return result;
   was_blocked_ = true;
   has_refused_write_ = failure_.has_value();
@@ -107,9 +108,12 @@ IoResult ResumableConnection::read(Pieces pieces) {
   received_ += result.bytes;
   // The other transports tell the sender themselves.
   if (result.bytes > 0 && kind_ == TransportKind::kTcp) {
-    unacknowledged_cost_ += std::max(result.bytes, kLeastReadCost);
-    if (unacknowledged_cost_ >= kAcknowledgementStep) {
+    if (pieces.front().bytes < ReplayBuffer::kLeastBorrowed)
+      unacknowledged_cost_ += std::max(result.bytes, kLeastReadCost);
+    // The peer may not be reading the frames that acknowledge its data.
+    if (unacknowledged_cost_ >= kAcknowledgementStep || received_ - reported_ >= kWindow / 2) {
       unacknowledged_cost_ = 0;
+      reported_ = received_;
       events_.on_acknowledgement_due();
     }
   }
@@ -120,6 +124,22 @@ void ResumableConnection::wake_for(bool reading, bool writing) {
   const std::scoped_lock lock(mutex_);
   const bool awaits_acknowledgement = sent_ >= replay_.end() && replay_.size() >= kWindow;
   if (is_usable()) current_->wake_for(reading, writing && !awaits_acknowledgement);
+}
+
+uint64_t ResumableConnection::borrowed() const {
+  const std::scoped_lock lock(mutex_);
+  return replay_.borrowed();
+}
+
+void ResumableConnection::copy_borrowed(size_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  replay_.copy_borrowed(bytes);
+}
+
+uint64_t ResumableConnection::take_acknowledgement() {
+  const std::scoped_lock lock(mutex_);
+  unacknowledged_cost_ = 0;
+  return received_;
 }
 
 bool ResumableConnection::moves_in_place(const BufferView& buffer) {
@@ -170,6 +190,7 @@ bool ResumableConnection::try_cancel(bool may_fence) {
 }
 
 void ResumableConnection::cancel() {
+  copy_borrowed();
   if (kind_ != TransportKind::kFabric) return;
   const Time deadline = Clock::now() + kCancelTime;
   while (!try_cancel(Clock::now() >= deadline))

@@ -14,9 +14,15 @@
 
 namespace xfer::impl {
 
+struct WriteOptions {
+  bool may_cork = false;
+  /// Large pieces stay valid and unchanged for as long as ResumableConnection::borrowed() says.
+  bool may_borrow = false;
+};
+
 /// A stream that outlives the Connections that carry it. When one breaks, the next *generation*
 /// goes on from the last byte that each end has read, so no byte is lost or doubled. For that it
-/// copies what it writes, until the peer acknowledges it.
+/// keeps what it writes, until the peer acknowledges it.
 ///
 /// It has two users. The first moves data, on one thread at a time, and sees a broken connection
 /// only as a delay. The second, on the event loop, supplies the connections. It uses no socket.
@@ -46,9 +52,18 @@ class ResumableConnection {
   /// Set before a read or a write ends.
   std::optional<Error> failure() const;
 
-  IoResult write(Pieces pieces, bool may_cork = false);
+  IoResult write(Pieces pieces, WriteOptions options = {});
   IoResult read(Pieces pieces);
   void wake_for(bool reading, bool writing);
+
+  /// How many of the last bytes written may still be read from the writer's memory. It falls as the
+  /// peer acknowledges them, and is 0 after copy_borrowed() or cancel().
+  uint64_t borrowed() const;
+  void copy_borrowed(size_t bytes = SIZE_MAX);
+  /// For the writer to put in its next frame, and the peer's reader to pass to acknowledge(). That
+  /// is sooner and cheaper than an acknowledgement on the control link.
+  uint64_t take_acknowledgement();
+  void acknowledge(uint64_t peer_received);
 
   bool moves_in_place(const BufferView& buffer);
   std::shared_ptr<const void> register_memory(const BufferView& buffer);
@@ -84,7 +99,6 @@ class ResumableConnection {
   void end(const Error& error);
   void cut();
 
-  void acknowledge(uint64_t peer_received);
   uint64_t received() const;
   /// For a heartbeat; see StallDetector.
   uint64_t take_offered();
@@ -129,6 +143,7 @@ class ResumableConnection {
   bool has_refused_write_ = false;
 
   uint64_t received_ = 0;
+  uint64_t reported_ = 0;  ///< What was received when `on_acknowledgement_due` was last called.
   uint64_t unacknowledged_cost_ = 0;
 
   bool has_accesses_ = false;

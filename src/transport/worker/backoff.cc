@@ -21,7 +21,8 @@ Pause Backoff::after_spinning(Progress progress, Sleeper sleeper) {
   const Time now = time_->now();
   if (!stalled_since_) stalled_since_ = now;
   const Duration waited = now - *stalled_since_;
-  if (waited < kYieldTime) return {Pause::kYield};
+  const bool may_yield = now >= sleeps_early_until_;
+  if (waited < kYieldTime && may_yield) return {Pause::kYield};
 
   is_long_ = true;
   timed_out_ = waited >= timeout_;
@@ -40,7 +41,7 @@ Pause Backoff::after_spinning(Progress progress, Sleeper sleeper) {
   if (!may_sleep_) {
     // The next attempt catches whatever came just before the arming.
     may_sleep_ = now - armed_at_ >= Doorbell::kStoreTime;
-    return {may_sleep_ ? Pause::kNone : Pause::kYield};
+    return {may_sleep_ || !may_yield ? Pause::kNone : Pause::kYield};
   }
   const Duration period = is_polling_ ? kPollInterval : kLongStall;
   const uint32_t ticket = *ticket_;

@@ -83,6 +83,8 @@ class Backoff {
   bool timed_out() const { return timed_out_; }
   Duration timeout() const { return timeout_; }
 
+  /// Sleeps at once until `time`, and never yields.
+  void sleep_early_until(Time time) { sleeps_early_until_ = time; }
   void start_polling() { is_polling_ = true; }
   /// True once for each kLongStall in which nothing has moved.
   bool has_stalled_long() { return std::exchange(has_stalled_long_, false); }
@@ -103,6 +105,7 @@ class Backoff {
   std::optional<uint32_t> ticket_;
   Sleeper armed_for_ = Sleeper::kCaller;
   Time armed_at_;
+  Time sleeps_early_until_ = Time::min();
   bool may_sleep_ = false;
   Duration waited_{};
   bool is_polling_ = false;

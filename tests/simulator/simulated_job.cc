@@ -268,6 +268,9 @@ void SimulatedJob::depart(int rank, bool was_killed) {
     for (size_t kind = 0; kind < kTrafficClasses; ++kind) {
       Link& to = link(rank, peer);
       if (to.mirrors[kind]) settled = std::max(settled, to.mirrors[kind]->settled_at());
+      // Like a Wireup, the peer first finishes the connection that this rank has accepted.
+      if (link(peer, rank).lanes[kind].is_connecting)
+        settled = std::max(settled, scheduler_.now() + layout_.latency);
       if (!to.lanes[kind].pipes.empty())
         to.lanes[kind].pipes.back().close(was_killed && dice_.one_in(2));
     }

@@ -2,7 +2,6 @@
 version: 1
 settings:
   timeout: 60
-  staging_size: 2M
 hosts:
   - {name: left, address: 10.77.0.1, ranks: [0, 3]}
   - {name: middle, address: 10.77.0.2, ranks: [1, 4]}

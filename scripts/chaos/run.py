@@ -61,13 +61,14 @@ class Worker:
 class Job(contextlib.ExitStack):
     """The workers, and what they have said."""
 
-    def __init__(self, transport: str, heartbeat: float, wait_limit: float) -> None:
+    def __init__(self, transport: str, heartbeat: float, wait_limit: float, staging: str) -> None:
         super().__init__()
         self.cluster = self.enter_context(Cluster(CONFIG, loopback=transport == "shm"))
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.selector = self.enter_context(selectors.DefaultSelector())
         self.variables = {
             "XFER_HEARTBEAT_TIMEOUT": str(heartbeat),
+            "XFER_STAGING_SIZE": staging,
             "TMPDIR": str(self.folder),
             **({"XFER_HOST_ID": "one"} if transport == "shm" else {}),
             **({"XFER_FABRIC_PROVIDER": "tcp;ofi_rxm"} if transport == "fabric" else {}),
@@ -362,7 +363,9 @@ def main() -> int:
             arguments.faults, arguments.seed, arguments.heartbeat, arguments.wait_limit
         )
     wait_limit = arguments.wait_limit * arguments.heartbeat
-    with Job(arguments.transport, arguments.heartbeat, wait_limit) as job:
+    # Little staging gives many chunks to fail between. Only large chunks are borrowed for a replay.
+    staging = "32M" if arguments.healing else "2M"
+    with Job(arguments.transport, arguments.heartbeat, wait_limit, staging) as job:
         if arguments.healing and job.cluster.loopback:
             parser.error("--healing needs tcp or fabric, and root for network namespaces")
         chaos = Chaos(job, arguments.seed, arguments.heartbeat, only_healing=arguments.healing)

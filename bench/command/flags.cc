@@ -43,7 +43,8 @@ std::optional<Flags> read_flags(std::vector<std::string> arguments) {
   app.add_flag("--pairs", flags.pairs, "For sendrecv: time each pair, and name the slowest link");
   add("--pieces", flags.pieces, "N",
       "For put and get: scatter each transfer in so many pieces [1]");
-  app.add_flag("--one-way", flags.one_way, "For put and get: time rank 0 alone, with an idle owner");
+  app.add_flag("--one-way", flags.one_way,
+               "For put and get: time rank 0 alone, with an idle owner");
   add("--keys", flags.keys, "N",
       "For store: also time look-ups among 1,000 keys and among so many");
 

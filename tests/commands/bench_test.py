@@ -150,7 +150,9 @@ class OneSided(unittest.TestCase):
         for operation, ranks in [("put", 1), ("put", 2), ("get", 3)]:
             words = f"{operation} --one-way --schema h2h -b 1K -e 1M -f 1024 {QUICK}".split()
             found = rows(output_of(*mpirun(ranks), BENCH, *words, XFER_TRANSPORT="tcp"))
-            self.assertEqual([(row[0], row[-1]) for row in found], [("1024", "0"), ("1048576", "0")])
+            self.assertEqual(
+                [(row[0], row[-1]) for row in found], [("1024", "0"), ("1048576", "0")]
+            )
             self.assertTrue(all(float(row[4]) > 0 for row in found))
 
     def test_the_store_runs_both_loads_and_look_ups(self):

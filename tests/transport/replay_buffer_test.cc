@@ -33,7 +33,8 @@ TEST(ReplayBuffer, GivesBackWhatWasWrittenThoughTheWriterReusesAllThatIsNotBorro
     uint64_t acknowledged = 0;
     uint64_t reused = 0;
     while (buffer.end() < kStream - kMiB) {
-      const BufferView piece{&source[buffer.end()], 1 + (random() % (random() % 2 > 0 ? 99 : kMiB))};
+      const BufferView piece{&source[buffer.end()],
+                             1 + (random() % (random() % 2 > 0 ? 99 : kMiB))};
       buffer.append({&piece, 1}, 1 + (random() % piece.bytes), random() % 4 > 0);
       if (random() % 3 == 0) {
         acknowledged += random() % (buffer.end() - acknowledged + 1);

@@ -40,7 +40,8 @@ bool Remainder::append_in_place(const BufferView& buffer, const StridedPattern& 
 
 IoResult Remainder::move(ResumableConnection& connection, bool writing, bool may_borrow) {
   const Pieces some = pieces().first(std::min(pieces().size(), Connection::kMaxPieces));
-  const IoResult result = writing ? connection.write(some, {.may_borrow = may_borrow}) : connection.read(some);
+  const IoResult result =
+      writing ? connection.write(some, {.may_borrow = may_borrow}) : connection.read(some);
   skip(result.bytes);
   return result;
 }

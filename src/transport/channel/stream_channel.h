@@ -27,7 +27,9 @@ class StreamChannel {
   ~StreamChannel() { cancel(); }
 
   /// Must precede any other use.
-  void count_from(uint64_t number) { sent_ = written_cells_ = stamped_ = popped_ = released_ = number; }
+  void count_from(uint64_t number) {
+    sent_ = written_cells_ = stamped_ = popped_ = released_ = number;
+  }
 
   /// A cell that is not inline has its Parts as its payload.
   SendQueue& send_queue() { return send_queue_; }
@@ -98,15 +100,15 @@ class StreamChannel {
 
   uint64_t sent_ = 0;
   uint64_t written_cells_ = 0;  ///< The connection may have borrowed those after `sent_`.
-  size_t written_ = 0;  ///< Bytes written of the next message, including its frame header.
-  uint64_t position_ = 0;  ///< All bytes written.
+  size_t written_ = 0;          ///< Bytes written of the next message, including its frame header.
+  uint64_t position_ = 0;       ///< All bytes written.
   /// By cell. Once the connection has been given a header, that must not change.
   struct Outgoing {
     uint64_t acknowledged = 0;
     uint64_t end = 0;  ///< As `position_`.
   };
   std::array<Outgoing, SendQueue::kCells> outgoing_{};
-  uint64_t stamped_ = 0;  ///< The last cell whose `acknowledged` is set.
+  uint64_t stamped_ = 0;     ///< The last cell whose `acknowledged` is set.
   uint64_t idle_polls_ = 0;  ///< How often flush() has waited for an acknowledgement in vain.
   bool owes_acknowledgement_ = false;
   FrameHeader acknowledgement_{};

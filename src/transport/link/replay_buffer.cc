@@ -99,7 +99,8 @@ void ReplayBuffer::copy_borrowed(size_t bytes) {
 void ReplayBuffer::release(uint64_t position) {
   if (position <= begin_) return;
   begin_ = position;
-  std::erase_if(loans_, [&](const Loan& loan) { return loan.position + loan.from.bytes <= begin_; });
+  std::erase_if(loans_,
+                [&](const Loan& loan) { return loan.position + loan.from.bytes <= begin_; });
   for (; oldest_ != nullptr && begin_ >= std::min(end_, oldest_start_ + kBlockBytes);
        oldest_start_ += kBlockBytes) {
     BlockPool::get().give_back(std::exchange(oldest_, oldest_->next));

@@ -123,6 +123,20 @@ TEST_P(Departure, IsInDoubtWhileTheOwnerIsStopped) {
   });
 }
 
+TEST_P(Departure, TouchesNoMemoryThatItsOwnerHasFreedAfterTheLastRead) {
+  run_ranks(2, [](Rank& rank) {
+    Endpoint endpoint("", config());
+    for (const Where where : kEverywhere) {
+      // So large that free() unmaps it.
+      const Placed memory(Bytes(33 * kMiB, rank.rank() == 0 ? kOld : kLate), where);
+      const xfer_handle handle = broadcast(rank, endpoint.expose(Tensor(memory.span())));
+      if (rank.rank() == 1) endpoint.attach(handle).clone(memory.span());
+      EXPECT_TRUE(is_all(memory.read(), kOld));
+      rank.meet();
+    }
+  });
+}
+
 TEST_P(Departure, ByRevocationStopsWritesThatAreUnderWay) {
   run_ranks(2, [](Rank& rank) {
     Endpoint endpoint("", config());

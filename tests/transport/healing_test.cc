@@ -89,7 +89,9 @@ TEST_P(SpoiltData, IsSentAgainAsItWasThoughItsSenderHasReusedTheBuffer) {
 TEST_P(SpoiltData, OfAReadIsSentAgainWithoutTheWriteThatFollowedIt) {
   run_on_hosts({0, 1}, [](Rank& rank) {
     Endpoint endpoint("0.0.0.0", {{"heartbeat_timeout", "4"}});
-    std::vector<uint8_t> data(size_t{1} << 18, 1);
+    Buffer<uint8_t> allocated(size_t{1} << 18);
+    const std::span<uint8_t> data = allocated;
+    std::ranges::fill(data, 1);
     const xfer_handle handle = broadcast(rank, endpoint.expose(Tensor(data), true));
     if (rank.rank() == 1) {
       const Tensor remote = endpoint.attach(handle);
@@ -291,20 +293,19 @@ LABEL("Kill", kAlsoOnFabric);
 
 TEST(Kill, IsNotTakenForAConnectionThatMayHeal) {
   for (const int victim : {0, 1}) {
-    run_on_hosts({0, 1},
-                 [&](Rank& rank) {
-                   Communicator comm =
-                       rank.connect({{"heartbeat_timeout", "1000"}, {"timeout", "20"}});
-                   expect_to_work(comm);
-                   // Not even a refusal comes from the dead rank's host.
-                   if (rank.rank() == victim && victim == 1)
-                     filter_input("tcp flags & syn == syn drop");
-                   rank.meet();
-                   if (rank.rank() == victim) die();
-                   EXPECT_THAT(work_until_failure(comm),
-                               is_error(XFER_PEER_FAILED, {fmt::format("rank {}", victim)}));
-                 },
-                 {victim});
+    run_on_hosts(
+        {0, 1},
+        [&](Rank& rank) {
+          Communicator comm = rank.connect({{"heartbeat_timeout", "1000"}, {"timeout", "20"}});
+          expect_to_work(comm);
+          // Not even a refusal comes from the dead rank's host.
+          if (rank.rank() == victim && victim == 1) filter_input("tcp flags & syn == syn drop");
+          rank.meet();
+          if (rank.rank() == victim) die();
+          EXPECT_THAT(work_until_failure(comm),
+                      is_error(XFER_PEER_FAILED, {fmt::format("rank {}", victim)}));
+        },
+        {victim});
   }
 }
 

@@ -71,12 +71,12 @@ void FrameWriter::start(Header header, std::string_view description) {
 }
 
 void FrameWriter::start(Header header, std::string_view description, const BufferView& from,
-                        const StridedPattern& pattern) {
+                        const StridedPattern& pattern, bool may_borrow) {
   header.payload_bytes = static_cast<uint32_t>(pattern.bytes());
   lead_with(header, description);
   try {
     if (rest_.append_in_place(from, pattern)) {
-      may_borrow_ = lead_.size() < ReplayBuffer::kLeastBorrowed;
+      may_borrow_ = may_borrow && lead_.size() < ReplayBuffer::kLeastBorrowed;
       return;
     }
     if (!block_) block_ = pool_.take();

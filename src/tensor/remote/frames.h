@@ -85,10 +85,11 @@ class FrameWriter {
 
   bool is_idle() const { return rest_.is_empty(); }
 
-  /// While it is idle. They fill in the header's sizes. The connection may borrow `from`.
+  /// While it is idle. They fill in the header's sizes. With `may_borrow`, the connection may
+  /// read `from` until the peer has acknowledged it.
   void start(Header header, std::string_view description);
   void start(Header header, std::string_view description, const BufferView& from,
-             const StridedPattern& pattern);
+             const StridedPattern& pattern, bool may_borrow);
 
   IoResult advance();
   /// Goes on from a copy of what it has yet to read.

@@ -154,7 +154,7 @@ void RmaInitiator::start_frame(const std::shared_ptr<PostedTransfer>& transfer) 
   } else if (PlanChunk chunk(transfer->cursor); desc.is_write) {
     header.kind = desc.added_as ? Header::kAdd : Header::kWrite;
     header.code = desc.added_as.value_or(XFER_UINT8);
-    writer_.start(header, chunk.to.encoded(), desc.local, chunk.from);
+    writer_.start(header, chunk.to.encoded(), desc.local, chunk.from, true);
   } else {
     header.kind = Header::kRead;
     writer_.start(header, chunk.from.encoded());

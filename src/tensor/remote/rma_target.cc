@@ -79,10 +79,8 @@ std::optional<Pause> RmaTarget::advance_in_background() {
     if (const Time now = Clock::now(); yielded_at_ && now - *yielded_at_ > kLongestYield)
       backoff_.sleep_early_until(now + (kTimeWithoutYields * (now - *yielded_at_)));
     const Attempt result = advance();
-    if (!result.has_moved && backoff_.is_armed()) {
-      connection_.copy_borrowed();
+    if (!result.has_moved && backoff_.is_armed())
       connection_.wake_for(result.wants_to_read, result.wants_to_write);
-    }
     const Pause pause = backoff_.next(result.has_moved ? Progress::kMoved : Progress::kStalled,
                                       Backoff::Sleeper::kWorker);
     yielded_at_ = pause.kind == Pause::kYield ? std::optional(Clock::now()) : std::nullopt;
@@ -149,8 +147,11 @@ void RmaTarget::end_frame() {
     reader_.deliver();
     if (current_.kind == Header::kRead) {
       const BufferView& source = region().buffer;
+      // An owner that knows the read to be over may free its memory before the acknowledgement.
+      const bool outlives_free =
+          region().hold && source.memory != nullptr && source.memory->handle() >= 0;
       writer_.start(reply, {}, source,
-                    StridedPattern::decode(reader_.description(), source.bytes, 1));
+                    StridedPattern::decode(reader_.description(), source.bytes, 1), outlives_free);
       return;
     }
     if (current_.kind == Header::kNotify) {

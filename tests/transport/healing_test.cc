@@ -293,19 +293,20 @@ LABEL("Kill", kAlsoOnFabric);
 
 TEST(Kill, IsNotTakenForAConnectionThatMayHeal) {
   for (const int victim : {0, 1}) {
-    run_on_hosts(
-        {0, 1},
-        [&](Rank& rank) {
-          Communicator comm = rank.connect({{"heartbeat_timeout", "1000"}, {"timeout", "20"}});
-          expect_to_work(comm);
-          // Not even a refusal comes from the dead rank's host.
-          if (rank.rank() == victim && victim == 1) filter_input("tcp flags & syn == syn drop");
-          rank.meet();
-          if (rank.rank() == victim) die();
-          EXPECT_THAT(work_until_failure(comm),
-                      is_error(XFER_PEER_FAILED, {fmt::format("rank {}", victim)}));
-        },
-        {victim});
+    run_on_hosts({0, 1},
+                 [&](Rank& rank) {
+                   Communicator comm =
+                       rank.connect({{"heartbeat_timeout", "1000"}, {"timeout", "20"}});
+                   expect_to_work(comm);
+                   // Not even a refusal comes from the dead rank's host.
+                   if (rank.rank() == victim && victim == 1)
+                     filter_input("tcp flags & syn == syn drop");
+                   rank.meet();
+                   if (rank.rank() == victim) die();
+                   EXPECT_THAT(work_until_failure(comm),
+                               is_error(XFER_PEER_FAILED, {fmt::format("rank {}", victim)}));
+                 },
+                 {victim});
   }
 }
 

@@ -55,6 +55,8 @@ class InitiatorPeer {
   std::vector<Withdrawn> withdraw(const MemoryRegion& region);
   bool may_be_using(const Withdrawn& withdrawn) const;
 
+  /// Abandons the frame in progress, without another look at its memory.
+  void stop_serving() { target_.reset(); }
   /// For closing: stops serving, and says whether the last replies have arrived.
   bool finish();
 

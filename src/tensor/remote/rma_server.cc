@@ -103,6 +103,9 @@ bool RmaServer::has_rdma_in_doubt() const {
 }
 
 void RmaServer::close() {
+  // Revoking would copy the rest of a reply, whose memory the owner may have freed: on the fabric,
+  // the initiator is the first to know that a read is over.
+  for (auto& [id, initiator] : initiators_) initiator.stop_serving();
   while (!shared_.regions.empty()) revoke(std::string(shared_.regions.begin()->first));
 }
 

@@ -10,14 +10,16 @@ namespace xfer::impl {
 /// cache what it knows about such memory.
 class ReleaseListener {
  public:
+  ReleaseListener() = default;
+  ReleaseListener(const ReleaseListener&) = delete;
+  ReleaseListener& operator=(const ReleaseListener&) = delete;
+  virtual ~ReleaseListener() = default;
+
   /// A forked child does not call its parent's listeners.
   static void add(std::weak_ptr<ReleaseListener> listener);
   static void notify_all(const BufferView& range);
 
   virtual void on_release(const BufferView& range) = 0;
-
- protected:
-  ~ReleaseListener() = default;
 };
 
 }  // namespace xfer::impl

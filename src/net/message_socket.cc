@@ -180,8 +180,8 @@ class MessageSocket::State : public std::enable_shared_from_this<State> {
       const size_t own = std::min(written_, entry.own.size());
       const std::string_view tail = entry.tail().substr(written_ - own);
       // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): iovec serves both directions.
-      const std::array rest = {iovec{&entry.own[own], entry.own.size() - own},
-                               iovec{const_cast<char*>(tail.data()), tail.size()}};
+      const iovec shared{const_cast<char*>(tail.data()), tail.size()};
+      const std::array rest = {iovec{&entry.own[own], entry.own.size() - own}, shared};
       const IoResult result = stream.write(rest, entry.descriptors);
       if (result.ended) {
         // The read path reports a broken socket, after it has delivered what was received.

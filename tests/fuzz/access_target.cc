@@ -216,8 +216,8 @@ int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (size == 0) return 0;
   const std::string_view bytes(reinterpret_cast<const char*>(data) + 1, size - 1);
   try {
-    constexpr std::array kParts = {serve_frames, take_replies, open_handle, direct, obey};
-    kParts.at(data[0] % kAccessParts)(bytes);
+    constexpr std::array kReaders = {serve_frames, take_replies, open_handle, direct, obey};
+    kReaders.at(data[0] % kAccessParts)(bytes);
   } catch (const xfer::impl::Error& error) {
     if (error.status() == XFER_INTERNAL_ERROR || error.status() == XFER_OUT_OF_MEMORY) throw;
   }

@@ -55,7 +55,7 @@ class End {
 
     fabric = FabricAccess::open(*worker_, {settings_, choose_interfaces("", true, std::nullopt)});
     const auto end = [](int id) { return LinkSetup::End{id, fmt::format("end {}", id)}; };
-    peer_.emplace(
+    peer_ = std::make_unique<PeerConnections>(
         LinkSetup{loop_, poller_, *worker_, settings_, credentials_, end(rank.rank()),
                   end(1 - rank.rank()), 0, 60s, fabric, "a test"},
         std::array{PeerConnections::Lane{"a test", {&doorbell_}}},
@@ -84,7 +84,7 @@ class End {
     }
   }
 
-  ResumableConnection& connection() { return peer_.value().connection(); }
+  ResumableConnection& connection() { return peer_->connection(); }
 
   /// Writes and reads at once, in pieces of random lengths. Whenever it stalls it sleeps until the
   /// doorbell rings. Returns false if the connection has ended.
@@ -135,7 +135,7 @@ class End {
 
   void beat() {
     timer_.set(settings_.heartbeat_timeout / kBeatsPerTimeout, [this] { beat(); });
-    peer_.value().beat();
+    peer_->beat();
   }
 
   Settings settings_;
@@ -146,11 +146,11 @@ class End {
   EventLoop loop_;
   Poller poller_{loop_};
   Timer timer_{loop_};
-  std::optional<PeerConnections> peer_;
-  Acceptor acceptor_{
-      loop_, credentials_, [this](std::unique_ptr<MessageSocket> socket, const std::string& bytes) {
-        peer_.value().offer(parse_from_rank<wire::Hello>(bytes, 1), std::move(socket));
-      }};
+  std::unique_ptr<PeerConnections> peer_;
+  Acceptor acceptor_{loop_, credentials_,
+                     [this](std::unique_ptr<MessageSocket> socket, const std::string& bytes) {
+                       peer_->offer(parse_from_rank<wire::Hello>(bytes, 1), std::move(socket));
+                     }};
 };
 
 /// A copy of some bytes in one kind of memory.

@@ -304,12 +304,15 @@ TEST(Kill, IsNotTakenForAConnectionThatMayHeal) {
                    // Not even a refusal comes from the dead rank's host.
                    if (rank.rank() == victim && victim == 1)
                      filter_input("tcp flags & syn == syn drop");
-pollfd exit{static_cast<int>(::syscall(SYS_pidfd_open, rank.pid_of(victim), 0)), POLLIN, 0};
+                   pollfd exit{static_cast<int>(::syscall(SYS_pidfd_open, rank.pid_of(victim), 0)),
+                               POLLIN, 0};
                    rank.meet();
                    if (rank.rank() == victim) die();
-// A message that the dying process leaves unread would turn its close into a reset. With silence
-// after it, that looks like an outage.
-if (victim == 1) { ASSERT_EQ(::poll(&exit, 1, 20'000), 1); }
+                   // A message that the dying process leaves unread would turn its close into a
+                   // reset. With silence after it, that looks like an outage.
+                   if (victim == 1) {
+                     ASSERT_EQ(::poll(&exit, 1, 20'000), 1);
+                   }
                    EXPECT_THAT(work_until_failure(comm),
                                is_error(XFER_PEER_FAILED, {fmt::format("rank {}", victim)}));
                  },

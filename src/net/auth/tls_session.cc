@@ -33,9 +33,9 @@ constexpr const char* kCipherSuite = "TLS_AES_128_GCM_SHA256";
 /// OpenSSL survives neither: a child would inherit its locks, and its exit handler frees its state.
 class OpenSslUse {
  public:
-  OpenSslUse() : lock_(*shared().mutex) {}
+  OpenSslUse() : lock_(*shared().mutex), is_possible_(!shared().is_cleaned_up) {}
 
-  bool is_possible() const { return !shared().is_cleaned_up; }
+  bool is_possible() const { return is_possible_; }
 
  private:
   struct Shared {
@@ -60,6 +60,7 @@ class OpenSslUse {
   }
 
   std::shared_lock<std::shared_mutex> lock_;
+  bool is_possible_;
 };
 
 template <class Result>

@@ -30,8 +30,9 @@ FabricAccess EndpointContext::open_fabric(const Address& near) const {
   if (!why_not_try_fabric(settings).empty()) return FabricAccess::open(*worker, {settings, {}});
   std::vector<NetworkInterface> interfaces =
       choose_interfaces(near.is_loopback() ? "" : settings.interface, near.is_loopback(), near);
-  std::ranges::stable_partition(interfaces,
-                                [&](const auto& each) { return each.is_on_link(near); });
+  const auto nearest =
+      std::ranges::find_if(interfaces, [&](const auto& each) { return each.is_on_link(near); });
+  if (nearest != interfaces.end()) std::rotate(interfaces.begin(), nearest, nearest + 1);
   return FabricAccess::open(
       *worker, {settings, interfaces, settings.device_id.value_or(0), rank_for_nics(settings)});
 }

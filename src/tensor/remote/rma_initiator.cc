@@ -71,17 +71,7 @@ bool RmaInitiator::start_next() {
   if (unsent_.empty() || awaited_.size() >= kWindow) return false;
   const std::shared_ptr<PostedTransfer> transfer = unsent_.front();
   if (is_direct(*transfer) && !transfer->cursor.is_at_end() && data_frames_ > 0) return false;
-  if (!transfer->cursor.is_at_end() && !transfer->has_tried_rdma && !transfer->desc.added_as &&
-      !rdma_) {
-    const TransferDesc& desc = transfer->desc;
-    if (!RdmaTransfer::suits(connection_, *transfer->rkey, *desc.plan, desc.local)) {
-      transfer->has_tried_rdma = true;
-    } else if (!awaited_.empty()) {
-      return false;
-    } else {
-      rdma_.emplace(connection_, *transfer->rkey, *desc.plan, desc.local, desc.is_write);
-    }
-  }
+  if (!choose_rdma(*transfer)) return false;
   // A read's notification waits for the data: the target would deliver the notification even if the
   // data were then dropped here.
   if (transfer->cursor.is_at_end() && !transfer->desc.is_write && transfer->unanswered > 0)
@@ -106,6 +96,18 @@ bool RmaInitiator::start_next() {
     transfer->is_sent = true;
     if (transfer->unanswered == 0) end(transfer, std::nullopt);
   }
+  return true;
+}
+
+bool RmaInitiator::choose_rdma(PostedTransfer& transfer) {
+  const TransferDesc& desc = transfer.desc;
+  if (transfer.cursor.is_at_end() || transfer.has_tried_rdma || desc.added_as || rdma_) return true;
+  if (!RdmaTransfer::suits(connection_, *transfer.rkey, *desc.plan, desc.local)) {
+    transfer.has_tried_rdma = true;
+    return true;
+  }
+  if (!awaited_.empty()) return false;
+  rdma_.emplace(connection_, *transfer.rkey, *desc.plan, desc.local, desc.is_write);
   return true;
 }
 

@@ -54,6 +54,16 @@ void StreamChannel::register_memory(const std::shared_ptr<Memory>& memory) {
   }
 }
 
+uint64_t StreamChannel::stamp(uint64_t number) {
+  uint64_t& acknowledged = outgoing_[number % SendQueue::kCells].acknowledged;
+  if (number > stamped_) {
+    stamped_ = number;
+    acknowledged = connection_.take_acknowledgement();
+    owes_acknowledgement_ = false;
+  }
+  return acknowledged;
+}
+
 void StreamChannel::write() {
   while (finish_acknowledging() && is_published(written_cells_ + 1)) {
     std::array<FrameHeader, Connection::kMaxPieces / (1 + kParts)> frames;
@@ -64,13 +74,7 @@ void StreamChannel::write() {
       if (!is_published(++number)) break;
       if (bytes >= kLongestWrite && number > stamped_ && !has_rdma()) break;
       Cell& cell = send_queue_.cells[number % SendQueue::kCells];
-      uint64_t& acknowledged = outgoing_[number % SendQueue::kCells].acknowledged;
-      if (number > stamped_) {
-        stamped_ = number;
-        acknowledged = connection_.take_acknowledgement();
-        owes_acknowledgement_ = false;
-      }
-      frame = {cell.header, cell.element_bytes, cell.scale_bytes, acknowledged};
+      frame = {cell.header, cell.element_bytes, cell.scale_bytes, stamp(number)};
       list.add({reinterpret_cast<std::byte*>(&frame), sizeof frame});
       Parts parts{BufferView{cell.payload.data(), payload_of(cell)}};
       if (cell.protocol != Protocol::kInline)

@@ -82,6 +82,8 @@ class StreamChannel {
   static constexpr uint32_t kNoMessage = UINT32_MAX;
 
   bool is_published(uint64_t number) const;
+  /// The acknowledgement that goes with a message. The first call fixes it.
+  uint64_t stamp(uint64_t number);
   void acknowledge();
   /// Returns whether no frame from acknowledge() is left to write.
   bool finish_acknowledging();

@@ -65,9 +65,8 @@ FabricEndpoint::Exposure::~Exposure() {
 
 std::pair<uint64_t, uint64_t> FabricEndpoint::Exposure::address_and_key() const {
   const std::scoped_lock lock(endpoint_->mutex_);
-  if (!endpoint_->endpoint_) return {};
-  const FabricDomain::Registration& registration = registration_.value();
-  return {registration.address_of(start_), registration.key()};
+  if (!endpoint_->endpoint_ || !registration_) return {};
+  return {registration_->address_of(start_), registration_->key()};
 }
 
 std::unique_ptr<FabricEndpoint::Exposure> FabricEndpoint::expose(const BufferView& region,

@@ -89,7 +89,7 @@ class FabricEndpoint final : public ReleaseListener,
   explicit FabricEndpoint(FabricInfo info);
   FabricEndpoint(const FabricEndpoint&) = delete;
   FabricEndpoint& operator=(const FabricEndpoint&) = delete;
-  ~FabricEndpoint();
+  ~FabricEndpoint() override;
 
   // These need no mutex.
   std::mutex& mutex() { return mutex_; }
@@ -122,9 +122,10 @@ class FabricEndpoint final : public ReleaseListener,
   /// Hands progress over to the loop, when a caller is about to sleep.
   void hand_over();
 
- private:
+  /// Takes mutex() itself.
   void on_release(const BufferView& range) override;
 
+ private:
   void start();
   void close_endpoint();
   bool track(ssize_t result, const std::shared_ptr<Operation>& operation);

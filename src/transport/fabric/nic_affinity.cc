@@ -20,8 +20,8 @@ std::pair<std::ptrdiff_t, bool> nearness(const std::filesystem::path& a,
   std::error_code missing;
   const std::filesystem::path first = std::filesystem::canonical(a, missing);
   const std::filesystem::path second = std::filesystem::canonical(b, missing);
-  const auto fork = std::mismatch(first.begin(), first.end(), second.begin(), second.end());
-  return {std::distance(first.begin(), fork.first), numa_node_of(a) == numa_node_of(b)};
+  const auto fork = std::ranges::mismatch(first, second);
+  return {std::distance(first.begin(), fork.in1), numa_node_of(a) == numa_node_of(b)};
 }
 
 }  // namespace

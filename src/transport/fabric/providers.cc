@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <boost/sort/insert_sort/insert_sort.hpp>
 #include <cstring>
 
 #include "core/error.h"
@@ -98,6 +99,12 @@ std::vector<FabricInfo> on_interfaces(const std::vector<FabricInfo>& entries,
   return found;
 }
 
+// Clang takes libstdc++ 12's std::stable_sort for a use of a deprecated function.
+void sort_stably(std::vector<FabricInfo>& entries, const auto& key) {
+  boost::sort::insert_sort(entries.begin(), entries.end(),
+                           [&](const auto& a, const auto& b) { return key(a) < key(b); });
+}
+
 std::vector<FabricInfo> in_order_of_nics(std::vector<FabricInfo> entries,
                                          const FabricRequest& request) {
   // XFER_INTERFACE chooses among the NICs, unless it names only the network for TCP.
@@ -106,7 +113,7 @@ std::vector<FabricInfo> in_order_of_nics(std::vector<FabricInfo> entries,
       !named.empty()) {
     entries = named;
   }
-  std::ranges::stable_sort(entries, {}, preference_of);
+  sort_stably(entries, preference_of);
   std::vector<Nic> nics;
   for (const FabricInfo& info : entries) {
     const Nic nic = nic_of(*info);
@@ -114,7 +121,7 @@ std::vector<FabricInfo> in_order_of_nics(std::vector<FabricInfo> entries,
   }
   const std::vector<std::string> ranked =
       rank_nics(nics, find_device(request.device).pci_address(), request.local_rank);
-  std::ranges::stable_sort(entries, {}, [&](const FabricInfo& info) {
+  sort_stably(entries, [&](const FabricInfo& info) {
     return std::pair(address_of(*info).ip().empty(),
                      std::ranges::find(ranked, info->domain_attr->name));
   });

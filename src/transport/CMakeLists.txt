@@ -11,7 +11,7 @@ add_layer(transport SOURCES
   fabric/fabric_connection.cc
   fabric/library.cc
   fabric/nic_affinity.cc
-  fabric/orphaned_sockets.cc
+  fabric/provider_sockets.cc
   fabric/providers.cc
   fabric/rdma_window.cc
   link/control_link.cc

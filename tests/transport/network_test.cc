@@ -146,27 +146,39 @@ TEST_P(Network, AStoppedRankIsNamedAtTheTimeout) {
   });
 }
 
-TEST_P(Network, ASenderThatStopsWithinAMessageIsNamedAndLeftBehind) {
-  const auto body = [](Rank& rank) {
-    Config config = GetParam().config();
-    config.set("heartbeat_timeout", "1.5");
+void wait_until_stopped(pid_t process) {
+  for (std::string status; status.find(") T ") == std::string::npos; sleep_for_ms(1)) {
+    std::getline(std::ifstream(fmt::format("/proc/{}/stat", process)), status);
+  }
+}
+
+/// The two ranks run in turns, while the other is stopped. The sender stays stopped after `turns`.
+void stop_the_sender_within_a_message(Config config, int turns) {
+  config.set("heartbeat_timeout", "1.5");
+  const auto body = [&](Rank& rank) {
     Communicator comm = rank.connect(config);
+    const pid_t peer = rank.pid_of(1 - rank.rank());
+    const auto take_turns = [&](int count) {
+      for (int turn = 0; turn < count; ++turn) {
+        sleep_for_ms(150);
+        wait_until_stopped(peer);
+        ::kill(peer, SIGCONT);
+        ::raise(SIGSTOP);
+      }
+    };
     Bytes data(8 * kMiB);
     comm.barrier();
     rank.meet();
-    if (rank.rank() == 1) {
-      sleep_for_ms(100);
+    rank.rank() == 0 ? void(::raise(SIGSTOP)) : wait_until_stopped(peer);
+    {
       Stream stream;
       comm.broadcast(data, 1, stream);
-      sleep_for_ms(200);
-      ::kill(rank.pid_of(0), SIGCONT);
-      ::raise(SIGSTOP);
-      return;
+      if (rank.rank() == 1) return take_turns(turns);
+      take_turns(turns - 1);
+      EXPECT_THAT(error_of([&] { stream.synchronize(), comm.barrier(); }).ranks(), ElementsAre(1));
     }
-    ::raise(SIGSTOP);
-    EXPECT_THAT(error_of([&] { comm.broadcast(data, 1), comm.barrier(); }).ranks(), ElementsAre(1));
     comm = Communicator(nullptr);
-    ::kill(rank.pid_of(1), SIGCONT);
+    ::kill(peer, SIGCONT);
   };
   run_ranks(1, [&](Rank&) {
     // Sockets so small that they take only a part of any large packet.
@@ -177,6 +189,15 @@ TEST_P(Network, ASenderThatStopsWithinAMessageIsNamedAndLeftBehind) {
     }
     run_ranks(2, body);
   });
+}
+
+TEST_P(Network, ASenderThatStopsWithinAMessageIsNamedAndLeftBehind) {
+  stop_the_sender_within_a_message(GetParam().config(), 1);
+}
+
+// On the fabric, the receiver has asked for the data in its turn, and gets a part of the reply.
+TEST_P(Network, ASenderThatStopsWithinItsReplyIsNamedAndLeftBehind) {
+  stop_the_sender_within_a_message(GetParam().config(), 2);
 }
 
 TEST_P(Network, AFailureReachesRanksThatNeverHadToDoWithItsRank) {

@@ -30,9 +30,9 @@ FabricAccess EndpointContext::open_fabric(const Address& near) const {
   if (!why_not_try_fabric(settings).empty()) return FabricAccess::open(*worker, {settings, {}});
   std::vector<NetworkInterface> interfaces =
       choose_interfaces(near.is_loopback() ? "" : settings.interface, near.is_loopback(), near);
-  const auto nearest =
-      std::ranges::find_if(interfaces, [&](const auto& each) { return each.is_on_link(near); });
-  if (nearest != interfaces.end()) std::rotate(interfaces.begin(), nearest, nearest + 1);
+  for (auto front = interfaces.begin(), each = front; each != interfaces.end(); ++each) {
+    if (each->is_on_link(near)) std::rotate(front++, each, each + 1);
+  }
   return FabricAccess::open(
       *worker, {settings, interfaces, settings.device_id.value_or(0), rank_for_nics(settings)});
 }

@@ -113,7 +113,7 @@ bool RmaInitiator::choose_rdma(PostedTransfer& transfer) {
 
 bool RmaInitiator::advance_rdma(PostedTransfer& transfer) {
   using enum RdmaTransfer::Step;
-  const RdmaTransfer::Step step = rdma_ ? rdma_->advance() : kFailed;
+  const RdmaTransfer::Step step = rdma_->advance();
   if (step == kWaiting || step == kMoved) return step == kMoved;
   if (step == kFailed && connection_.failure()) fail_gone();
   // After a failure, frames move all the data again, or bring the reason why they cannot.

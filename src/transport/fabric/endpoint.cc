@@ -32,6 +32,13 @@ constexpr Duration kBusyInterval = std::chrono::milliseconds(1);
 constexpr Duration kShortestInterval = std::chrono::microseconds(200);
 constexpr Duration kLongestInterval = std::chrono::milliseconds(50);
 
+/// Far more than it takes to read what a socket holds.
+constexpr int kMaxPollsAtClose = 1000;
+
+Address socket_address_of(const std::string& name) {
+  return {reinterpret_cast<const sockaddr*>(name.data()), name.size()};
+}
+
 void* descriptor_of(const FabricEndpoint::Operation& operation) {
   return operation.buffer ? operation.buffer->registration->descriptor()
                           : operation.registration->descriptor();
@@ -160,13 +167,30 @@ void FabricEndpoint::close_endpoint() {
   endpoint_.reset();
 }
 
+void FabricEndpoint::prepare_sockets_for_close() {
+  const Address own = socket_address_of(address());
+  const auto is_reading = [&] {
+    return std::ranges::any_of(in_flight_, [](const auto& each) { return each.second->is_read; });
+  };
+  if (is_reading()) {
+    std::vector<Address> peers;
+    for (const auto& [name, peer] : known_peers_) {
+      peers.push_back(socket_address_of(name.substr(0, own.size())));
+    }
+    end_input(own, peers);
+    for (int i = 0; i < kMaxPollsAtClose && is_reading(); ++i) drain();
+  }
+  orphans_.note(own);
+}
+
 void FabricEndpoint::fence() {
+  const auto clients = std::exchange(clients_, {});
   if (endpoint_ && (provider() == "tcp;ofi_rxm" || provider() == "net;ofi_rxm")) {
-    const std::string name = address();
-    orphans_.note(Address(reinterpret_cast<const sockaddr*>(name.data()), name.size()));
+    prepare_sockets_for_close();
   }
   close_endpoint();
   if (wait_descriptor_ >= 0) poller_.disarm(std::exchange(wait_descriptor_, -1));
+  is_asleep_ = false;
   completions_.reset();
   peers_.reset();
   known_peers_.clear();
@@ -174,7 +198,7 @@ void FabricEndpoint::fence() {
   for (const auto& [context, operation] : std::exchange(in_flight_, {})) {
     operation->state = Connection::Completion::kFailed;
   }
-  for (const auto& [id, client] : std::exchange(clients_, {})) client->on_fenced();
+  for (const auto& [id, client] : clients) client->on_fenced();
 }
 
 void FabricEndpoint::on_release(const BufferView& range) {
@@ -210,6 +234,7 @@ fi_addr_t FabricEndpoint::add_peer(std::string address) {
 }
 
 bool FabricEndpoint::track(ssize_t result, const std::shared_ptr<Operation>& operation) {
+  wake_loop();
   if (result == 0) {
     in_flight_.emplace(operation.get(), operation);
   } else if (result == -FI_EAGAIN) {
@@ -233,6 +258,7 @@ bool FabricEndpoint::send(fi_addr_t peer, size_t bytes,
 
 bool FabricEndpoint::start_access(fi_addr_t peer, const RemoteAccess& access,
                                   const std::shared_ptr<Operation>& operation) {
+  operation->is_read = !access.is_write;
   const iovec local{access.local.data, access.local.bytes};
   void* descriptor = descriptor_of(*operation);
   const fi_rma_iov remote{access.address, access.local.bytes, access.key};
@@ -258,8 +284,17 @@ ssize_t FabricEndpoint::post_receives() {
 void FabricEndpoint::poll() {
   callers_poll_ = true;
   // What a caller does here can leave work that the descriptor does not show.
+  if (drain() || (is_asleep_ && !may_sleep())) wake_loop();
+}
+
+void FabricEndpoint::wake_loop() {
   if (std::exchange(is_asleep_, false)) loop_.post(serve_);
-  drain();
+}
+
+bool FabricEndpoint::may_sleep() {
+  if (wait_descriptor_ < 0 || !to_retry_.empty() || !unposted_.empty()) return false;
+  fid* queue = &completions_->fid;
+  return ::fi_trywait(domain_.fabric(), &queue, 1) == FI_SUCCESS;
 }
 
 bool FabricEndpoint::drain() {
@@ -298,7 +333,7 @@ void FabricEndpoint::complete(void* context, size_t bytes, bool has_failed) {
 void FabricEndpoint::hand_over() {
   callers_poll_ = false;
   interval_ = {};
-  loop_.post(serve_);
+  if (!is_asleep_) loop_.post(serve_);
 }
 
 void FabricEndpoint::serve() {
@@ -311,9 +346,7 @@ void FabricEndpoint::serve() {
   for (const uint64_t id : std::exchange(to_retry_, {})) {
     if (const auto found = clients_.find(id); found != clients_.end()) found->second->on_retry();
   }
-  fid* queue = &completions_->fid;
-  is_asleep_ = !std::exchange(callers_poll_, false) && to_retry_.empty() && unposted_.empty() &&
-               wait_descriptor_ >= 0 && ::fi_trywait(domain_.fabric(), &queue, 1) == FI_SUCCESS;
+  is_asleep_ = !std::exchange(callers_poll_, false) && may_sleep();
   if (!is_asleep_) return;
   poller_.arm(wait_descriptor_, EPOLLIN, serve_);
   timer_.cancel();

@@ -18,7 +18,7 @@
 #include "net/poller.h"
 #include "transport/connection.h"
 #include "transport/fabric/domain.h"
-#include "transport/fabric/orphaned_sockets.h"
+#include "transport/fabric/provider_sockets.h"
 
 namespace xfer::impl {
 
@@ -46,6 +46,7 @@ class FabricEndpoint final : public ReleaseListener,
     fi_context2 scratch{};  ///< Reserved for the provider.
     Connection::Completion state = Connection::Completion::kPending;
     uint64_t client = 0;  ///< 0 for a receive.
+    bool is_read = false;
     FabricDomain::BufferLease buffer;
     std::shared_ptr<const FabricDomain::Registration> registration;  ///< If it has no buffer.
   };
@@ -128,12 +129,17 @@ class FabricEndpoint final : public ReleaseListener,
  private:
   void start();
   void close_endpoint();
+  /// What the TCP provider needs before its endpoint is closed; see provider_sockets.h.
+  void prepare_sockets_for_close();
   bool track(ssize_t result, const std::shared_ptr<Operation>& operation);
   /// Returns the provider's first error, or 0.
   ssize_t post_receives();
   /// Returns whether anything had completed.
   bool drain();
   void complete(void* context, size_t bytes, bool has_failed);
+  /// Whether the descriptor will show all the work that there is to do.
+  bool may_sleep();
+  void wake_loop();
   void serve();
 
   OrphanedSockets orphans_;

@@ -74,7 +74,8 @@ bool Address::is_loopback() const {
 }
 
 bool Address::is_ipv6_link_local() const {
-  return family() == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&reinterpret_cast<const sockaddr_in6&>(storage_).sin6_addr);
+  return family() == AF_INET6 &&
+         IN6_IS_ADDR_LINKLOCAL(&reinterpret_cast<const sockaddr_in6&>(storage_).sin6_addr);
 }
 
 std::string_view Address::ip() const {

@@ -173,8 +173,8 @@ void stop_the_sender_within_a_message(Config config, int turns) {
     {
       Stream stream;
       comm.broadcast(data, 1, stream);
-      if (rank.rank() == 1) return take_turns(turns);
-      take_turns(turns - 1);
+      take_turns(rank.rank() == 1 ? turns : turns - 1);
+      if (rank.rank() == 1) return;
       EXPECT_THAT(error_of([&] { stream.synchronize(), comm.barrier(); }).ranks(), ElementsAre(1));
     }
     comm = Communicator(nullptr);

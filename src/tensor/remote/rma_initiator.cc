@@ -79,7 +79,7 @@ bool RmaInitiator::start_next() {
   bool has_notified = false;
   try {
     if (rdma_) {
-      if (!advance_rdma(*transfer)) return false;
+      if (!advance_rdma(*rdma_, *transfer)) return false;
     } else if (transfer->cursor.is_at_end()) {
       has_notified = true;
       if (transfer->desc.notification) start_frame(transfer);
@@ -111,9 +111,9 @@ bool RmaInitiator::choose_rdma(PostedTransfer& transfer) {
   return true;
 }
 
-bool RmaInitiator::advance_rdma(PostedTransfer& transfer) {
+bool RmaInitiator::advance_rdma(RdmaTransfer& rdma, PostedTransfer& transfer) {
   using enum RdmaTransfer::Step;
-  const RdmaTransfer::Step step = rdma_->advance();
+  const RdmaTransfer::Step step = rdma.advance();
   if (step == kWaiting || step == kMoved) return step == kMoved;
   if (step == kFailed && connection_.failure()) fail_gone();
   // After a failure, frames move all the data again, or bring the reason why they cannot.

@@ -99,7 +99,7 @@ class RmaInitiator {
   /// Returns whether it has moved.
   /// Sets `rdma_` if that suits. Returns false if it has to wait for the replies to earlier frames.
   bool choose_rdma(PostedTransfer& transfer);
-  bool advance_rdma(PostedTransfer& transfer);
+  bool advance_rdma(RdmaTransfer& rdma, PostedTransfer& transfer);
   static bool is_direct(const PostedTransfer& transfer) {
     return transfer.rkey->is_mapped() && !transfer.desc.added_as;
   }

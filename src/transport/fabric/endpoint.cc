@@ -174,6 +174,7 @@ void FabricEndpoint::prepare_sockets_for_close() {
   };
   if (is_reading()) {
     std::vector<Address> peers;
+    peers.reserve(known_peers_.size());
     for (const auto& [name, peer] : known_peers_) {
       peers.push_back(socket_address_of(name.substr(0, own.size())));
     }

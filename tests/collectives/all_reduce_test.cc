@@ -49,6 +49,7 @@ TEST_P(AllReduce, IsExactForEveryTypeAndOp) {
 }
 
 LABEL("AllReduce.WorksInPlaceAndOutOfPlaceOnEverySchema/2", kAnyDevice);
+LABEL("AllReduce.WorksInPlaceAndOutOfPlaceOnEverySchema/8", kLong);
 TEST_P(AllReduce, WorksInPlaceAndOutOfPlaceOnEverySchema) {
   run_ranks(GetParam(), [](Rank& rank) {
     for (const char* algorithm : {"one_shot", "two_shot"}) {

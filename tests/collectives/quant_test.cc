@@ -109,6 +109,7 @@ TEST_P(QuantCollectives, AreExactForEveryCodeOnEverySimdLevelAndSchema) {
 }
 
 LABEL("QuantCollectives.TakeAnyCountWithEitherAlgorithm/3", kAnyDevice);
+LABEL("QuantCollectives.TakeAnyCountWithEitherAlgorithm/8", kLong);
 TEST_P(QuantCollectives, TakeAnyCountWithEitherAlgorithm) {
   run_ranks(GetParam(), [](Rank& rank) {
     const auto formats = all_formats();
@@ -130,6 +131,7 @@ TEST_P(QuantCollectives, TakeAnyCountWithEitherAlgorithm) {
 
 LABEL("QuantCollectives.LetEachRankKeepEachArrayInAnyKindOfMemory/5", kAlsoOnGpu);
 LABEL("QuantCollectives.LetEachRankKeepEachArrayInAnyKindOfMemory/2", kAnyDevice);
+LABEL("QuantCollectives.LetEachRankKeepEachArrayInAnyKindOfMemory/8", kLong);
 TEST_P(QuantCollectives, LetEachRankKeepEachArrayInAnyKindOfMemory) {
   run_ranks(GetParam(), [](Rank& rank) {
     std::mt19937 own(rank.rank());

@@ -191,11 +191,13 @@ void stop_the_sender_within_a_message(Config config, int turns) {
   });
 }
 
+LABEL("Network.ASenderThatStopsWithinAMessageIsNamedAndLeftBehind", kWaits);
 TEST_P(Network, ASenderThatStopsWithinAMessageIsNamedAndLeftBehind) {
   stop_the_sender_within_a_message(GetParam().config(), 1);
 }
 
 // On the fabric, the receiver has asked for the data in its turn, and gets a part of the reply.
+LABEL("Network.ASenderThatStopsWithinItsReplyIsNamedAndLeftBehind", kWaits);
 TEST_P(Network, ASenderThatStopsWithinItsReplyIsNamedAndLeftBehind) {
   stop_the_sender_within_a_message(GetParam().config(), 2);
 }

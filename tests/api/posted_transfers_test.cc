@@ -183,7 +183,10 @@ TEST(PostedTransfers, AReceiveFromAnyRankKeepsItsPlaceAmongTheOthers) {
     for (int i = 0; comm.rank() == 1 && i < 4; ++i) comm.send(std::array{i}, 0);
     // Polling like this makes no progress itself, and must not keep the library's thread out.
     for (int done = 0; done == 0;) check(xfer_comm_drain(comm.get(), XFER_RECEIVES, 0, &done));
-    for (int i = 0; comm.rank() == 0 && i < 4; ++i) EXPECT_EQ(found.at(i)[0], i);
+    for (int i = 0; comm.rank() == 0 && i < 4; ++i) {
+      EXPECT_EQ(found.at(i)[0], i);
+      receives.at(i).wait();
+    }
   });
 }
 

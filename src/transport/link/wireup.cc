@@ -245,7 +245,8 @@ void Wireup::probe() {
     result.mutable_probe_result()->set_generation(generation_);
     result.mutable_probe_result()->set_has_arrived(state == kDone);
     link_.send(result);
-    timer_.set({}, [this] { advance(); });
+    // At once: the peer may now send its data and leave, and a lane that is not settled loses it.
+    advance();
   }
 }
 

@@ -9,6 +9,7 @@
 
 #include <csignal>
 #include <fstream>
+#include <future>
 #include <list>
 #include <numeric>
 
@@ -200,6 +201,32 @@ TEST_P(Network, ASenderThatStopsWithinAMessageIsNamedAndLeftBehind) {
 LABEL("Network.ASenderThatStopsWithinItsReplyIsNamedAndLeftBehind", kWaits);
 TEST_P(Network, ASenderThatStopsWithinItsReplyIsNamedAndLeftBehind) {
   stop_the_sender_within_a_message(GetParam().config(), 2);
+}
+
+// With RDMA, a NIC takes messages for a process that does not run.
+LABEL("Network.DeliversWhatARankSentAndLeftWhileItsReceiverWasStopped", kWaits);
+TEST_P(Network, DeliversWhatARankSentAndLeftWhileItsReceiverWasStopped) {
+  constexpr uint32_t kMessages = 50;
+  run(2, [](Rank& rank, Communicator comm) {
+    std::vector<uint32_t> found(4);
+    if (rank.rank() == 0) {
+      comm.recv(found, 1);
+      ::raise(SIGSTOP);
+      for (uint32_t i = 0; i < kMessages; ++i) {
+        comm.recv(found, 1);
+        ASSERT_EQ(found, counting(4, i));
+      }
+      return;
+    }
+    comm.send(found, 0);
+    wait_until_stopped(rank.pid_of(0));
+    const auto leaving = std::async(std::launch::async, [&] {
+      for (uint32_t i = 0; i < kMessages; ++i) comm.send(counting(4, i), 0);
+      comm = Communicator(nullptr);
+    });
+    leaving.wait_for(std::chrono::seconds(1));
+    ::kill(rank.pid_of(0), SIGCONT);
+  });
 }
 
 TEST_P(Network, AFailureReachesRanksThatNeverHadToDoWithItsRank) {

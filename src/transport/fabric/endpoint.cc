@@ -288,6 +288,12 @@ void FabricEndpoint::poll() {
   if (drain() || (is_asleep_ && !may_sleep())) wake_loop();
 }
 
+void FabricEndpoint::poll_until_idle() {
+  while (drain()) {
+  }
+  wake_loop();
+}
+
 void FabricEndpoint::wake_loop() {
   if (std::exchange(is_asleep_, false)) loop_.post(serve_);
 }

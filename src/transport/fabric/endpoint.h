@@ -120,6 +120,8 @@ class FabricEndpoint final : public ReleaseListener,
 
   /// Makes progress on the caller's thread.
   void poll();
+  /// Like poll(), which may leave completions behind: a provider limits its work in one call.
+  void poll_until_idle();
   /// Hands progress over to the loop, when a caller is about to sleep.
   void hand_over();
 

@@ -331,6 +331,12 @@ Connection::Completion FabricConnection::flush() {
   return check;
 }
 
+void FabricConnection::on_peer_gone() {
+  const std::scoped_lock lock(endpoint_->mutex());
+  endpoint_->poll_until_idle();
+  is_peer_gone_ = true;
+}
+
 bool FabricConnection::moves_in_place(const BufferView& buffer) {
   if (buffer.bytes < kSmallestRendezvous) return false;
   const std::scoped_lock lock(endpoint_->mutex());

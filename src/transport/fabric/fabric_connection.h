@@ -49,7 +49,7 @@ class FabricConnection final : public Connection, private FabricEndpoint::Client
   bool has_input() override;
   uint64_t confirmed_bytes() const override { return confirmed_; }
   Completion flush() override;
-  void on_peer_gone() override { is_peer_gone_ = true; }
+  void on_peer_gone() override;
 
   bool moves_in_place(const BufferView& buffer) override;
   std::shared_ptr<const void> register_memory(const BufferView& buffer) override;

@@ -25,7 +25,10 @@ SimulatedPlan::SimulatedPlan(const Plan& plan, const CollectiveDesc& desc, const
     const bool is_send = step.kind == Step::kSend;
     const uint64_t message = bytes_in(step.kind == Step::kCopy ? step.to : step.from);
     for (const int peer : step.peers) {
-      if (peer != ranks.rank()) add(is_send ? Action::kSend : Action::kReceive, peer, message);
+      if (peer == ranks.rank()) continue;
+      const bool is_partial = step.continues && peer == step.peers[0];
+      add(is_send ? Action::kSend : Action::kReceive, peer,
+          is_partial ? bytes_in({Area::kPartial}) : message);
     }
     if (is_send) {
       messages += step.peers.size() * chunks;

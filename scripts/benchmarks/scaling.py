@@ -163,7 +163,7 @@ def fit(arguments: argparse.Namespace) -> None:
 
 
 def name_of(method: dict[str, Any]) -> str:
-    if method["keeps_order"]:
+    if method["keeps_order"] and method["algorithm"] != "chain":
         return "in rank order by host"
     return str(method["algorithm"]) + (" by host" if method["by_host"] else "")
 

@@ -5,7 +5,9 @@
 namespace xfer::impl {
 
 Topology::Topology(int rank, std::span<const int> first_ranks)
-    : rank_(rank), size_(static_cast<int>(first_ranks.size())) {
+    : rank_(rank),
+      size_(static_cast<int>(first_ranks.size())),
+      are_hosts_in_rank_order_(std::ranges::is_sorted(first_ranks)) {
   for (int i = 0; i < 2 * size_; ++i) twice_.push_back(i % size_);
   for (const int each : everyone()) {
     const int host = first_ranks[each] == each ? hosts() : host_of(first_ranks[each]);

@@ -34,6 +34,8 @@ class Topology {
   int largest_host() const { return largest_host_; }
   /// Whether ranks communicate both within hosts and between hosts.
   bool is_hierarchical() const { return hosts() > 1 && largest_host_ > 1; }
+  /// Whether each host's ranks are consecutive, so that host order is rank order.
+  bool are_hosts_in_rank_order() const { return are_hosts_in_rank_order_; }
 
   /// The first rank of the next host, around the ring. Every rank stays connected to its neighbour.
   int ring_neighbour() const { return ranks_on((host_of(rank_) + 1) % hosts()).front(); }
@@ -58,6 +60,7 @@ class Topology {
   std::vector<std::vector<int>> hosts_;
   int smallest_host_ = 0;
   int largest_host_ = 0;
+  bool are_hosts_in_rank_order_;
 };
 
 }  // namespace xfer::impl

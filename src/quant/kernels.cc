@@ -49,7 +49,14 @@ void reduce_partial_block(BlockKernel kernel, const ReduceJob& job, uint64_t fir
                   job.sources[i].scales + input.scale_bytes(start - input.offset_in_group(start))};
   }
   BlockBytes result;
-  kernel({job.reduction, sources, 0, 1, result.data(), false, average_of(job)});
+  const std::byte* partial = nullptr;
+  if (job.partial != nullptr) {
+    const xfer_dtype held = partial_type_of(job.reduction);
+    result = {};
+    std::memcpy(result.data(), job.partial + bytes_of(held, start), bytes_of(held, end - start));
+    partial = result.data();
+  }
+  kernel({job.reduction, sources, 0, 1, result.data(), false, average_of(job), partial});
 
   const xfer_dtype type = job.reduction.output;
   std::memcpy(job.output + bytes_of(type, first - job.skip),
@@ -116,9 +123,10 @@ void Kernels::reduce_at_once(const ReduceJob& job) const {
     std::byte* const output = job.output + bytes_of(type, body - job.skip);
     const bool stream = job.stores == Stores::kStreaming && !has_slow_streaming_stores() &&
                         reinterpret_cast<uintptr_t>(output) % 16 == 0;
-    const BlockJob blocks{job.reduction, job.sources, body / kBlock,  tail / kBlock,
-                          output,        stream,      average_of(job)};
-    if (sum_ordinary_ != nullptr && has_shortcut(job.reduction, job.sources.size())) {
+    const BlockJob blocks{job.reduction, job.sources, body / kBlock,   tail / kBlock,
+                          output,        stream,      average_of(job), job.partial};
+    if (sum_ordinary_ != nullptr && job.partial == nullptr &&
+        has_shortcut(job.reduction, job.sources.size())) {
       reduce_by_tiles(blocks);
     } else {
       kernel(blocks);

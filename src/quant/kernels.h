@@ -53,7 +53,16 @@ struct ReduceJob {
   /// For rotated sources, or an average of quantized ones: clips finite results to this type's
   /// range.
   std::optional<xfer_dtype> clipped_to;
+  /// The reduction of earlier operands, which the sources continue, or null. It is fp32 for
+  /// narrower floats, and an average's factor is already in it. `skip` must be 0.
+  const std::byte* partial = nullptr;
 };
+
+/// The type in which partial results are held.
+inline xfer_dtype partial_type_of(const Reduction& reduction) {
+  const bool is_half = reduction.output == XFER_FP16 || reduction.output == XFER_BF16;
+  return is_half ? XFER_FP32 : reduction.output;
+}
 
 /// For ops other than XFER_AVG, the factor and the divisor are 1.
 inline Average average_of(const ReduceJob& job) {

@@ -69,7 +69,8 @@ void Kernels::reduce_by_slabs(const ReduceJob& job) const {
           {elements + input.element_bytes(done), scales + input.scale_bytes(done)});
     }
     reduce_at_once({adding, space.sources, 0, count, space.decoded.data(), Stores::kCached,
-                    Average{average.factor, 1}});
+                    Average{average.factor, 1}, false, std::nullopt,
+                    job.partial == nullptr ? nullptr : job.partial + (done * sizeof(float))});
     if (job.is_rotated) {
       // The divisor is at most 1, so what is clipped here would be clipped after it too.
       codec_->rotate_back(space.decoded.data(), round_down(count, input.group), input.group, limit);

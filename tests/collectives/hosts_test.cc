@@ -73,6 +73,32 @@ TEST(Hosts, QuantizedAnd16BitReductionsGoInRankOrderWhateverIsForced) {
   });
 }
 
+LABEL("Hosts.AChainOfPartialSumsHasTheBitsOfRankOrder", kAnyDevice);
+TEST(Hosts, AChainOfPartialSumsHasTheBitsOfRankOrder) {
+  run_ranks(6, [](Rank& rank) {
+    for (const char* hosts : {"aabbcc", "abbbbb"}) {
+      Communicator comm = connect_on(hosts, rank, {{"algorithm", "chain"}});
+      for (const uint64_t count : {1, 40'001}) {
+        const Where where = kEverywhere[(rank.rank() + count) % 3];
+        const auto quantized = random_quantized(6, kInt8, count, count);
+        EXPECT_TRUE(same_bits(
+            quant_all_reduced(comm, quantized[rank.rank()], count, XFER_BF16, where),
+            reference::quant_all_reduce(quantized, count, kInt8, XFER_BF16, XFER_SUM), XFER_BF16));
+        for (const auto& [type, op] : {std::pair{XFER_BF16, XFER_AVG},
+                                       {XFER_FP16, XFER_PROD},
+                                       {XFER_FP32, XFER_AVG},
+                                       {XFER_FP64, XFER_AVG},
+                                       {XFER_INT16, XFER_MAX}}) {
+          const auto inputs = random_plain(6, type, count, count);
+          EXPECT_TRUE(same_bits(all_reduced(comm, inputs[rank.rank()].elements, type, op, where),
+                                reference::all_reduce(inputs, count, type, op), type))
+              << "type " << type << ", count " << count << " on " << hosts;
+        }
+      }
+    }
+  });
+}
+
 TEST(Hosts, InRankOrderARowHasTheSameBitsInAnyBatchOnAnyTopology) {
   constexpr uint64_t kRow = 300;
   const auto rows = random_plain(4, XFER_FP32, kRow, 1);
@@ -125,6 +151,9 @@ TEST(Hosts, DataCrossesOnceForAHostAndNotOnceForEachOfItsRanks) {
     std::vector<float> whole(kBytes / sizeof(float));
     std::vector<float> part(whole.size() / 6);
     EXPECT_EQ(crossing([&] { comm.all_reduce(whole); }), 2 * kBytes);
+    // One array of fp32 partial sums goes one way, and the results go the other.
+    std::vector<Bf16> halves(whole.size());
+    EXPECT_EQ(crossing([&] { comm.all_reduce(halves); }), kBytes + (kBytes / 2));
     EXPECT_EQ(crossing([&] { comm.broadcast(whole, 1); }), kBytes);
     EXPECT_EQ(crossing([&] { comm.reduce(whole, whole, 4); }), kBytes);
     EXPECT_EQ(crossing([&] { comm.all_gather(part, whole); }), kBytes);

@@ -14,6 +14,8 @@ using bench::Cluster;
 using enum Algorithm;
 
 constexpr Reduction kFp32{Encoding::plain(XFER_FP32), XFER_FP32, XFER_SUM};
+constexpr Reduction kBf16{Encoding::plain(XFER_BF16), XFER_BF16, XFER_SUM};
+constexpr Reduction kInt8ToFp32{{XFER_INT8, XFER_FP32, 128}, XFER_FP32, XFER_SUM};
 
 CollectiveDesc all_reduce(uint64_t bytes) { return {Operation::kAllReduce, kFp32, bytes / 4}; }
 
@@ -22,8 +24,9 @@ bench::SimulationResult run(const Cluster& cluster, const CollectiveDesc& desc,
   return simulate(cluster, desc, choice, Config().resolve()).value_or(bench::SimulationResult());
 }
 
-AlgorithmChoice choice(const Cluster& cluster, const CollectiveDesc& desc) {
-  const Settings settings = Config().resolve();
+AlgorithmChoice choice(const Cluster& cluster, const CollectiveDesc& desc,
+                       const Config& config = {}) {
+  const Settings settings = config.resolve();
   return choose_algorithm(desc, Topology(0, cluster.first_ranks()), settings,
                           StagingLayout(settings, cluster.size()));
 }
@@ -94,6 +97,23 @@ TEST(CostModel, GivesARankOf4096FewConnectionsForAnAllReduce) {
   // One for each doubling of the hosts, and a neighbour in rank order, for announcing calls.
   EXPECT_EQ(peers(all_reduce(8)), 10);
   EXPECT_EQ(peers(all_reduce(1 << 20)), 10);
+  EXPECT_LE(peers({Operation::kQuantAllReduce, kInt8ToFp32, 1 << 24}), 3);
+}
+
+TEST(CostModel, RankOrderSendsAtMostAQuarterMoreThanAnyOrderInALargeCall) {
+  Config any_order;
+  any_order.set("reduction_order", "any");
+  for (const int hosts : {2, 3, 4, 8}) {
+    for (const int ranks_per_host : {2, 3, 4, 6, 8}) {
+      const Cluster cluster{.hosts = hosts, .ranks_per_host = ranks_per_host};
+      for (const Reduction& reduction : {kBf16, kInt8ToFp32}) {
+        const CollectiveDesc desc{Operation::kAllReduce, reduction, 1 << 23};
+        EXPECT_LE(run(cluster, desc, choice(cluster, desc)).network_bytes,
+                  1.25 * run(cluster, desc, choice(cluster, desc, any_order)).network_bytes)
+            << describe(reduction.input) << " on " << hosts << " hosts of " << ranks_per_host;
+      }
+    }
+  }
 }
 
 }  // namespace

@@ -139,6 +139,12 @@ class Rehearsal {
     for (const int peer : step.peers) {
       Values operand = own;
       if (peer != rank) take(rank, peer, to.count, operand);
+      // Continuing a partial result adds in the same order as one reduction does.
+      for (Value& value :
+           step.continues&& peer == step.peers[0] ? std::span(operand) : std::span<Value>()) {
+        ASSERT_TRUE(value.ranks.front() == -1 && value.ranks.back() == -2);
+        value.ranks = {value.ranks.begin() + 1, value.ranks.end() - 1};
+      }
       ASSERT_EQ(operand.size(), result.size());
       for (size_t i = 0; i < result.size(); ++i) {
         ASSERT_TRUE(result[i].ranks.empty() || result[i].group == operand[i].group);
@@ -292,6 +298,16 @@ TEST(Schedules, ByHostGiveEachRankItsResultOnUnevenAndInterleavedHosts) {
   }
 }
 
+TEST(Schedules, AChainOfPartialSumsKeepsRankOrder) {
+  for (const auto& layout : {lay_out({1, 1}), lay_out({2, 2}), lay_out({1, 3}), lay_out({4, 4, 4}),
+                             lay_out({2, 5, 3, 2, 4}), lay_out(std::vector(40, 2))}) {
+    for (const uint64_t count : {0, 1, 1001, 49 * 1024 + 1}) {
+      check({Operation::kQuantAllReduce, kInt8ToFp32, count}, layout, {kChain, true, true});
+      check({Operation::kAllReduce, kBf16, count}, layout, {kChain, true, true});
+    }
+  }
+}
+
 LABEL("Schedules.RelayForManyHostsInWavesThatFitAChannel", kLong);
 TEST(Schedules, RelayForManyHostsInWavesThatFitAChannel) {
   std::vector<int> uneven(20, 1);
@@ -389,9 +405,11 @@ TEST(CostModel, AcrossHostsTakesTreesForLatencyAndCrossesOncePerHost) {
 }
 
 TEST(CostModel, KeepsRankOrderWhereTheSettingSaysSoWhateverIsForced) {
-  const AlgorithmChoice ordered{kTwoShot, true, true};
+  const AlgorithmChoice ordered{kChain, true, true};
   const std::vector<int> hosts(4, 8);
   EXPECT_EQ(choice(all_reduce(kInt8ToFp32, 1 << 24), hosts), ordered);
+  EXPECT_EQ(choice(all_reduce(kInt8ToFp32, 1 << 12), std::vector(16, 8)),
+            (AlgorithmChoice{kTwoShot, true, true}));
   EXPECT_EQ(choice(all_reduce(kBf16, 1 << 24), hosts, settings_with({{"algorithm", "tree"}})),
             ordered);
   EXPECT_EQ(choice(all_reduce(kFp32, 1 << 24), hosts, settings_with({{"reduction_order", "rank"}})),

@@ -52,7 +52,8 @@ class SameBits : public OnDevice {
   }
 
   testing::AssertionResult agree_on(impl::ReduceJob job, const std::vector<Input>& inputs,
-                                    bool in_place = false) {
+                                    bool in_place = false, const Bytes& partial = {}) {
+    const size_t partial_offset = partial.empty() ? 0 : place(partial);
     std::vector<std::pair<size_t, size_t>> offsets;
     offsets.reserve(inputs.size());
     for (const Input& input : inputs)
@@ -67,6 +68,7 @@ class SameBits : public OnDevice {
         sources.push_back({base + elements, base + scales});
       job.sources = sources;
       job.output = base + output;
+      if (!partial.empty()) job.partial = base + partial_offset;
       executor.reduce(job);
     });
   }
@@ -183,6 +185,23 @@ TEST_F(SameBits, ForEveryPlainTypeAndOpAlsoInPlace) {
       EXPECT_TRUE(agree_on(job, random_plain(sources, type, job.count, random()),
                            output == type && random() % 2 == 0))
           << "type " << type << " to " << output << ", op " << op << ", " << sources << " sources";
+    }
+  }
+}
+
+TEST_F(SameBits, WhenContinuingAPartialResult) {
+  constexpr uint64_t kCount = 3001;
+  const Bytes floats = random_plain(1, XFER_FP32, kCount, 1)[0].elements;
+  for (const int sources : {1, 9}) {
+    for (const xfer_op op : kQuantOps) {
+      EXPECT_TRUE(agree_on({{Encoding::quantized(kInt8), XFER_BF16, op}, {}, 0, kCount},
+                           random_quantized(sources, kInt8, kCount, 2), false, floats));
+    }
+    for (const xfer_dtype type : {XFER_BF16, XFER_FP32, XFER_FP64}) {
+      EXPECT_TRUE(
+          agree_on({{Encoding::plain(type), type, XFER_AVG}, {}, 0, kCount},
+                   random_plain(sources, type, kCount, 3), false,
+                   type == XFER_FP64 ? random_plain(1, type, kCount, 4)[0].elements : floats));
     }
   }
 }

@@ -150,6 +150,49 @@ TEST_P(Kernels, AverageEveryCodeUnderEveryScale) {
   }
 }
 
+TEST_P(Kernels, ContinueAPartialResultAsIfItsSourcesCameFirst) {
+  constexpr uint64_t kCount = 1000;
+  const auto in_two_steps = [&](const std::vector<Input>& inputs, const impl::Reduction& whole) {
+    std::vector<impl::Source> sources;
+    sources.reserve(inputs.size());
+    for (const Input& input : inputs)
+      sources.push_back({input.elements.data(), input.scales.data()});
+    const impl::Average average = impl::Average::of(sources.size(), whole.output);
+    Bytes partial(reference::bytes(partial_type_of(whole), kCount));
+    Bytes output(reference::bytes(whole.output, kCount));
+    kernels().reduce({.reduction = {whole.input, partial_type_of(whole), whole.op},
+                      .sources = std::span(sources).first(3),
+                      .count = kCount,
+                      .output = partial.data(),
+                      .average = impl::Average{average.factor, 1}});
+    kernels().reduce({.reduction = whole,
+                      .sources = std::span(sources).subspan(3),
+                      .count = kCount,
+                      .output = output.data(),
+                      .average = average,
+                      .partial = partial.data()});
+    return output;
+  };
+  for (uint64_t seed = 0; const xfer_quant format : all_formats()) {
+    const auto inputs = random_quantized(5, format, kCount, ++seed);
+    const xfer_dtype output = kOutputs[seed % 3];
+    for (const xfer_op op : kQuantOps) {
+      ASSERT_TRUE(same_bits(in_two_steps(inputs, {Encoding::quantized(format), output, op}),
+                            reference::quant_all_reduce(inputs, kCount, format, output, op),
+                            output))
+          << describe(format, output, op, kCount);
+    }
+  }
+  for (const auto& [type, op] : all_plain_reductions()) {
+    const impl::Reduction reduction{Encoding::plain(type), type, op};
+    if (is_integer_average(reduction)) continue;
+    const auto inputs = random_plain(5, type, kCount, 1);
+    ASSERT_TRUE(same_bits(in_two_steps(inputs, reduction),
+                          reference::all_reduce(inputs, kCount, type, op), type))
+        << "type " << type << ", op " << op;
+  }
+}
+
 TEST_P(Kernels, TakeHundredsOfSources) {
   check_quantized(random_quantized(300, kInt8, 200, 3), kInt8, XFER_FP32, XFER_SUM, 200);
 }

@@ -23,6 +23,13 @@ SimulatedJob::Layout draw_layout(Dice& dice) {
     if (first < 0) first = rank;
     layout.first_ranks.push_back(first);
   }
+  if (dice.one_in(3)) {
+    // Launchers number the ranks host by host.
+    std::ranges::sort(layout.first_ranks);
+    const std::vector<int> hosts = layout.first_ranks;
+    for (int& first : layout.first_ranks)
+      first = static_cast<int>(std::ranges::find(hosts, first) - hosts.begin());
+  }
   layout.settings.staging_size = (16 * kKiB * ranks) << dice.below(3);
   layout.settings.chunk_size = kKiB << dice.below(4);
   layout.settings.algorithm = static_cast<Algorithm>(dice.below(7));

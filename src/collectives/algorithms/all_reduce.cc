@@ -175,6 +175,37 @@ void ordered_all_reduce_by_host(Schedule& schedule, const Topology& ranks, int r
   all_gather_shares(schedule, host, rails, out({0, count}));
 }
 
+void chained_all_reduce(Schedule& schedule, const Topology& ranks, int rails, uint64_t count) {
+  const Team host = Team::of_host(ranks);
+  const Team rail(Team::rail_peers_of(schedule, ranks, ranks.rank()), ranks.rank());
+  const int position = rail.index();
+  const int last = rail.size() - 1;
+  const bool is_rail = host.index() < rails;
+  const Slice operand = share_of(in({0, count}), host.index(), rails);
+  const Slice result = share_of(out({0, count}), host.index(), rails);
+
+  schedule.end_round(position);
+  scatter_shares(schedule, host, rails, in({0, count}));
+  Slice partial = result;
+  if (is_rail) {
+    std::vector<int>& sources = schedule.new_list();
+    if (position > 0) sources.push_back(rail.at(position - 1)[0]);
+    sources.insert(sources.end(), host.members().begin(), host.members().end());
+    if (position < last) partial = schedule.scratch(Area::kPartial, operand);
+    schedule.reduce(sources, operand, partial).continues = position > 0;
+  }
+  schedule.end_round();
+
+  if (position < last) {
+    if (is_rail) schedule.send(rail.at(position + 1), partial);
+    schedule.end_round(last);
+    if (is_rail) schedule.copy(rail.at(position - 1), result);
+    schedule.end_round();
+  }
+  if (is_rail && position != last - 1) schedule.send(rail.at(position + 1), result);
+  all_gather_shares(schedule, host, rails, out({0, count}));
+}
+
 void dissemination_barrier(Schedule& schedule, const Topology& ranks) {
   for (int distance = 1; distance < ranks.size(); distance *= 2) {
     schedule.send(ranks.only(ranks.after(distance)), {});

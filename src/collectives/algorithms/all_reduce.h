@@ -36,6 +36,11 @@ void all_reduce_by_host(Schedule& schedule, Algorithm algorithm, const Topology&
 void ordered_all_reduce_by_host(Schedule& schedule, const Topology& ranks, int rails,
                                 uint64_t count);
 
+/// All-reduce in rank order, for hosts whose ranks are consecutive. Each host continues the partial
+/// results of the host before it. The last host rounds them, and the results go round the ring. It
+/// sends as many bytes as all_reduce_by_host(), to two hosts, but takes two rounds for each host.
+void chained_all_reduce(Schedule& schedule, const Topology& ranks, int rails, uint64_t count);
+
 /// After round k, a rank knows that the 2^k ranks before it have entered the barrier.
 void dissemination_barrier(Schedule& schedule, const Topology& ranks);
 

@@ -55,6 +55,8 @@ struct Step {
   uint32_t stage_offset = 0;
   int sharers = 1;         ///< For an encode of a result: how many ranks feed back its error.
   bool announces = false;  ///< For a send: it carries only the signature. No peer waits for it.
+  /// For a reduction: the first peer's message is a partial result, which the others continue.
+  bool continues = false;
 
   const Slice& moved() const { return kind == kSend ? from : to; }
 };
@@ -64,7 +66,8 @@ struct Step {
 ///
 /// A schedule is a series of rounds, the same number on all ranks. Each round has its sends first,
 /// then the steps that receive. A message is received in the round in which it is sent, into a
-/// slice of the same count. All operands of a reduction are in the same area.
+/// slice of the same count. All operands of a reduction are in the same area, except for a partial
+/// result that it continues.
 class Schedule {
  public:
   /// Starts a new schedule, in which no message has more than `chunk` elements.
@@ -95,8 +98,8 @@ class Schedule {
   }
 
   /// Reduces the operands of `ranks`, in that order: `own` for this rank, a message for another.
-  void reduce(std::span<const int> ranks, Slice own, Slice to) {
-    steps_.push_back({Step::kReduce, ranks, own, to, false, round_ + 1});
+  Step& reduce(std::span<const int> ranks, Slice own, Slice to) {
+    return steps_.emplace_back(Step{Step::kReduce, ranks, own, to, false, round_ + 1});
   }
 
   /// Receives the message of a single peer into `to`.

@@ -221,7 +221,8 @@ void ChannelSet::copy(const BufferView& to, const BufferView& from, Stores store
   }
 }
 
-void ChannelSet::reduce(ReduceJob job, std::span<const Parts> operands, const BufferView& output) {
+void ChannelSet::reduce(ReduceJob job, const BufferView& partial, std::span<const Parts> operands,
+                        const BufferView& output) {
   if (job.count == 0) return;
   size_t fetched = 0;
   const auto local = [&](const BufferView& part) {
@@ -237,6 +238,7 @@ void ChannelSet::reduce(ReduceJob job, std::span<const Parts> operands, const Bu
   sources_.clear();
   for (const Parts& operand : operands) sources_.push_back({local(operand[0]), local(operand[1])});
   job.sources = sources_;
+  job.partial = local(partial);
   job.output = output.data;
   Executor& executor = executor_on(output.device());
   const PhaseTimer::Lap lap(phase_timer_, PhaseTimer::Work::kKernel);

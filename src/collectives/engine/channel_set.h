@@ -79,8 +79,10 @@ class ChannelSet {
 
   void copy(const BufferView& to, const BufferView& from, Stores stores);
 
-  /// Runs `job` on `operands` where `output` lives, first fetching those that live elsewhere.
-  void reduce(ReduceJob job, std::span<const Parts> operands, const BufferView& output);
+  /// Runs `job` on `partial`, which may be empty, and `operands`. It runs where `output` lives, and
+  /// first fetches what lives elsewhere.
+  void reduce(ReduceJob job, const BufferView& partial, std::span<const Parts> operands,
+              const BufferView& output);
 
   /// Runs `job` where its input lives, as all its other arrays must.
   void encode(const EncodeJob& job, int where);

@@ -133,11 +133,15 @@ bool Engine::send(const Step& step, uint64_t chunk) {
 bool Engine::reduce(const Step& step, uint64_t chunk) {
   const ChunkLocation own = source_of(step, chunk);
   const Parts mine = parts_of(own);
+  const auto partial = [&] {
+    return Parts{BufferView{nullptr, bytes_of(partial_type_of(call_->desc.reduction), own.count)}};
+  };
   while (operands_.size() < step.peers.size()) {
     const int peer = step.peers[operands_.size()];
     if (peer == ranks_.rank()) {
       operands_.push_back(mine);
-    } else if (const Message* const message = receive(step, peer, mine)) {
+    } else if (const Message* const message =
+                   receive(step, peer, step.continues && operands_.empty() ? partial() : mine)) {
       operands_.push_back(message->parts);
     } else {
       return false;
@@ -153,7 +157,9 @@ bool Engine::reduce(const Step& step, uint64_t chunk) {
                     plan_.prepared[step_].average,
                     is_packed && call_->desc.compression.rotates,
                     is_packed ? range_of_results() : std::nullopt},
-                   operands_, parts_of(destination_of(step, chunk))[0]);
+                   step.continues ? operands_[0][0] : BufferView(),
+                   std::span(operands_).subspan(step.continues ? 1 : 0),
+                   parts_of(destination_of(step, chunk))[0]);
   operands_.clear();
   for (const int peer : step.peers) {
     if (peer != ranks_.rank()) channels_.consume(channels_.channel(peer));

@@ -25,6 +25,8 @@ void write_all_reduce(Schedule& schedule, const CollectiveDesc& desc, const Topo
   } else if (is_compressed) {
     within_hosts(schedule, ranks, rails, tile, all_reduce_rounds(choice.algorithm, ranks.hosts()),
                  std::ref(compressed));
+  } else if (choice.is_chain()) {
+    chained_all_reduce(schedule, ranks, rails, tile);
   } else if (choice.keeps_order) {
     ordered_all_reduce_by_host(schedule, ranks, rails, tile);
   } else {

@@ -1,5 +1,6 @@
 #include "collectives/tuning/algorithm_choice.h"
 
+#include <bit>
 #include <limits>
 
 #include "collectives/algorithms/relay_host_groups.h"
@@ -16,6 +17,16 @@ constexpr size_t kSmallestRail = 32 * kKiB;
 
 /// A compressed broadcast of at least this many elements uses a chain.
 constexpr uint64_t kLongBroadcast = 1 << 20;
+
+/// A hop's latency, as the number of elements that the link carries in that time.
+constexpr uint64_t kElementsInFlight = 8192;
+
+/// The tile for a chain. Each hop takes the time of one tile, and each tile adds a latency. Their
+/// sum is lowest at the geometric mean. Integer arithmetic keeps all ranks in agreement.
+uint64_t tile_of_chain(uint64_t count, int hosts) {
+  const uint64_t per_hop = divide_up(count, 2 * static_cast<uint64_t>(hosts));
+  return uint64_t{1} << (std::bit_width(per_hop) + std::bit_width(kElementsInFlight)) / 2;
+}
 
 /// A compressed reduction's algorithm affects its result, so the choice must not depend on the
 /// size.
@@ -55,6 +66,9 @@ void for_each_valid_algorithm(const CollectiveDesc& desc, const Topology& ranks,
     case Operation::kAllReduce:
     case Operation::kQuantAllReduce:
       if (ranks.is_hierarchical()) consider({kTwoShot, true, true});
+      if (ranks.hosts() > 1 && ranks.are_hosts_in_rank_order() &&
+          !is_integer_average(desc.reduction))
+        consider({kChain, true, true});
       flat_and_by_host(kHalving, reorders && ranks.size() > 2, reorders && ranks.hosts() > 2);
       [[fallthrough]];
     case Operation::kReduce:
@@ -98,6 +112,7 @@ bool may_reorder(const Reduction& reduction, ReductionOrder order) {
 size_t AlgorithmChoice::chunks_per_pipeline_step(Operation operation, const Topology& ranks) const {
   const int size = ranks.size();
   if (!by_host) return algorithm <= kTwoShot ? size : tree_depth(size) + 2;
+  if (is_chain()) return ranks.largest_host() + 3;
   // The pieces add up to one chunk per rail. The factor of 2 allows for rounding them up to groups.
   if (keeps_order) return std::min(size + 2, 2 * (ranks.largest_host() + 3));
   if (operation == Operation::kAllGather || operation == Operation::kAllGatherV) {
@@ -114,7 +129,7 @@ uint64_t AlgorithmChoice::chunk(const CollectiveDesc& desc, const Topology& rank
                                 const StagingLayout& layout) const {
   const Reduction& reduction = desc.reduction;
   const bool makes_partials =
-      takes_op(desc.operation) && !keeps_order && (by_host || algorithm > kTwoShot);
+      is_chain() || (takes_op(desc.operation) && !keeps_order && (by_host || algorithm > kTwoShot));
   uint64_t group_bytes = reduction.input.bytes(kLargeGroup);
   if (makes_partials || algorithm == kTwoShot) {
     const xfer_dtype sent = makes_partials ? partial_type_of(reduction) : reduction.output;
@@ -124,8 +139,12 @@ uint64_t AlgorithmChoice::chunk(const CollectiveDesc& desc, const Topology& rank
     // A compressed call sends narrower data still, but its scratch holds a chunk of fp32.
     group_bytes = bytes_of(by_host || ranks.size() == 1 ? XFER_FP32 : XFER_BF16, kLargeGroup);
   }
-  return layout.message(chunks_per_pipeline_step(desc.operation, ranks)) / group_bytes *
-         kLargeGroup;
+  const uint64_t most =
+      layout.message(chunks_per_pipeline_step(desc.operation, ranks)) / group_bytes * kLargeGroup;
+  if (!is_chain()) return most;
+  const uint64_t share =
+      divide_up(tile_of_chain(desc.count, ranks.hosts()), chunks_in_a_tile(desc, ranks));
+  return std::min(most, round_up(share, kLargeGroup));
 }
 
 int AlgorithmChoice::chunks_in_a_tile(const CollectiveDesc& desc, const Topology& ranks) const {
@@ -155,8 +174,10 @@ AlgorithmChoice choose_algorithm(const CollectiveDesc& desc, const Topology& ran
   const auto consider = [&](const AlgorithmChoice& choice) {
     // Where both are allowed, hierarchical means partial sums by host.
     const bool is_forced =
-        settings.algorithm == (choice.by_host ? kHierarchical : choice.algorithm) &&
-        !(choice.keeps_order && reorders);
+        choice.is_chain()
+            ? settings.algorithm == kChain
+            : settings.algorithm == (choice.by_host ? kHierarchical : choice.algorithm) &&
+                  !(choice.keeps_order && reorders);
     if (!is_forced && is_needless(choice, desc.operation, ranks)) return;
     const std::pair rating(!is_forced, cost_of(choice, desc, ranks, layout));
     if (rating >= lowest) return;
@@ -165,11 +186,6 @@ AlgorithmChoice choose_algorithm(const CollectiveDesc& desc, const Topology& ran
   };
   for_each_algorithm(desc, ranks, settings.reduction_order, layout, std::ref(consider));
   return best;
-}
-
-xfer_dtype partial_type_of(const Reduction& reduction) {
-  const bool is_half = reduction.output == XFER_FP16 || reduction.output == XFER_BF16;
-  return is_half ? XFER_FP32 : reduction.output;
 }
 
 }  // namespace xfer::impl

@@ -14,8 +14,11 @@ struct AlgorithmChoice {
   /// Runs among all ranks, or among the hosts if `by_host` is set. Never auto or hierarchical.
   Algorithm algorithm = Algorithm::kOneShot;
   bool by_host = false;
-  /// For an all-reduce by host: reduce in rank order, without partial results.
+  /// For an all-reduce by host: reduce in rank order. With two_shot there are no partial results,
+  /// and with chain each host continues those of the host before it.
   bool keeps_order = false;
+
+  bool is_chain() const { return keeps_order && algorithm == Algorithm::kChain; }
 
   /// The most chunks that a rank stages, or fetches for one reduction, in a pipeline step.
   size_t chunks_per_pipeline_step(Operation operation, const Topology& ranks) const;
@@ -42,8 +45,5 @@ void for_each_algorithm(const CollectiveDesc& desc, const Topology& ranks, Reduc
 /// in every run.
 AlgorithmChoice choose_algorithm(const CollectiveDesc& desc, const Topology& ranks,
                                  const Settings& settings, const StagingLayout& layout);
-
-/// The type in which partial results are held.
-xfer_dtype partial_type_of(const Reduction& reduction);
 
 }  // namespace xfer::impl

@@ -157,12 +157,26 @@ class CostEstimator {
       return local_reduce(share) +
              cost_of_all_reduce(choice_.algorithm, across(rails), summed(share)) + local_all_gather;
     }
+    if (choice_.is_chain())
+      return local_reduce(share) + of_chain(across(rails), share) + local_all_gather;
     // Each rail takes in its piece of all ranks' operands, and the other hosts' results.
     const Bytes piece = share / ranks_.hosts();
     const Level rail = across(rails);
     return rail.round(ranks_.size() - ranks_.smallest_host(), piece.operand,
                       ranks_.size() * piece.operand) +
            rail.round(rail.others(), piece.result) + local_all_gather;
+  }
+
+  /// Partial results pass along the hosts, and then the results do.
+  Cost of_chain(const Level& rail, const Bytes& share) const {
+    const Cost forth =
+        rail.round(1, share.partial, (host_.members * share.operand) + (2 * share.partial));
+    const Cost back = rail.round(1, share.result);
+    Cost cost = forth + back;
+    cost.alone *= rail.others();
+    // Between two hosts, each direction carries one of the two.
+    if (rail.members == 2) cost.wire = std::max(forth.wire, back.wire);
+    return cost;
   }
 
   /// Here a tile is a chunk of each rank's part.

@@ -93,6 +93,7 @@ class EmulatedExecutor final : public Executor {
     }
     work.job = job;
     work.job.output = operand(job.output);
+    if (job.partial != nullptr) work.job.partial = operand(job.partial);
     ++queued_;
   }
 

@@ -62,7 +62,7 @@ uint64_t regular_count_of(const ReduceJob& job) {
     return is_aligned(source.elements, input.element_bytes(kernel::kRun)) &&
            is_aligned(source.scales, bytes_of(input.scale, 1));
   };
-  if (!input.is_quantized() || job.is_rotated || job.skip != 0 ||
+  if (!input.is_quantized() || job.is_rotated || job.skip != 0 || job.partial != nullptr ||
       job.sources.size() > kernel::kMaxSources || !is_aligned(job.output, kernel::kWordBytes) ||
       !std::ranges::all_of(job.sources, is_regular)) {
     return 0;
@@ -92,6 +92,10 @@ void reduce_range(GpuWorkspace& space, const ReduceJob& job, uint64_t first, uin
   parameters.op = op == XFER_AVG ? XFER_SUM : op;
   parameters.factor = op == XFER_MAX && !job.is_rotated ? -1 : average_of(job).factor;
   kernel::Operands operands{};
+  if (job.partial != nullptr) {
+    parameters.has_carry = 1;
+    operands[kernel::kCarry] = job.partial + bytes_of(partial_type_of(job.reduction), first);
+  }
   for (std::span<const Source> rest = job.sources;; parameters.has_carry = 1) {
     parameters.sources = std::min<size_t>(rest.size(), kernel::kMaxSources);
     for (uint32_t i = 0; i < parameters.sources; ++i) {
@@ -102,8 +106,9 @@ void reduce_range(GpuWorkspace& space, const ReduceJob& job, uint64_t first, uin
     }
     rest = rest.subspan(parameters.sources);
     if (rest.empty()) break;
-    operands[kernel::kOutput] = operands[kernel::kCarry] = space.scratch();
+    operands[kernel::kOutput] = space.scratch();
     run(space, id, items, parameters, operands);
+    operands[kernel::kCarry] = space.scratch();
   }
   parameters.skip = first == 0 ? job.skip : 0;
   parameters.output = output;

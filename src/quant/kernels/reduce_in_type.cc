@@ -25,14 +25,19 @@ HWY_NOINLINE void reduce_vectors(const BlockJob job) {
     return load(d, from);
   };
   constexpr xfer_op kFold = kOp == XFER_AVG ? XFER_SUM : kOp;
-  const std::byte* const first = job.sources.front().elements;
+  const bool continues = job.partial != nullptr;
+  const std::byte* const first = continues ? job.partial : job.sources.front().elements;
+  const std::span<const Source> rest = job.sources.subspan(continues ? 0 : 1);
+  const auto first_term = [&](size_t at) HWY_ATTR {
+    return continues ? load(d, first + at) : term(first + at);
+  };
   std::byte* output = job.output;
   const size_t end = job.end * kBlockBytes;
   for (size_t at = job.first * kBlockBytes; at < end; at += 2 * kVectorBytes) {
     prefetch_ahead<2 * kVectorBytes>(first + at, end - at);
-    auto low = term(first + at);
-    auto high = term(first + at + kVectorBytes);
-    for (const Source& source : job.sources.subspan(1)) {
+    auto low = first_term(at);
+    auto high = first_term(at + kVectorBytes);
+    for (const Source& source : rest) {
       prefetch_ahead<2 * kVectorBytes>(source.elements + at, end - at);
       low = combine<kFold>(low, term(source.elements + at));
       high = combine<kFold>(high, term(source.elements + at + kVectorBytes));

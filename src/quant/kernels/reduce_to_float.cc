@@ -51,13 +51,16 @@ HWY_NOINLINE void reduce_blocks(const BlockJob job, Decoder decode) {
   constexpr xfer_op kFold = kOp == XFER_AVG ? XFER_SUM : kOp;
   const Source first = job.sources.front();
   const Source last = job.sources.back();
+  const bool continues = !kTwoSources && job.partial != nullptr;
+  const std::span<const Source> rest = job.sources.subspan(continues ? 0 : 1);
   BlockWriter output(job);
   for (size_t block = job.first; block < job.end; ++block) {
-    Block total = read_terms<kOp>(decode, job, first, block);
+    Block total = continues ? decode_block(Fp32(), job.partial + (block * kBlock * sizeof(float)))
+                            : read_terms<kOp>(decode, job, first, block);
     if constexpr (kTwoSources) {
       fold_block<kFold>(total, read_terms<kOp>(decode, job, last, block));
     } else {
-      for (const Source& source : job.sources.subspan(1)) {
+      for (const Source& source : rest) {
         fold_block<kFold>(total, read_terms<kOp>(decode, job, source, block));
       }
       if (!kIsQuantized<Decoder> && kOp == XFER_AVG && job.average.divisor != 1) {
@@ -79,7 +82,7 @@ void reduce_with(const BlockJob& job, Decoder decode) {
   if constexpr (!kIsQuantized<Decoder>) {
     if (op == XFER_PROD) return reduce_blocks<XFER_PROD>(job, decode);
     if constexpr (!kIsFallback) {
-      if (op == XFER_SUM && job.sources.size() == 2)
+      if (op == XFER_SUM && job.sources.size() == 2 && job.partial == nullptr)
         return reduce_blocks<XFER_SUM, true>(job, decode);
     }
   }

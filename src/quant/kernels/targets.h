@@ -29,6 +29,7 @@ struct BlockJob {
   std::byte* output = nullptr;  ///< Where block `first` goes.
   bool stream = false;          ///< Needs `output` 16-byte aligned, and a FlushStream() after.
   Average average;
+  const std::byte* partial = nullptr;  ///< As in ReduceJob. It starts where the sources do.
 };
 
 using BlockKernel = void (*)(const BlockJob&);

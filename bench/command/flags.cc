@@ -38,6 +38,9 @@ std::optional<Flags> read_flags(std::vector<std::string> arguments) {
   add("--rounding", flags.rounding, "KIND", "With --compress: nearest or stochastic");
   add("--rotation", flags.rotation, "KIND", "With --compress: none or hadamard");
   add("--vs", flags.versus, "PEER", "Also time a peer, in interleaved rounds: mpi or memcpy");
+  add("--input", flags.input, "KIND",
+      "fresh: write the input before each timed call, and read the output after it. Or unchanged");
+  add("--shapes", flags.shapes, "N", "Alternate among so many counts, from each size up");
   add("--rounds", flags.rounds, "N", "Timed rounds, whose median is reported");
   add("--json", flags.json, "FILE", "Also write the results there");
   app.add_flag("--pairs", flags.pairs, "For sendrecv: time each pair, and name the slowest link");

@@ -11,6 +11,8 @@ struct Flags {
   std::string operation;
   std::string schema = "d2d";
   std::string buffers = "xfer";
+  std::string input = "fresh";
+  std::string shapes = "1";
   std::string device_id;
   std::string format;
   std::string output_dtype;

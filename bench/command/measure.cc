@@ -6,6 +6,7 @@
 
 #include "command/round_timer.h"
 #include "peers/mpi_baseline.h"
+#include "workloads/data_use.h"
 
 namespace xfer::bench {
 namespace {
@@ -47,23 +48,59 @@ void check_compressed(Workload& workload, bool in_place, int64_t checks, Job& jo
   result.snr = {lowest_snr(totals[0]), lowest_snr(totals[1])};
 }
 
-Measurement measure_one_way(Workload& workload, Baseline* peer, bool in_place,
+/// Makes the calls of one side, shape after shape.
+template <class Side>
+class TimedCalls {
+ public:
+  TimedCalls(bool in_place, bool fresh_input) : in_place_(in_place), fresh_input_(fresh_input) {}
+
+  void add(Side& side, const Workload::Arrays& on_host) {
+    shapes_.emplace_back(&side, fresh_input_ ? on_host : Workload::Arrays());
+  }
+
+  void operator()() {
+    const auto& [side, arrays] = shapes_[next_];
+    write_each_line(arrays.input);
+    write_each_line(arrays.scales);
+    side->run(in_place_);
+    read_each_line(arrays.output);
+    if (++next_ == shapes_.size()) next_ = 0;
+  }
+
+ private:
+  bool in_place_;
+  bool fresh_input_;
+  std::vector<std::pair<Side*, Workload::Arrays>> shapes_;
+  size_t next_ = 0;
+};
+
+/// `peers` has one for each of `shapes`, or is empty.
+Measurement measure_one_way(std::span<Workload> shapes,
+                            std::span<const std::unique_ptr<Baseline>> peers, bool in_place,
                             const Options& options, Job& job) {
   Measurement result;
-  if (workload.variant().compression.is_on() && options.checks > 0) {
-    check_compressed(workload, in_place, options.checks, job, result);
-  } else {
-    result.wrong = check_results(workload, in_place, options.checks, job);
-  }
-  if (workload.variant().compression.is_on() && in_place) workload.zero_input(in_place);
+  TimedCalls<Workload> own_calls(in_place, options.fresh_input);
+  TimedCalls<Baseline> peer_calls(in_place, options.fresh_input);
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    Workload& workload = shapes[i];
+    const uint64_t wrong_before = result.wrong.value_or(0);
+    if (workload.variant().compression.is_on() && options.checks > 0) {
+      check_compressed(workload, in_place, options.checks, job, result);
+    } else {
+      result.wrong = check_results(workload, in_place, options.checks, job);
+    }
+    if (result.wrong) *result.wrong += wrong_before;
+    if (workload.variant().compression.is_on() && in_place) workload.zero_input(in_place);
 
-  RoundTimer own([&] { workload.run(in_place); }, options.timing, job);
-  const auto run_peer = [peer, in_place] { peer->run(in_place); };
-  std::optional<RoundTimer<decltype(run_peer)>> other;
-  if (peer != nullptr) {
-    peer->choose_method(job);
-    other.emplace(run_peer, options.timing, job);
+    own_calls.add(workload, workload.host_arrays(in_place));
+    if (peers.empty()) continue;
+    peers[i]->choose_method(job);
+    peer_calls.add(*peers[i], peers[i]->own_arrays().value_or(workload.host_arrays(in_place)));
   }
+
+  RoundTimer own(std::move(own_calls), options.timing, job);
+  std::optional<RoundTimer<TimedCalls<Baseline>>> other;
+  if (!peers.empty()) other.emplace(std::move(peer_calls), options.timing, job);
 
   std::vector<double> times;
   std::vector<double> peer_times;
@@ -84,17 +121,20 @@ Measurement measure_one_way(Workload& workload, Baseline* peer, bool in_place,
 
 }  // namespace
 
-Row measure(Workload& workload, const Options& options, Job& job) {
+Row measure(std::span<Workload> shapes, const Options& options, Job& job) {
   const BufferLocation placement{XFER_HOST, options.user_buffers};
-  std::unique_ptr<Baseline> peer;
-  if (options.versus == BaselineKind::kMpi)
-    peer = std::make_unique<MpiBaseline>(workload, placement);
-  if (options.versus == BaselineKind::kMemcpy)
-    peer = std::make_unique<MemcpyBaseline>(workload, placement);
+  std::vector<std::unique_ptr<Baseline>> peers;
+  for (const Workload& each : shapes) {
+    if (options.versus == BaselineKind::kMpi)
+      peers.push_back(std::make_unique<MpiBaseline>(each, placement));
+    if (options.versus == BaselineKind::kMemcpy)
+      peers.push_back(std::make_unique<MemcpyBaseline>(each, placement));
+  }
+  Workload& workload = shapes.front();
   Row row{workload.bytes(), workload.layout().count, workload.layout().bus_factor,
-          measure_one_way(workload, peer.get(), false, options, job)};
+          measure_one_way(shapes, peers, false, options, job)};
   if (workload.can_run_in_place()) {
-    row.in_place = measure_one_way(workload, peer.get(), true, options, job);
+    row.in_place = measure_one_way(shapes, peers, true, options, job);
   }
   const std::array before = {workload.sent_bytes(false), workload.sent_bytes(true)};
   workload.run(false);

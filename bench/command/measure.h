@@ -8,7 +8,8 @@
 namespace xfer::bench {
 
 /// Checks and times a workload, in rounds interleaved with the --vs peer if there is one. All ranks
-/// call it, and get the same row.
-Row measure(Workload& workload, const Options& options, Job& job);
+/// call it, and get the same row. The timed calls alternate among `shapes`, and the row has the
+/// size of the first.
+Row measure(std::span<Workload> shapes, const Options& options, Job& job);
 
 }  // namespace xfer::bench

@@ -258,6 +258,9 @@ void check_one_sided(const Flags& flags, Options& options) {
   if (options.operation.is_one_sided() && options.has_peer()) {
     fail(XFER_INVALID_ARGUMENT, "{} is timed beside memcpy, and takes no --vs", flags.operation);
   }
+  if (options.operation.is_one_sided() && options.shapes > 1) {
+    fail(XFER_INVALID_ARGUMENT, "--shapes is for the collectives and sendrecv");
+  }
   if ((flags.one_way || !flags.pieces.empty()) && pattern != Pattern::kPut &&
       pattern != Pattern::kGet) {
     fail(XFER_INVALID_ARGUMENT, "{} is for put and get", flags.one_way ? "--one-way" : "--pieces");
@@ -291,6 +294,8 @@ Options check_flags(const Flags& flags, int ranks, int local_ranks) {
   options.variants = variants(flags, options.operation, ranks);
   options.sizes = sizes(flags, options.operation.pattern);
   options.user_buffers = one_of("--buffers", "kind", flags.buffers, {"xfer", "user"}) == 1;
+  options.fresh_input = one_of("--input", "kind", flags.input, {"fresh", "unchanged"}) == 0;
+  options.shapes = integer("--shapes", flags.shapes, 1, 1024);
   options.device_ids = device_ids(flags, local_ranks);
   if (!flags.versus.empty())
     options.versus =

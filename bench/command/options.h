@@ -47,6 +47,8 @@ struct Options {
   std::vector<Variant> variants;
   std::vector<uint64_t> sizes;
   bool user_buffers = false;
+  bool fresh_input = true;
+  int64_t shapes = 1;
   std::vector<int> device_ids;  ///< By local rank. Empty for the library's own choice.
   BaselineKind versus = BaselineKind::kNone;
   TimingOptions timing;

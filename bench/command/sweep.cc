@@ -11,10 +11,16 @@ Row measure_row(const Options& options, const Series& series, uint64_t bytes, Jo
   const auto placement = [&](bool on_device) {
     return BufferLocation{on_device ? comm.device() : XFER_HOST, options.user_buffers};
   };
-  Workload workload(comm, options.operation, series.variant, bytes,
-                    placement(series.schema.input_on_device),
-                    placement(series.schema.output_on_device));
-  return measure(workload, options, job);
+  // An element for each rank changes the count of every operation.
+  const uint64_t step = series.variant.input.element_bytes(job.size());
+  std::vector<Workload> shapes;
+  shapes.reserve(options.shapes);
+  for (int64_t i = 0; i < options.shapes; ++i) {
+    shapes.emplace_back(comm, options.operation, series.variant, bytes + (i * step),
+                        placement(series.schema.input_on_device),
+                        placement(series.schema.output_on_device));
+  }
+  return measure(shapes, options, job);
 }
 
 PairResult measure_pair(const Options& options, int first, int second, Job& job,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstring>
+#include <optional>
 
 #include "command/job.h"
 #include "workloads/bench_buffer.h"
@@ -19,6 +20,8 @@ class Baseline {
   /// Times each of its methods, if it has several, and keeps the fastest. All ranks call it.
   virtual void choose_method(Job& /*job*/) {}
   virtual void run(bool in_place) = 0;
+  /// What it reads and writes in host memory, where that is not the workload's arrays.
+  virtual std::optional<Workload::Arrays> own_arrays() { return std::nullopt; }
 };
 
 /// A baseline that copies as many bytes as the rank's output has, within host memory.
@@ -33,6 +36,7 @@ class MemcpyBaseline final : public Baseline {
   void run(bool /*in_place*/) override {
     if (!to_.span().empty()) std::memcpy(to_.span().data(), from_.span().data(), to_.span().size());
   }
+  std::optional<Workload::Arrays> own_arrays() override { return {{from_.span(), {}, to_.span()}}; }
 
  private:
   BenchBuffer from_;

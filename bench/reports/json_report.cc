@@ -78,6 +78,8 @@ Json to_json(const CaseResults& report) {
                {"operation", options.operation.name},
                {"ranks", run_info.ranks.size()},
                {"buffers", options.user_buffers ? "user" : "xfer"},
+               {"input", options.fresh_input ? "fresh" : "unchanged"},
+               {"shapes", options.shapes},
                {"device", run_info.device},
                {"simd", run_info.simd},
                {"peer", options.has_peer() ? Json(run_info.peer) : Json()},

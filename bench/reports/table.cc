@@ -55,6 +55,10 @@ void print_preamble(const Options& options, const RunInfo& run_info) {
   fmt::print("# warmup iters: {} iters: {} rounds: {} validation: {}\n", timing.warmup,
              timing.iterations ? std::to_string(*timing.iterations) : "auto", timing.rounds,
              options.checks);
+  fmt::print("# input: {}{}\n",
+             options.fresh_input ? "fresh; the times include writing it and reading the output"
+                                 : "unchanged",
+             options.shapes > 1 ? fmt::format("; {} shapes in turn", options.shapes) : "");
   if (options.has_peer()) fmt::print("# peer: {}\n", run_info.peer);
   fmt::print("#\n# Using devices\n");
   for (const std::string& line : run_info.ranks) fmt::print("#  {}\n", line);

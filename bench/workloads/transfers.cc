@@ -3,6 +3,7 @@
 
 #include "command/round_timer.h"
 #include "reports/table.h"
+#include "workloads/data_use.h"
 #include "workloads/one_sided.h"
 
 namespace xfer::bench {
@@ -33,6 +34,7 @@ class TransferBenchmark {
       : context_(context),
         endpoint_(endpoint),
         is_put_(context.options.operation.pattern == Pattern::kPut),
+        is_on_host_(!(is_put_ ? schema.input_on_device : schema.output_on_device)),
         pieces_(cut(bytes, std::clamp<uint64_t>(bytes, 1, context.options.pieces))),
         bytes_(pieces_.size() * pieces_.front().bytes),
         input_(bytes_, context.placement(schema.input_on_device)),
@@ -68,8 +70,19 @@ class TransferBenchmark {
     BenchBuffer from(bytes_, {});
     BenchBuffer to(bytes_, {});
     fill_bytes(from.span(), 0);
-    RoundTimer own([this] { run({}); }, timing, job);
-    RoundTimer copier([&] { copy_plainly(to.span(), from.span()); }, timing, job);
+    // Only the initiator's own buffer is used between transfers.
+    const auto with_use = [this](BenchBuffer& input, BenchBuffer& output, auto transfer) {
+      const bool uses = context_.options.fresh_input && is_on_host_;
+      return [transfer, written = input.span().first(uses && is_put_ ? bytes_ : 0),
+              read = output.span().first(uses && !is_put_ ? bytes_ : 0)] {
+        write_each_line(written);
+        transfer();
+        read_each_line(read);
+      };
+    };
+    RoundTimer own(with_use(input_, output_, [this] { run({}); }), timing, job);
+    RoundTimer copier(with_use(from, to, [&] { copy_plainly(to.span(), from.span()); }), timing,
+                      job);
     TimingPair timings;
     std::vector<double> post_times;
     for (int64_t round = 0; round < timing.rounds; ++round) {
@@ -114,6 +127,7 @@ class TransferBenchmark {
   const OneSidedContext& context_;
   Endpoint& endpoint_;
   bool is_put_;
+  bool is_on_host_;  ///< Of the initiator's own buffer.
   std::vector<xfer_piece> pieces_;
   uint64_t bytes_;
   BenchBuffer input_;

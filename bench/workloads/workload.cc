@@ -53,6 +53,13 @@ bool Workload::can_run_in_place() const {
   return operation_.has_in_place_form() && input_placement_.device == output_placement_.device;
 }
 
+Workload::Arrays Workload::host_arrays(bool in_place) const {
+  Arrays on_host = arrays(in_place);
+  if (input_placement_.on_device()) on_host.input = on_host.scales = {};
+  if (output_placement_.on_device()) on_host.output = {};
+  return on_host;
+}
+
 void Workload::fill(uint64_t seed, bool in_place) {
   const impl::Encoding& input = variant_.input;
   const Arrays& to = arrays(in_place);

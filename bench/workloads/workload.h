@@ -36,6 +36,8 @@ class Workload {
   /// Gives this rank new random input.
   void fill(uint64_t seed, bool in_place);
   void run(bool in_place) { check(call(arrays(in_place))); }
+  /// The arrays that are in host memory. The others are empty.
+  Arrays host_arrays(bool in_place) const;
   /// The bytes that this rank has sent so far: in total, or other than through shared memory.
   uint64_t sent_bytes(bool on_network) const;
   /// How many elements of this rank's output differ in any bit from the reference's.

@@ -80,7 +80,8 @@ add_gtest(unit
   collectives/scaling_test.cc
   collectives/schedule_test.cc
   config/job_file_test.cc
-  core/free_memory_test.cc
+  core/compute_pool_test.cc
+  core/limits_test.cc
   core/settings_test.cc
   core/text_test.cc
   device/executor_test.cc

@@ -20,7 +20,7 @@ std::span<std::byte> fetched(std::span<std::byte> array, std::span<std::byte> co
 
 MpiBaseline::MpiBaseline(const Workload& workload, BufferLocation placement)
     : workload_(workload),
-      kernels_(impl::process_settings().simd),
+      kernels_(impl::process_settings()),
       streaming_size_(impl::process_settings().streaming_size),
       wire_type_(wire_type_of(workload)),
       widens_(workload.variant().input != impl::Encoding::plain(wire_type_)),

@@ -29,11 +29,16 @@ void run_on(int device, const Kernels& kernels, StreamArgument how, Work work) {
   }
 }
 
-/// A snapshot of the process's settings from the first use, for `simd` and `streaming_size`. Unlike
+/// A snapshot of the process's settings from the first use, for the kernels. Unlike
 /// process_settings(), this takes no lock and copies nothing.
 inline const Settings& local_settings() {
   static const auto* const settings = new Settings(process_settings());
   return *settings;
+}
+
+inline const Kernels& local_kernels() {
+  static const Kernels kernels(local_settings());
+  return kernels;
 }
 
 inline Stores stores_for(size_t bytes) {

@@ -41,13 +41,12 @@ xfer_status xfer_memcpy(void* dst, const void* src, size_t bytes, xfer_stream* s
     const BufferView to = locate("dst", dst, bytes);
     const BufferView from = locate("src", src, bytes);
     require_apart("dst", to, "src", from);
-    static const Kernels kernels(local_settings().simd);
     const Stores stores = stores_for(bytes);
     const StreamArgument how(stream);
     if ((how.is_post() || stream == nullptr) && to.on_device() && from.device() != to.device()) {
       find_device(from.device()).wait_for_default_stream();
     }
-    run_on((to.on_device() ? to : from).device(), kernels, how,
+    run_on((to.on_device() ? to : from).device(), local_kernels(), how,
            [=](Executor& executor) { executor.copy(to.data, from.data, bytes, stores); });
   });
 }

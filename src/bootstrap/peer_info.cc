@@ -5,12 +5,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 #include <sstream>
 #include <utility>
 
 #include "core/crypto.h"
 #include "core/error.h"
+#include "core/os/cores.h"
 #include "net/interfaces.h"
 
 namespace xfer::impl {
@@ -18,6 +18,12 @@ namespace {
 
 /// Shortens an id that is only compared. Every rank gets every PeerInfo, so its size matters.
 std::string shortened(const std::string& id) { return hmac("xfer id", id).substr(0, 12); }
+
+cpu_set_t cores_of(const wire::PeerInfo& info) {
+  cpu_set_t cores{};
+  info.cores().copy(reinterpret_cast<char*>(&cores), sizeof cores);
+  return cores;
+}
 
 }  // namespace
 
@@ -35,9 +41,7 @@ wire::PeerInfo local_peer_info(int rank, const Settings& settings) {
       *info.mutable_job_settings() += setting.print(settings) + '\n';
     }
   }
-  cpu_set_t cores;
-  // It fails on a machine with more cores than the set holds.
-  if (::sched_getaffinity(0, sizeof cores, &cores) != 0) std::memset(&cores, 0xff, sizeof cores);
+  const cpu_set_t cores = allowed_cores();
   info.set_cores(&cores, sizeof cores);
   info.mutable_cores()->erase(info.cores().find_last_not_of('\0') + 1);
   if (rank == 0) info.set_nonce(random_bytes(kSecretBytes));
@@ -84,12 +88,21 @@ bool is_oversubscribed(PeerInfos peer_infos, int rank) {
   int ranks = 0;
   for (const wire::PeerInfo& info : peer_infos) {
     if (info.machine() != peer_infos[rank].machine()) continue;
-    cpu_set_t cores{};
-    info.cores().copy(reinterpret_cast<char*>(&cores), sizeof cores);
+    const cpu_set_t cores = cores_of(info);
     CPU_OR(&all, &all, &cores);
     ++ranks;
   }
   return CPU_COUNT(&all) < ranks;
+}
+
+int ranks_on_cores_of(PeerInfos peer_infos, int rank) {
+  const cpu_set_t own = cores_of(peer_infos[rank]);
+  return static_cast<int>(std::ranges::count_if(peer_infos, [&](const wire::PeerInfo& info) {
+    if (info.machine() != peer_infos[rank].machine()) return false;
+    cpu_set_t common = cores_of(info);
+    CPU_AND(&common, &common, &own);
+    return CPU_COUNT(&common) > 0;
+  }));
 }
 
 }  // namespace xfer::impl

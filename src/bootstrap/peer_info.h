@@ -28,4 +28,7 @@ int local_rank_of(PeerInfos peer_infos, int rank);
 /// Whether the ranks on the machine of `rank` outnumber the cores that they may run on.
 bool is_oversubscribed(PeerInfos peer_infos, int rank);
 
+/// How many ranks may run on any of the cores of `rank`, including itself.
+int ranks_on_cores_of(PeerInfos peer_infos, int rank);
+
 }  // namespace xfer::impl

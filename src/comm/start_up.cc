@@ -2,6 +2,7 @@
 
 #include <map>
 #include <vector>
+#include "core/compute_pool.h"
 
 #include "bootstrap/peer_info.h"
 #include "comm/clock_alignment.h"
@@ -159,6 +160,7 @@ class StartUp {
 
   Communicator::Setup make_setup() const {
     find_device(device());
+    share_cores_among(ranks_on_cores_of(peer_infos_, rank_));
     std::vector<std::string> host_names;
     std::vector<int64_t> pids;
     for (const wire::PeerInfo& info : peer_infos_) {
@@ -170,7 +172,7 @@ class StartUp {
             device(),
             settings_,
             StagingLayout(settings_, bootstrap_.size()),
-            Kernels(settings_.simd),
+            Kernels(settings_),
             secret_,
             options_.oversubscribed || is_oversubscribed(peer_infos_, rank_),
             std::move(pids),
@@ -212,9 +214,9 @@ class StartUp {
 
 void log_summary(const Communicator::Setup& setup) {
   const Topology& ranks = setup.ranks;
-  log(LogLevel::kInfo, "rank {} of {} on {}: up to {} of staging, {} kernels, {}", ranks.rank(),
-      ranks.size(), setup.host_names[ranks.rank()], format_size(setup.layout.staging),
-      name_of(setup.kernels.level()), find_device(setup.device).name());
+  log(LogLevel::kInfo, "rank {} of {} on {}: up to {} of staging, {} kernels on {} threads, {}",
+      ranks.rank(), ranks.size(), setup.host_names[ranks.rank()], format_size(setup.layout.staging),
+      name_of(setup.kernels.level()), setup.kernels.threads(), find_device(setup.device).name());
   std::vector<int> local_peers(ranks.own_host().begin(), ranks.own_host().end());
   std::erase(local_peers, ranks.rank());
   if (local_peers.empty()) return;

@@ -6,6 +6,7 @@ find_path(RAPIDJSON_INCLUDE_DIR rapidjson/writer.h REQUIRED)
 
 add_layer(core SOURCES
   clock_source.cc
+  compute_pool.cc
   config.cc
   crypto.cc
   dtype.cc
@@ -14,6 +15,8 @@ add_layer(core SOURCES
   log.cc
   settings.cc
   text.cc
+  os/cgroups.cc
+  os/cores.cc
   os/doorbell.cc
   os/file_descriptor.cc
   os/fork.cc

@@ -2,6 +2,15 @@
 
 namespace xfer::impl {
 
+/// One turn of a spin loop.
+inline void relax_cpu() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("isb");
+#endif
+}
+
 /// Whether non-temporal stores are slower on this CPU than cached stores with prefetching. A
 /// Skylake Xeon writes 5 GB/s against 9. Cascade Lake and Cooper Lake share its core and mesh.
 inline bool has_slow_streaming_stores() {

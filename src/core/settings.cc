@@ -174,6 +174,11 @@ std::vector<Setting> make_table() {
           "simd", Scope::kRank, "auto",
           "The instruction set of the CPU kernels. All choices give the same bits. auto picks the "
           "widest available."),
+      declare<&Settings::threads, AutoOrNumber<1, 256>>(
+          "threads", Scope::kRank, "auto",
+          "The most threads, including the caller's, that share a large copy, reduction or "
+          "encoding on the host. All choices give the same bits. auto is 8, or OMP_NUM_THREADS if "
+          "that is lower. A rank never uses more threads than it has cores to itself."),
       declare<&Settings::streaming_size, StreamingSize>(
           "streaming_size", Scope::kRank, "auto",
           "Outputs of at least this size are written with stores that bypass the cache. auto is "

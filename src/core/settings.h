@@ -50,6 +50,7 @@ struct Settings {
   bool device_ipc{};
   bool host_ipc{};
   Simd simd{};
+  std::optional<int> threads;
   uint64_t streaming_size{};
   uint64_t staging_size{};
   uint64_t chunk_size{};

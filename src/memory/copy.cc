@@ -13,7 +13,7 @@ void copy_and_wait(const BufferView& to, const BufferView& from) {
     std::memcpy(to.data, from.data, from.bytes);
     return;
   }
-  const Kernels kernels(process_settings().simd);
+  const Kernels kernels(process_settings());
   const auto executor = find_device((to.on_device() ? to : from).device()).make_executor(kernels);
   executor->copy(to.data, from.data, from.bytes, Stores::kCached);
   executor->synchronize();

@@ -14,5 +14,6 @@ add_layer(quant SOURCES
   format.cc
   kernels.cc
   slabs.cc
+  splitting.cc
   ${kernel_sources}
   LIBRARIES hwy::hwy)

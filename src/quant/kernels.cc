@@ -65,8 +65,9 @@ void reduce_partial_block(BlockKernel kernel, const ReduceJob& job, uint64_t fir
 
 }  // namespace
 
-Kernels::Kernels(Simd level)
+Kernels::Kernels(Simd level, int threads)
     : level_(resolve(level)),
+      allowed_threads_(threads),
       sum_ordinary_(sum_ordinary_for(level_)),
       reduce_to_float_(reduce_to_float_for(level_)),
       reduce_in_type_(reduce_in_type_for(level_)),
@@ -100,7 +101,7 @@ void Kernels::reduce_by_tiles(BlockJob job) const {
   }
 }
 
-void Kernels::reduce(const ReduceJob& job) const {
+void Kernels::reduce_here(const ReduceJob& job) const {
   const DefaultFloatMode mode;
   const Reduction& reduction = job.reduction;
   if (job.is_rotated || (reduction.op == XFER_AVG && reduction.input.is_quantized())) [[unlikely]] {

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "core/compute_pool.h"
 #include "core/settings.h"
 #include "quant/average.h"
 #include "quant/compression.h"
@@ -95,34 +96,56 @@ struct EncodeJob {
   /// If the input is a partial sum of an average, that average's factor. The residual is multiplied
   /// by it before being added to the input.
   float factor = 1;
+
+  /// The job for at most `most` elements from `start` on, which begins a group.
+  EncodeJob part(uint64_t start, uint64_t most) const;
 };
 
 struct BlockJob;
 struct CodecKernels;
 
 /// The CPU kernels for one instruction set. They accept any alignment, and touch no byte outside
-/// their operands.
+/// their operands. A large job is split among the compute threads, and gives the same bits.
 class Kernels {
  public:
   /// Throws if this CPU lacks `level`.
-  explicit Kernels(Simd level = Simd::kAuto);
+  explicit Kernels(Simd level = Simd::kAuto, int threads = 1);
+  explicit Kernels(const Settings& settings) : Kernels(settings.simd, allowed_threads(settings)) {}
 
   /// The levels that this CPU supports, widest first.
   static std::vector<Simd> supported();
 
   Simd level() const { return level_; }
+  int threads() const { return threads_with_cores(allowed_threads_); }
 
   /// Decodes and reduces all sources in one pass, whatever the thread's floating-point mode.
-  void reduce(const ReduceJob& job) const;
+  void reduce(const ReduceJob& job) const {
+    may_split(job.count * sizeof(float)) ? split_reduce(job) : reduce_here(job);
+  }
 
-  void encode(const EncodeJob& job) const;
+  void encode(const EncodeJob& job) const {
+    may_split(job.count * sizeof(float)) ? split_encode(job) : encode_here(job);
+  }
 
   void copy(std::byte* to, const std::byte* from, size_t bytes,
             Stores stores = Stores::kCached) const {
-    copy_(to, from, bytes, stores);
+    may_split(bytes) ? split_copy(to, from, bytes, stores) : copy_(to, from, bytes, stores);
   }
 
  private:
+  /// Handing a piece to another thread costs about a tenth of the time for this many bytes.
+  static constexpr size_t kSmallestPiece = 32 * kKiB;
+
+  // See splitting.cc.
+  bool may_split(size_t bytes) const { return bytes >= 2 * kSmallestPiece && allowed_threads_ > 1; }
+  template <class Run>
+  void split(uint64_t count, size_t bytes, Run run) const;
+  void split_reduce(const ReduceJob& job) const;
+  void split_encode(const EncodeJob& job) const;
+  void split_copy(std::byte* to, const std::byte* from, size_t bytes, Stores stores) const;
+
+  void reduce_here(const ReduceJob& job) const;
+  void encode_here(const EncodeJob& job) const;
   void reduce_by_tiles(BlockJob job) const;
   void reduce_at_once(const ReduceJob& job) const;
 
@@ -134,6 +157,7 @@ class Kernels {
                uint64_t count) const;
 
   Simd level_;
+  int allowed_threads_;
   size_t (*sum_ordinary_)(const BlockJob&);
   void (*reduce_to_float_)(const BlockJob&);
   void (*reduce_in_type_)(const BlockJob&);

@@ -35,18 +35,6 @@ GroupJob groups_of(const EncodeJob& job, const std::byte* values) {
           static_cast<uint32_t>(job.first)};
 }
 
-EncodeJob rest_of(EncodeJob job, uint64_t done) {
-  job.input += bytes_of(job.type, done);
-  job.count -= done;
-  job.first += done;
-  if (job.residual != nullptr) job.residual += done * sizeof(float);
-  if (job.how.is_on()) {
-    job.elements += job.how.format.element_bytes(done);
-    job.scales += job.how.format.scale_bytes(done);
-  }
-  return job;
-}
-
 }  // namespace
 
 void Kernels::convert(Source source, const Encoding& from, std::byte* to, xfer_dtype type,
@@ -86,7 +74,7 @@ void Kernels::reduce_by_slabs(const ReduceJob& job) const {
   }
 }
 
-void Kernels::encode(const EncodeJob& job) const {
+void Kernels::encode_here(const EncodeJob& job) const {
   const DefaultFloatMode mode;
   uint64_t done = 0;
   if (job.type == XFER_FP32 && job.how.is_on() && !job.how.rotates && job.residual == nullptr) {
@@ -94,11 +82,7 @@ void Kernels::encode(const EncodeJob& job) const {
     done = whole.count = round_down(job.count, kLargeGroup);
     codec_->encode(groups_of(whole, job.input));
   }
-  for (; done < job.count; done += kSlab) {
-    EncodeJob slab = rest_of(job, done);
-    slab.count = std::min<uint64_t>(slab.count, kSlab);
-    encode_slab(slab);
-  }
+  for (; done < job.count; done += kSlab) encode_slab(job.part(done, kSlab));
 }
 
 void Kernels::encode_slab(const EncodeJob& job) const {

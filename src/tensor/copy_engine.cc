@@ -76,7 +76,7 @@ CopyEngine& CopyEngine::of_this_thread() {
 }
 
 CopyEngine::CopyEngine()
-    : kernels_(process_settings().simd), streaming_size_(process_settings().streaming_size) {}
+    : kernels_(process_settings()), streaming_size_(process_settings().streaming_size) {}
 
 void CopyEngine::Free::operator()(std::byte* address) const { deallocate(address); }
 

@@ -126,6 +126,12 @@ def _timeout_setting(timeout: timedelta | None) -> dict[str, Setting]:
     return {"timeout": seconds_of(timeout)}
 
 
+def _threads_setting() -> dict[str, Setting]:
+    """Keeps the library's default of 8 threads within torch's number."""
+    threads = torch.get_num_threads()
+    return {"threads": threads} if threads < 8 and not os.environ.get("XFER_THREADS") else {}
+
+
 def _settings_in(options: object) -> Mapping[str, Any]:
     """Returns `options` if it is a mapping. Other options are for the group's other backends."""
     return options if isinstance(options, Mapping) else {}
@@ -151,7 +157,7 @@ def _split(
 def _connect(
     request: Any, identity: GroupIdentity, device: torch.device | None, options: object
 ) -> Group:
-    settings = {**_timeout_setting(request.timeout), **_settings_in(options)}
+    settings = {**_timeout_setting(request.timeout), **_threads_setting(), **_settings_in(options)}
     world = dist.group.WORLD
     if device is not None and device.type == "cuda":
         settings = {"device_id": device.index, **settings}

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string_view>
 
+#include "core/os/cgroups.h"
 #include "core/sizes.h"
 
 namespace xfer::impl {
@@ -24,16 +25,12 @@ std::optional<uint64_t> read_number(const std::string& path, std::string_view ke
 
 /// The names that differ between cgroup v1 and v2.
 struct GroupFiles {
-  std::string_view controller, mount, limit, usage, inactive_cache, active_cache;
+  std::string_view controller, limit, usage, inactive_cache, active_cache;
 };
-constexpr GroupFiles kVersion2 = {
-    "::", "/sys/fs/cgroup", "/memory.max", "/memory.current", "inactive_file", "active_file"};
-constexpr GroupFiles kVersion1 = {":memory:",
-                                  "/sys/fs/cgroup/memory",
-                                  "/memory.limit_in_bytes",
-                                  "/memory.usage_in_bytes",
-                                  "total_inactive_file",
-                                  "total_active_file"};
+constexpr GroupFiles kVersion2 = {"", "/memory.max", "/memory.current", "inactive_file",
+                                  "active_file"};
+constexpr GroupFiles kVersion1 = {"memory", "/memory.limit_in_bytes", "/memory.usage_in_bytes",
+                                  "total_inactive_file", "total_active_file"};
 
 uint64_t room_in_group(const std::string& folder, const GroupFiles& files) {
   const auto limit = read_number(folder + std::string(files.limit));
@@ -47,16 +44,8 @@ uint64_t room_in_group(const std::string& folder, const GroupFiles& files) {
 
 uint64_t room_in_groups(const std::string& root, const GroupFiles& files) {
   uint64_t room = kUnlimited;
-  std::ifstream memberships(root + "/proc/self/cgroup");
-  for (std::string line; std::getline(memberships, line);) {
-    const size_t found = line.find(files.controller);
-    if (found == std::string::npos) continue;
-    const std::string mount = root + std::string(files.mount);
-    const std::string path = line.substr(found + files.controller.size()) + "/";
-    // Every ancestor's limit applies too.
-    for (size_t end = 0; end != std::string::npos; end = path.find('/', end + 1)) {
-      room = std::min(room, room_in_group(mount + path.substr(0, end), files));
-    }
+  for (const std::string& folder : cgroup_folders(files.controller, root)) {
+    room = std::min(room, room_in_group(folder, files));
   }
   return room;
 }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/clock_source.h"
+#include "core/cpu.h"
 #include "core/os/doorbell.h"
 #include "transport/worker/progress.h"
 
@@ -22,11 +23,7 @@ struct Pause {
   /// Takes the pause on a caller's thread.
   void take(ClockSource& time) const {
     if (kind == kSpin) {
-#ifdef __x86_64__
-      __builtin_ia32_pause();
-#elif defined(__aarch64__)
-      asm volatile("isb");
-#endif
+      relax_cpu();
     } else if (kind == kYield) {
       time.yield();
     } else if (kind == kSleep) {

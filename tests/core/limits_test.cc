@@ -6,6 +6,8 @@
 #include <filesystem>
 #include <fstream>
 
+#include "core/os/cores.h"
+
 namespace xfer::test {
 namespace {
 
@@ -21,6 +23,7 @@ class FreeMemory : public testing::Test {
     std::ofstream(root_ / path) << text;
   }
   uint64_t found() const { return impl::free_memory(root_); }
+  int cores() const { return impl::usable_cores(root_); }
 
  private:
   std::filesystem::path root_ = testing::TempDir() + "xfer-root-" + std::to_string(::getpid());
@@ -46,6 +49,22 @@ TEST_F(FreeMemory, ObeysAContainersLimitInTheFirstVersion) {
   write("sys/fs/cgroup/memory/memory.limit_in_bytes", "5000\n");
   write("sys/fs/cgroup/memory/memory.usage_in_bytes", "6000\n");
   EXPECT_EQ(found(), 0U);
+}
+
+using UsableCores = FreeMemory;
+
+TEST_F(UsableCores, AreThoseAllowedWithinTheQuotaOfEitherVersion) {
+  const cpu_set_t allowed = impl::allowed_cores();
+  write("proc/self/cgroup", "5:cpu,cpuacct:/a\n4:cpuset:/b\n0::/pod/job\n");
+  write("sys/fs/cgroup/pod/job/cpu.max", "max 100000\n");
+  write("sys/fs/cgroup/cpu/a/cpu.cfs_quota_us", "-1\n");
+  write("sys/fs/cgroup/cpu/a/cpu.cfs_period_us", "100000\n");
+  EXPECT_EQ(cores(), CPU_COUNT(&allowed));
+  write("sys/fs/cgroup/pod/cpu.max", "150000 100000\n");
+  EXPECT_EQ(cores(), 1);
+  write("sys/fs/cgroup/pod/cpu.max", "max 100000\n");
+  write("sys/fs/cgroup/cpu/a/cpu.cfs_quota_us", "20000\n");
+  EXPECT_EQ(cores(), 1);
 }
 
 }  // namespace

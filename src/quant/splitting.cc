@@ -1,0 +1,76 @@
+// Cuts large jobs into pieces for the compute threads. A piece begins a group, and groups are
+// independent, so the bits do not depend on the cut.
+
+#include <algorithm>
+
+#include "core/os/per_thread.h"
+#include "quant/kernels.h"
+
+namespace xfer::impl {
+namespace {
+
+/// Several pieces for each thread even out threads that start late or run slowly.
+constexpr size_t kLargestPiece = kMiB;
+
+struct PieceSources : std::vector<Source> {};
+
+}  // namespace
+
+EncodeJob EncodeJob::part(uint64_t start, uint64_t most) const {
+  EncodeJob job = *this;
+  job.input += bytes_of(type, start);
+  job.count = std::min(count - start, most);
+  job.first += start;
+  if (residual != nullptr) job.residual += start * sizeof(float);
+  if (how.is_on()) {
+    job.elements += how.format.element_bytes(start);
+    job.scales += how.format.scale_bytes(start);
+  }
+  return job;
+}
+
+/// Calls `run` with the start and the length of each piece of `count` elements.
+template <class Run>
+void Kernels::split(uint64_t count, size_t bytes, Run run) const {
+  const int used = static_cast<int>(std::min<size_t>(threads(), bytes / kSmallestPiece));
+  if (used <= 1) return run(0, count);
+  const uint64_t length =
+      round_up(divide_up(count, std::max<size_t>(used, bytes / kLargestPiece)), kLargeGroup);
+  const auto run_piece = [&](size_t piece) {
+    run(piece * length, std::min(length, count - (piece * length)));
+  };
+  parallel_for(used, divide_up(count, length), bytes, std::cref(run_piece));
+}
+
+void Kernels::split_reduce(const ReduceJob& job) const {
+  const size_t bytes = (job.sources.size() * job.reduction.input.bytes(job.count)) +
+                       bytes_of(job.reduction.output, job.count);
+  split(job.skip + job.count, bytes, [&](uint64_t start, uint64_t count) {
+    auto& sources = per_thread<PieceSources>();
+    sources.clear();
+    for (const auto& [elements, scales] : job.sources) {
+      sources.push_back({elements + job.reduction.input.element_bytes(start),
+                         scales + job.reduction.input.scale_bytes(start)});
+    }
+    ReduceJob piece = job;
+    piece.sources = sources;
+    piece.skip = start == 0 ? job.skip : 0;
+    piece.count = count - piece.skip;
+    piece.output += bytes_of(job.reduction.output, start + piece.skip - job.skip);
+    if (job.partial != nullptr) piece.partial += bytes_of(partial_type_of(job.reduction), start);
+    reduce_here(piece);
+  });
+}
+
+void Kernels::split_encode(const EncodeJob& job) const {
+  const size_t residual = job.residual == nullptr ? 0 : job.count * sizeof(float);
+  split(job.count, bytes_of(job.type, job.count) + residual + job.count,
+        [&](uint64_t start, uint64_t count) { encode_here(job.part(start, count)); });
+}
+
+void Kernels::split_copy(std::byte* to, const std::byte* from, size_t bytes, Stores stores) const {
+  split(bytes, 2 * bytes,
+        [&](uint64_t start, uint64_t count) { copy_(to + start, from + start, count, stores); });
+}
+
+}  // namespace xfer::impl

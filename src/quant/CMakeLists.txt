@@ -5,7 +5,7 @@ set(kernel_sources
   kernels/encode.cc
   kernels/reduce_in_type.cc
   kernels/reduce_to_float.cc
-  kernels/sum_ordinary.cc)
+  kernels/reduce_ordinary.cc)
 # See kernels/targets.h.
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 

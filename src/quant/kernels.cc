@@ -68,7 +68,7 @@ void reduce_partial_block(BlockKernel kernel, const ReduceJob& job, uint64_t fir
 Kernels::Kernels(Simd level, int threads)
     : level_(resolve(level)),
       allowed_threads_(threads),
-      sum_ordinary_(sum_ordinary_for(level_)),
+      reduce_ordinary_(reduce_ordinary_for(level_)),
       reduce_to_float_(reduce_to_float_for(level_)),
       reduce_in_type_(reduce_in_type_for(level_)),
       copy_(copy_for(level_)),
@@ -93,7 +93,7 @@ void Kernels::reduce_by_tiles(BlockJob job) const {
     job.end = end;
   };
   while (job.first < end) {
-    if (job.first % kTileBlocks == 0) move_to(sum_ordinary_(job));
+    if (job.first % kTileBlocks == 0) move_to(reduce_ordinary_(job));
     if (job.first == end) return;
     job.end = std::min(round_up(job.first + 1, kTileBlocks), end);
     reduce_to_float_(job);
@@ -126,8 +126,7 @@ void Kernels::reduce_at_once(const ReduceJob& job) const {
                         reinterpret_cast<uintptr_t>(output) % 16 == 0;
     const BlockJob blocks{job.reduction, job.sources, body / kBlock,   tail / kBlock,
                           output,        stream,      average_of(job), job.partial};
-    if (sum_ordinary_ != nullptr && job.partial == nullptr &&
-        has_shortcut(job.reduction, job.sources.size())) {
+    if (reduce_ordinary_ != nullptr && job.partial == nullptr && has_shortcut(job.reduction)) {
       reduce_by_tiles(blocks);
     } else {
       kernel(blocks);

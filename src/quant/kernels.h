@@ -158,7 +158,7 @@ class Kernels {
 
   Simd level_;
   int allowed_threads_;
-  size_t (*sum_ordinary_)(const BlockJob&);
+  size_t (*reduce_ordinary_)(const BlockJob&);
   void (*reduce_to_float_)(const BlockJob&);
   void (*reduce_in_type_)(const BlockJob&);
   void (*copy_)(std::byte*, const std::byte*, size_t, Stores);

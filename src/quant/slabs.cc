@@ -23,8 +23,10 @@ struct SlabBuffers {
   std::vector<Source> sources;
 };
 
-GroupJob groups_of(const EncodeJob& job, const std::byte* values) {
+/// The job without its error feedback, on `values` of `type`.
+GroupJob groups_of(const EncodeJob& job, const std::byte* values, xfer_dtype type = XFER_FP32) {
   return {job.how,
+          type,
           values,
           divide_up(job.count, job.how.format.group),
           job.elements,
@@ -33,6 +35,18 @@ GroupJob groups_of(const EncodeJob& job, const std::byte* values) {
           job.type == XFER_FP32,
           job.key,
           static_cast<uint32_t>(job.first)};
+}
+
+float input_limit_of(const EncodeJob& job) {
+  return largest_of(job.type == XFER_FP32 ? XFER_FP32 : job.decoded_type);
+}
+
+/// Whether the encoding kernel can do the whole job, with its error feedback.
+bool takes_one_kernel(const EncodeJob& job) {
+  if (!job.how.is_on() || job.how.rotates) return false;
+  if (job.residual == nullptr) return true;
+  return (!job.is_result || job.type == XFER_FP32) &&
+         (!job.counts_rounding || job.decoded_type == XFER_FP32);
 }
 
 }  // namespace
@@ -77,10 +91,15 @@ void Kernels::reduce_by_slabs(const ReduceJob& job) const {
 void Kernels::encode_here(const EncodeJob& job) const {
   const DefaultFloatMode mode;
   uint64_t done = 0;
-  if (job.type == XFER_FP32 && job.how.is_on() && !job.how.rotates && job.residual == nullptr) {
-    EncodeJob whole = job;
-    done = whole.count = round_down(job.count, kLargeGroup);
-    codec_->encode(groups_of(whole, job.input));
+  if (takes_one_kernel(job)) {
+    done = round_down(job.count, kLargeGroup);
+    GroupJob groups = groups_of(job.part(0, done), job.input, job.type);
+    groups.residual = job.residual;
+    groups.is_result = job.is_result;
+    groups.weight = job.weight;
+    groups.factor = job.factor;
+    groups.input_limit = input_limit_of(job);
+    codec_->encode(groups);
   }
   for (; done < job.count; done += kSlab) encode_slab(job.part(done, kSlab));
 }
@@ -93,10 +112,15 @@ void Kernels::encode_slab(const EncodeJob& job) const {
     std::memset(slab.data() + bytes, 0, (padded * sizeof(float)) - bytes);
   };
 
-  if (job.type == XFER_FP32) {
-    std::memcpy(space.values.data(), job.input, bytes);
-  } else {
+  // Whole groups are read and written where they are. The others go through padded copies.
+  const bool is_whole = job.count == padded;
+  const std::byte* values = space.values.data();
+  if (job.type != XFER_FP32) {
     convert({job.input}, Encoding::plain(job.type), space.values.data(), XFER_FP32, job.count);
+  } else if (is_whole && job.residual == nullptr) {
+    values = job.input;
+  } else {
+    std::memcpy(space.values.data(), job.input, bytes);
   }
   pad(space.values);
   if (job.residual != nullptr) {
@@ -104,18 +128,19 @@ void Kernels::encode_slab(const EncodeJob& job) const {
     pad(space.residual);
     if (!job.is_result) {
       codec_->add(space.values.data(), space.residual.data(), job.factor, padded,
-                  largest_of(job.type == XFER_FP32 ? XFER_FP32 : job.decoded_type));
+                  input_limit_of(job));
       std::memset(space.residual.data(), 0, bytes);
     }
   }
   if (const Encoding& format = job.how.format; job.how.is_on()) {
-    GroupJob groups = groups_of(job, space.values.data());
-    groups.elements = space.elements.data();
-    groups.scales = space.scales.data();
+    GroupJob groups = groups_of(job, values);
+    if (!is_whole) {
+      groups.elements = space.elements.data();
+      groups.scales = space.scales.data();
+    }
     // A short group is not rotated, since it would have to be sent whole.
     if (const size_t whole = round_down(job.count, format.group); job.how.rotates && whole > 0) {
-      std::memcpy(space.rotated.data(), space.values.data(), whole * sizeof(float));
-      codec_->rotate(space.rotated.data(), whole, format.group);
+      codec_->rotate(space.rotated.data(), values, whole, format.group);
       GroupJob rotated = groups;
       rotated.input = space.rotated.data();
       rotated.groups = whole / format.group;
@@ -127,9 +152,11 @@ void Kernels::encode_slab(const EncodeJob& job) const {
       groups.scales += format.scale_bytes(whole);
       groups.first += static_cast<uint32_t>(whole);
     }
-    codec_->encode(groups);
-    std::memcpy(job.elements, space.elements.data(), format.element_bytes(job.count));
-    std::memcpy(job.scales, space.scales.data(), format.scale_bytes(job.count));
+    if (groups.groups > 0) codec_->encode(groups);
+    if (!is_whole) {
+      std::memcpy(job.elements, space.elements.data(), format.element_bytes(job.count));
+      std::memcpy(job.scales, space.scales.data(), format.scale_bytes(job.count));
+    }
   }
   if (job.residual != nullptr) feed_back(job);
 }
@@ -139,7 +166,7 @@ void Kernels::feed_back(const EncodeJob& job) const {
   const Encoding& format = job.how.format;
   std::byte* const decoded = space.decoded.data();
   if (job.how.is_on()) {
-    convert({space.elements.data(), space.scales.data()}, format, decoded, XFER_FP32, job.count);
+    convert({job.elements, job.scales}, format, decoded, XFER_FP32, job.count);
     if (job.how.rotates) {
       const bool saturates = job.counts_rounding && !job.is_result;
       codec_->rotate_back(decoded, round_down(job.count, format.group), format.group,

@@ -2,8 +2,8 @@
 //
 // A decoder converts the elements at an address exactly into a Pair of fp32 vectors. Producing two
 // vectors at a time lets it work on a full vector of 16-bit lanes. Some decoders define two more
-// constants for sum_ordinary.cc: kLargestFinite, the largest magnitude bits of a finite code, and
-// kFactor, by which their result must be multiplied.
+// constants for reduce_ordinary.cc: kLargestFinite, the largest magnitude bits of a finite code,
+// and kFactor, by which their result must be multiplied.
 
 #if defined(XFER_QUANT_CODECS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef XFER_QUANT_CODECS_INL_H
@@ -42,6 +42,13 @@ using ByteTable = std::array<uint8_t, 16>;
 
 HWY_INLINE hn::Vec<Words> word(uint16_t value) { return hn::Set(Words(), value); }
 HWY_INLINE hn::Vec<Bits> bits(uint32_t value) { return hn::Set(Bits(), value); }
+
+/// Each lane's index. hn::Iota() builds it through memory at every use.
+HWY_INLINE hn::Vec<Bits> lane_indices() {
+  alignas(64) static constexpr std::array<uint32_t, 16> kIndices = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                                    8, 9, 10, 11, 12, 13, 14, 15};
+  return hn::Load(Bits(), kIndices.data());
+}
 
 /// Looks up each byte of `indices`. An index of 0x80 gives zero.
 HWY_INLINE hn::Vec<Words> look_up(const ByteTable& table, hn::Vec<Words> indices) {

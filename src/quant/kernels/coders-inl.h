@@ -88,6 +88,12 @@ struct IntegerCoder {
   static constexpr float kLargest = (1 << (kWidth - 1)) - 1;
 
   static float at_most(double bound) { return static_cast<float>(std::floor(bound)); }
+  static auto decoder() {
+    if constexpr (kWidth == 8)
+      return Int8();
+    else
+      return Nibbles{Nibbles::kInt4};
+  }
 
   template <bool kStochastic>
   static HWY_INLINE hn::Vec<Shorts> code(Pair values, hn::Vec<Floats> top, Randoms random) {
@@ -116,6 +122,12 @@ struct FloatCoder {
   static constexpr float kLargest = kLargestValue;
 
   static float at_most(double bound) { return truncated(bound, kMantissaBits); }
+  static auto decoder() {
+    if constexpr (kExponentBits == 2)
+      return Nibbles{Nibbles::kE2m1};
+    else
+      return std::conditional_t<kExponentBits == 4, E4m3, E5m2>();
+  }
 
   template <bool kStochastic>
   static HWY_INLINE hn::Vec<Shorts> code(Pair values, hn::Vec<Floats> top, Randoms random) {
@@ -149,6 +161,7 @@ struct Hif8Coder {
   alignas(16) static constexpr ByteTable kEighthsPlusOne = {9, 5, 3, 3, 0, 0};
 
   static float at_most(double bound) { return truncated(bound, 3); }
+  static Hif8 decoder() { return {}; }
 
   /// A quarter of a negative exponent's magnitude, as an index.
   static HWY_INLINE hn::Vec<Words> zone(hn::Vec<Shorts> halves) {

@@ -27,21 +27,92 @@ struct Scaling {
   float top;  ///< Negative for a group that is not finite, whose codes are 0.
 };
 
-/// Returns the largest magnitude as bits, which order like the magnitudes, with NaN highest.
-HWY_INLINE int32_t largest_magnitude(const std::byte* values, uint32_t group, size_t bytes_left) {
-  const auto magnitude = [&](size_t at) HWY_ATTR {
-    return hn::And(load(Ints(), values + at), integer(INT32_MAX));
-  };
-  auto largest = hn::Zero(Ints());
-  for (size_t block = 0; block < group * sizeof(float); block += kBlock * sizeof(float)) {
-    prefetch_ahead<kBlock * sizeof(float), 8 * kPrefetchDistance>(values + block,
-                                                                  bytes_left - block);
-    for_each_pair([&](size_t pair) XFER_STEP {
-      const size_t at = block + (2 * pair * kVectorBytes);
-      largest = hn::Max(largest, hn::Max(magnitude(at), magnitude(at + kVectorBytes)));
-    });
+/// Magnitudes as bits, which order like the magnitudes, with NaN highest.
+using Magnitudes = std::array<int32_t, kGroupsAtOnce>;
+
+HWY_INLINE Integers magnitude_bits(hn::Vec<Floats> value) {
+  return hn::And(bits_in(value), integer(INT32_MAX));
+}
+
+HWY_INLINE int32_t greatest_lane(Integers values) {
+  return hn::GetLane(hn::MaxOfLanes(Ints(), values));
+}
+
+/// Finds the largest magnitude in each of `count` groups, from group `first` on.
+template <class Decoder, uint32_t kGroup>
+HWY_INLINE void measure(const GroupJob& job, size_t first, size_t count, Magnitudes& magnitudes) {
+  constexpr size_t kBytes = kGroup * Decoder::kBits / 8;
+  // 16-bit floats are compared as they are, twice as many at a time.
+  using Lanes = std::conditional_t<Decoder::kBits == 32, Ints, Shorts>;
+  const auto mask = hn::Set(Lanes(), std::numeric_limits<hn::TFromD<Lanes>>::max());
+  for (size_t i = 0; i < count; ++i) {
+    const std::byte* const from = job.input + ((first + i) * kBytes);
+    prefetch_ahead<kBytes, 8 * kPrefetchDistance>(from, (job.groups - first - i) * kBytes);
+    auto largest = hn::Zero(Lanes());
+#pragma GCC unroll 16
+    for (size_t at = 0; at < kBytes; at += kVectorBytes)
+      largest = hn::Max(largest, hn::And(load(Lanes(), from + at), mask));
+    if constexpr (Decoder::kBits == 32) {
+      magnitudes[i] = greatest_lane(largest);
+    } else {
+      const auto [low, high] = Decoder()(reinterpret_cast<const std::byte*>(&largest));
+      magnitudes[i] = greatest_lane(hn::Max(bits_in(low), bits_in(high)));
+    }
   }
-  return hn::GetLane(hn::MaxOfLanes(Ints(), largest));
+}
+
+/// Like measure(), for the input plus its residual, which it stores in `sums` as fp32.
+template <class Decoder, uint32_t kGroup>
+HWY_INLINE void add_and_measure(const GroupJob& job, size_t first, size_t count, std::byte* sums,
+                                Magnitudes& magnitudes) {
+  constexpr size_t kBytes = kGroup * Decoder::kBits / 8;
+  constexpr size_t kFloatBytes = kGroup * sizeof(float);
+  const auto factor = hn::Set(Floats(), job.factor);
+  for (size_t i = 0; i < count; ++i, sums += kFloatBytes) {
+    const std::byte* const input = job.input + ((first + i) * kBytes);
+    const std::byte* const residual = job.residual + ((first + i) * kFloatBytes);
+    prefetch_ahead<kBytes, 4 * kPrefetchDistance>(input, (job.groups - first - i) * kBytes);
+    prefetch_ahead<kFloatBytes, 4 * kPrefetchDistance>(residual,
+                                                       (job.groups - first - i) * kFloatBytes);
+    const auto add_all = [&](auto clip) XFER_STEP {
+      auto largest = hn::Zero(Ints());
+      const auto add = [&](hn::Vec<Floats> value, size_t at) XFER_STEP {
+        const auto sum =
+            clip(hn::Add(value, hn::Mul(load(Floats(), residual + at), factor)), value);
+        store(sum, sums + at, false);
+        return magnitude_bits(sum);
+      };
+#pragma GCC unroll 2
+      for (size_t at = 0; at < kFloatBytes; at += 2 * kVectorBytes) {
+        const auto [low, high] = Decoder()(input + (at * Decoder::kBits / 32));
+        largest = hn::Max(largest, hn::Max(add(low, at), add(high, at + kVectorBytes)));
+      }
+      return greatest_lane(largest);
+    };
+    magnitudes[i] = add_all([](auto sum, auto /*value*/) XFER_STEP { return sum; });
+    if (HWY_UNLIKELY(magnitudes[i] > std::bit_cast<int32_t>(job.input_limit))) {
+      magnitudes[i] = add_all([&](auto sum, auto value)
+                                  XFER_STEP { return clipped(sum, value, job.input_limit); });
+    }
+  }
+}
+
+HWY_INLINE bool adds_residual(const GroupJob& job) {
+  return job.residual != nullptr && !job.is_result;
+}
+
+template <class Decoder, uint32_t kGroup>
+HWY_NOINLINE void first_pass(const GroupJob& given, size_t first, size_t count, std::byte* sums,
+                             Magnitudes& magnitudes) {
+  const GroupJob job = given;  // Stores to the output do not alias a copy.
+  adds_residual(job) ? add_and_measure<Decoder, kGroup>(job, first, count, sums, magnitudes)
+                     : measure<Decoder, kGroup>(job, first, count, magnitudes);
+}
+
+template <uint32_t kGroup>
+auto first_pass_for(xfer_dtype type) {
+  if (type == XFER_FP32) return first_pass<Fp32, kGroup>;
+  return type == XFER_BF16 ? first_pass<Bf16, kGroup> : first_pass<Fp16, kGroup>;
 }
 
 /// Stores the scale of group `index`, and returns its value.
@@ -63,10 +134,7 @@ HWY_INLINE float choose_scale(const GroupJob& job, size_t index, int32_t largest
 }
 
 template <class Coder>
-HWY_INLINE Scaling scale_group(const GroupJob& job, size_t index, uint32_t group) {
-  const size_t bytes = group * sizeof(float);
-  const int32_t largest =
-      largest_magnitude(job.input + (index * bytes), group, (job.groups - index) * bytes);
+HWY_INLINE Scaling scale_group(const GroupJob& job, size_t index, int32_t largest) {
   const float scale = choose_scale(job, index, largest, Coder::kLargest);
   if (HWY_LIKELY(largest != 0 && scale * Coder::kLargest <= job.limit))
     return {scale, Coder::kLargest};
@@ -79,7 +147,7 @@ HWY_INLINE Scaling scale_group(const GroupJob& job, size_t index, uint32_t group
 /// 23 random bits for each element from `index` on, from two keyed rounds of multiply and
 /// xor-shift.
 HWY_INLINE Integers random_bits(uint64_t key, uint32_t index) {
-  auto word = hn::Add(hn::Iota(Bits(), 0), bits(index + static_cast<uint32_t>(key)));
+  auto word = hn::Add(lane_indices(), bits(index + static_cast<uint32_t>(key)));
   word = hn::Mul(hn::Xor(word, hn::ShiftRight<16>(word)), bits(0x7feb352d));
   word = hn::Xor(word, bits(static_cast<uint32_t>(key >> 32)));
   word = hn::Mul(hn::Xor(word, hn::ShiftRight<15>(word)), bits(0x846ca68b));
@@ -101,28 +169,60 @@ HWY_INLINE void store_codes(hn::Vec<Shorts> codes, std::byte* to) {
   }
 }
 
+/// base + weight * (exact - decoded), or 0 if that is not finite.
+HWY_INLINE hn::Vec<Floats> plus_error(hn::Vec<Floats> base, hn::Vec<Floats> exact,
+                                      hn::Vec<Floats> decoded, float weight) {
+  const auto sum = hn::Add(base, hn::Mul(hn::Sub(exact, decoded), hn::Set(Floats(), weight)));
+  return hn::IfThenElseZero(
+      hn::Le(hn::Abs(sum), hn::Set(Floats(), std::numeric_limits<float>::max())), sum);
+}
+
+/// Encodes the group that begins at element `first`, whose `values` are of `type`.
 template <class Coder, bool kStochastic>
-HWY_INLINE void code_group(const GroupJob& job, size_t first, uint32_t group, Scaling scaling) {
+HWY_INLINE void code_group(const GroupJob& job, size_t first, uint32_t group, Scaling scaling,
+                           const std::byte* values, xfer_dtype type) {
   std::byte* to = job.elements + (first * Coder::kBits / 8);
   if (HWY_UNLIKELY(scaling.top < 0)) {
     std::memset(to, 0, group * Coder::kBits / 8);
+    if (job.residual != nullptr)
+      std::memset(job.residual + (first * sizeof(float)), 0, group * sizeof(float));
     return;
   }
   const auto divisor = hn::Set(Floats(), scaling.divisor);
   const auto top = hn::Set(Floats(), scaling.top);
-  const auto random = [&](size_t place) XFER_STEP {
-    return kStochastic ? random_bits(job.key, job.first + static_cast<uint32_t>(place))
+  const auto random = [&](size_t i) XFER_STEP {
+    return kStochastic ? random_bits(job.key, job.first + static_cast<uint32_t>(first + i))
                        : hn::Zero(Ints());
   };
-  for (size_t block = first; block < first + group; block += kBlock) {
-    for_each_pair([&](size_t pair) XFER_STEP {
-      const size_t i = block + (pair * kPairLanes);
-      const auto [low, high] = Fp32()(job.input + (i * sizeof(float)));
-      const auto codes = Coder::template code<kStochastic>(
-          {hn::Div(low, divisor), hn::Div(high, divisor)}, top, {random(i), random(i + kLanes)});
-      store_codes<Coder::kBits>(in_order(codes), to);
-      to += kPairLanes * Coder::kBits / 8;
-    });
+  const auto code_pair = [&](Pair pair, size_t i) XFER_STEP {
+    const auto codes =
+        Coder::template code<kStochastic>({hn::Div(pair.low, divisor), hn::Div(pair.high, divisor)},
+                                          top, {random(i), random(i + kLanes)});
+    store_codes<Coder::kBits>(in_order(codes), to + (i * Coder::kBits / 8));
+  };
+  const auto feed_back = [&](hn::Vec<Floats> exact, hn::Vec<Floats> code, size_t i) XFER_STEP {
+    std::byte* const residual = job.residual + ((first + i) * sizeof(float));
+    const auto base = job.is_result ? load(Floats(), residual) : hn::Zero(Floats());
+    store(plus_error(base, exact, hn::Mul(code, divisor), job.weight), residual, false);
+  };
+  if (type == XFER_FP32 && job.residual == nullptr) {
+#pragma GCC unroll 2
+    for (size_t i = 0; i < group; i += kPairLanes)
+      code_pair(Fp32()(values + (i * sizeof(float))), i);
+  } else if (type == XFER_FP32) {
+    const auto decode = Coder::decoder();
+    for (size_t i = 0; i < group; i += kPairLanes) {
+      const Pair exact = Fp32()(values + (i * sizeof(float)));
+      code_pair(exact, i);
+      const Pair codes = decode(to + (i * Coder::kBits / 8));
+      feed_back(exact.low, codes.low, i);
+      feed_back(exact.high, codes.high, i + kLanes);
+    }
+  } else {
+    for (size_t i = 0; i < group; i += kPairLanes) {
+      const std::byte* const from = values + (i * sizeof(uint16_t));
+      code_pair(type == XFER_BF16 ? Bf16()(from) : Fp16()(from), i);
+    }
   }
 }
 
@@ -131,12 +231,24 @@ HWY_INLINE void code_group(const GroupJob& job, size_t first, uint32_t group, Sc
 template <class Coder, bool kStochastic, uint32_t kGroup = 0>
 HWY_NOINLINE void encode_groups(const GroupJob job) {
   const uint32_t group = kGroup != 0 ? kGroup : job.how.format.group;
+  const auto measure_groups = group == kSmallGroup ? first_pass_for<kSmallGroup>(job.type)
+                                                   : first_pass_for<kLargeGroup>(job.type);
+  const xfer_dtype type = adds_residual(job) ? XFER_FP32 : job.type;
+  const size_t group_bytes = bytes_of(type, group);
+  const GroupJob shared = job;
+  alignas(kCacheLine) std::array<std::byte, kGroupsAtOnce * kLargeGroup * sizeof(float)> sums;
+  Magnitudes magnitudes;
   std::array<Scaling, kGroupsAtOnce> scalings;
   for (size_t first = 0; first < job.groups; first += kGroupsAtOnce) {
     const size_t count = std::min(kGroupsAtOnce, job.groups - first);
-    for (size_t i = 0; i < count; ++i) scalings[i] = scale_group<Coder>(job, first + i, group);
+    measure_groups(shared, first, count, sums.data(), magnitudes);
     for (size_t i = 0; i < count; ++i)
-      code_group<Coder, kStochastic>(job, (first + i) * group, group, scalings[i]);
+      scalings[i] = scale_group<Coder>(job, first + i, magnitudes[i]);
+    const std::byte* const values =
+        adds_residual(job) ? sums.data() : job.input + (first * group_bytes);
+    for (size_t i = 0; i < count; ++i)
+      code_group<Coder, kStochastic>(job, (first + i) * group, group, scalings[i],
+                                     values + (i * group_bytes), type);
   }
 }
 
@@ -177,12 +289,10 @@ void add(std::byte* values, const std::byte* residual, float factor, size_t coun
 
 void add_error(std::byte* residual, const std::byte* exact, const std::byte* decoded, size_t count,
                float weight) {
-  const auto largest = hn::Set(Floats(), std::numeric_limits<float>::max());
   for (size_t at = 0; at < count * sizeof(float); at += kVectorBytes) {
-    const auto error = hn::Sub(load(Floats(), exact + at), load(Floats(), decoded + at));
-    const auto sum =
-        hn::Add(load(Floats(), residual + at), hn::Mul(error, hn::Set(Floats(), weight)));
-    store(hn::IfThenElseZero(hn::Le(hn::Abs(sum), largest), sum), residual + at, false);
+    store(plus_error(load(Floats(), residual + at), load(Floats(), exact + at),
+                     load(Floats(), decoded + at), weight),
+          residual + at, false);
   }
 }
 

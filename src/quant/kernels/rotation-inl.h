@@ -11,7 +11,7 @@
 #define XFER_QUANT_ROTATION_INL_H
 #endif
 
-#include "quant/kernels/codecs-inl.h"
+#include "quant/kernels/blocks-inl.h"
 
 #include <bit>
 
@@ -38,90 +38,102 @@ HWY_INLINE hn::Vec<Floats> clipped(hn::Vec<Floats> value, hn::Vec<Floats> origin
                         hn::CopySignToAbs(bound, value), value);
 }
 
+/// Exchanges the lanes that are `kDistance` apart.
+template <size_t kDistance>
+HWY_INLINE hn::Vec<Floats> partners_of(hn::Vec<Floats> value) {
+  if constexpr (kDistance == 1) {
+    return hn::Shuffle2301(value);
+  } else if constexpr (kDistance == 2) {
+    return hn::Shuffle1032(value);
+  } else if constexpr (kDistance == 4) {
+    return hn::SwapAdjacentBlocks(value);
+  } else {
+    return hn::ConcatLowerUpper(Floats(), value, value);
+  }
+}
+
+/// The stages within one vector.
 template <size_t kDistance = 1>
 HWY_INLINE hn::Vec<Floats> transform_lanes(hn::Vec<Floats> value) {
   if constexpr (kDistance == kLanes) {
     return value;
   } else {
-    const auto lane = hn::Iota(Ints(), 0);
-    const auto distance = hn::Set(Ints(), kDistance);
-    const auto partner =
-        hn::TableLookupLanes(value, hn::IndicesFromVec(Floats(), hn::Xor(lane, distance)));
-    const auto sign = hn::ShiftLeft<31 - std::countr_zero(kDistance)>(hn::And(lane, distance));
+    alignas(64) static constexpr std::array<float, 16> kSign = [] {
+      std::array<float, 16> signs{};
+      for (size_t i = 0; i < signs.size(); ++i) signs[i] = (i & kDistance) != 0 ? -1 : 1;
+      return signs;
+    }();
+    // The product is exact, so it does not matter whether the addition is fused.
     return transform_lanes<2 * kDistance>(
-        hn::Add(partner, hn::Xor(value, hn::BitCast(Floats(), sign))));
+        hn::MulAdd(value, hn::Load(Floats(), kSign.data()), partners_of<kDistance>(value)));
   }
 }
 
-/// Runs the stage for `distance` elements and, with `kTwice`, the stage for twice that, in one
-/// pass. `before` and `after` are applied to each vector, and get its index in the array.
-template <bool kTwice, class Before, class After>
-HWY_INLINE void transform_vectors(std::byte* values, size_t count, size_t distance, Before before,
-                                  After after) {
-  const size_t partners = kTwice ? 3 * distance : distance;
-  const auto get = [&](size_t i)
-                       HWY_ATTR { return before(load(Floats(), values + (i * sizeof(float))), i); };
-  const auto put = [&](hn::Vec<Floats> value, size_t i)
-                       HWY_ATTR { store(after(value, i), values + (i * sizeof(float)), false); };
-  for (size_t i = 0; i < count; i = (i + partners + kLanes) & ~partners) {
-    const auto a = get(i);
-    const auto b = get(i + distance);
-    if constexpr (kTwice) {
-      const auto c = get(i + (2 * distance));
-      const auto d = get(i + (3 * distance));
-      put(hn::Add(hn::Add(a, b), hn::Add(c, d)), i);
-      put(hn::Add(hn::Sub(a, b), hn::Sub(c, d)), i + distance);
-      put(hn::Sub(hn::Add(a, b), hn::Add(c, d)), i + (2 * distance));
-      put(hn::Sub(hn::Sub(a, b), hn::Sub(c, d)), i + (3 * distance));
-    } else {
-      put(hn::Add(a, b), i);
-      put(hn::Sub(a, b), i + distance);
+/// Multiplies `kCount` elements by H. `get` returns the vector at an index, and `put` takes each
+/// vector of the result with its index. Once inlined, all the vectors stay in registers.
+template <size_t kCount, class Get, class Put>
+HWY_INLINE void transform(Get get, Put put) {
+  std::array<hn::Vec<Floats>, kCount / kLanes> vectors;
+#pragma GCC unroll 16
+  for (size_t i = 0; i < vectors.size(); ++i) vectors[i] = transform_lanes(get(i * kLanes));
+#pragma GCC unroll 8
+  for (size_t stage = 0; stage < std::countr_zero(kCount / kLanes); ++stage) {
+    const size_t distance = size_t{1} << stage;
+#pragma GCC unroll 16
+    for (size_t pair = 0; pair < vectors.size() / 2; ++pair) {
+      const size_t i = pair + (pair & ~(distance - 1));
+      const auto sum = hn::Add(vectors[i], vectors[i + distance]);
+      vectors[i + distance] = hn::Sub(vectors[i], vectors[i + distance]);
+      vectors[i] = sum;
     }
   }
+#pragma GCC unroll 16
+  for (size_t i = 0; i < vectors.size(); ++i) put(vectors[i], i * kLanes);
 }
 
-/// Multiplies each group by H, from the stage for `kDistance` on.
-template <size_t kGroup, size_t kDistance = kLanes, class Before, class After>
-HWY_INLINE void transform(std::byte* values, size_t count, Before before, After after) {
-  const auto same = [&](hn::Vec<Floats> value, size_t /*place*/) HWY_ATTR { return value; };
-  if constexpr (4 * kDistance >= kGroup) {
-    transform_vectors<4 * kDistance == kGroup>(values, count, kDistance, before, after);
-  } else {
-    transform_vectors<true>(values, count, kDistance, before, same);
-    transform<kGroup, 4 * kDistance>(values, count, same, after);
+/// kSigns, multiplied by 2^`kExponent`.
+template <int kExponent>
+HWY_INLINE hn::Vec<Floats> signs_at(size_t index) {
+  alignas(64) static constexpr std::array<float, kLargeGroup> kScaled = [] {
+    std::array<float, kLargeGroup> signs = kSigns;
+    for (float& sign : signs) sign *= std::bit_cast<float>((127 + kExponent) << 23);
+    return signs;
+  }();
+  return hn::Load(Floats(), &kScaled[index]);
+}
+
+template <size_t kGroup>
+void rotate_groups(std::byte* to, const std::byte* from, size_t count) {
+  for (size_t group = 0; group < count; group += kGroup) {
+    transform<kGroup>(
+        [&](size_t i) XFER_STEP {
+          return hn::Mul(load(Floats(), from + ((group + i) * sizeof(float))),
+                         signs_at<-std::countr_zero(kGroup)>(i));
+        },
+        [&](hn::Vec<Floats> value, size_t i)
+            XFER_STEP { store(value, to + ((group + i) * sizeof(float)), false); });
   }
-}
-
-template <size_t kGroup>
-HWY_INLINE hn::Vec<Floats> signs_times(float factor, size_t place) {
-  return hn::Mul(hn::LoadU(Floats(), &kSigns[place % kGroup]), hn::Set(Floats(), factor));
-}
-
-template <size_t kGroup>
-void rotate_groups(std::byte* values, size_t count) {
-  transform<kGroup>(
-      values, count,
-      [&](hn::Vec<Floats> value, size_t place) HWY_ATTR {
-        return transform_lanes(hn::Mul(value, signs_times<kGroup>(1.0F / kGroup, place)));
-      },
-      [&](hn::Vec<Floats> value, size_t /*place*/) HWY_ATTR { return value; });
 }
 
 template <size_t kGroup>
 void rotate_groups_back(std::byte* values, size_t count, float limit) {
-  // With this headroom no intermediate sum overflows.
-  constexpr float kHeadroom = 2 * kLargeGroup;
-  transform<kGroup>(
-      values, count,
-      [&](hn::Vec<Floats> value, size_t /*place*/)
-          HWY_ATTR { return transform_lanes(hn::Mul(value, hn::Set(Floats(), 1 / kHeadroom))); },
-      [limit](hn::Vec<Floats> small, size_t place) HWY_ATTR {
-        return clipped(hn::Mul(small, signs_times<kGroup>(kHeadroom, place)), small, limit);
-      });
+  // With this many bits of headroom, no intermediate sum overflows.
+  constexpr int kHeadroom = 8;
+  for (size_t group = 0; group < count; group += kGroup) {
+    transform<kGroup>(
+        [&](size_t i) XFER_STEP {
+          return hn::Mul(load(Floats(), values + ((group + i) * sizeof(float))),
+                         hn::Set(Floats(), 1.0F / (1 << kHeadroom)));
+        },
+        [&](hn::Vec<Floats> small, size_t i) XFER_STEP {
+          store(clipped(hn::Mul(small, signs_at<kHeadroom>(i)), small, limit),
+                values + ((group + i) * sizeof(float)), false);
+        });
+  }
 }
 
-inline void rotate(std::byte* values, size_t count, uint32_t group) {
-  (group == kSmallGroup ? rotate_groups<kSmallGroup> : rotate_groups<kLargeGroup>)(values, count);
+inline void rotate(std::byte* to, const std::byte* from, size_t count, uint32_t group) {
+  (group == kSmallGroup ? rotate_groups<kSmallGroup> : rotate_groups<kLargeGroup>)(to, from, count);
 }
 
 inline void rotate_back(std::byte* values, size_t count, uint32_t group, float limit) {

@@ -37,9 +37,10 @@ using BlockKernel = void (*)(const BlockJob&);
 using TileKernel = size_t (*)(const BlockJob&);
 using CopyKernel = void (*)(std::byte* to, const std::byte* from, size_t bytes, Stores stores);
 
-/// An encoding of whole groups of fp32, as the kernels take it.
+/// An encoding of whole groups, as the kernels take it.
 struct GroupJob {
   Compression how;
+  xfer_dtype type = XFER_FP32;
   const std::byte* input = nullptr;
   size_t groups = 0;
   std::byte* elements = nullptr;
@@ -48,14 +49,21 @@ struct GroupJob {
   bool may_overflow = false;  ///< Exempts from `limit` a group whose input exceeds it.
   uint64_t key = 0;
   uint32_t first = 0;
+
+  // Error feedback, as in EncodeJob.
+  std::byte* residual = nullptr;
+  bool is_result = false;
+  float weight = 1;
+  float factor = 1;
+  float input_limit = 0;  ///< Clips the input plus its residual.
 };
 
-/// The kernels for quantization and error feedback. All arrays are fp32. The last three kernels
-/// take whole blocks.
+/// The kernels for quantization and error feedback. Except in encode(), all arrays are fp32. The
+/// last three kernels take whole blocks.
 struct CodecKernels {
   void (*encode)(const GroupJob& job);
-  /// In place, on whole groups.
-  void (*rotate)(std::byte* values, size_t count, uint32_t group);
+  /// On whole groups.
+  void (*rotate)(std::byte* to, const std::byte* from, size_t count, uint32_t group);
   /// Clips results, including those that overflow from finite values, to `limit`, which may be
   /// infinite.
   void (*rotate_back)(std::byte* values, size_t count, uint32_t group, float limit);
@@ -75,8 +83,8 @@ BlockKernel reduce_to_float_for(Simd level);
 /// For the integers and fp64.
 BlockKernel reduce_in_type_for(Simd level);
 /// The kernel for jobs that satisfy has_shortcut(). Null for the levels that have none.
-TileKernel sum_ordinary_for(Simd level);
-bool has_shortcut(const Reduction& reduction, size_t sources);
+TileKernel reduce_ordinary_for(Simd level);
+bool has_shortcut(const Reduction& reduction);
 CopyKernel copy_for(Simd level);
 
 template <class Kernel>

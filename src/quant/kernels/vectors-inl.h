@@ -81,6 +81,26 @@ HWY_INLINE V exact_min(V a, V b) {
 #endif
 }
 
+// The minimum and the maximum of floats that are not NaN, with -0 < +0.
+
+template <class V>
+HWY_INLINE V min_of_numbers(V a, V b) {
+#if HWY_ARCH_ARM_A64 && HWY_TARGET != HWY_EMU128
+  return hn::Min(a, b);
+#else
+  return exact_min(a, b);
+#endif
+}
+
+template <class V>
+HWY_INLINE V max_of_numbers(V a, V b) {
+#if HWY_ARCH_ARM_A64 && HWY_TARGET != HWY_EMU128
+  return hn::Max(a, b);
+#else
+  return hn::And(hn::Max(a, b), hn::Max(b, a));
+#endif
+}
+
 template <class V>
 HWY_INLINE V multiply(V a, V b) {
   const hn::DFromV<V> d;

@@ -257,6 +257,11 @@ XFER_API xfer_status xfer_device_name(const char** name, int device);
  * causing a fault later. If `bytes` is 0, `*ptr` is set to null. */
 XFER_API xfer_status xfer_alloc(void** ptr, size_t bytes, int device);
 
+/* Like xfer_alloc(), but the buffer is only sure to be aligned to `alignment`, which is a power of
+ * two up to 2 MiB. Host buffers under 1 MiB with an alignment of up to 4 KiB then share huge-page
+ * blocks, so each takes only its own pages of address space. */
+XFER_API xfer_status xfer_alloc_aligned(void** ptr, size_t bytes, size_t alignment, int device);
+
 /* Frees a buffer from xfer_alloc() and returns its pages to the system. No operation may still be
  * using the buffer. If a forked child shares a host buffer, the pages stay until the child has
  * gone. Null is ignored. A double free, or a pointer that xfer_alloc() did not return, fails with

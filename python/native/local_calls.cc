@@ -14,7 +14,8 @@ using Format = std::tuple<int, int, uint32_t>;
 class Memory {
  public:
   Memory(size_t bytes, int device) {
-    BlockingCall().run([&] { return xfer_alloc(&data_, bytes, device); });
+    constexpr size_t kAlignment = 4096;
+    BlockingCall().run([&] { return xfer_alloc_aligned(&data_, bytes, kAlignment, device); });
   }
   Memory(const Memory&) = delete;
   Memory& operator=(const Memory&) = delete;

@@ -117,6 +117,9 @@ def mpis(ranks: int) -> list[Mpi]:
         # Its own collectives for one host spin without yielding, and take 30 times as long.
         mpich += ["-genv", "MPIR_CVAR_DEVICE_COLLECTIVES", "none"]
         mpich += ["-genv", "MPIR_CVAR_POLLS_BEFORE_YIELD", 1]
+    intel = [PREFIXES / "intel/bin/mpiexec.hydra", "-bootstrap", "fork", "-iface", "lo", "-n", ranks]
+    intel += ["-genv", "I_MPI_ROOT", PREFIXES / "intel", "-genv", "I_MPI_PIN", int(not is_crowded)]
+    intel += ["-genv", "I_MPI_WAIT_MODE", int(is_crowded)]
     return [
         Mpi(
             "Open MPI 4",
@@ -135,6 +138,11 @@ def mpis(ranks: int) -> list[Mpi]:
                 "shm": [{"MPIR_CVAR_CH4_CMA_ENABLE": each} for each in "01"],
                 "tcp": [apart | {"MPIR_CVAR_CH4_NETMOD": each} for each in ("ofi", "ucx")],
             },
+        ),
+        Mpi(
+            "Intel MPI",
+            [*intel, BUILD / "bin/xfer-bench-intel"],
+            {"shm": [{"I_MPI_FABRICS": "shm"}], "tcp": [{"I_MPI_FABRICS": "ofi"}]},
         ),
     ]
 
@@ -226,11 +234,11 @@ def ucx_microseconds(case: Case, size: int, calls: int) -> float:
 
 
 def beside_ucx(case: Case) -> tuple[Ratios, Ratios]:
-    """And beside memcpy. The two programs take turns."""
+    """And beside memcpy. The two programs take turns. UCX's cannot write its input, so neither does."""
     mpi = mpis(case.ranks)[0]
     turns: dict[int, list[tuple[float, float]]] = {}
     for _ in range(3):
-        for row in list(bench(case, mpi, {}, "--one-way")):
+        for row in list(bench(case, mpi, {}, "--one-way", "--input", "unchanged")):
             calls = max(2, round(5000 / row["time_us"]))
             ratio = ucx_microseconds(case, row["size"], calls) / row["time_us"]
             turns.setdefault(row["size"], []).append((ratio, row["ratio"]))

@@ -21,7 +21,7 @@ from peer_runs import Case, Ratios
 COLLECTIVES = "quant_all_reduce all_reduce reduce reduce_scatter broadcast all_gather all_to_all"
 COLLECTIVES += " gather scatter sendrecv barrier"
 ONE_SIDED = ["put", "get"]
-PEERS = ["Open MPI 4", "Open MPI 5", "MPICH 5", "Gloo", "UCX"]
+PEERS = ["Open MPI 4", "Open MPI 5", "MPICH 5", "Intel MPI", "Gloo", "UCX"]
 TITLES = {"shm": "shared memory", "tcp": "TCP on loopback", "shaped": "TCP at 1 Gbit/s, emulated"}
 
 

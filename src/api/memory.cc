@@ -20,6 +20,17 @@ xfer_status xfer_alloc(void** ptr, size_t bytes, int device) {
   });
 }
 
+xfer_status xfer_alloc_aligned(void** ptr, size_t bytes, size_t alignment, int device) {
+  return enter(__func__, [&] {
+    *require("ptr", ptr) = nullptr;
+    if (!std::has_single_bit(alignment) || alignment > kHugePage) {
+      fail(XFER_INVALID_ARGUMENT, "the alignment is {}; choose a power of two up to {}", alignment,
+           kHugePage);
+    }
+    *ptr = allocate(bytes, device, Inheritance::kShared, alignment);
+  });
+}
+
 xfer_status xfer_free(void* ptr) {
   return enter(__func__, [&] { deallocate(ptr); });
 }

@@ -8,6 +8,7 @@ add_layer(collectives SOURCES
   engine/channel_set.cc
   engine/engine.cc
   engine/plan.cc
+  engine/plan_cache.cc
   p2p/point_to_point.cc
   p2p/transfer_arguments.cc
   tuning/algorithm_choice.cc

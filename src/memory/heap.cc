@@ -24,6 +24,11 @@
 namespace xfer::impl {
 namespace {
 
+/// A buffer of at least this size gets a huge page.
+constexpr size_t kLargeBuffer = kMiB;
+/// The first segment for small buffers is short, because its table has an entry for each page.
+constexpr size_t kFirstSegmentOfPages = 64 * kMiB;
+
 /// Append-only: an entry is written before the count that makes it visible.
 class SegmentList {
  public:
@@ -121,9 +126,9 @@ class Heap {
     return *instance;
   }
 
-  std::byte* allocate(size_t bytes, int device, Inheritance inheritance) {
+  std::byte* allocate(size_t bytes, int device, Inheritance inheritance, size_t block_size) {
     reclaim_from_children();
-    const Location location = reserve(bytes, device);
+    const Location location = reserve(bytes, device, block_size);
     try {
       location.segment->memory().commit(location.offset, bytes);
     } catch (...) {
@@ -211,10 +216,10 @@ class Heap {
       size_t gap = 0;
       for (auto each = inheritable_.lower_bound({segment, 0});
            each != inheritable_.end() && each->first.first == segment; ++each) {
-        segment->hide_from_child(gap, each->second - gap);
-        gap = round_up(each->first.second, kHugePage);
+        segment->hide_from_child(gap, each->second);
+        gap = each->first.second;
       }
-      segment->hide_from_child(gap, segment->memory().size() - gap);
+      segment->hide_from_child(gap, segment->memory().size());
     }
     mutex_.unlock();
   }
@@ -260,28 +265,34 @@ class Heap {
   void free_range(Location location, size_t bytes) {
     if (Memory& memory = location.segment->memory(); !location.segment->inherited()) {
       ReleaseListener::notify_all({memory.base() + location.offset, bytes, &memory});
-      memory.decommit(location.offset, bytes);
+      memory.decommit(location.offset, round_up(bytes, location.segment->block_size()));
     }
     release(location, bytes);
   }
 
-  Location reserve(size_t bytes, int device) {
+  Location reserve(size_t bytes, int device, size_t block_size) {
     const Settings settings = process_settings();
     const Device& owner = find_device(device);
-    require_room(owner, bytes);
+    const bool is_small = block_size < kHugePage;
+    if (!is_small) require_room(owner, bytes);
     std::unique_lock lock(mutex_);
     for (;;) {
       require_limit(owner, bytes, held_[device], settings.memory_limit);
+      size_t in_full_segments = 0;
       for (Segment* const segment : segments.all()) {
-        if (segment->memory().device() != device || segment->inherited()) continue;
+        if (segment->memory().device() != device || segment->block_size() != block_size ||
+            segment->inherited())
+          continue;
+        in_full_segments += segment->memory().size();
         if (const auto offset = segment->reserve(bytes)) {
           held_[device] += bytes;
           return {segment, *offset};
         }
       }
       // Powers of two keep the segments few when oversized buffers come in growing sizes.
-      const size_t size =
+      size_t size =
           bytes <= settings.alloc_segment_size ? settings.alloc_segment_size : std::bit_ceil(bytes);
+      if (is_small) size = std::min(size, std::max(kFirstSegmentOfPages, in_full_segments));
       // Reserving memory is slow, so the lock is released. At worst, two threads each add a
       // segment.
       lock.unlock();
@@ -290,7 +301,7 @@ class Heap {
       lock.lock();
       // Appended under the lock, so that no child inherits the mapping without finding it in the
       // list.
-      segments.append(std::make_unique<Segment>(std::move(memory)));
+      segments.append(std::make_unique<Segment>(std::move(memory), block_size));
     }
   }
 
@@ -311,11 +322,14 @@ class Heap {
 
 }  // namespace
 
-std::byte* allocate(size_t bytes, int device, Inheritance inheritance) {
+std::byte* allocate(size_t bytes, int device, Inheritance inheritance, size_t alignment) {
   const Device& owner = find_device(device);
   if (bytes == 0) return nullptr;
-  return owner.has_segments() ? Heap::get().allocate(bytes, device, inheritance)
-                              : allocate_block(owner, bytes, device);
+  const bool is_small = bytes < kLargeBuffer && alignment <= page_size() && device == XFER_HOST &&
+                        inheritance == Inheritance::kShared;
+  return owner.has_segments()
+             ? Heap::get().allocate(bytes, device, inheritance, is_small ? page_size() : kHugePage)
+             : allocate_block(owner, bytes, device);
 }
 
 void deallocate(const void* address) {
@@ -384,9 +398,9 @@ BufferView registered_range_at(const void* address) {
   }
   const size_t end = segment->buffer_end(offset);
   if (offset >= end || segment->inherited()) return {};
-  size_t start = round_down(offset, kHugePage);
+  size_t start = round_down(offset, segment->block_size());
   // Another thread may free the buffer meanwhile.
-  while (start > 0 && segment->buffer_end(start - 1) == end) start -= kHugePage;
+  while (start > 0 && segment->buffer_end(start - 1) == end) start -= segment->block_size();
   return {segment->memory().base() + start, end - start, &segment->memory()};
 }
 

@@ -12,6 +12,7 @@
 #include <memory>
 #include <string_view>
 
+#include "core/sizes.h"
 #include "memory/buffer_view.h"
 
 namespace xfer::impl {
@@ -21,7 +22,10 @@ namespace xfer::impl {
 /// freed. A child inherits nothing else of a segment.
 enum class Inheritance : uint8_t { kNone, kShared };
 
-std::byte* allocate(size_t bytes, int device, Inheritance inheritance = Inheritance::kNone);
+/// `alignment` is a power of two up to 2 MiB. Small shared host buffers that need no more than a
+/// page's alignment lie side by side. Any other buffer has its huge pages to itself.
+std::byte* allocate(size_t bytes, int device, Inheritance inheritance = Inheritance::kNone,
+                    size_t alignment = kHugePage);
 void deallocate(const void* address);
 
 /// Classifies the memory that a caller passed as the argument `name`. Throws if `address` is null,

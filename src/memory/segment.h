@@ -12,13 +12,15 @@
 
 namespace xfer::impl {
 
-/// A large Memory from which buffers are allocated, in 2 MiB blocks, and the record of those
+/// A large Memory from which buffers are allocated, in whole blocks, and the record of those
 /// buffers. The caller serializes the non-const functions. Const functions may run concurrently
 /// with them.
 class Segment {
  public:
-  explicit Segment(std::unique_ptr<Memory> memory);
+  /// `block_size` is a power of two: 2 MiB, or a page in a segment for small buffers.
+  Segment(std::unique_ptr<Memory> memory, size_t block_size);
 
+  size_t block_size() const { return size_t{1} << block_shift_; }
   Memory& memory() const { return *memory_; }
   /// A forked child shares its parent's pages, so it must neither allocate nor release them.
   bool inherited() const { return fork_guard_.inherited(); }
@@ -32,13 +34,14 @@ class Segment {
 
   /// The offset at which the buffer in the block at `offset` ends, or 0 if the block has none.
   size_t buffer_end(size_t offset) const {
-    return ends_[offset / kHugePage].load(std::memory_order_relaxed);
+    return ends_[offset >> block_shift_].load(std::memory_order_relaxed);
   }
   bool starts_buffer(size_t offset) const;
 
-  /// Removes a forked child's access to `bytes` at `offset`, and leaves the addresses reserved. A
-  /// child inherits a host segment's whole mapping. This function allocates nothing.
-  void hide_from_child(size_t offset, size_t bytes) const;
+  /// Removes a forked child's access to the whole huge pages from `start` to `end`, and leaves the
+  /// addresses reserved. A child inherits a host segment's whole mapping. Hiding each gap between
+  /// small buffers could exhaust the child's mappings. This function allocates nothing.
+  void hide_from_child(size_t start, size_t end) const;
 
   // A range is reserved from before its pages are committed until after they are released. Those
   // two steps are slow and need no lock. Between them, the range is marked as a buffer.
@@ -51,6 +54,7 @@ class Segment {
   void set_ends(size_t offset, size_t bytes, size_t end);
 
   std::unique_ptr<Memory> memory_;
+  int block_shift_;
   ForkGuard fork_guard_;
   RangeAllocator blocks_;
   std::vector<std::atomic<size_t>> ends_;

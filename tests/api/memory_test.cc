@@ -65,6 +65,55 @@ TEST(Memory, PagesAreTakenAsAllocatedAndReturnedAsFreed) {
   });
 }
 
+std::byte* alloc_aligned(size_t bytes, size_t alignment, int device = XFER_HOST) {
+  void* data = nullptr;
+  check(xfer_alloc_aligned(&data, bytes, alignment, device));
+  return static_cast<std::byte*>(data);
+}
+
+TEST(Memory, SmallBuffersThatNeedLittleAlignmentLieSideBySide) {
+  alone([] {
+    const size_t page = ::getpagesize();
+    std::vector<std::byte*> buffers;
+    for (int i = 0; i < 1000; ++i)
+      std::fill_n(buffers.emplace_back(alloc_aligned(100, 64)), 100, std::byte{7});
+    EXPECT_EQ(buffers.back(), buffers.front() + (999 * page));
+    EXPECT_EQ(segments().taken, 1000 * page);
+
+    check(xfer_free(buffers[1]));
+    EXPECT_EQ(segments().taken, 999 * page);
+    EXPECT_EQ(buffers[2][0], std::byte{7});
+    EXPECT_THAT(error_of([&] { check(xfer_free(buffers[1])); }),
+                is_error(XFER_INVALID_ARGUMENT, {"freed already"}));
+    EXPECT_THAT(error_of([&] { check(xfer_memcpy(buffers[2], buffers[3], 101, nullptr)); }),
+                is_error(XFER_INVALID_ARGUMENT, {"ends after 100"}));
+    EXPECT_EQ(alloc_aligned(1, 1), buffers[1]);
+
+    for (const std::byte* const apart :
+         {alloc_aligned(kMiB, 64), alloc_aligned(1, kMiB), alloc_aligned(1, 64, 0)})
+      EXPECT_EQ(reinterpret_cast<uintptr_t>(apart) % (2 * kMiB), 0U);
+    for (const size_t alignment : {size_t{0}, size_t{48}, 4 * kMiB}) {
+      EXPECT_THAT(error_of([&] { alloc_aligned(1, alignment); }),
+                  is_error(XFER_INVALID_ARGUMENT, {"a power of two"}));
+    }
+  });
+}
+
+LABEL("Memory.APeerReadsSmallBuffersAsTheyComeAndGo", kAnyTransport);
+TEST(Memory, APeerReadsSmallBuffersAsTheyComeAndGo) {
+  run_connected(2, [](Communicator& comm) {
+    std::byte* previous = nullptr;
+    for (size_t turn = 1; turn < 20; ++turn) {
+      const std::span data(reinterpret_cast<uint8_t*>(alloc_aligned(turn * 50'001, 1)),
+                           turn * 50'001);
+      check(xfer_free(std::exchange(previous, reinterpret_cast<std::byte*>(data.data()))));
+      std::ranges::fill(data, turn);
+      comm.all_reduce(data);
+      ASSERT_EQ(std::ranges::count(data, 2 * turn), std::ssize(data));
+    }
+  });
+}
+
 TEST(Memory, FreedNeighboursJoinAndMoreSegmentsComeOnDemand) {
   alone([] {
     ::setenv("XFER_ALLOC_SEGMENT_SIZE", "8M", 1);

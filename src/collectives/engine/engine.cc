@@ -28,23 +28,18 @@ Engine::Engine(const Topology& ranks, const Settings& settings, const StagingLay
                ChannelSet& channels, BufferView staging)
     : ranks_(ranks),
       settings_(settings),
-      layout_(layout),
       channels_(channels),
       staging_(staging, ranks.size() * SendQueue::kCells),
       previous_rank_(ranks.after(-1)),
+      plans_(ranks, settings, layout),
       last_zero_copy_(ranks.size()) {
   operands_.reserve(ranks.size());
   zero_copy_readers_.reserve(ranks.size());
 }
 
 void Engine::start(const Call& call, const Signature& signature) {
-  if (planned_ != call.desc || has_varying_counts(call.desc.operation)) {
-    planned_.reset();
-    choice_ = choose_algorithm(call.desc, ranks_, settings_, layout_);
-    plan_.make(call, ranks_, layout_, choice_);
-    planned_ = call.desc;
-  }
-  if (const uint64_t elements = plan_.schedule.scratch_size(); elements > 0) {
+  plan_ = &plans_.plan_for(call);
+  if (const uint64_t elements = plan_->schedule.scratch_size(); elements > 0) {
     // Encoding reads the input and the residual, and so is done where they are.
     const bool encodes = call.desc.compression.is_on() && call.input[0].bytes > 0;
     scratch_ = channels_.partials((encodes ? call.input[0] : call.output).device(),
@@ -52,13 +47,13 @@ void Engine::start(const Call& call, const Signature& signature) {
   }
   call_ = &call;
   header_ = signature.header();
-  announcement_due_ = plan_.expects_announcement;
+  announcement_due_ = plan_->expects_announcement;
   pipeline_step_ = 0;
   step_ = 0;
 }
 
 Progress Engine::advance() {
-  const std::span<const Step> steps = plan_.schedule.steps();
+  const std::span<const Step> steps = plan_->schedule.steps();
   Progress progress = channels_.flush() ? Progress::kMoved : Progress::kStalled;
   if (announcement_due_) {
     if (mismatch_check_.is_due()) check_announcements();
@@ -69,9 +64,9 @@ Progress Engine::advance() {
     mismatch_check_.push(header_);
     announcement_due_ = false;
   }
-  while (pipeline_step_ < plan_.pipeline_steps) {
+  while (pipeline_step_ < plan_->pipeline_steps) {
     for (; step_ < steps.size() && steps[step_].stage_offset <= pipeline_step_; ++step_) {
-      const std::optional<uint64_t> chunk = plan_.schedule.chunk_due(steps[step_], pipeline_step_);
+      const std::optional<uint64_t> chunk = plan_->schedule.chunk_due(steps[step_], pipeline_step_);
       if (chunk && !run(steps[step_], *chunk)) {
         channels_.drain();
         channels_.ring();
@@ -80,11 +75,11 @@ Progress Engine::advance() {
       progress = Progress::kMoved;
     }
     step_ = 0;
-    if (++pipeline_step_ < plan_.pipeline_steps) {
+    if (++pipeline_step_ < plan_->pipeline_steps) {
       channels_.settle();
       channels_.ring();
       // Return between chunks, so that the caller can check for failures.
-      if (!plan_.is_one_chunk) return Progress::kMoved;
+      if (!plan_->is_one_chunk) return Progress::kMoved;
     }
   }
   channels_.drain();
@@ -120,7 +115,7 @@ bool Engine::send(const Step& step, uint64_t chunk) {
                              (!step.overwritten_early || !call_->output.overlaps(call_->input[0]));
   const ChannelSet::Sent sent =
       channels_.send(step.peers, header_of(step.from.count), parts_of(source_of(step, chunk)),
-                     may_zero_copy, {&staging_, plan_.window});
+                     may_zero_copy, {&staging_, plan_->window});
   if (sent == ChannelSet::Sent::kZcopy) {
     for (const int peer : step.peers) {
       if (last_zero_copy_[peer] == 0) zero_copy_readers_.push_back(peer);
@@ -148,13 +143,13 @@ bool Engine::reduce(const Step& step, uint64_t chunk) {
     }
   }
   const bool is_packed = step.from.area == Area::kPacked;
-  channels_.reduce({plan_.prepared[step_].reduction,
+  channels_.reduce({plan_->prepared[step_].reduction,
                     {},
                     own.group_offset,
                     own.count,
                     nullptr,
                     stores_for(step),
-                    plan_.prepared[step_].average,
+                    plan_->prepared[step_].average,
                     is_packed && call_->desc.compression.rotates,
                     is_packed ? range_of_results() : std::nullopt},
                    step.continues ? operands_[0][0] : BufferView(),
@@ -179,7 +174,7 @@ bool Engine::copy(const Step& step, uint64_t chunk) {
 
 void Engine::encode(const Step& step, uint64_t chunk) {
   const CollectiveDesc& desc = call_->desc;
-  const Slice slice = plan_.schedule.chunk_of(step.from, chunk);
+  const Slice slice = plan_->schedule.chunk_of(step.from, chunk);
   if (slice.count == 0) return;
   const BufferView input = parts_of(source_of(step, chunk))[0];
   EncodeJob job{{}, encoding_of(slice.area, desc).element, input.data, slice.count};
@@ -264,7 +259,7 @@ const Message* Engine::receive(const Step& step, int peer, const Parts& expected
 std::vector<int> Engine::awaited() {
   if (announcement_due_) return {previous_rank_};
   const Step* const step =
-      pipeline_step_ < plan_.pipeline_steps ? &plan_.schedule.steps()[step_] : nullptr;
+      pipeline_step_ < plan_->pipeline_steps ? &plan_->schedule.steps()[step_] : nullptr;
   const bool receiving = step != nullptr && step->kind != Step::kSend;
   std::vector<int> peers;
   for (const int peer : receiving ? step->peers.subspan(operands_.size()) : ranks_.everyone()) {
@@ -297,11 +292,12 @@ void Engine::fail_mismatch(const MessageHeader& mine, int peer, const MessageHea
 }
 
 ChunkLocation Engine::source_of(const Step& step, uint64_t chunk) const {
-  return chunk == 0 ? plan_.prepared[step_].from : plan_.location_of(step.from, chunk, call_->desc);
+  return chunk == 0 ? plan_->prepared[step_].from
+                    : plan_->location_of(step.from, chunk, call_->desc);
 }
 
 ChunkLocation Engine::destination_of(const Step& step, uint64_t chunk) const {
-  return chunk == 0 ? plan_.prepared[step_].to : plan_.location_of(step.to, chunk, call_->desc);
+  return chunk == 0 ? plan_->prepared[step_].to : plan_->location_of(step.to, chunk, call_->desc);
 }
 
 Parts Engine::parts_of(const ChunkLocation& location) const {
@@ -328,7 +324,7 @@ Stores Engine::stores_for(const Step& step) const {
   const bool just_read =
       call_->output.bytes <= call_->input[0].bytes && call_->output.overlaps(call_->input[0]);
   const bool stream = call_->output.bytes >= settings_.streaming_size &&
-                      step.stage_offset > plan_.forwarded_stage_offset && !just_read &&
+                      step.stage_offset > plan_->forwarded_stage_offset && !just_read &&
                       !step.to.is_scratch();
   return stream ? Stores::kStreaming : Stores::kCached;
 }

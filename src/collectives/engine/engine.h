@@ -5,7 +5,7 @@
 
 #include "collectives/engine/channel_set.h"
 #include "collectives/engine/mismatch_check.h"
-#include "collectives/engine/plan.h"
+#include "collectives/engine/plan_cache.h"
 #include "membership/signature.h"
 #include "transport/worker/progress.h"
 
@@ -29,8 +29,8 @@ class Engine {
   void start(const Call& call, const Signature& signature);
   Progress advance();
 
-  const AlgorithmChoice& choice() const { return choice_; }
-  std::span<const Step> steps() const { return plan_.schedule.steps(); }
+  AlgorithmChoice choice() const { return plan_ != nullptr ? plan_->choice : AlgorithmChoice(); }
+  std::span<const Step> steps() const { return plan_->schedule.steps(); }
 
   /// The peers for which a stalled call waits.
   std::vector<int> awaited();
@@ -68,16 +68,14 @@ class Engine {
 
   const Topology& ranks_;
   const Settings& settings_;
-  const StagingLayout& layout_;
   ChannelSet& channels_;
   StagingRing staging_;
   int previous_rank_;
   MismatchCheck mismatch_check_;
 
-  std::optional<CollectiveDesc> planned_;
-  AlgorithmChoice choice_;
-  Plan plan_;
+  PlanCache plans_;
 
+  const Plan* plan_ = nullptr;
   const Call* call_ = nullptr;
   MessageHeader header_{};
   BufferView scratch_;             ///< Two halves, which a slice's chunks use alternately.

@@ -158,7 +158,8 @@ ChunkLocation Plan::location_of(const Slice& whole, uint64_t chunk,
 }
 
 void Plan::make(const Call& call, const Topology& ranks, const StagingLayout& layout,
-                const AlgorithmChoice& choice) {
+                const AlgorithmChoice& chosen) {
+  choice = chosen;
   schedule.clear(choice.chunk(call.desc, ranks, layout));
   (call.desc.compression.is_on() ? write_compressed : write_schedule)(schedule, call, ranks,
                                                                       choice);

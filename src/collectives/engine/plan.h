@@ -28,7 +28,7 @@ struct ChunkLocation {
 struct Plan {
   /// Reuses the schedule's storage, so that planning another call allocates nothing once warm.
   void make(const Call& call, const Topology& ranks, const StagingLayout& layout,
-            const AlgorithmChoice& choice);
+            const AlgorithmChoice& chosen);
 
   ChunkLocation location_of(const Slice& whole, uint64_t chunk, const CollectiveDesc& desc) const;
 
@@ -41,6 +41,7 @@ struct Plan {
     ChunkLocation to;
   };
 
+  AlgorithmChoice choice;
   Schedule schedule;
   std::vector<Prepared> prepared;  ///< By step.
   uint64_t pipeline_steps = 0;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 
 #include "core/error.h"
@@ -23,6 +24,15 @@ constexpr int kMadviseCollapse = 25;  // Linux 6.1; older C libraries lack the n
 /// A large commit proceeds in steps and checks the free memory before each, since the job's other
 /// ranks allocate at the same time.
 constexpr size_t kCommitStep = 64 * kMiB;
+
+/// Reading the free memory takes a hundred times as long as committing a page, so small commits
+/// share a check.
+bool is_check_due(size_t bytes) {
+  static constinit std::atomic<size_t> unchecked{0};
+  if (unchecked.fetch_add(round_up(bytes, page_size())) + bytes < kMiB) return false;
+  unchecked = 0;
+  return true;
+}
 
 FileDescriptor create_file(size_t bytes) {
   rlimit limit{};
@@ -70,7 +80,8 @@ void SharedFile::commit(size_t offset, size_t bytes) const {
   try {
     for (size_t done = 0; done < total; done += kCommitStep) {
       // fallocate does not fail when memory runs out: it wakes the out-of-memory killer.
-      if (const uint64_t room = free_memory(); room < total - done) {
+      if (const uint64_t room = is_check_due(total - done) ? free_memory() : total;
+          room < total - done) {
         fail(XFER_OUT_OF_MEMORY, "{} were asked for, and only {} of memory are free",
              format_size(bytes), format_size(room + done));
       }
@@ -80,17 +91,17 @@ void SharedFile::commit(size_t offset, size_t bytes) const {
       }
     }
   } catch (...) {
-    decommit(offset, bytes);
+    decommit(offset, total);
     throw;
   }
 }
 
 void SharedFile::decommit(size_t offset, size_t bytes) const {
-  const size_t blocks = round_up(bytes, kHugePage);
+  const size_t pages = round_up(bytes, page_size());
   // The registration caches of libfabric, UCX and MPI watch madvise, and not fallocate.
-  ::madvise(base() + offset, blocks, MADV_DONTNEED);
+  ::madvise(base() + offset, pages, MADV_DONTNEED);
   ::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
-              static_cast<off_t>(blocks));
+              static_cast<off_t>(pages));
 }
 
 // MADV_HUGEPAGE does nothing for shared memory under the usual shmem_enabled=never. MADV_COLLAPSE

@@ -21,10 +21,10 @@ class SharedFile {
   /// -1 for another process's file.
   int descriptor() const { return file_.get(); }
 
-  /// Allocates the pages of a range that starts on a 2 MiB boundary, or throws and allocates none.
-  /// The rest of the range's last 2 MiB must be unused.
+  /// Allocates the pages of a range, or throws and allocates none. A range of 1 MiB or more must
+  /// start on a 2 MiB boundary, and may get the rest of its last 2 MiB too.
   void commit(size_t offset, size_t bytes) const;
-  /// Frees what commit() allocated. The range reads as zeros afterwards.
+  /// Frees the pages of a range, which reads as zeros afterwards.
   void decommit(size_t offset, size_t bytes) const;
 
  private:

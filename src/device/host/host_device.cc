@@ -36,7 +36,7 @@ class HostMemory final : public FileMemory {
     const std::scoped_lock lock(mutex_);
     if (frees > frees_) pages_.remove_range(base(), size());
     frees_ = std::max(frees_, frees);
-    // Rounding outward is safe, because a 2 MiB block belongs to one buffer only.
+    // Rounding outward is safe, because any free in the block makes this process pin it again.
     const size_t first = round_down(offset, kHugePage);
     pages_.add_range(base() + first, std::min(round_up(offset + bytes, kHugePage), size()) - first,
                      access_);

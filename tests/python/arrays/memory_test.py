@@ -27,7 +27,10 @@ def test_contiguous_arrays_are_not_copied(comm):
 def test_empty_gives_an_aligned_array_that_outlives_its_first_view(comm):
     a = xfer.empty((100, 300), "bfloat16")
     assert (type(a), a.shape, a.dtype) == (np.ndarray, (100, 300), "bfloat16")
-    assert a.ctypes.data % (2 << 20) == 0
+    assert a.ctypes.data % 4096 == 0
+    assert xfer.empty(1 << 20, "uint8").ctypes.data % (2 << 20) == 0
+    neighbour = xfer.empty(1)
+    assert abs(neighbour.ctypes.data - a.ctypes.data) < 1 << 20
     a[...] = comm.rank + 1
     rows = a[50:]
     del a

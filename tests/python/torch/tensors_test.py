@@ -32,7 +32,7 @@ def test_torchs_own_small_floats_tell_the_format(comm):
 @on_ranks(2)
 def test_empty_makes_tensors_and_a_lazy_conjugate_is_resolved(comm):
     tensor = xfer.empty((3, 5000), torch.bfloat16).fill_(1)
-    assert tensor.data_ptr() % (2 << 20) == 0
+    assert tensor.data_ptr() % 4096 == 0
     assert (comm.all_reduce(tensor) == 2).all()
 
     conjugate = torch.tensor([1 + 2j]).conj()

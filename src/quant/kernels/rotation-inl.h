@@ -76,8 +76,9 @@ HWY_INLINE void transform(Get get, Put put) {
   std::array<hn::Vec<Floats>, kCount / kLanes> vectors;
 #pragma GCC unroll 16
   for (size_t i = 0; i < vectors.size(); ++i) vectors[i] = transform_lanes(get(i * kLanes));
+  constexpr size_t kStages = std::countr_zero(kCount / kLanes);
 #pragma GCC unroll 8
-  for (size_t stage = 0; stage < std::countr_zero(kCount / kLanes); ++stage) {
+  for (size_t stage = 0; stage < kStages; ++stage) {
     const size_t distance = size_t{1} << stage;
 #pragma GCC unroll 16
     for (size_t pair = 0; pair < vectors.size() / 2; ++pair) {

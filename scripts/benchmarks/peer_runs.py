@@ -39,27 +39,26 @@ class Case:
     buffers: str
     ranks: int
     largest: int
+    shapes: int = 1  # Successive calls go round this many counts.
 
     @property
     def transport(self) -> str:
         return "shm" if self.link == "shm" else "tcp"
 
-    def sweeps(self) -> list[tuple[list[int], int]]:
-        """Sizes, with the factor between them."""
+    def sweeps(self) -> list[list[int]]:
+        """The small sizes and the large ones. Each is four times the last."""
         if self.operation == "barrier":
-            return [([0], 4)]
+            return [[0]]
         # A quantized element is one byte, and gives four.
         first, last = (
-            (1 << 10, self.largest // 4) if "quant" in self.operation else (8, self.largest)
+            (1 << 10, self.largest // 4) if "quant" in self.operation else (16, self.largest)
         )
-        small = [size for n in range(12) if (size := first << 2 * n) < LARGE and size <= last]
-        factor = 4 if "quant" in self.operation else 8
-        large = [size for n in range(8) if (size := LARGE * factor**n) <= last]
-        sweeps = [(small, 4), (large[:1], factor), (large[1:], factor)]
-        return [each for each in sweeps if each[0]]
+        sizes = [size for n in range(16) if (size := first << 2 * n) <= last]
+        sweeps = [[s for s in sizes if s <= LARGE], [s for s in sizes if s > LARGE]]
+        return [each for each in sweeps if each]
 
     def sizes(self) -> list[int]:
-        return [size for sizes, _ in self.sweeps() for size in sizes]
+        return [size for sizes in self.sweeps() for size in sizes]
 
 
 def set_up_link(link: str) -> None:
@@ -149,12 +148,14 @@ def mpis(ranks: int) -> list[Mpi]:
 
 def bench(case: Case, mpi: Mpi, variables: Variables, *flags: object) -> Iterator[dict[str, Any]]:
     """xfer-bench's rows."""
-    for sizes, factor in case.sweeps():
+    for sizes in case.sweeps():
         command = [*mpi.launch, case.operation, "--schema", "h2h", "--buffers", case.buffers]
         if case.operation != "barrier":
-            command += ["-b", sizes[0], "-e", sizes[-1], "-f", factor]
+            command += ["-b", sizes[0], "-e", sizes[-1], "-f", 4]
+        if case.shapes > 1:
+            command += ["--shapes", case.shapes]
         if sizes[0] > LARGE:
-            command += ["-n", 1, "-w", 0, "--rounds", 3]
+            command += ["-n", 1, "-w", 0, "--rounds", 5 if case.link == "shm" else 3]
         elif case.link == "shaped":
             command += ["-w", 1, "--rounds", 3]
         report = report_of([*command, *flags], environment(case, variables))

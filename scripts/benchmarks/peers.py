@@ -42,7 +42,9 @@ def measure(cases: list[Case], peers: list[str]) -> Iterator[Result]:
     """The cases have one link."""
     peer_runs.set_up_link(cases[0].link)
     # Tensors are ordinary memory.
-    for_gloo = [c for c in cases if c.buffers == "user" and c.operation not in ONE_SIDED]
+    for_gloo = [
+        c for c in cases if c.buffers == "user" and c.operation not in ONE_SIDED and c.shapes == 1
+    ]
     gloo = peer_runs.beside_gloo(for_gloo) if "Gloo" in peers else {}
     for case in cases:
         if case.operation in ONE_SIDED:
@@ -72,7 +74,8 @@ def row_of(result: Result) -> str:
 
     case, fastest = result.case, lowest(list(result.peers.values()))
     ratio, size = min((ratio, size) for size, ratio in fastest.items())
-    cells = [f"`{case.operation}`", case.link, case.buffers]
+    shapes = f", {case.shapes} shapes" if case.shapes > 1 else ""
+    cells = [f"`{case.operation}`{shapes}", case.link, case.buffers]
     cells += [mean(result.peers.get(peer, {})) for peer in PEERS]
     cells += [mean(fastest), f"{ratio:.2f} at {size_text(size)}", mean(result.in_place)]
     cells.append(f"{result.limit[max(result.limit)]:.2f}" if any(result.limit) else "")
@@ -83,6 +86,7 @@ def plot(results: list[Result], picture: Path) -> None:
     """A panel for each result."""
     pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "xfer", "font.size": 8}
     results = [result for result in results if result.case.operation != "barrier"]
+    results = [result for result in results if result.case.shapes == 1]
     rows = -(-len(results) // 4)
     figure = pyplot.figure(figsize=(11, 0.8 + 2.1 * rows), layout="constrained")
     lines = {}
@@ -94,7 +98,7 @@ def plot(results: list[Result], picture: Path) -> None:
         limit = "the link's rate" if result.case.link == "shaped" else "memcpy"
         (lines[limit],) = panel.plot([*result.limit], [*result.limit.values()], "k:")
         panel.set_title(f"{result.case.operation}, {result.case.buffers} buffers")
-        ticks = [size for size in (8, 1 << 10, 1 << 20, 1 << 26) if size <= result.case.largest]
+        ticks = [size for size in (16, 1 << 10, 1 << 20, 1 << 26) if size <= result.case.largest]
         panel.set_xticks(ticks, [size_text(size) for size in ticks])
         panel.yaxis.set_major_formatter("{x:g}")
         panel.minorticks_off()
@@ -111,7 +115,7 @@ def main() -> None:
     parser.add_argument("--buffers", nargs="+", choices=["user", "xfer"], default=["user", "xfer"])
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--largest", type=int, default=256, help="size, in MiB")
+    parser.add_argument("--largest", type=int, default=64, help="size, in MiB")
     parser.add_argument("--plots", type=Path, help="a folder for peers_LINK.svg")
     parser.add_argument("--json", type=Path, help="a file for every ratio")
     arguments = parser.parse_args()
@@ -132,6 +136,12 @@ def main() -> None:
             # A socket copies either kind alike.
             if (link == "shm" and operation != "barrier")
             or buffers == arguments.buffers[-1 if operation in ONE_SIDED else 0]
+        ]
+        # A program alternates among calls, which matters most where they are small.
+        cases += [
+            replace(case, shapes=8, largest=min(case.largest, 64 << 10))
+            for case in cases
+            if case.operation == "all_reduce" and link == "shm"
         ]
         results = []
         for result in measure(cases, arguments.peers):

@@ -17,6 +17,7 @@ namespace {
 constexpr std::array<std::string_view, 7> kAlgorithms = {"auto",  "one_shot", "two_shot",    "tree",
                                                          "chain", "halving",  "hierarchical"};
 constexpr std::array<std::string_view, 3> kOrders = {"auto", "rank", "any"};
+constexpr std::array<std::string_view, 4> kHostCopies = {"auto", "direct", "staged", "streamed"};
 constexpr std::array<std::string_view, 4> kTransports = {"auto", "shm", "tcp", "fabric"};
 constexpr std::array<std::string_view, 3> kEncryptions = {"auto", "required", "off"};
 constexpr std::array<std::string_view, 6> kSimdLevels = {"auto", "avx512", "avx2",
@@ -170,6 +171,12 @@ std::vector<Setting> make_table() {
           "Whether this rank and the others on its host may read each other's host memory by "
           "cross-memory attach (process_vm_readv), where Linux permits it. If false, memory that "
           "is not from xfer_alloc goes through the staging buffer."),
+      declare<&Settings::host_copy, Choice<kHostCopies, HostCopy>>(
+          "host_copy", Scope::kRank, "auto",
+          "How this rank's host memory reaches the other ranks on its host. With direct, they read "
+          "it in place where they can. With staged, it goes through the staging buffer. With "
+          "streamed, it does so with stores that bypass the cache. auto chooses by size and by "
+          "timing, for input that has just been written."),
       declare<&Settings::simd, Choice<kSimdLevels, Simd>>(
           "simd", Scope::kRank, "auto",
           "The instruction set of the CPU kernels. All choices give the same bits. auto picks the "

@@ -23,6 +23,7 @@ enum class Algorithm : uint8_t {
   kHierarchical,
 };
 enum class ReductionOrder : uint8_t { kAuto, kRank, kAny };
+enum class HostCopy : uint8_t { kAuto, kDirect, kStaged, kStreamed };
 enum class TransportKind : uint8_t { kAuto, kShm, kTcp, kFabric };
 enum class Encryption : uint8_t { kAuto, kRequired, kOff };
 enum class Simd : uint8_t { kAuto, kAvx512, kAvx2, kSse4, kNeon, kPortable };
@@ -49,6 +50,7 @@ struct Settings {
   std::optional<int> device_id;
   bool device_ipc{};
   bool host_ipc{};
+  HostCopy host_copy{};
   Simd simd{};
   std::optional<int> threads;
   uint64_t streaming_size{};

@@ -4,6 +4,7 @@ find_path(FABRIC_INCLUDE_DIR rdma/fabric.h REQUIRED)
 add_layer(transport SOURCES
   channel/channel.cc
   channel/cma.cc
+  channel/copy_tuner.cc
   channel/staging_ring.cc
   channel/stream_channel.cc
   fabric/domain.cc

@@ -9,8 +9,6 @@
 namespace xfer::impl {
 namespace {
 
-/// Below this size, copying host memory costs less than waiting for its readers to release it.
-constexpr size_t kSmallestZeroCopy = 4 * kKiB;
 /// Below this size, staging costs less than the receiver's process_vm_readv call.
 constexpr size_t kSmallestCma = 16 * kKiB;
 
@@ -25,6 +23,7 @@ ChannelSet::ChannelSet(Transport& transport, StagingPool& pool, int rank, int si
       channels_(size),
       bytes_sent_(size),
       will_ring_(size),
+      tuner_(options.host_copy, options.uncached_bytes),
       host_staging_(pool),
       device_staging_(pool),
       scratch_(pool),
@@ -60,9 +59,8 @@ bool ChannelSet::copy_failed_cma() {
 }
 
 bool ChannelSet::can_zero_copy(std::span<const int> peers, const BufferView& part,
-                               size_t message_bytes) {
-  const bool is_worthwhile =
-      part.on_device() ? options_.zero_copy_device_memory : message_bytes >= kSmallestZeroCopy;
+                               bool reads_host) {
+  const bool is_worthwhile = part.on_device() ? options_.zero_copy_device_memory : reads_host;
   return std::ranges::all_of(peers, [&](int peer) {
     Channel& to = channel(peer);
     return (is_worthwhile || to.stream_channel() != nullptr) && to.can_reach(part);
@@ -73,11 +71,12 @@ bool ChannelSet::can_use_cma(std::span<const int> peers, const Parts& parts) {
   const size_t bytes = parts[0].bytes + parts[1].bytes;
   // Several readers share one staged copy, which they read faster than the kernel copies.
   return bytes >= kSmallestCma && bytes <= options_.max_cma && parts[0].memory == nullptr &&
-         !parts[1].on_device() && peers.size() == 1 && channel(peers[0]).peer_supports_cma();
+         !parts[1].on_device() && peers.size() == 1 && channel(peers[0]).peer_supports_cma() &&
+         tuner_.prefers_cma(channel(peers[0]).peer_reading_cost());
 }
 
 ChannelSet::Sent ChannelSet::send(std::span<const int> peers, const MessageHeader& header,
-                                  const Parts& parts, bool may_zero_copy, const Staging& staging) {
+                                  const Parts& parts, ZeroCopy zero_copy, const Staging& staging) {
   for (const int peer : peers) {
     if (!channel(peer).has_room()) return Sent::kNo;
   }
@@ -88,48 +87,50 @@ ChannelSet::Sent ChannelSet::send(std::span<const int> peers, const MessageHeade
     for (const int peer : peers) post(channel(peer), header, parts, Protocol::kInline);
     return Sent::kCopied;
   }
-  if (!may_zero_copy || !can_use_cma(peers, parts)) {
-    return send_mapped(peers, header, parts, may_zero_copy, staging);
+  const bool reads_host =
+      zero_copy.when == ZeroCopy::kIfPossible ||
+      (zero_copy.when == ZeroCopy::kIfFaster && bytes >= CopyTuner::kSmallestMessage &&
+       tuner_.prefers_direct(zero_copy.buffer_bytes));
+  if (reads_host && can_use_cma(peers, parts)) {
+    Channel& to = channel(peers[0]);
+    std::erase_if(cma_sends_, [&](const auto& sent) { return sent.first == &to; });
+    cma_sends_.emplace_back(&to, post(to, header, parts, Protocol::kCma));
+    tuner_.note_direct();
+    return Sent::kZcopy;
   }
-  Channel& to = channel(peers[0]);
-  if (to.prefers_staging()) {
-    const Time start = Clock::now();
-    const Sent sent = send_mapped(peers, header, parts, may_zero_copy, staging);
-    if (sent != Sent::kNo) to.note_staged(Clock::now() - start, bytes);
-    return sent;
-  }
-  std::erase_if(cma_sends_, [&](const auto& sent) { return sent.first == &to; });
-  cma_sends_.emplace_back(&to, post(to, header, parts, Protocol::kCma));
-  return Sent::kZcopy;
-}
 
-ChannelSet::Sent ChannelSet::send_mapped(std::span<const int> peers, const MessageHeader& header,
-                                         Parts parts, bool may_zero_copy, const Staging& staging) {
-  const size_t bytes = parts[0].bytes + parts[1].bytes;
   Protocol protocol = Protocol::kBcopy;
   std::array<size_t, kParts> staged{};
   for (size_t i = 0; i < kParts; ++i) {
-    if (parts[i].bytes > 0 && may_zero_copy && can_zero_copy(peers, parts[i], bytes)) {
+    if (parts[i].bytes > 0 && zero_copy.when != ZeroCopy::kNever &&
+        can_zero_copy(peers, parts[i], reads_host)) {
       protocol = Protocol::kZcopy;
     } else {
       staged[i] = parts[i].bytes;
     }
   }
   const bool stages = staged[0] + staged[1] > 0;
-  StagingRing* const ring = stages ? stage(parts, staged, peers, staging) : nullptr;
+  Parts sent = parts;
+  StagingRing* const ring = stages ? stage(sent, staged, peers, staging) : nullptr;
   if (stages && ring == nullptr) return Sent::kNo;
+  if (reads_host && on_host && staged[0] == 0 && are_mapped(peers)) tuner_.note_direct();
 
   for (const int peer : peers) {
     Channel& to = channel(peer);
-    const uint64_t number = post(to, header, parts, protocol);
+    const uint64_t number = post(to, header, sent, protocol);
     if (!stages) continue;
     ring->add_reader(to, number);
     if (ring != staging.ring && to.stream_channel() == nullptr) {
       readers_->add(peer, number, [&] { return to.as_reader(); });
     }
   }
-  if (stages) ring->prepare_next(staged[0] + staged[1]);
+  if (stages && bytes < CopyTuner::kSmallestMessage) ring->prepare_next(bytes);
   return protocol == Protocol::kZcopy ? Sent::kZcopy : Sent::kCopied;
+}
+
+bool ChannelSet::are_mapped(std::span<const int> peers) {
+  return std::ranges::all_of(peers,
+                             [&](int peer) { return channel(peer).stream_channel() == nullptr; });
 }
 
 uint64_t ChannelSet::post(Channel& channel, const MessageHeader& header, const Parts& parts,
@@ -169,16 +170,24 @@ StagingRing* ChannelSet::stage(Parts& parts, const std::array<size_t, kParts>& b
       stream->register_memory(host_staging_.memory());
   }
 
-  for (size_t i = 0; i < kParts; slot += bytes[i++]) {
-    if (bytes[i] == 0) continue;
-    BufferView& part = parts[i];
-    BufferView staged_part{slot, part.bytes, ring->memory()};
-    if (part.on_device() && stays_on_device) {
-      staged_part = slot_for_device(staged_part, part.device(), used, peers);
+  const auto copy_parts = [&](Stores stores) {
+    for (size_t i = 0; i < kParts; slot += bytes[i++]) {
+      if (bytes[i] == 0) continue;
+      BufferView& part = parts[i];
+      BufferView staged_part{slot, part.bytes, ring->memory()};
+      if (part.on_device() && stays_on_device) {
+        staged_part = slot_for_device(staged_part, part.device(), used, peers);
+      }
+      Executor& executor = part.on_device() ? device(part.device()) : host();
+      executor.copy(staged_part.data, part.data, part.bytes, stores);
+      part = staged_part;
     }
-    Executor& executor = part.on_device() ? device(part.device()) : host();
-    executor.copy(staged_part.data, part.data, part.bytes, Stores::kCached);
-    part = staged_part;
+  };
+  if (total >= CopyTuner::kSmallestMessage && !parts[0].on_device() && !parts[1].on_device() &&
+      are_mapped(peers)) {
+    tuner_.stage(total, used, copy_parts);
+  } else {
+    copy_parts(Stores::kCached);
   }
   return ring;
 }

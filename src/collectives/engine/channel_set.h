@@ -29,6 +29,8 @@ class ChannelSet {
     bool has_gpus = false;
     /// The longest message that is sent or read by cross-memory attach (CMA). 0 disables CMA.
     size_t max_cma = 0;
+    HostCopy host_copy = HostCopy::kAuto;
+    size_t uncached_bytes = 0;  ///< A buffer of this size does not stay in the cache.
   };
 
   /// Where a send copies the parts that it cannot send zero-copy.
@@ -37,6 +39,14 @@ class ChannelSet {
     StagingRing* ring;
     size_t window;
     bool may_stay_on_device = true;  ///< If so, device data always goes through the pool.
+  };
+
+  /// Whether peers may read a message's parts in place.
+  struct ZeroCopy {
+    enum When : uint8_t { kNever, kIfFaster, kIfPossible };
+
+    When when = kNever;
+    size_t buffer_bytes = 0;  ///< The length of the buffer that the message is a chunk of.
   };
 
   enum class Sent : uint8_t {
@@ -66,12 +76,12 @@ class ChannelSet {
 
   /// Sends one message to all of `peers`, or to none.
   Sent send(std::span<const int> peers, const MessageHeader& header, const Parts& parts,
-            bool may_zero_copy, const Staging& staging);
+            ZeroCopy zero_copy, const Staging& staging);
 
   /// Whether `buffer` can be sent zero-copy to a peer that may copy it with a GPU.
   bool can_zero_copy_to_gpu(int peer, const BufferView& buffer) {
     return options_.has_gpus && channel(peer).stream_channel() == nullptr &&
-           can_zero_copy({&peer, 1}, buffer, buffer.bytes);
+           can_zero_copy({&peer, 1}, buffer, true);
   }
 
   /// Sends a header-only message. Returns false if the channel has no room.
@@ -141,11 +151,9 @@ class ChannelSet {
   Channel& open(int peer);
   bool flush_streams();
   bool copy_failed_cma();
-  bool can_zero_copy(std::span<const int> peers, const BufferView& part, size_t message_bytes);
+  bool can_zero_copy(std::span<const int> peers, const BufferView& part, bool reads_host);
   bool can_use_cma(std::span<const int> peers, const Parts& parts);
-  /// Sends zero-copy the parts that the peers can map, and stages the others.
-  Sent send_mapped(std::span<const int> peers, const MessageHeader& header, Parts parts,
-                   bool may_zero_copy, const Staging& staging);
+  bool are_mapped(std::span<const int> peers);
   uint64_t post(Channel& channel, const MessageHeader& header, const Parts& parts,
                 Protocol protocol);
   /// Copies the parts whose `bytes` are not 0 into one staging slot. Returns the slot's ring, or
@@ -178,6 +186,7 @@ class ChannelSet {
   std::vector<uint8_t> will_ring_;  ///< By peer: whether it is in to_ring_.
   std::vector<Source> sources_;
 
+  CopyTuner tuner_;
   std::optional<StagingRing> pooled_ring_;
   std::shared_ptr<StagingReaders> readers_;
   StagingPool::Lease host_staging_;

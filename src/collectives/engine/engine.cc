@@ -113,9 +113,12 @@ bool Engine::announce(const Step& step) {
 bool Engine::send(const Step& step, uint64_t chunk) {
   const bool may_zero_copy = !step.from.is_scratch() &&
                              (!step.overwritten_early || !call_->output.overlaps(call_->input[0]));
+  const ChannelSet::ZeroCopy zero_copy{
+      may_zero_copy ? ChannelSet::ZeroCopy::kIfFaster : ChannelSet::ZeroCopy::kNever,
+      (step.from.area == Area::kInput ? call_->input[0] : call_->output).bytes};
   const ChannelSet::Sent sent =
       channels_.send(step.peers, header_of(step.from.count), parts_of(source_of(step, chunk)),
-                     may_zero_copy, {&staging_, plan_->window});
+                     zero_copy, {&staging_, plan_->window});
   if (sent == ChannelSet::Sent::kZcopy) {
     for (const int peer : step.peers) {
       if (last_zero_copy_[peer] == 0) zero_copy_readers_.push_back(peer);

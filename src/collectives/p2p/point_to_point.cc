@@ -10,6 +10,7 @@ namespace xfer::impl {
 namespace {
 
 using State = SendRecvRequest::State;
+using ZeroCopy = ChannelSet::ZeroCopy;
 
 /// The credit that an eager message uses: its bytes, plus an allowance for padding or a queue
 /// entry. On a stream channel the bytes count three times, which limits them to what a socket
@@ -203,7 +204,7 @@ bool PointToPoint::begin_send(Peer& to, SendRecvRequest& request) {
     const bool is_streamed = to.channel.stream_channel() != nullptr;
     to.eager.rewind_if_idle();
     if (channels_.send(ranks_.only(to.rank()), header(Envelope::kEager, request), {buffer},
-                       is_streamed,
+                       {is_streamed ? ZeroCopy::kIfFaster : ZeroCopy::kNever},
                        {&to.eager, to.eager.capacity(), false}) == ChannelSet::Sent::kNo) {
       return false;
     }
@@ -226,14 +227,15 @@ bool PointToPoint::send_chunk(Peer& to, SendRecvRequest& request) {
   const BufferView& buffer = request.transfer.buffer;
   // A GPU needs long copies to reach full speed, and a zero-copy send needs no staging.
   constexpr size_t kChunkForGpus = 16 * kMiB;
-  const size_t chunk =
-      buffer.bytes > layout_.bulk_chunk && channels_.can_zero_copy_to_gpu(to.rank(), buffer)
-          ? kChunkForGpus
-          : layout_.bulk_chunk;
-  const size_t bytes = std::min(chunk, buffer.bytes - request.moved);
+  const bool is_for_gpu =
+      buffer.bytes > layout_.bulk_chunk && channels_.can_zero_copy_to_gpu(to.rank(), buffer);
+  const size_t bytes =
+      std::min(is_for_gpu ? kChunkForGpus : layout_.bulk_chunk, buffer.bytes - request.moved);
   const ChannelSet::Sent sent =
       channels_.send(ranks_.only(to.rank()), header(Envelope::kChunk, request),
-                     {buffer.slice(request.moved, bytes)}, true, {nullptr, 8 * layout_.bulk_chunk});
+                     {buffer.slice(request.moved, bytes)},
+                     {is_for_gpu ? ZeroCopy::kIfPossible : ZeroCopy::kIfFaster, buffer.bytes},
+                     {nullptr, 8 * layout_.bulk_chunk});
   if (sent == ChannelSet::Sent::kNo) return false;
   if (sent == ChannelSet::Sent::kZcopy) request.last_zero_copy = to.channel.last_reserved();
   request.moved += bytes;

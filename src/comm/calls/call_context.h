@@ -27,7 +27,8 @@ struct CallContext {
             {setup.kernels, setup.settings.device_ipc, layout.pipeline_step,
              traffic == TrafficClass::kCollective ? layout.collectives : layout.bulk,
              setup.count_from, device_type() != DeviceType::kEmulated,
-             setup.settings.host_ipc ? layout.largest_payload : 0}};
+             setup.settings.host_ipc ? layout.largest_payload : 0, setup.settings.host_copy,
+             setup.settings.streaming_size}};
   }
 
   Backoff make_backoff(Doorbell& doorbell, Duration limit = Duration::max()) const {

@@ -20,14 +20,17 @@ namespace {
 HWY_INLINE void copy_line(std::byte* to, const std::byte* from, bool stream) {
   const hn::ScalableTag<uint8_t> d;
 #pragma GCC unroll 4
-  for (size_t i = 0; i < kCacheLine; i += hn::MaxLanes(d)) store(load(d, from + i), to + i, stream);
+  for (size_t i = 0; i < kCacheLine; i += hn::MaxLanes(d)) {
+    const auto bytes = load(d, from + i);
+    stream ? hn::Stream(bytes, d, reinterpret_cast<uint8_t*>(to + i)) : store(bytes, to + i, false);
+  }
 }
 
 template <bool kStream, bool kFetchesOutput = false>
 HWY_INLINE void copy_lines(std::byte* to, const std::byte* from, size_t bytes) {
   // Whole lines of the destination, between a first and a last copy that overlap them.
-  copy_line(to, from, false);
-  size_t at = kCacheLine - (reinterpret_cast<uintptr_t>(to) % kCacheLine);
+  size_t at = -reinterpret_cast<uintptr_t>(to) % kCacheLine;
+  if (at > 0) copy_line(to, from, false);
   for (; at + kCacheLine <= bytes; at += kCacheLine) {
     prefetch_ahead<kCacheLine>(from + at, bytes - at);
     if constexpr (kFetchesOutput) {

@@ -51,12 +51,8 @@ class Channel {
     return !stream_channel_ && in_->supports_cma.load(std::memory_order_relaxed);
   }
 
-  /// If the peer supports CMA: whether to stage the next eligible message anyway. The caller then
-  /// times the staging copy and passes the result to note_staged().
-  bool prefers_staging() {
-    return tuner_.should_stage(in_->reading_cost.load(std::memory_order_relaxed));
-  }
-  void note_staged(Duration time, size_t bytes) { tuner_.note_staged(time, bytes); }
+  /// The peer's CopyCost for reading this rank's memory by CMA.
+  float peer_reading_cost() const { return in_->reading_cost.load(std::memory_order_relaxed); }
 
   /// Must be polled while CMA sends are outstanding. If the peer has failed to read one, copies
   /// that message to shared memory for the peer and returns true.
@@ -175,7 +171,6 @@ class Channel {
   size_t max_cma_ = 0;   ///< The largest CMA payload, in either direction.
   bool is_cma_ = false;  ///< The head's parts still hold addresses in the peer's process.
   BounceBuffer bounce_buffer_;
-  CopyTuner tuner_;
   CopyCost reading_cost_;
   std::unique_ptr<Memory> copy_;  ///< For copy_failed_cma().
 

@@ -5,6 +5,8 @@
 #include <cstdint>
 
 #include "core/clock.h"
+#include "core/settings.h"
+#include "quant/kernels.h"
 
 namespace xfer::impl {
 
@@ -12,44 +14,78 @@ namespace xfer::impl {
 class CopyCost {
  public:
   float value() const { return value_; }
-
-  void add(Duration time, size_t bytes) {
-    const float cost =
-        std::chrono::duration<float, std::nano>(time).count() / static_cast<float>(bytes);
-    // Discount slow samples: a copy may be interrupted, and the first also pays for page faults.
-    value_ = value_ == 0 || cost < value_ / 2
-                 ? cost
-                 : value_ + ((std::min(cost, 2 * value_) - value_) / 4);
-  }
+  void add(Duration time, size_t bytes);
 
  private:
   float value_ = 0;
 };
 
-/// Chooses, on the sender, between staging ordinary memory and letting the peer read it by CMA.
+/// Chooses, on the sender, how host memory reaches the ranks of the same host. The choice never
+/// affects results.
 ///
-/// The two copies of staging take half the time of one CMA copy if the cores share a cache, and
-/// twice the time if they do not. A virtual machine hides which case applies, and that changes as
-/// it runs. So the slower method is retried periodically. The choice never affects results.
+/// Between cores that share a cache, lines move fastest through that cache. Between cores that do
+/// not, writing a line that the other has read is so slow that going through main memory takes half
+/// the time. Reading in place does not avoid that write: it leaves it to the program, when it next
+/// fills its buffer. So that pays only for large buffers.
+///
+/// A virtual machine hides which case applies, and that changes as it runs. So now and then a trial
+/// times two successive staging copies, one with each kind of store.
 class CopyTuner {
  public:
-  /// Whether to stage the next message. `reading` is the peer's CopyCost.
-  bool should_stage(float reading) {
-    const uint32_t position = messages_++ % kPeriod;
-    if (position < kCmaTrial) return false;
-    // The peer's copy out of the slot adds about half.
-    return position < kCmaTrial + kStagingTrial || 1.5F * staging_.value() <= reading;
+  /// A shorter message is always staged, with cached stores.
+  static constexpr size_t kSmallestMessage = 4 * kKiB;
+
+  /// A buffer of `uncached_bytes` is too large to stay in a cache.
+  CopyTuner(HostCopy method, size_t uncached_bytes);
+
+  /// Whether peers should read the next chunk of a buffer of `bytes` in place.
+  bool prefers_direct(size_t bytes) const {
+    if (method_ != HostCopy::kAuto) return method_ == HostCopy::kDirect;
+    return until_trial_ > 0 && bytes >= (is_streaming() ? uncached_bytes_ : kSmallestDirect);
+  }
+  /// If prefers_direct(): whether that also holds for a peer that reads by CMA at cost `reading`.
+  bool prefers_cma(float reading) const;
+  void note_direct();
+
+  /// Stages a message of `bytes` in a ring of `window` bytes, by calling `copy` with a Stores.
+  template <class Copy>
+  void stage(size_t bytes, size_t window, Copy copy) {
+    // Only a slot that a peer has just read shows what taking it back costs.
+    if (method_ == HostCopy::kAuto && until_trial_ == 0 && staged_in_a_row_ >= window)
+        [[unlikely]] {
+      const Time start = fenced_now();
+      copy(cached_cost_ == 0 ? Stores::kCached : Stores::kStreaming);
+      note_timed(fenced_now() - start, bytes);
+      return;
+    }
+    copy(is_streaming() ? Stores::kStreaming : Stores::kCached);
+    staged_in_a_row_ += bytes;
+    if (until_trial_ > 0) --until_trial_;
   }
 
-  void note_staged(Duration time, size_t bytes) { staging_.add(time, bytes); }
+  /// Takes the time of a trial's first copy, with cached stores, and then of its second.
+  void note_timed(Duration time, size_t bytes);
+
+  bool is_streaming() const { return votes_ > kMostVotes / 2; }
 
  private:
-  static constexpr uint32_t kPeriod = 512;
-  static constexpr uint32_t kCmaTrial = 6;
-  static constexpr uint32_t kStagingTrial = 20;  ///< Enough to wrap around to slots just used.
+  static constexpr size_t kSmallestDirect = 512 * kKiB;
+  static constexpr int kMostVotes = 3;
 
+  /// The time at which all earlier stores are complete.
+  static Time fenced_now();
+
+  HostCopy method_;
+  size_t uncached_bytes_;
+  int votes_;  ///< For streaming stores. A saturating counter, so that one outlier changes nothing.
+  uint32_t until_trial_ = 0;  ///< In messages.
+  uint32_t trials_ = 0;
+  uint64_t staged_in_a_row_ = 0;  ///< In bytes.
+  bool is_cma_trial_due_ = false;
+  // The first copy of the current trial, or 0.
+  float cached_cost_ = 0;
+  size_t cached_bytes_ = 0;
   CopyCost staging_;
-  uint32_t messages_ = 0;
 };
 
 }  // namespace xfer::impl

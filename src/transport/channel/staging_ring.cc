@@ -41,7 +41,7 @@ void StagingRing::try_to_rewind() {
 }
 
 void StagingRing::prepare_next(size_t bytes) const {
-  prefetch_for_writing(memory_.data + offset_, std::min({bytes, 4 * kKiB, capacity() - offset_}));
+  prefetch_for_writing(memory_.data + offset_, std::min(bytes, capacity() - offset_));
 }
 
 }  // namespace xfer::impl

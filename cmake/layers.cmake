@@ -33,8 +33,14 @@ endfunction()
 
 # For the sources that a small call passes through. Optimized as one, they take an eighth less time.
 # Only libxfer is linked that way; other programs take the objects' plain half, which links faster.
+# They are not vectorized, because a wide load stalls behind the narrow stores of the same fields.
+# On x86 they call memset, because the string instruction takes long to start.
 function(optimize_at_link_time)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT XFER_SANITIZE)
-    set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS "-O3;-flto;-ffat-lto-objects")
+    set(options -O3 -fno-tree-vectorize -flto -ffat-lto-objects)
+    if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+      list(APPEND options -mstringop-strategy=libcall)
+    endif()
+    set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS "${options}")
   endif()
 endfunction()

@@ -16,22 +16,19 @@ xfer_status transfer(std::string_view name, const xfer_transfer* transfers, size
     Communicator& communicator = open(comm);
     const StreamArgument how(stream);
     // Reused between calls to avoid allocation.
-    auto& checked = per_thread<std::vector<SendRecvArgs>>();
     auto& requests = per_thread<std::vector<SendRecvRequest>>();
     try {
       how.check();
       if (count > 0) require("transfers", transfers);
-      checked.clear();
-      for (const xfer_transfer& each : std::span(transfers, count)) {
-        checked.push_back(checked_transfer(each, communicator.size()));
-      }
-      if (count > 1) require_apart(checked);
-      if (sender) {
-        checked.front().peer = SendRecvArgs::kAnyPeer;
-        checked.front().sender = require("peer", *sender);
-      }
       requests.clear();
-      for (const SendRecvArgs& each : checked) requests.push_back({each});
+      for (const xfer_transfer& each : std::span(transfers, count)) {
+        requests.emplace_back().transfer = checked_transfer(each, communicator.size());
+      }
+      if (count > 1) require_apart(requests);
+      if (sender) {
+        requests.front().transfer.peer = SendRecvArgs::kAnyPeer;
+        requests.front().transfer.sender = require("peer", *sender);
+      }
     } catch (...) {
       const Error error = Error::current().within(name);
       communicator.reject_transfer(error);

@@ -30,9 +30,16 @@ struct Signature {
   enum Flag : uint8_t { kCompressed = 1, kStochastic = 2, kOcp = 4, kRotated = 8, kFedBack = 16 };
 
   static Signature from(const MessageHeader& header) { return std::bit_cast<Signature>(header); }
-  MessageHeader header() const { return std::bit_cast<MessageHeader>(*this); }
+  /// The same bytes. Reading them as whole words would stall behind the stores of the fields.
+  MessageHeader header() const {
+    const auto at = [](uint64_t field, int byte) { return field << (8 * byte); };
+    return {call, count, epoch | at(static_cast<uint32_t>(root), 4),
+            static_cast<uint8_t>(operation) | at(element, 1) | at(scale, 2) | at(output, 3) |
+                at(group, 4) | at(op, 6) | at(flags, 7)};
+  }
 };
-static_assert(std::has_unique_object_representations_v<Signature>);
+static_assert(std::has_unique_object_representations_v<Signature> &&
+              std::endian::native == std::endian::little);
 
 /// For example, "all_reduce #412".
 std::string call_name(Operation operation, uint64_t call);

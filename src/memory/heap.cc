@@ -106,16 +106,16 @@ std::byte* allocate_block(const Device& owner, size_t bytes, int device) {
   return data;
 }
 
-BufferView locate_outside_segments(std::string_view name, std::byte* data, size_t bytes) {
+const Memory* memory_outside_segments(std::string_view name, const std::byte* data, size_t bytes) {
   if (const std::optional<StandaloneRegion> block = find_block(data)) {
     const size_t offset = data - block->data;
     if (block->origin == StandaloneRegion::Origin::kAllocated) {
       require_within(name, data, bytes, offset, block->bytes);
     }
     // A buffer that is only partly registered counts as unregistered.
-    if (bytes <= block->bytes - offset) return {data, bytes, block->memory.get()};
+    if (bytes <= block->bytes - offset) return block->memory.get();
   }
-  return {data, bytes, find_foreign(name, data, bytes)};
+  return find_foreign(name, data, bytes);
 }
 
 /// The allocator behind xfer_alloc, for the devices that have segments.
@@ -372,22 +372,20 @@ void deregister_range(const void* address) {
   if (!block->memory) PinnedPages::get().remove_range(block->data, block->bytes);
 }
 
-BufferView locate(std::string_view name, const void* address, size_t bytes) {
-  if (bytes == 0) return {};
+const Memory* memory_behind(std::string_view name, const void* address, size_t bytes) {
   if (address == nullptr) {
     fail(XFER_INVALID_ARGUMENT, "{} is null; pass host or device memory of {} bytes", name, bytes);
   }
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): inputs are only ever read.
-  auto* const data = static_cast<std::byte*>(const_cast<void*>(address));
   const auto [segment, offset] = find(address);
-  if (segment == nullptr) return locate_outside_segments(name, data, bytes);
+  if (segment == nullptr)
+    return memory_outside_segments(name, static_cast<const std::byte*>(address), bytes);
   require_within(name, address, bytes, offset, segment->buffer_end(offset));
-  if (!segment->inherited()) return {data, bytes, &segment->memory()};
+  if (!segment->inherited()) return &segment->memory();
   // A forked child has the pages but not their descriptor, so it cannot send them zero-copy.
   if (segment->memory().device() != XFER_HOST) {
     fail(XFER_INVALID_ARGUMENT, "{} ({}) is device memory of the parent process", name, address);
   }
-  return {data, bytes, nullptr};
+  return nullptr;
 }
 
 BufferView registered_range_at(const void* address) {

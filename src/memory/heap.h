@@ -30,7 +30,15 @@ void deallocate(const void* address);
 
 /// Classifies the memory that a caller passed as the argument `name`. Throws if `address` is null,
 /// or if the range is in a segment but not within one buffer.
-BufferView locate(std::string_view name, const void* address, size_t bytes);
+const Memory* memory_behind(std::string_view name, const void* address, size_t bytes);
+
+/// The buffer with its memory_behind().
+inline BufferView locate(std::string_view name, const void* address, size_t bytes) {
+  if (bytes == 0) return {};
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): inputs are only ever read.
+  return {static_cast<std::byte*>(const_cast<void*>(address)), bytes,
+          memory_behind(name, address, bytes)};
+}
 
 void register_range(std::byte* data, size_t bytes);
 void deregister_range(const void* address);

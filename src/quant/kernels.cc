@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
+#include <limits>
 
 #include "core/cpu.h"
 #include "core/error.h"
@@ -63,6 +65,21 @@ void reduce_partial_block(BlockKernel kernel, const ReduceJob& job, uint64_t fir
               result.data() + bytes_of(type, first - start), bytes_of(type, end - first));
 }
 
+/// The usual small call, a sum of a few fp32 values, for which padding would take most of the time.
+[[gnu::noinline]] void sum_few_floats(const ReduceJob& job) {
+  for (size_t at = 0; at < job.count * sizeof(float); at += sizeof(float)) {
+    const auto term = [&](const Source& source) {
+      float value = 0;
+      std::memcpy(&value, source.elements + at, sizeof value);
+      return value;
+    };
+    float sum = term(job.sources.front());
+    for (const Source& source : job.sources.subspan(1)) sum += term(source);
+    if (std::isnan(sum)) sum = std::numeric_limits<float>::quiet_NaN();
+    std::memcpy(job.output + at, &sum, sizeof sum);
+  }
+}
+
 }  // namespace
 
 Kernels::Kernels(Simd level, int threads)
@@ -104,7 +121,12 @@ void Kernels::reduce_by_tiles(BlockJob job) const {
 void Kernels::reduce_here(const ReduceJob& job) const {
   const DefaultFloatMode mode;
   const Reduction& reduction = job.reduction;
-  if (job.is_rotated || (reduction.op == XFER_AVG && reduction.input.is_quantized())) [[unlikely]] {
+  if (job.count <= kBlock / 2 &&
+      reduction == Reduction{Encoding::plain(XFER_FP32), XFER_FP32, XFER_SUM} && job.skip == 0 &&
+      job.partial == nullptr) {
+    sum_few_floats(job);
+  } else if (job.is_rotated || (reduction.op == XFER_AVG && reduction.input.is_quantized()))
+      [[unlikely]] {
     reduce_by_slabs(job);
   } else {
     reduce_at_once(job);

@@ -77,7 +77,7 @@ TEST(SendRecv, MovesAnySizeBetweenAnyKindsOfMemory) {
   for (const char* device_ipc : {"true", "false"}) {
     run_ranks(2, [&](Rank& rank) {
       Communicator comm = rank.connect({{"device_ipc", device_ipc}, {"staging_size", "1M"}});
-      for (const size_t bytes : {0, 1, 208, 209, 16384, 16385, 3'000'001}) {
+      for (const size_t bytes : {0, 1, 336, 337, 16384, 16385, 3'000'001}) {
         const Bytes message = random_bytes(bytes, bytes);
         for (size_t schema = 0; schema < 9; ++schema) {
           if (rank.rank() == 0) {

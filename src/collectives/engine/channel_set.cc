@@ -89,8 +89,7 @@ ChannelSet::Sent ChannelSet::send(std::span<const int> peers, const MessageHeade
   }
   const bool reads_host =
       zero_copy.when == ZeroCopy::kIfPossible ||
-      (zero_copy.when == ZeroCopy::kIfFaster && bytes >= CopyTuner::kSmallestMessage &&
-       tuner_.prefers_direct(zero_copy.buffer_bytes));
+      (zero_copy.when == ZeroCopy::kIfFaster && !would_stage(bytes, zero_copy.buffer_bytes));
   if (reads_host && can_use_cma(peers, parts)) {
     Channel& to = channel(peers[0]);
     std::erase_if(cma_sends_, [&](const auto& sent) { return sent.first == &to; });
@@ -124,8 +123,31 @@ ChannelSet::Sent ChannelSet::send(std::span<const int> peers, const MessageHeade
       readers_->add(peer, number, [&] { return to.as_reader(); });
     }
   }
-  if (stages && bytes < CopyTuner::kSmallestMessage) ring->prepare_next(bytes);
+  if (stages) ring->prepare_next(bytes);
   return protocol == Protocol::kZcopy ? Sent::kZcopy : Sent::kCopied;
+}
+
+bool ChannelSet::send_staged(std::span<const int> peers, const MessageHeader& header,
+                             const Parts& parts, StagingRing& ring, size_t window) {
+  if (peers.empty()) return true;
+  const auto& [elements, scales] = parts;
+  const size_t bytes = elements.bytes + scales.bytes;
+  std::byte* const slot = ring.acquire(bytes, peers.size(), window);
+  if (slot == nullptr) return false;
+  tuner_.stage(bytes, window, [&](Stores stores) {
+    // The scales go first, so that fetching their lines overlaps the longer copy.
+    copy_on_host(slot + parts[0].bytes, parts[1].data, parts[1].bytes, stores);
+    copy_on_host(slot, parts[0].data, parts[0].bytes, stores);
+  });
+  const Parts staged = {BufferView{slot, elements.bytes, ring.memory()},
+                        BufferView{slot + elements.bytes, scales.bytes, ring.memory()}};
+  for (const int peer : peers) {
+    Channel& to = channel(peer);
+    ring.add_reader(to, to.send_staged(header, staged));
+    to.ring_unfenced();
+  }
+  ring.prepare_next(bytes);
+  return true;
 }
 
 bool ChannelSet::are_mapped(std::span<const int> peers) {
@@ -183,8 +205,7 @@ StagingRing* ChannelSet::stage(Parts& parts, const std::array<size_t, kParts>& b
       part = staged_part;
     }
   };
-  if (total >= CopyTuner::kSmallestMessage && !parts[0].on_device() && !parts[1].on_device() &&
-      are_mapped(peers)) {
+  if (!parts[0].on_device() && !parts[1].on_device() && are_mapped(peers)) {
     tuner_.stage(total, used, copy_parts);
   } else {
     copy_parts(Stores::kCached);
@@ -354,11 +375,8 @@ void ChannelSet::drain() {
 }
 
 void ChannelSet::ring() {
-  // A real fence would wait for each cache line that a peer is polling. Backoff makes up for its
-  // absence: it tries again Doorbell::kStoreTime after arming, before it sleeps.
-  std::atomic_signal_fence(std::memory_order_seq_cst);
   for (const Channel* const channel : to_ring_) {
-    channel->doorbell().ring_unfenced();
+    channel->ring_unfenced();
     will_ring_[channel->peer()] = 0;
   }
   to_ring_.clear();

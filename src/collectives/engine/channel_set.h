@@ -104,6 +104,23 @@ class ChannelSet {
   /// Pops the channel's oldest message, and releases it once the work queued so far is done.
   void consume(Channel& channel);
 
+  // For the straight paths: the memory is the host's, the peers are mapped, and no device has work.
+  /// Whether send() would stage a message of `bytes` from a buffer of `buffer_bytes`.
+  bool would_stage(size_t bytes, size_t buffer_bytes) const {
+    return bytes < CopyTuner::kSmallestMessage || !tuner_.prefers_direct(buffer_bytes);
+  }
+  /// Requires room in each channel. Returns false if `ring` has none yet. Wakes the peers.
+  bool send_staged(std::span<const int> peers, const MessageHeader& header, const Parts& parts,
+                   StagingRing& ring, size_t window);
+  void copy_on_host(std::byte* to, const std::byte* from, size_t bytes,
+                    Stores stores = Stores::kCached) {
+    bytes <= Cell::kInlineBytes ? copy_short(to, from, bytes) : host_.copy(to, from, bytes, stores);
+  }
+  void reduce_on_host(const ReduceJob& job) {
+    const PhaseTimer::Lap lap(phase_timer_, PhaseTimer::Work::kKernel);
+    host_.reduce(job);
+  }
+
   /// Returns `bytes` for partial results, until give_back().
   BufferView partials(int device, size_t bytes);
 

@@ -10,11 +10,6 @@ void require_open(const Channel& channel) {
   if (const Error* const end = channel.end()) throw Error(*end);
 }
 
-/// Avoids the memcmp call that operator!= would make.
-bool differ(const MessageHeader& a, const MessageHeader& b) {
-  return ((a[0] ^ b[0]) | (a[1] ^ b[1]) | (a[2] ^ b[2]) | (a[3] ^ b[3])) != 0;
-}
-
 void require_sizes(const Message& message, const Parts& expected, int peer) {
   if (message.parts[0].bytes != expected[0].bytes || message.parts[1].bytes != expected[1].bytes) {
     throw Error(XFER_PEER_FAILED, fmt::format("rank {} sent a chunk of the wrong size", peer),
@@ -32,6 +27,7 @@ Engine::Engine(const Topology& ranks, const Settings& settings, const StagingLay
       staging_(staging, ranks.size() * SendQueue::kCells),
       previous_rank_(ranks.after(-1)),
       plans_(ranks, settings, layout),
+      sources_(ranks.size()),
       last_zero_copy_(ranks.size()) {
   operands_.reserve(ranks.size());
   zero_copy_readers_.reserve(ranks.size());
@@ -48,22 +44,29 @@ void Engine::start(const Call& call, const Signature& signature) {
   call_ = &call;
   header_ = signature.header();
   announcement_due_ = plan_->expects_announcement;
+  is_straight_ = plan_->is_one_round && plan_->window <= staging_.capacity() &&
+                 !call.input[0].on_device() && !call.input[1].on_device() &&
+                 !call.output.on_device();
   pipeline_step_ = 0;
   step_ = 0;
 }
 
-Progress Engine::advance() {
+bool Engine::expect_announcement() {
+  if (mismatch_check_.is_due() &&
+      channels_.channel(previous_rank_).has_arrived(MismatchCheck::kBatch)) {
+    check_announcements(MismatchCheck::kBatch);
+    channels_.ring();
+  }
+  if (mismatch_check_.full()) return false;
+  mismatch_check_.push(header_);
+  announcement_due_ = false;
+  return true;
+}
+
+Progress Engine::advance_pipeline() {
   const std::span<const Step> steps = plan_->schedule.steps();
   Progress progress = channels_.flush() ? Progress::kMoved : Progress::kStalled;
-  if (announcement_due_) {
-    if (mismatch_check_.is_due()) check_announcements();
-    if (mismatch_check_.full()) {
-      channels_.ring();
-      return progress;
-    }
-    mismatch_check_.push(header_);
-    announcement_due_ = false;
-  }
+  if (announcement_due_ && !expect_announcement()) return progress;
   while (pipeline_step_ < plan_->pipeline_steps) {
     for (; step_ < steps.size() && steps[step_].stage_offset <= pipeline_step_; ++step_) {
       const std::optional<uint64_t> chunk = plan_->schedule.chunk_due(steps[step_], pipeline_step_);
@@ -228,8 +231,8 @@ MessageHeader Engine::header_of(uint64_t count) const {
   return signature.header();
 }
 
-bool Engine::check_announcements() {
-  for (; !mismatch_check_.empty(); mismatch_check_.pop()) {
+bool Engine::check_announcements(uint64_t most) {
+  for (; !mismatch_check_.empty() && most-- > 0; mismatch_check_.pop()) {
     Channel& channel = channels_.channel(previous_rank_);
     const Message* const message = channel.peek();
     if (message == nullptr) {
@@ -242,7 +245,7 @@ bool Engine::check_announcements() {
     require_sizes(*message, {}, previous_rank_);
     channels_.consume(channel);
   }
-  return true;
+  return mismatch_check_.empty();
 }
 
 const Message* Engine::receive(const Step& step, int peer, const Parts& expected) {
@@ -268,8 +271,9 @@ std::vector<int> Engine::awaited() {
   for (const int peer : receiving ? step->peers.subspan(operands_.size()) : ranks_.everyone()) {
     if (peer == ranks_.rank()) continue;
     Channel* const channel = channels_.channel_if_connected(peer);
-    if (receiving ? peers.empty() || channel == nullptr || channel->peek() == nullptr
-                  : channel != nullptr && !channel->is_released(channel->last_reserved())) {
+    if (receiving
+            ? (peers.empty() && !is_straight_) || channel == nullptr || channel->peek() == nullptr
+            : channel != nullptr && !channel->is_released(channel->last_reserved())) {
       peers.push_back(peer);
     }
   }

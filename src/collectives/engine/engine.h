@@ -27,7 +27,7 @@ class Engine {
 
   /// `call` must stay valid until advance() says that it is done, or throws.
   void start(const Call& call, const Signature& signature);
-  Progress advance();
+  Progress advance() { return is_straight_ ? advance_straight() : advance_pipeline(); }
 
   AlgorithmChoice choice() const { return plan_ != nullptr ? plan_->choice : AlgorithmChoice(); }
   std::span<const Step> steps() const { return plan_->schedule.steps(); }
@@ -44,10 +44,22 @@ class Engine {
   std::optional<uint64_t> disputed_call() const { return disputed_call_; }
 
  private:
+  Progress advance_pipeline();
+
+  // The straight path for a small call. See straight_path.cc.
+  enum class Outcome : uint8_t { kDone, kNotYet, kUnusual };
+  Progress advance_straight();
+  Outcome send_straight(const Step& step);
+  Outcome copy_straight(const Step& step);
+  Outcome reduce_straight(const Step& step);
+  Outcome receive_straight(int peer, const ChunkLocation& expected, const std::byte*& payload);
+
   [[noreturn]] void fail_mismatch(const MessageHeader& mine, int peer, const MessageHeader& theirs);
   MessageHeader header_of(uint64_t count) const;
+  /// Records this call in mismatch_check_. Returns false while that is full.
+  bool expect_announcement();
   /// Checks the announcements that have arrived. Returns whether none is still outstanding.
-  bool check_announcements();
+  bool check_announcements(uint64_t most = UINT64_MAX);
   bool run(const Step& step, uint64_t chunk);
   bool announce(const Step& step);
   bool send(const Step& step, uint64_t chunk);
@@ -80,9 +92,11 @@ class Engine {
   MessageHeader header_{};
   BufferView scratch_;             ///< Two halves, which a slice's chunks use alternately.
   bool announcement_due_ = false;  ///< This call is not yet recorded in mismatch_check_.
+  bool is_straight_ = false;
   uint64_t pipeline_step_ = 0;
   size_t step_ = 0;
-  std::vector<Parts> operands_;           ///< The current reduction's operands so far.
+  std::vector<Parts> operands_;  ///< The current reduction's operands so far.
+  std::vector<Source> sources_;
   std::vector<uint64_t> last_zero_copy_;  ///< By peer: the last zero-copy message, or 0.
   std::vector<int> zero_copy_readers_;
   std::optional<uint64_t> disputed_call_;

@@ -121,6 +121,10 @@ Reduction reduction_of(const Step& step, const CollectiveDesc& desc, const Avera
           only_adds ? XFER_SUM : op};
 }
 
+bool is_in_first_round(const Step& step) {
+  return step.kind == Step::kLocalCopy || step.stage_offset == (step.kind == Step::kSend ? 0 : 1);
+}
+
 }  // namespace
 
 Encoding encoding_of(Area area, const CollectiveDesc& desc) {
@@ -186,6 +190,9 @@ void Plan::make(const Call& call, const Topology& ranks, const StagingLayout& la
         encoding_of(step.from.area, call.desc).bytes(elements) + (2 * kFalseSharingDistance);
     if (step.from.area == Area::kOutput) forwarded_stage_offset = step.stage_offset;
   }
+  is_one_round = is_one_chunk && !has_varying_counts(call.desc.operation) &&
+                 !call.desc.compression.is_on() && schedule.scratch_size() == 0 &&
+                 !choice.is_chain() && std::ranges::all_of(schedule.steps(), is_in_first_round);
   window = std::max(kSmallestWindow,
                     4 * divide_up(staged_per_pipeline_step, std::max(1U, schedule.period() - 1)));
 }

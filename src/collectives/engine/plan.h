@@ -46,6 +46,8 @@ struct Plan {
   std::vector<Prepared> prepared;  ///< By step.
   uint64_t pipeline_steps = 0;
   bool is_one_chunk = false;  ///< No step has a second chunk.
+  /// It has one round of one chunk, with fixed counts, and neither encodes nor needs scratch.
+  bool is_one_round = false;
   /// The previous rank has no data for this rank in the first round, and sends only its signature.
   bool expects_announcement = false;
   size_t window = 0;  ///< How much of the staging ring to cycle through.

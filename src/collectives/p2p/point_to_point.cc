@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/cpu.h"
 #include "core/dtype.h"
 #include "core/error.h"
 
@@ -194,10 +195,66 @@ void PointToPoint::advance_sends(Peer& to) {
   }
 }
 
+bool PointToPoint::is_small(const Peer& with, size_t bytes) const {
+  return bytes <= kLargestEager && credit_for(bytes, with.channel) <= full_credit_ / 3;
+}
+
+bool PointToPoint::try_at_once(SendRecvRequest& request, int polls) {
+  const SendRecvArgs& transfer = request.transfer;
+  if (!active_.empty() || !wildcards_.empty() || transfer.peer == SendRecvArgs::kAnyPeer ||
+      transfer.buffer.on_device())
+    return false;
+  Peer& other = peer(transfer.peer);
+  if (other.channel.stream_channel() != nullptr || !is_small(other, transfer.buffer.bytes))
+    return false;
+  if (!(transfer.direction == XFER_SEND ? send_at_once(other, request)
+                                        : receive_at_once(other, request, polls)))
+    return false;
+  other.channel.ring_unfenced();
+  request.state = State::kDone;
+  return true;
+}
+
+bool PointToPoint::send_at_once(Peer& to, const SendRecvRequest& request) {
+  const BufferView& buffer = request.transfer.buffer;
+  const size_t cost = credit_for(buffer.bytes, to.channel);
+  if (to.credit < cost || !to.channel.has_room()) return false;
+  const MessageHeader envelope = header(Envelope::kEager, request);
+  if (buffer.bytes <= Cell::kInlineBytes) {
+    to.channel.send_inline(envelope, {buffer});
+  } else {
+    to.eager.rewind_if_idle();
+    if (!channels_.send_staged(ranks_.only(to.rank()), envelope, {buffer}, to.eager,
+                               to.eager.capacity()))
+      return false;
+  }
+  to.credit -= cost;
+  return true;
+}
+
+bool PointToPoint::receive_at_once(Peer& from, const SendRecvRequest& request, int polls) {
+  if (!from.unexpected.empty()) return false;
+  const BufferView& buffer = request.transfer.buffer;
+  const Cell* cell = nullptr;
+  while ((cell = from.channel.poll(buffer.bytes)) == nullptr) {
+    if (--polls <= 0) return false;
+    relax_cpu();
+  }
+  if (!cell->matches(header(Envelope::kEager, request), buffer.bytes)) return false;
+  const std::byte* const payload = from.channel.copied_payload(*cell);
+  if (payload == nullptr) return false;
+  channels_.copy_on_host(buffer.data, payload, buffer.bytes);
+  from.channel.pop();
+  from.channel.release();
+  from.owed += credit_for(buffer.bytes, from.channel);
+  return_credit(from);
+  return true;
+}
+
 bool PointToPoint::begin_send(Peer& to, SendRecvRequest& request) {
   const BufferView& buffer = request.transfer.buffer;
   const size_t cost = credit_for(buffer.bytes, to.channel);
-  const bool small = buffer.bytes <= kLargestEager && cost <= full_credit_ / 3;
+  const bool small = is_small(to, buffer.bytes);
   if (small && to.credit < cost) read_channel(to);
 
   if (small && to.credit >= cost) {

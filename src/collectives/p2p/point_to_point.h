@@ -44,6 +44,10 @@ class PointToPoint {
 
   /// The request must not move in memory until it is done, or until abandon().
   void post(SendRecvRequest& request);
+  /// The straight path for a small blocking transfer, while no request is pending. Ends the request
+  /// and returns true if that takes no more than an eager message on a mapped channel. A receive
+  /// looks for it `polls` times. Otherwise nothing has changed, and the request must be posted.
+  bool try_at_once(SendRecvRequest& request, int polls);
   /// Ends a request that has no match yet. A receive that has accepted an offer ends if the offer
   /// is retracted. Either way it is then done with `is_withdrawn` set.
   void withdraw(SendRecvRequest& request);
@@ -102,6 +106,9 @@ class PointToPoint {
   struct Peer;
 
   void advance_sends(Peer& to);
+  bool is_small(const Peer& with, size_t bytes) const;
+  bool send_at_once(Peer& to, const SendRecvRequest& request);
+  bool receive_at_once(Peer& from, const SendRecvRequest& request, int polls);
   bool begin_send(Peer& to, SendRecvRequest& request);
   bool send_chunk(Peer& to, SendRecvRequest& request);
   void finish_once_sent(Peer& to, SendRecvRequest& request);

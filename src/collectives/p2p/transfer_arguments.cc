@@ -23,29 +23,34 @@ SendRecvArgs checked_transfer(const xfer_transfer& transfer, int ranks) {
   return {direction, locate("buffer", buffer, bytes_of(type, count)), count, type, peer, tag};
 }
 
-void require_apart(std::span<const SendRecvArgs> batch) {
-  const auto check = [&](const SendRecvArgs* a, const SendRecvArgs* b) {
-    if (a == nullptr || !a->buffer.overlaps(b->buffer)) return;
-    require_apart(fmt::format("transfer {}", a - batch.data()), a->buffer,
-                  fmt::format("transfer {}", b - batch.data()), b->buffer,
+void require_apart(std::span<const SendRecvRequest> batch) {
+  const auto check = [&](const SendRecvRequest* a, const SendRecvRequest* b) {
+    if (a == nullptr || !a->transfer.buffer.overlaps(b->transfer.buffer)) return;
+    require_apart(fmt::format("transfer {}", a - batch.data()), a->transfer.buffer,
+                  fmt::format("transfer {}", b - batch.data()), b->transfer.buffer,
                   "a buffer of its own to each receive");
   };
-  auto& sorted = per_thread<std::vector<const SendRecvArgs*>>();
+  if (batch.size() == 2 && !batch[0].transfer.buffer.overlaps(batch[1].transfer.buffer)) return;
+  auto& sorted = per_thread<std::vector<const SendRecvRequest*>>();
   sorted.clear();
-  for (const SendRecvArgs& transfer : batch) {
-    if (transfer.buffer.bytes > 0) sorted.push_back(&transfer);
+  for (const SendRecvRequest& request : batch) {
+    if (request.transfer.buffer.bytes > 0) sorted.push_back(&request);
   }
-  std::ranges::sort(sorted, {}, [](const SendRecvArgs* transfer) { return transfer->buffer.data; });
+  const auto start = [](const SendRecvRequest* request) { return request->transfer.buffer.data; };
+  const auto end = [&](const SendRecvRequest* request) {
+    return start(request) + request->transfer.buffer.bytes;
+  };
+  std::ranges::sort(sorted, {}, start);
 
   // In order of address, a buffer overlaps an earlier one only if it overlaps the one that
   // reaches furthest.
-  const auto end = [](const SendRecvArgs* t) { return t->buffer.data + t->buffer.bytes; };
-  const SendRecvArgs* last_receive = nullptr;
-  const SendRecvArgs* furthest = nullptr;
-  for (const SendRecvArgs* const transfer : sorted) {
-    check(transfer->direction == XFER_RECV ? furthest : last_receive, transfer);
-    if (transfer->direction == XFER_RECV) last_receive = transfer;
-    if (furthest == nullptr || std::less()(end(furthest), end(transfer))) furthest = transfer;
+  const SendRecvRequest* last_receive = nullptr;
+  const SendRecvRequest* furthest = nullptr;
+  for (const SendRecvRequest* const request : sorted) {
+    const bool receives = request->transfer.direction == XFER_RECV;
+    check(receives ? furthest : last_receive, request);
+    if (receives) last_receive = request;
+    if (furthest == nullptr || std::less()(end(furthest), end(request))) furthest = request;
   }
 }
 

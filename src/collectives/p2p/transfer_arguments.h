@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "transport/send_recv_args.h"
+#include "collectives/p2p/send_recv_request.h"
 
 namespace xfer::impl {
 
@@ -11,6 +11,6 @@ namespace xfer::impl {
 SendRecvArgs checked_transfer(const xfer_transfer& transfer, int ranks);
 
 /// Requires that no receive's buffer overlaps another buffer of the batch.
-void require_apart(std::span<const SendRecvArgs> batch);
+void require_apart(std::span<const SendRecvRequest> batch);
 
 }  // namespace xfer::impl

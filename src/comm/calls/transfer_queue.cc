@@ -121,14 +121,14 @@ void TransferQueue::run(std::string_view name, std::span<SendRecvRequest> batch,
   if (context_.tracer) context_.tracer->start(phase_timer);
   std::optional<Attendance> attendance;
   if (backlog() != Backlog::kNone) attendance.emplace(*this, Attendance::Purpose::kWait);
-  Waiter waiter = make_waiter(timeout);
-  waiter.batch = batch;
-  const Backoff& backoff = waiter.backoff;
-
   Lock lock(mutex_);
   try {
+    context_.errors.check();
+    if (batch.empty() || (!context_.tracer && run_at_once(batch))) return;
+    Waiter waiter = make_waiter(timeout);
+    waiter.batch = batch;
+    const Backoff& backoff = waiter.backoff;
     start(batch, nullptr);
-    if (batch.empty()) return;
     for (Progress progress = attempt(waiter); progress != Progress::kDone;
          progress = attempt(waiter)) {
       if (progress != Progress::kMoved && backoff.timed_out()) throw timeout_error(batch, timeout);
@@ -146,6 +146,22 @@ void TransferQueue::run(std::string_view name, std::span<SendRecvRequest> batch,
     throw fail_all(name);
   }
   if (context_.tracer) context_.tracer->record(name, batch, phase_timer, false);
+}
+
+bool TransferQueue::run_at_once(std::span<SendRecvRequest> batch) {
+  // Long enough for a peer that is only slightly behind, and short enough to hold the lock.
+  constexpr int kPolls = 64;
+  if (backlog() != Backlog::kNone || !held_.empty() ||
+      context_.errors.peer_table().is_anyone_gone())
+    return false;
+  const int polls = context_.setup.oversubscribed ? 1 : kPolls;
+  for (const xfer_direction direction : {XFER_SEND, XFER_RECV}) {
+    for (SendRecvRequest& request : batch) {
+      if (request.transfer.direction == direction && !point_to_point_.try_at_once(request, polls))
+        return false;
+    }
+  }
+  return true;
 }
 
 std::shared_ptr<Request> TransferQueue::post(std::string_view name,
@@ -176,6 +192,7 @@ void TransferQueue::start(std::span<SendRecvRequest> batch, NativeWork* native_w
   const PeerTable& peer_table = context_.errors.peer_table();
   const bool may_be_held = !held_.empty() || (native_work != nullptr && !native_work->has_ended());
   for (SendRecvRequest& request : batch) {
+    if (!is_unfinished(request)) continue;
     if (request.transfer.direction == XFER_SEND && peer_table.is_anyone_gone()) {
       if (const auto absence = peer_table.error_if_gone(request.transfer.peer))
         throw Error(*absence);

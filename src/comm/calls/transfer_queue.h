@@ -63,6 +63,8 @@ class TransferQueue final : public RequestQueue {
   };
 
   // All these need the lock.
+  /// Does as much of a blocking call as the straight path can. Returns whether that was all.
+  bool run_at_once(std::span<SendRecvRequest> batch);
   void start(std::span<SendRecvRequest> batch, NativeWork* native_work);
   bool release_held();
   /// Returns kDone once the waiter's batch is finished or, without one, once no backlog is left.

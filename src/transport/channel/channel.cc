@@ -8,7 +8,6 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "core/prefetch.h"
 #include "device/device.h"
 #include "device/gpu/pinned_pages.h"
 #include "transport/channel/cma.h"
@@ -25,20 +24,6 @@ namespace {
 void note_unreadable(int peer, int error) {
   log(LogLevel::kInfo, "the ordinary memory of rank {} is staged, since process_vm_readv says: {}",
       peer, std::generic_category().message(error));
-}
-
-constexpr size_t kInFirstLine = kCacheLine - offsetof(Cell, payload);
-
-/// Writes the first cache line last and in one go, since the polling receiver keeps taking it.
-void fill(Cell& cell, const Parts& parts) {
-  std::array<std::byte, Cell::kInlineBytes> payload;
-  std::fill_n(payload.data(), kInFirstLine, std::byte{0});
-  std::byte* end = payload.data();
-  for (const BufferView& part : parts) end = std::copy_n(part.data, part.bytes, end);
-  if (end > payload.data() + kInFirstLine) {
-    std::copy(payload.data() + kInFirstLine, end, cell.payload.data() + kInFirstLine);
-  }
-  std::copy_n(payload.data(), kInFirstLine, cell.payload.data());
 }
 
 }  // namespace
@@ -59,7 +44,8 @@ Channel::Channel(Transport& transport, int peer, TrafficClass traffic,
       published_(count_from),
       known_released_(count_from),
       popped_(count_from),
-      released_(count_from) {
+      released_(count_from),
+      popped_at_wait_(count_from) {
   Transport::ChannelEnds ends = transport.open(peer, traffic);
   out_ = ends.out;
   in_ = ends.in;
@@ -83,11 +69,6 @@ uint64_t Channel::reserve(const MessageHeader& header, const Parts& parts, Proto
   Cell& cell = out_->cells[++reserved_ % SendQueue::kCells];
   if (protocol == Protocol::kInline) {
     fill(cell, parts);
-    // The next message is probably the same size. Skip its first cache line, which the peer polls.
-    const auto* const next =
-        reinterpret_cast<std::byte*>(&out_->cells[(reserved_ + 1) % SendQueue::kCells]);
-    prefetch_for_writing(next + kCacheLine,
-                         std::max(parts[0].bytes + parts[1].bytes, kInFirstLine) - kInFirstLine);
   } else if (stream_channel_) {
     std::memcpy(cell.payload.data(), &parts, sizeof parts);
   } else if (protocol == Protocol::kCma) {
@@ -101,23 +82,18 @@ uint64_t Channel::reserve(const MessageHeader& header, const Parts& parts, Proto
       out_->frees.store(frees, std::memory_order_relaxed);
     }
   }
-  cell.header = header;
-  cell.element_bytes = static_cast<uint32_t>(parts[0].bytes);
-  cell.scale_bytes = static_cast<uint32_t>(parts[1].bytes);
-  cell.protocol = protocol;
-  bytes_sent_->store(bytes_sent_->load(std::memory_order_relaxed) + parts[0].bytes + parts[1].bytes,
-                     std::memory_order_relaxed);
+  describe(cell, header, parts, protocol);
   return reserved_;
 }
 
-void Channel::cork_next() {
-  if (stream_channel_) {
-    stream_channel_->cork(reserved_ + 1);
-  } else {
-    // The message after it is probably corked too, so the peer is not polling its cell.
-    prefetch_for_writing(
-        reinterpret_cast<std::byte*>(&out_->cells[(reserved_ + 2) % SendQueue::kCells]), 1);
-  }
+bool Channel::has_arrived(uint64_t count) const {
+  if (stream_channel_) return true;
+  const uint64_t last = popped_ + count;
+  if (in_->cells[last % SendQueue::kCells].sequence.load(std::memory_order_relaxed) != last)
+    return false;
+  for (uint64_t number = popped_ + 1; number < last; ++number)
+    __builtin_prefetch(bytes_of_cell(*in_, number));
+  return true;
 }
 
 uint64_t Channel::location_of(const BufferView& buffer) {
@@ -138,6 +114,18 @@ const Memory& Channel::attach(uint32_t index) {
   const Memory& memory = transport_->attach(peer_, index);
   if (memory.device() == XFER_HOST) attached_.emplace_back(index, &memory);
   return memory;
+}
+
+const std::byte* Channel::staged_payload(const Cell& cell) {
+  const size_t element_bytes = cell.element_bytes;
+  const size_t scale_bytes = cell.scale_bytes;
+  if (cell.protocol != Protocol::kBcopy || element_bytes == 0 ||
+      (scale_bytes > 0 && cell.locations[1] != cell.locations[0] + element_bytes))
+    return nullptr;
+  const BufferView payload = resolve(cell.locations[0], element_bytes + scale_bytes);
+  if (payload.on_device()) return nullptr;
+  prefetch_for_reading(payload.data, std::min(payload.bytes, kKiB));
+  return payload.data;
 }
 
 void Channel::read_head(const Cell& cell) {

@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/prefetch.h"
+#include "core/short_copy.h"
 #include "transport/channel/copy_tuner.h"
 #include "transport/transport.h"
 #include "transport/worker/staging_pool.h"
@@ -30,6 +32,12 @@ class Channel {
 
   int peer() const { return peer_; }
   DoorbellRef doorbell() const { return doorbell_; }
+  /// Wakes the peer. A real fence would wait for each cache line that a peer is polling. Backoff
+  /// makes up for its absence: it tries again Doorbell::kStoreTime after arming, before it sleeps.
+  void ring_unfenced() const {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    doorbell_.ring_unfenced();
+  }
 
   /// Null if the peer is mapped.
   StreamChannel* stream_channel() const { return stream_channel_.get(); }
@@ -62,18 +70,35 @@ class Channel {
   /// must be empty, satisfy can_reach(), or be sent by CMA. Returns the message's number.
   uint64_t reserve(const MessageHeader& header, const Parts& parts, Protocol protocol);
 
+  /// Like reserve() and publish(), for an inline message to a mapped peer.
+  void send_inline(const MessageHeader& header, const Parts& parts) {
+    Cell& cell = out_->cells[++reserved_ % SendQueue::kCells];
+    fill(cell, parts);
+    describe(cell, header, parts, Protocol::kInline);
+    cell.sequence.store(++published_, std::memory_order_release);
+    prepare_next_cell(parts[0].bytes + parts[1].bytes);
+  }
+
+  /// Likewise for parts in this rank's staging. Returns the message's number.
+  uint64_t send_staged(const MessageHeader& header, const Parts& parts) {
+    reserve(header, parts, Protocol::kBcopy);
+    publish();
+    return published_;
+  }
+
   uint64_t last_reserved() const { return reserved_; }
 
   /// Marks the next message as header-only and not awaited. It may stay in this host's kernel for a
   /// short time, until another message follows.
-  void cork_next();
+  void cork_next() {
+    if (stream_channel_) stream_channel_->cork(reserved_ + 1);
+  }
 
   /// Makes the oldest unpublished message visible.
   void publish() {
-    ++published_;
-    out_->cells[published_ % SendQueue::kCells].sequence.store(published_,
-                                                               std::memory_order_release);
-    if (stream_channel_) stream_channel_->write();
+    Cell& cell = out_->cells[++published_ % SendQueue::kCells];
+    cell.sequence.store(published_, std::memory_order_release);
+    stream_channel_ ? stream_channel_->write() : prepare_next_cell(inline_bytes_in(cell));
   }
 
   /// Whether the peer, or the StreamChannel, has finished with all messages up to `number`.
@@ -93,11 +118,36 @@ class Channel {
   const Message* peek() {
     if (has_head_) return &head_;
     if (stream_channel_) return stream_channel_->peek();
-    const Cell& cell = in_->cells[(popped_ + 1) % SendQueue::kCells];
-    if (cell.sequence.load(std::memory_order_acquire) != popped_ + 1) return nullptr;
-    read_head(cell);
+    const Cell* const cell = poll();
+    if (cell == nullptr) return nullptr;
+    read_head(*cell);
     return &head_;
   }
+
+  /// For a mapped peer: the cell of the oldest message not yet popped, or null. While it waits, it
+  /// also fetches the lines of an inline payload of `bytes`, so that they arrive together with the
+  /// first.
+  const Cell* poll(size_t bytes = 0) {
+    const Cell& cell = in_->cells[(popped_ + 1) % SendQueue::kCells];
+    if (bytes > kInFirstLine && bytes <= Cell::kInlineBytes)
+      prefetch_for_reading(&cell.payload[kInFirstLine], bytes - kInFirstLine);
+    if (cell.sequence.load(std::memory_order_acquire) == popped_ + 1) return &cell;
+    popped_at_wait_ = popped_;
+    return nullptr;
+  }
+
+  /// The payload of `cell`, which poll() has returned, if its parts follow each other in the cell
+  /// or in the peer's host staging. Otherwise null.
+  const std::byte* copied_payload(const Cell& cell) {
+    return cell.protocol == Protocol::kInline &&
+                   cell.element_bytes + size_t{cell.scale_bytes} <= Cell::kInlineBytes
+               ? cell.payload.data()
+               : staged_payload(cell);
+  }
+
+  /// Whether `count` messages have probably arrived, which are then fetched together. It polls only
+  /// the last, and so leaves the others' cells to their writer.
+  bool has_arrived(uint64_t count) const;
 
   /// Whether the parts of the peeked message may still have to be copied to this rank.
   bool must_fetch() const { return stream_channel_ || is_cma_; }
@@ -115,8 +165,13 @@ class Channel {
     if (stream_channel_) stream_channel_->pop();
     has_head_ = false;
     ++popped_;
-    // If the sender is far ahead, prefetching overlaps the cache misses.
-    if (!stream_channel_) __builtin_prefetch(&in_->cells[(popped_ + 3) % SendQueue::kCells]);
+    // Prefetching overlaps the cache misses if the sender is far ahead. Otherwise it would take
+    // lines that the sender is about to write.
+    if (!stream_channel_ && popped_ - popped_at_wait_ >= kLongStreak) {
+      prefetch_for_reading(
+          bytes_of_cell(*in_, popped_ + 3),
+          offsetof(Cell, payload) + inline_bytes_in(in_->cells[popped_ % SendQueue::kCells]));
+    }
   }
 
   /// Whether the data just read from a zero-copy send is valid. If not, the sender's call has
@@ -136,6 +191,42 @@ class Channel {
  private:
   static constexpr uint32_t kUnreachable = UINT32_MAX;
 
+  static constexpr size_t kInFirstLine = kCacheLine - offsetof(Cell, payload);
+  /// After this many messages without a wait, the sender is taken to be ahead.
+  static constexpr uint64_t kLongStreak = 8;
+
+  static const std::byte* bytes_of_cell(const SendQueue& queue, uint64_t number) {
+    return reinterpret_cast<const std::byte*>(&queue.cells[number % SendQueue::kCells]);
+  }
+  static size_t inline_bytes_in(const Cell& cell) {
+    return cell.protocol == Protocol::kInline
+               ? std::min<size_t>(cell.element_bytes, Cell::kInlineBytes)
+               : 0;
+  }
+
+  /// Writes the first cache line last, since the polling receiver keeps taking it.
+  static void fill(Cell& cell, const Parts& parts) {
+    const auto& [elements, scales] = parts;
+    const size_t first = std::min(elements.bytes, kInFirstLine);
+    copy_short(cell.payload.data() + elements.bytes, scales.data, scales.bytes);
+    copy_short(cell.payload.data() + first, elements.data + first, elements.bytes - first);
+    copy_short(cell.payload.data(), elements.data, first);
+  }
+  void describe(Cell& cell, const MessageHeader& header, const Parts& parts, Protocol protocol) {
+    cell.header = {header[0], header[1], header[2], header[3]};  // By words, as it was written.
+    cell.element_bytes = static_cast<uint32_t>(parts[0].bytes);
+    cell.scale_bytes = static_cast<uint32_t>(parts[1].bytes);
+    cell.protocol = protocol;
+    bytes_sent_->store(
+        bytes_sent_->load(std::memory_order_relaxed) + parts[0].bytes + parts[1].bytes,
+        std::memory_order_relaxed);
+  }
+  /// Takes the next cell's lines from their last reader. Its message is probably as long.
+  void prepare_next_cell(size_t inline_bytes) const {
+    prefetch_for_writing(bytes_of_cell(*out_, published_ + 1),
+                         offsetof(Cell, payload) + inline_bytes);
+  }
+
   uint32_t index_of(const Memory& memory) {
     for (const auto& [known, index] : shared_) {
       if (known == &memory) return index;
@@ -145,6 +236,7 @@ class Channel {
   uint32_t share(const Memory& memory);
   uint64_t location_of(const BufferView& buffer);
   const Memory& attach(uint32_t index);
+  const std::byte* staged_payload(const Cell& cell);
   void read_head(const Cell& cell);
   bool read_by_cma(std::byte* into);
   BufferView resolve(uint64_t location, size_t bytes);
@@ -163,6 +255,7 @@ class Channel {
   uint64_t known_released_;
   uint64_t popped_;
   uint64_t released_;
+  uint64_t popped_at_wait_;  ///< As of the last look for a message that had not arrived.
   bool has_head_ = false;
   Message head_;
 

@@ -20,6 +20,11 @@ inline constexpr size_t kTrafficClasses = 2;
 /// Identifies a message to the layer above. The transport does not interpret it.
 using MessageHeader = std::array<uint64_t, 4>;
 
+/// Avoids the memcmp call that operator!= would make.
+inline bool differ(const MessageHeader& a, const MessageHeader& b) {
+  return ((a[0] ^ b[0]) | (a[1] ^ b[1]) | (a[2] ^ b[2]) | (a[3] ^ b[3])) != 0;
+}
+
 /// A message has up to two parts: elements, and their scales.
 inline constexpr size_t kParts = 2;
 
@@ -32,11 +37,18 @@ enum class Protocol : uint8_t {
   kCma,
 };
 
+/// CPUs fetch cache lines in pairs, so words with different readers are kept two lines apart.
+inline constexpr size_t kFalseSharingDistance = 2 * kCacheLine;
+
 /// A send queue's slot for one message. A tiny payload shares a cache line with the sequence number
 /// and the header.
-struct alignas(256) Cell {
-  static constexpr size_t kInlineBytes = 208;
+struct alignas(kFalseSharingDistance) Cell {
+  static constexpr size_t kInlineBytes = 336;
   static constexpr int kOffsetBits = 40;
+
+  bool matches(const MessageHeader& expected, size_t elements, size_t scales = 0) const {
+    return !differ(header, expected) && element_bytes == elements && scale_bytes == scales;
+  }
 
   /// The message's number in its channel, from 1. Storing it publishes the rest.
   std::atomic<uint64_t> sequence;
@@ -51,10 +63,7 @@ struct alignas(256) Cell {
     std::array<uint64_t, kParts> locations;
   };
 };
-static_assert(sizeof(Cell) == 256 && offsetof(Cell, payload) == 48);
-
-/// CPUs fetch cache lines in pairs, so words with different readers are kept two lines apart.
-inline constexpr size_t kFalseSharingDistance = 2 * kCacheLine;
+static_assert(sizeof(Cell) == 384 && offsetof(Cell, payload) == 48);
 
 /// Everything that a rank writes for one peer and one traffic class.
 struct SendQueue {
@@ -140,7 +149,7 @@ class ControlBlock {
   // Past the doorbells' page, on every page size that Linux has.
   static constexpr size_t kStateOffset = 64 * kKiB;
   static constexpr size_t kSendQueueOffset =
-      kStateOffset + round_up(sizeof(PublishedRankState), sizeof(Cell));
+      kStateOffset + round_up(sizeof(PublishedRankState), alignof(SendQueue));
 
   static constexpr size_t staging_offset(int ranks) {
     return round_up(kSendQueueOffset + (ranks * kTrafficClasses * sizeof(SendQueue)), 4 * kKiB);

@@ -13,6 +13,8 @@ constexpr uint32_t kTrialsForEachOfCma = 8;
 
 /// Streamed data must also be read from main memory, so a small gain in writing is none.
 constexpr float kStreamingMargin = 1.3F;
+/// The wait for the last streaming store, which the peer's wait for a message largely hides.
+constexpr Duration kStreamingLatency = std::chrono::nanoseconds(250);
 /// The peer's copy out of a slot adds about half to the sender's copy into it.
 constexpr float kBothCopies = 1.5F;
 
@@ -56,7 +58,9 @@ void CopyTuner::note_timed(Duration time, size_t bytes) {
   const float cached = std::exchange(cached_cost_, 0);
   // The cost of a byte depends on the size.
   if (std::max(bytes, cached_bytes_) <= 2 * std::min(bytes, cached_bytes_)) {
-    votes_ = std::clamp(votes_ + (cached > kStreamingMargin * cost ? 1 : -1), 0, kMostVotes);
+    votes_ = std::clamp(
+        votes_ + (cached > kStreamingMargin * cost_of(time - kStreamingLatency, bytes) ? 1 : -1), 0,
+        kMostVotes);
   }
   until_trial_ = votes_ == 0 || votes_ == kMostVotes ? kLongInterval : kShortInterval;
   is_cma_trial_due_ = ++trials_ % kTrialsForEachOfCma == 0;

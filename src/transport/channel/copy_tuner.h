@@ -50,6 +50,7 @@ class CopyTuner {
   /// Stages a message of `bytes` in a ring of `window` bytes, by calling `copy` with a Stores.
   template <class Copy>
   void stage(size_t bytes, size_t window, Copy copy) {
+    if (bytes < kSmallestMessage) return copy(Stores::kCached);
     // Only a slot that a peer has just read shows what taking it back costs.
     if (method_ == HostCopy::kAuto && until_trial_ == 0 && staged_in_a_row_ >= window)
         [[unlikely]] {

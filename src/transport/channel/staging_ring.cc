@@ -41,6 +41,7 @@ void StagingRing::try_to_rewind() {
 }
 
 void StagingRing::prepare_next(size_t bytes) const {
+  if (bytes >= CopyTuner::kSmallestMessage) return;  // It may be written with streaming stores.
   prefetch_for_writing(memory_.data + offset_, std::min(bytes, capacity() - offset_));
 }
 

@@ -25,7 +25,10 @@ ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "xfer/clang-tidy"
 
 # GCC's precompiled header is of no use to clang, nor are the options that clang lacks.
-NOT_FOR_CLANG = re.compile(r" -include \S+cmake_pch\S+| -Wno-subobject-linkage| -ffat-lto-objects")
+NOT_FOR_CLANG = re.compile(
+    r" -include \S+cmake_pch\S+| -Wno-subobject-linkage| -ffat-lto-objects"
+    r"| \S*-m(stringop-strategy|tune-ctrl)=\S+"
+)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,12 @@ set(kernel_sources
   kernels/reduce_in_type.cc
   kernels/reduce_to_float.cc
   kernels/reduce_ordinary.cc)
-# See kernels/targets.h.
-set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
+set(kernel_options -fno-tree-vectorize)  # See kernels/targets.h.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  # Otherwise GCC builds each constant vector from an integer register, again at every use.
+  list(APPEND kernel_options -mtune-ctrl=^inter_unit_moves_to_vec)
+endif()
+set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS "${kernel_options}")
 
 add_layer(quant SOURCES
   compression.cc

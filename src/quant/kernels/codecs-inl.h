@@ -28,6 +28,7 @@ using Floats = hn::ScalableTag<float>;
 using Ints = hn::RebindToSigned<Floats>;
 using Bits = hn::RebindToUnsigned<Floats>;
 using Words = hn::Repartition<uint16_t, Floats>;  ///< A lane for each element of a Pair.
+using Shorts = hn::RebindToSigned<Words>;
 using HalfWords = hn::Half<Words>;
 using Bytes = hn::Repartition<uint8_t, Floats>;
 
@@ -237,9 +238,38 @@ HWY_INLINE hn::Vec<Bits> prepare_rounding(hn::Vec<Bits> value) {
   return hn::Add(value, hn::Add(odd, bits((1U << (kDropped - 1)) - 1)));
 }
 
+/// Restores the lane order after narrowing two vectors into one: wide x86 vectors narrow within
+/// each 128-bit block.
+HWY_INLINE hn::Vec<Shorts> in_order(hn::Vec<Shorts> narrowed) {
+  if constexpr (kLanes == 4) {
+    return narrowed;
+  } else {
+    constexpr std::array<int32_t, 16> kOf8 = {0, 1, 4, 5, 2, 3, 6, 7};
+    constexpr std::array<int32_t, 16> kOf16 = {0, 1, 4, 5, 8,  9,  12, 13,
+                                               2, 3, 6, 7, 10, 11, 14, 15};
+    static constexpr std::array<int32_t, 16> kOrder = kLanes == 8 ? kOf8 : kOf16;
+    return hn::BitCast(Shorts(), hn::TableLookupLanes(hn::BitCast(Ints(), narrowed),
+                                                      hn::SetTableIndices(Ints(), kOrder.data())));
+  }
+}
+
+/// It rounds in 16-bit lanes, a whole pair at a time.
 HWY_INLINE hn::Vec<Words> to_bf16(Pair pair) {
-  return high_words(prepare_rounding<16>(hn::BitCast(Bits(), pair.low)),
-                    prepare_rounding<16>(hn::BitCast(Bits(), pair.high)));
+  alignas(16) static constexpr ByteTable kHalvesApart = {0, 1, 4, 5, 8,  9,  12, 13,
+                                                         2, 3, 6, 7, 10, 11, 14, 15};
+  const hn::Repartition<uint64_t, Floats> d;
+  const auto apart = [&](hn::Vec<Floats> values) HWY_ATTR {
+    return hn::BitCast(d, hn::TableLookupBytes(hn::BitCast(Bytes(), values),
+                                               hn::LoadDup128(Bytes(), kHalvesApart.data())));
+  };
+  const auto first = apart(pair.low);
+  const auto second = apart(pair.high);
+  const auto dropped = hn::BitCast(Words(), hn::InterleaveLower(d, first, second));
+  const auto kept = hn::BitCast(Words(), hn::InterleaveUpper(d, first, second));
+  // The top bit of this average is the carry of dropped + 0x7fff + (kept & 1).
+  const auto carry = hn::AverageRound(dropped, hn::Or(hn::And(kept, word(1)), word(0x7ffe)));
+  return hn::BitCast(Words(),
+                     in_order(hn::BitCast(Shorts(), hn::Add(kept, hn::ShiftRight<15>(carry)))));
 }
 
 #if XFER_NATIVE_FP16

@@ -20,7 +20,6 @@ HWY_BEFORE_NAMESPACE();
 namespace xfer::impl::HWY_NAMESPACE {
 
 using Integers = hn::Vec<Ints>;
-using Shorts = hn::RebindToSigned<Words>;
 
 inline constexpr int kMantissa = 23;
 
@@ -35,20 +34,6 @@ struct Randoms {
 /// Narrows with saturation. The lanes come in whichever order is cheapest.
 HWY_INLINE hn::Vec<Shorts> narrow(Integers low, Integers high) {
   return hn::ReorderDemote2To(Shorts(), low, high);
-}
-
-/// Restores the lane order after narrow(): wide x86 vectors narrow within each 128-bit block.
-HWY_INLINE hn::Vec<Shorts> in_order(hn::Vec<Shorts> narrowed) {
-  if constexpr (kLanes == 4) {
-    return narrowed;
-  } else {
-    constexpr std::array<int32_t, 16> kOf8 = {0, 1, 4, 5, 2, 3, 6, 7};
-    constexpr std::array<int32_t, 16> kOf16 = {0, 1, 4, 5, 8,  9,  12, 13,
-                                               2, 3, 6, 7, 10, 11, 14, 15};
-    static constexpr std::array<int32_t, 16> kOrder = kLanes == 8 ? kOf8 : kOf16;
-    return hn::BitCast(Shorts(), hn::TableLookupLanes(hn::BitCast(Ints(), narrowed),
-                                                      hn::SetTableIndices(Ints(), kOrder.data())));
-  }
 }
 
 /// -1 where the sign bit is set, and otherwise 0.
@@ -82,6 +67,9 @@ inline float truncated(double bound, int mantissa_bits) {
   return static_cast<float>(std::ldexp(std::floor(std::ldexp(bound, -exponent)), exponent));
 }
 
+/// One ulp of this number is 1, so adding it rounds to an integer.
+inline constexpr float kRoundingMagic = 0x1.8p23F;
+
 template <size_t kWidth>
 struct IntegerCoder {
   static constexpr size_t kBits = kWidth;
@@ -89,10 +77,11 @@ struct IntegerCoder {
 
   static float at_most(double bound) { return static_cast<float>(std::floor(bound)); }
   static auto decoder() {
-    if constexpr (kWidth == 8)
+    if constexpr (kWidth == 8) {
       return Int8();
-    else
+    } else {
       return Nibbles{Nibbles::kInt4};
+    }
   }
 
   template <bool kStochastic>
@@ -105,8 +94,7 @@ struct IntegerCoder {
       const auto negative = signs_of(values);
       return hn::Sub(hn::Xor(units, negative), negative);
     } else {
-      // One ulp of this number is 1, so the addition does the rounding.
-      const auto magic = hn::Set(Floats(), 0x1.8p23F);
+      const auto magic = hn::Set(Floats(), kRoundingMagic);
       const auto round = [&](hn::Vec<Floats> value) HWY_ATTR {
         return hn::Sub(bits_in(hn::Add(value, magic)), bits_in(magic));
       };
@@ -123,10 +111,11 @@ struct FloatCoder {
 
   static float at_most(double bound) { return truncated(bound, kMantissaBits); }
   static auto decoder() {
-    if constexpr (kExponentBits == 2)
+    if constexpr (kExponentBits == 2) {
       return Nibbles{Nibbles::kE2m1};
-    else
+    } else {
       return std::conditional_t<kExponentBits == 4, E4m3, E5m2>();
+    }
   }
 
   template <bool kStochastic>

@@ -55,8 +55,12 @@ HWY_INLINE void measure(const GroupJob& job, size_t first, size_t count, Magnitu
     if constexpr (Decoder::kBits == 32) {
       magnitudes[i] = greatest_lane(largest);
     } else {
-      const auto [low, high] = Decoder()(reinterpret_cast<const std::byte*>(&largest));
-      magnitudes[i] = greatest_lane(hn::Max(bits_in(low), bits_in(high)));
+      const auto pairs = hn::BitCast(Ints(), largest);
+      const int32_t half =
+          greatest_lane(hn::Max(hn::And(pairs, integer(0xffff)), hn::ShiftRight<16>(pairs)));
+      magnitudes[i] = std::is_same_v<Decoder, Bf16>
+                          ? half << 16
+                          : hn::GetLane(bits_in(widen_fp16(hn::Set(HalfWords(), half))));
     }
   }
 }
@@ -155,15 +159,27 @@ HWY_INLINE Integers random_bits(uint64_t key, uint32_t index) {
                      hn::ShiftRight<32 - kMantissa>(hn::Xor(word, hn::ShiftRight<16>(word))));
 }
 
+/// Takes the codes in narrow()'s order.
 template <size_t kBits>
 HWY_INLINE void store_codes(hn::Vec<Shorts> codes, std::byte* to) {
   if constexpr (kBits == 8) {
-    const hn::Rebind<uint8_t, Shorts> d;
-    hn::StoreU(hn::BitCast(d, hn::DemoteTo(hn::Rebind<int8_t, Shorts>(), codes)), d,
-               reinterpret_cast<uint8_t*>(to));
+    // Narrowing first leaves one permutation across blocks, which is slow.
+    alignas(16) static constexpr ByteTable kLowBytes = {0, 2, 4, 6, 8, 10, 12, 14,
+                                                        0, 2, 4, 6, 8, 10, 12, 14};
+    auto quads =
+        hn::BitCast(Ints(), hn::TableLookupBytes(hn::BitCast(Bytes(), codes),
+                                                 hn::LoadDup128(Bytes(), kLowBytes.data())));
+    if constexpr (kLanes > 4) {
+      static constexpr auto kOrder = kLanes == 8
+                                         ? std::array<int32_t, 16>{0, 4, 1, 5}
+                                         : std::array<int32_t, 16>{0, 4, 8, 12, 1, 5, 9, 13};
+      quads = hn::TableLookupLanes(quads, hn::SetTableIndices(Ints(), kOrder.data()));
+    }
+    const hn::Half<Bytes> d;
+    hn::StoreU(hn::LowerHalf(d, hn::BitCast(Bytes(), quads)), d, reinterpret_cast<uint8_t*>(to));
   } else {
     const hn::Rebind<uint8_t, Bits> d;
-    const auto pairs = hn::And(hn::BitCast(Bits(), codes), bits(0x000f000f));
+    const auto pairs = hn::And(hn::BitCast(Bits(), in_order(codes)), bits(0x000f000f));
     hn::StoreU(hn::TruncateTo(d, hn::Or(pairs, hn::ShiftRight<12>(pairs))), d,
                reinterpret_cast<uint8_t*>(to));
   }
@@ -195,34 +211,64 @@ HWY_INLINE void code_group(const GroupJob& job, size_t first, uint32_t group, Sc
                        : hn::Zero(Ints());
   };
   const auto code_pair = [&](Pair pair, size_t i) XFER_STEP {
+    const Pair scaled{hn::Div(pair.low, divisor), hn::Div(pair.high, divisor)};
     const auto codes =
-        Coder::template code<kStochastic>({hn::Div(pair.low, divisor), hn::Div(pair.high, divisor)},
-                                          top, {random(i), random(i + kLanes)});
-    store_codes<Coder::kBits>(in_order(codes), to + (i * Coder::kBits / 8));
+        Coder::template code<kStochastic>(scaled, top, {random(i), random(i + kLanes)});
+    store_codes<Coder::kBits>(codes, to + (i * Coder::kBits / 8));
   };
-  const auto feed_back = [&](hn::Vec<Floats> exact, hn::Vec<Floats> code, size_t i) XFER_STEP {
-    std::byte* const residual = job.residual + ((first + i) * sizeof(float));
-    const auto base = job.is_result ? load(Floats(), residual) : hn::Zero(Floats());
-    store(plus_error(base, exact, hn::Mul(code, divisor), job.weight), residual, false);
-  };
-  if (type == XFER_FP32 && job.residual == nullptr) {
+  const auto floats_at = [&](size_t i) XFER_STEP { return Fp32()(values + (i * sizeof(float))); };
+  if (type == XFER_FP32) {
 #pragma GCC unroll 2
+    for (size_t i = 0; i < group; i += kPairLanes) code_pair(floats_at(i), i);
+  } else if (type == XFER_BF16) {
     for (size_t i = 0; i < group; i += kPairLanes)
-      code_pair(Fp32()(values + (i * sizeof(float))), i);
-  } else if (type == XFER_FP32) {
-    const auto decode = Coder::decoder();
-    for (size_t i = 0; i < group; i += kPairLanes) {
-      const Pair exact = Fp32()(values + (i * sizeof(float)));
-      code_pair(exact, i);
-      const Pair codes = decode(to + (i * Coder::kBits / 8));
-      feed_back(exact.low, codes.low, i);
-      feed_back(exact.high, codes.high, i + kLanes);
-    }
+      code_pair(Bf16()(values + (i * sizeof(uint16_t))), i);
   } else {
-    for (size_t i = 0; i < group; i += kPairLanes) {
-      const std::byte* const from = values + (i * sizeof(uint16_t));
-      code_pair(type == XFER_BF16 ? Bf16()(from) : Fp16()(from), i);
-    }
+    for (size_t i = 0; i < group; i += kPairLanes)
+      code_pair(Fp16()(values + (i * sizeof(uint16_t))), i);
+  }
+  // A loop of its own, because the processor cannot overlap longer chains of dependent operations.
+  for (size_t i = 0; job.residual != nullptr && i < group; i += kPairLanes) {
+    std::byte* const residual = job.residual + ((first + i) * sizeof(float));
+    const Pair base =
+        job.is_result ? Fp32()(residual) : Pair{hn::Zero(Floats()), hn::Zero(Floats())};
+    const Pair exact = floats_at(i);
+    const Pair codes = Coder::decoder()(to + (i * Coder::kBits / 8));
+    store(plus_error(base.low, exact.low, hn::Mul(codes.low, divisor), job.weight), residual,
+          false);
+    store(plus_error(base.high, exact.high, hn::Mul(codes.high, divisor), job.weight),
+          residual + kVectorBytes, false);
+  }
+}
+
+/// Whether a group of integers has a scale that fits its largest value exactly, so that none needs
+/// clipping, and that is too small for an error to overflow.
+template <class Coder>
+HWY_INLINE bool is_ordinary_integer_group(const GroupJob& job, Scaling scaling) {
+  return std::is_same_v<Coder, IntegerCoder<Coder::kBits>> && job.how.format.scale == XFER_FP32 &&
+         scaling.top == Coder::kLargest && scaling.divisor * std::max(job.weight, 1.0F) < 0x1p100F;
+}
+
+/// Does what code_group() does for such a group of an operand with a residual. It takes one loop,
+/// since an integer needs no decoding.
+template <size_t kBits>
+HWY_INLINE void code_integers_with_residual(const GroupJob& job, size_t first, uint32_t group,
+                                            Scaling scaling, const std::byte* values) {
+  std::byte* const residual = job.residual + (first * sizeof(float));
+  const auto divisor = hn::Set(Floats(), scaling.divisor);
+  const auto magic = hn::Set(Floats(), kRoundingMagic);
+  const auto round = [&](size_t at) XFER_STEP {
+    const auto exact = load(Floats(), values + at);
+    const auto biased = hn::Add(hn::Div(exact, divisor), magic);
+    const auto error = hn::Sub(exact, hn::Mul(hn::Sub(biased, magic), divisor));
+    store(hn::Add(hn::Zero(Floats()), hn::Mul(error, hn::Set(Floats(), job.weight))), residual + at,
+          false);
+    return hn::Sub(bits_in(biased), bits_in(magic));
+  };
+  for (size_t i = 0; i < group; i += kPairLanes) {
+    const Integers low = round(i * sizeof(float));
+    store_codes<kBits>(narrow(low, round((i + kLanes) * sizeof(float))),
+                       job.elements + ((first + i) * kBits / 8));
   }
 }
 
@@ -246,9 +292,17 @@ HWY_NOINLINE void encode_groups(const GroupJob job) {
       scalings[i] = scale_group<Coder>(job, first + i, magnitudes[i]);
     const std::byte* const values =
         adds_residual(job) ? sums.data() : job.input + (first * group_bytes);
-    for (size_t i = 0; i < count; ++i)
-      code_group<Coder, kStochastic>(job, (first + i) * group, group, scalings[i],
-                                     values + (i * group_bytes), type);
+    for (size_t i = 0; i < count; ++i) {
+      const size_t start = (first + i) * group;
+      if (!kStochastic && adds_residual(job) &&
+          is_ordinary_integer_group<Coder>(job, scalings[i])) {
+        code_integers_with_residual<Coder::kBits>(job, start, group, scalings[i],
+                                                  values + (i * group_bytes));
+      } else {
+        code_group<Coder, kStochastic>(job, start, group, scalings[i], values + (i * group_bytes),
+                                       type);
+      }
+    }
   }
 }
 

@@ -91,6 +91,7 @@ add_gtest(unit
   net/sockets_test.cc
   profile/alignment_test.cc
   profile/reading_test.cc
+  transport/copy_tuner_test.cc
   transport/fabric_test.cc
   transport/nic_affinity_test.cc
   transport/replay_buffer_test.cc
@@ -127,6 +128,7 @@ add_gtest(api
   collectives/limits_test.cc
   collectives/point_to_point_test.cc
   collectives/quant_test.cc
+  collectives/small_calls_test.cc
   collectives/uneven_test.cc
   comm/groups_test.cc
   comm/recovery_test.cc

@@ -21,6 +21,21 @@ ROUND_SECONDS = 0.01
 GROUP = 128
 
 Call = Callable[[dist.ProcessGroup], object]
+CACHE_LINE = 64
+
+
+def with_fresh_input(call: Call, source: torch.Tensor, output: torch.Tensor) -> Call:
+    """Like xfer-bench, writes to each cache line of the input and reads each of the output."""
+    written, read = (
+        each.view(-1)[:: CACHE_LINE // each.element_size()].numpy() for each in (source, output)
+    )
+
+    def use(group: dist.ProcessGroup) -> None:
+        written.fill(1)
+        call(group)
+        read.max()
+
+    return use
 
 
 def quant_all_reduce(count: int) -> tuple[Call, torch.Tensor]:
@@ -34,7 +49,7 @@ def quant_all_reduce(count: int) -> tuple[Call, torch.Tensor]:
         else:
             dist.all_reduce(out.copy_(x).mul_(scales), group=group)
 
-    return call, out
+    return with_fresh_input(call, x, out), out
 
 
 def plain(operation: str, size: int) -> tuple[Call, torch.Tensor]:
@@ -64,7 +79,10 @@ def plain(operation: str, size: int) -> tuple[Call, torch.Tensor]:
         "sendrecv": sendrecv,
         "barrier": dist.barrier,
     }
-    return calls[operation], whole
+    is_in_place = operation in ("all_reduce", "reduce", "broadcast")
+    sent = source[:count] if operation in ("all_gather", "gather") else source
+    received = part if operation in ("reduce_scatter", "scatter") else whole
+    return with_fresh_input(calls[operation], whole if is_in_place else sent, received), whole
 
 
 def seconds_per_call(call: Call, group: dist.ProcessGroup, calls: int) -> float:

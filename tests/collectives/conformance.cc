@@ -279,11 +279,10 @@ int main(int argc, char** argv) {
   try {
     // Small chunks, so that modest counts take many.
     xfer::Config config{{"chunk_size", "8K"}, {"timeout", "60"}};
-    if (argc > 1) {
-      int rank = 0;
-      MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-      config.set("host_id", std::string(argv[1]).substr(rank, 1));
-    }
+    int rank = 0;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    config.set("host_copy", std::array{"direct", "auto", "streamed"}[rank % 3]);
+    if (argc > 1) config.set("host_id", std::string(argv[1]).substr(rank, 1));
     xfer::test::world = xfer::init_mpi(MPI_COMM_WORLD, config);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());

@@ -215,8 +215,9 @@ LABEL("FailedCall", kWaits);
 // its buffer. The reader then wakes, finds all that it needs, and must not trust it.
 TEST(FailedCall, ASleeperThatReadsReusedMemoryGetsAnErrorAndNotAResult) {
   run_ranks(2, [](Rank& rank) {
-    Communicator comm =
-        rank.connect({{"timeout", rank.rank() == 0 ? "2" : "100"}, {"algorithm", "one_shot"}});
+    Communicator comm = rank.connect({{"timeout", rank.rank() == 0 ? "2" : "100"},
+                                      {"algorithm", "one_shot"},
+                                      {"host_copy", "direct"}});
     Buffer<int> is_zero_copy(4096);
     std::vector<int> own(4096, 1);
     std::vector<int> sum(4096);

@@ -70,6 +70,14 @@ class Reports(unittest.TestCase):
                 self.assert_all_right(report, 4 * variants)
                 self.assertEqual(report.count("over xfer's: geometric mean"), 4 * variants)
 
+    def test_several_shapes_and_either_kind_of_input_are_checked_and_reported(self):
+        for operation, kind in [("quant_all_reduce", "fresh"), ("all_gather", "unchanged")]:
+            with tempfile.NamedTemporaryFile("r") as file:
+                flags = f"-b 1K -e 4K -f 4 --schema h2h --shapes 3 --input {kind} --vs mpi"
+                self.assert_all_right(bench(2, f"{operation} {flags} {QUICK} --json {file.name}"), 2)
+                report = json.load(file)
+            self.assertEqual((report["input"], report["shapes"]), (kind, 3))
+
     def test_checks_span_many_blocks(self):
         for operation in ["quant_reduce_scatter", "all_reduce", "sendrecv", "all_to_allv"]:
             self.assert_all_right(bench(3, f"{operation} -b 700001 -e 700001 -c 2 {QUICK}"), 1)

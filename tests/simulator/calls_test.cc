@@ -35,6 +35,7 @@ SimulatedJob::Layout draw_layout(Dice& dice) {
   layout.settings.algorithm = static_cast<Algorithm>(dice.below(7));
   layout.settings.reduction_order = static_cast<ReductionOrder>(dice.below(3));
   layout.settings.timeout = 30s;
+  layout.settings.host_copy = HostCopy::kDirect;  // A choice by timing would not follow the seed.
   layout.count_from = dice.one_in(2) ? 0 : (uint64_t{1} << (31 + dice.below(2))) - dice.below(40);
   layout.latency = 20us * (1 << dice.below(8));
   return layout;

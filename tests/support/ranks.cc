@@ -100,6 +100,8 @@ void run_ranks(int size, const std::function<void(Rank&)>& body, const std::set<
     ASSERT_GE(pid, 0);
     if (pid == 0) {
       board.pids[rank] = ::getpid();
+      // By default only large buffers are read in place, which would leave that path to few tests.
+      if (rank % 2 == 0) ::setenv("XFER_HOST_COPY", "direct", 0);
       be_rank({rank, size, board}, body);
     }
     board.pids[rank] = pid;

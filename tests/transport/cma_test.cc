@@ -34,8 +34,8 @@ namespace {
 constexpr size_t kBytes = (3 * kMiB) + 4;
 
 /// Connects, and uses both kinds of channel, which is when a rank tries to read its peer.
-Communicator connect(Rank& rank, const Config& config = {}) {
-  Communicator comm = rank.connect(config);
+Communicator connect(Rank& rank, const char* host_ipc = "true") {
+  Communicator comm = rank.connect({{"host_copy", "direct"}, {"host_ipc", host_ipc}});
   const int peer = 1 - comm.rank();
   std::array<int, 1> in{};
   comm.send_recv_batch({send_to(peer, std::array{0}), recv_from(peer, in)});
@@ -74,7 +74,7 @@ LABEL("Cma", kWaits);
 TEST(Cma, MemoryIsReadByTheKernelUnlessEitherRankSaysNo) {
   for (const int refuser : {-1, 0, 1}) {
     run_ranks(2, [&](Rank& rank) {
-      Communicator comm = connect(rank, {{"host_ipc", rank.rank() == refuser ? "false" : "true"}});
+      Communicator comm = connect(rank, rank.rank() == refuser ? "false" : "true");
       const bool is_expected = refuser < 0 && may_read_peer(rank);
       static volatile sig_atomic_t calls = 0;
       // A trapped call is not made. What it seems to return differs by processor, and is no length.
@@ -90,11 +90,8 @@ TEST(Cma, AForkedRankThatIsGivenItsOwnIdForItsPeersDoesNotReadItself) {
   run_ranks(2, [](Rank& rank) {
     is_old_gvisor = true;
     Communicator comm = connect(rank);
-    // Several times, since each way of copying gets its turn.
-    for (const uint64_t seed : {10, 20, 30}) {
-      exchange(comm, Where::kHeap, seed);
-      reduce(comm, Where::kHeap, seed);
-    }
+    exchange(comm, Where::kHeap, 10);
+    reduce(comm, Where::kHeap, 10);
   });
 }
 

@@ -11,7 +11,8 @@ nanobind_add_module(_native NB_SUPPRESS_WARNINGS NB_DOMAIN xfer
   native/module.cc
   native/posted_call.cc
   native/store.cc
-  native/tensors.cc)
+  native/tensors.cc
+  native/torch_all_reduce.cc)
 target_link_libraries(_native PRIVATE xfer)
 get_target_property(runtime _native LINK_LIBRARIES)
 list(FILTER runtime INCLUDE REGEX ^nanobind)

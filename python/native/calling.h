@@ -147,6 +147,7 @@ class Communicator {
 
 void bind_posted_calls(nb::module_& module, nb::class_<Communicator>& communicator);
 void bind_communicator(nb::module_& module, nb::class_<Communicator>& communicator);
+void bind_torch_all_reduce(nb::module_& module);
 void bind_collectives(nb::class_<Communicator>& communicator);
 void bind_local_calls(nb::module_& module);
 

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import final
+from typing import Any, final
 
 from xfer._errors import Error
 
@@ -40,6 +40,19 @@ class PostedCall:
     def try_to_cancel(self) -> None: ...
     def start_timeout(self) -> None: ...
     def on_done(self, function: Callable[[], None], /) -> None: ...
+
+@final
+class TorchAllReduce:
+    def __init__(
+        self,
+        tensor_type: type,
+        strided: object,
+        options_type: type,
+        unset_timeout: object,
+        codes: Callable[[Any, int], tuple[int, int] | None],
+        /,
+    ) -> None: ...
+    def try_to_run(self, comm: Communicator, tensors: object, options: object, /) -> bool: ...
 
 @final
 class Communicator:

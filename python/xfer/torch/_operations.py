@@ -14,6 +14,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
+from xfer import _native
 from xfer._communicator import Communicator
 from xfer._dtypes import element_of
 from xfer._errors import Error, Status, checked
@@ -113,10 +114,14 @@ _all_reduce = _method("allreduce", collectives.all_reduce, c10d.AllreduceOptions
 _OPS_BY_HASH = {hash(dist.ReduceOp(kind)): name for kind, name in OPS.items()}
 
 
-@functools.cache
 def _codes(dtype: torch.dtype, op_hash: int) -> tuple[int, int] | None:
     element, name = element_of(dtype), _OPS_BY_HASH.get(op_hash, "")
     return (element.code, element.ops[name]) if name in element.ops and element.lanes == 1 else None
+
+
+_try_all_reduce = _native.TorchAllReduce(
+    Tensor, torch.strided, c10d.AllreduceOptions, _UNSET, _codes
+).try_to_run
 
 
 # Unlike `send_async` and `recv_async`, these leave the timeout to start at the wait, as Gloo does.
@@ -163,25 +168,11 @@ class ProcessGroupMethods:
         return self._noted(Work(call, tensors))
 
     def allreduce(self, tensors: Any, *rest: Any, **keywords: Any) -> dist.Work:
-        # Fast path for the most common case, because a small all-reduce takes only a microsecond.
-        options: Any = rest[0] if rest else None
-        if type(options) is c10d.AllreduceOptions and not options.asyncOp and not is_profiling():
-            tensor = only(tensors)
-            if (
-                type(tensor) is Tensor
-                and tensor.is_cpu
-                and tensor.layout is torch.strided
-                and tensor.is_contiguous()
-                and not tensor.is_neg()
-                and options.timeout == _UNSET
-                and (codes := _codes(tensor.dtype, hash(options.reduceOp)))
-            ):
-                comm, address = self._comm, tensor.data_ptr()
-                try:
-                    comm._native.all_reduce(address, address, tensor.numel(), *codes, None)
-                except Error as error:
-                    raise self._group.identity.translate(error) from None
+        try:
+            if rest and not is_profiling() and _try_all_reduce(self._comm._native, tensors, rest[0]):
                 return DONE
+        except Error as error:
+            raise self._group.identity.translate(error) from None
         return _all_reduce(self, tensors, *rest, **keywords)
 
     allreduce_sparse = _all_reduce

@@ -11,6 +11,17 @@ inline void relax_cpu() {
 #endif
 }
 
+#ifdef __x86_64__
+/// Whether a CPU with AVX-512 also has VBMI.
+inline bool has_byte_permutes() {
+  static const bool kHasVbmi = [] {
+    __builtin_cpu_init();
+    return __builtin_cpu_supports("avx512vbmi") != 0;
+  }();
+  return kHasVbmi;
+}
+#endif
+
 /// Whether non-temporal stores are slower on this CPU than cached stores with prefetching. A
 /// Skylake Xeon writes 5 GB/s against 9. Cascade Lake and Cooper Lake share its core and mesh.
 inline bool has_slow_streaming_stores() {

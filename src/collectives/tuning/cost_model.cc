@@ -168,14 +168,19 @@ class CostEstimator {
   }
 
   /// Partial results pass along the hosts, and then the results do.
-  Cost of_chain(const Level& rail, const Bytes& share) const {
-    const Cost forth =
-        rail.round(1, share.partial, (host_.members * share.operand) + (2 * share.partial));
-    const Cost back = rail.round(1, share.result);
-    Cost cost = forth + back;
-    cost.alone *= rail.others();
-    // Between two hosts, each direction carries one of the two.
-    if (rail.members == 2) cost.wire = std::max(forth.wire, back.wire);
+  Cost of_chain(const Level& rails, const Bytes& share) const {
+    const auto forth = [&](const Level& level) {
+      return level.round(1, share.partial, (host_.members * share.operand) + (2 * share.partial));
+    };
+    const Cost back = rails.round(1, share.result);
+    Cost cost = forth(rails) + back;
+    // The hosts at the ends send less than the others, which leaves the network to other traffic.
+    // So the average link counts as much as the busiest.
+    const double busiest = rails.members == 2 ? std::max(forth(rails).wire, back.wire) : cost.wire;
+    cost.wire = (busiest + (cost.wire * rails.others() / rails.members)) / 2;
+    // A rail's message moves on while those of the other rails are still on the link.
+    const Level one{rails.members, rails.link};
+    cost.alone = cost.wire + (rails.others() * (forth(one) + one.round(1, share.result)).alone);
     return cost;
   }
 

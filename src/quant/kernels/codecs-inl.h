@@ -178,6 +178,9 @@ struct E4m3 {
 /// spaced, once the exponent bits are inverted in the runs with negative exponents.
 struct Hif8 {
   static constexpr size_t kBits = 8;
+  static constexpr float kFactor = 1;
+  static constexpr uint8_t kNan = 0x80;
+  static constexpr uint8_t kInfinity = 0x6f;
 
   // For each run: its lowest value's biased exponent, the bits to invert, and the spacing.
   alignas(16) static constexpr ByteTable kExponent = {104, 127, 128, 126, 129, 130, 125, 124,
@@ -193,7 +196,7 @@ struct Hif8 {
     const auto position = hn::Xor(hn::And(code, word(7)), look_up(kInvert, run));
     auto value = hn::Add(hn::ShiftLeft<7>(look_up(kExponent, run)),
                          hn::Mul(position, look_up(kSpacing, run)));
-    value = hn::IfThenElse(hn::Eq(magnitude, word(0x6f)), word(0x7f80), value);
+    value = hn::IfThenElse(hn::Eq(magnitude, word(kInfinity)), word(0x7f80), value);
     // Code 0x00 is zero as it is. Code 0x80, sign-extended, becomes a NaN with one more bit set.
     const auto zero_or_nan = hn::Or(code, hn::ShiftRight<1>(code));
     value = hn::IfThenElse(hn::Eq(magnitude, word(0)), zero_or_nan, value);
@@ -202,6 +205,50 @@ struct Hif8 {
             widen_bf16(hn::UpperHalf(HalfWords(), value))};
   }
 };
+
+#if HWY_TARGET == HWY_AVX3
+/// Looks up finite codes with AVX-512 VBMI, which has tables of 128 bytes. Its instructions are in
+/// assembly, because an instruction set of its own would compile every kernel once more.
+struct FiniteHif8ByTable : Hif8 {
+  using Table = std::array<uint8_t, 128>;
+
+  /// The low and the high byte of each magnitude's bf16.
+  alignas(64) static constexpr std::array<Table, 2> kHalves = [] {
+    std::array<Table, 2> halves{};
+    for (size_t code = 1; code < 128; ++code) {
+      const size_t run = code / 8;
+      const size_t value = (kExponent[run] << 7) + (((code % 8) ^ kInvert[run]) * kSpacing[run]);
+      halves[0][code] = value & 0xff;
+      halves[1][code] = value >> 8;
+    }
+    return halves;
+  }();
+  /// Puts code i in both bytes of the low word of lane i, and code 16 + i in its high word.
+  alignas(64) static constexpr std::array<uint8_t, 64> kSpread = [] {
+    std::array<uint8_t, 64> indices{};
+    for (size_t i = 0; i < indices.size(); ++i) indices[i] = (i / 4) + (i / 2 % 2 * kLanes);
+    return indices;
+  }();
+
+  HWY_INLINE Pair operator()(const std::byte* from) const {
+    const auto vector_at = [](const uint8_t* bytes)
+                               HWY_ATTR { return hn::Load(Bytes(), bytes).raw; };
+    hn::Vec<Bits> codes{_mm512_castsi256_si512(load(hn::Half<Bytes>(), from).raw)};
+    asm("vpermb %0, %1, %0" : "+v"(codes.raw) : "v"(vector_at(kSpread.data())));
+    auto both = codes;
+    const auto replace = [&](__mmask64 which, const Table& table) HWY_ATTR {
+      asm("vpermi2b %2, %1, %0%{%3%}"
+          : "+v"(both.raw)
+          : "v"(vector_at(table.data())), "v"(vector_at(&table[64])), "Yk"(which));
+    };
+    replace(0x5555555555555555, kHalves[0]);
+    replace(0xaaaaaaaaaaaaaaaa, kHalves[1]);
+    both = hn::OrAnd(both, codes, bits(0x80008000));
+    return {hn::BitCast(Floats(), hn::ShiftLeft<16>(both)),
+            hn::BitCast(Floats(), hn::And(both, bits(0xffff0000)))};
+  }
+};
+#endif
 
 /// Every value of the 4-bit types is also an e5m2 value, so a table of those codes decodes both.
 struct Nibbles {

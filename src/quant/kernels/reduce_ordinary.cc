@@ -9,6 +9,8 @@
 
 #include <algorithm>
 
+#include "core/cpu.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "quant/kernels/reduce_ordinary.cc"
 #include <hwy/foreach_target.h>
@@ -27,6 +29,9 @@ constexpr size_t kRunBlocks = kLanes == 16 ? 4 : 2;
 
 template <class Decoder>
 constexpr bool kIsInteger = std::is_same_v<Decoder, Int8>;
+
+template <class Decoder>
+constexpr bool kIsHif8 = std::is_base_of_v<Hif8, Decoder>;
 
 /// Reads the sources. `kMx` selects groups of 32 with e8m0 scales, instead of 128 with fp32 scales.
 template <xfer_op kOp, bool kMx, class Decoder>
@@ -53,22 +58,40 @@ struct TileReader {
     }
   }
 
+  /// Maps the codes to bytes that exceed kLimit only for those that are not finite.
+  static HWY_INLINE hn::Vec<Bytes> rank_of(hn::Vec<Bytes> codes) {
+    const auto magnitudes = hn::Or(codes, hn::Set(Bytes(), 0x80));
+    if constexpr (kIsHif8<Decoder>) {
+      return hn::Max(hn::Xor(codes, hn::Set(Bytes(), 0xff ^ Hif8::kNan)),
+                     hn::Xor(magnitudes, hn::Set(Bytes(), 0x7f ^ Hif8::kInfinity)));
+    } else {
+      return magnitudes;
+    }
+  }
+  static constexpr uint8_t kLimit = [] {
+    if constexpr (kIsHif8<Decoder>) {
+      return 0xfe;
+    } else {
+      return 0x80 | Decoder::kLargestFinite;
+    }
+  }();
+
   /// Whether the tile that starts at block `tile` is ordinary in all sources.
-  static HWY_INLINE bool is_ordinary(auto sources, size_t tile, size_t end) {
-    const auto limit = hn::Set(Bytes(), 0x80 | Decoder::kLargestFinite);
-    auto greatest = limit;  // Of the codes, once their sign bits are set.
+  static HWY_INLINE bool is_ordinary(std::span<const Source> sources, size_t tile, size_t end) {
+    const auto limit = hn::Set(Bytes(), kLimit);
+    auto greatest = limit;
     for (const Source& source : sources) {
       const std::byte* const from = source.elements + (tile * kBlockBytes);
       prefetch_ahead<kTileBytes>(from, (end - tile) * kBlockBytes);
       if (HWY_UNLIKELY(!has_ordinary_scales(source, tile))) return false;
-      if constexpr (Decoder::kLargestFinite < 0x7f) {
+      if constexpr (kLimit < 0xff) {
 #pragma GCC unroll 8
         for (size_t at = 0; at < kTileBytes; at += hn::MaxLanes(Bytes())) {
-          greatest = hn::Max(greatest, hn::Or(load(Bytes(), from + at), hn::Set(Bytes(), 0x80)));
+          greatest = hn::Max(greatest, rank_of(load(Bytes(), from + at)));
         }
       }
     }
-    return Decoder::kLargestFinite == 0x7f || hn::AllTrue(Bytes(), hn::Eq(greatest, limit));
+    return kLimit == 0xff || hn::AllTrue(Bytes(), hn::Eq(greatest, limit));
   }
 
   HWY_INLINE hn::Vec<Floats> scale_of(const Source& source, size_t block) const {
@@ -91,11 +114,11 @@ struct TileReader {
   }
 
   template <size_t... kIndex>
-  HWY_INLINE void reduce_run(auto sources, size_t block, BlockWriter& output,
+  HWY_INLINE void reduce_run(std::span<const Source> sources, size_t block, BlockWriter& output,
                              std::index_sequence<kIndex...> indices) const {
     const auto first_scale = scale_of(sources[0], block);
     std::array<Block, kRunBlocks> totals = {terms_of(sources[0], block + kIndex, first_scale)...};
-    for (const Source& source : sources.template subspan<1>()) {
+    for (const Source& source : sources.subspan(1)) {
       const auto scale = scale_of(source, block);
       unrolled(
           [&](size_t i) XFER_STEP {
@@ -148,6 +171,11 @@ size_t reduce_ordinary(const BlockJob& job) {
       case XFER_INT8: return reduce_with<false>(job, Int8());
       case XFER_INT4: return reduce_with<false>(job, Nibbles{Nibbles::kInt4});
       case XFER_E2M1: return reduce_with<true>(job, Nibbles{Nibbles::kE2m1});
+      case XFER_HIF8:
+#if HWY_TARGET == HWY_AVX3
+        if (has_byte_permutes()) return reduce_with<false>(job, FiniteHif8ByTable());
+#endif
+        return reduce_with<false>(job, Hif8());
       case XFER_E4M3:
         return mx ? reduce_with<true>(job, FiniteE4m3()) : reduce_with<false>(job, FiniteE4m3());
       default: return mx ? reduce_with<true>(job, E5m2()) : reduce_with<false>(job, E5m2());
@@ -165,7 +193,7 @@ namespace xfer::impl {
 
 bool has_shortcut(const Reduction& reduction) {
   const Encoding& input = reduction.input;
-  if (!input.is_quantized() || input.element == XFER_HIF8) return false;
+  if (!input.is_quantized()) return false;
   return std::ranges::any_of(kNamedFormats, [&](const NamedFormat& named) {
     return input == Encoding{named.format.element, named.format.scale, named.format.group_size};
   });

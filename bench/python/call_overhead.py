@@ -25,7 +25,7 @@ class IdleGroup(dist.ProcessGroup):
         super().__init__(rank, size)
         self._done = done
 
-    def allreduce(self, *_: Any) -> dist.Work:  # type: ignore[override]
+    def allreduce(self, *_: Any) -> dist.Work:
         return self._done
 
 
@@ -44,7 +44,9 @@ def main() -> None:
     blocking = dist.AllreduceOptions()
     blocking.asyncOp = False
     idle = IdleGroup(world.allreduce([tensor], blocking), dist.get_rank(), dist.get_world_size())
-    rounds = [[microseconds_per_call(tensor, each) for each in (world, idle)] for _ in range(ROUNDS)]
+    rounds = [
+        [microseconds_per_call(tensor, each) for each in (world, idle)] for _ in range(ROUNDS)
+    ]
     if dist.get_rank() == 0:
         whole, idle_time = (statistics.median(times) for times in zip(*rounds, strict=True))
         share = statistics.median(own - other for own, other in rounds)

@@ -47,10 +47,10 @@ def empty(
 ) -> Any:
     """Allocates an array that ranks on this host can read in place, without a copy.
 
-    Allocation costs system calls, so reuse the array. The result is a NumPy array, a torch tensor if `dtype`
-    is a torch type, or a DeviceArray if `device` is a device number. The memory is freed when its
-    last view is dropped. After a fork, parent and child share a host array, and the child keeps it
-    even if the parent drops it.
+    Allocation costs system calls, so reuse the array. The result is a NumPy array, a torch tensor
+    if `dtype` is a torch type, or a DeviceArray if `device` is a device number. The memory is freed
+    when its last view is dropped. After a fork, parent and child share a host array, and the child
+    keeps it even if the parent drops it.
     """
     shape = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
     nbytes = math.prod(shape) * element_of(dtype).itemsize

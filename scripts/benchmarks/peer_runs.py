@@ -116,7 +116,15 @@ def mpis(ranks: int) -> list[Mpi]:
         # Its own collectives for one host spin without yielding, and take 30 times as long.
         mpich += ["-genv", "MPIR_CVAR_DEVICE_COLLECTIVES", "none"]
         mpich += ["-genv", "MPIR_CVAR_POLLS_BEFORE_YIELD", 1]
-    intel = [PREFIXES / "intel/bin/mpiexec.hydra", "-bootstrap", "fork", "-iface", "lo", "-n", ranks]
+    intel = [
+        PREFIXES / "intel/bin/mpiexec.hydra",
+        "-bootstrap",
+        "fork",
+        "-iface",
+        "lo",
+        "-n",
+        ranks,
+    ]
     intel += ["-genv", "I_MPI_ROOT", PREFIXES / "intel", "-genv", "I_MPI_PIN", int(not is_crowded)]
     intel += ["-genv", "I_MPI_WAIT_MODE", int(is_crowded)]
     return [
@@ -235,7 +243,7 @@ def ucx_microseconds(case: Case, size: int, calls: int) -> float:
 
 
 def beside_ucx(case: Case) -> tuple[Ratios, Ratios]:
-    """And beside memcpy. The two programs take turns. UCX's cannot write its input, so neither does."""
+    """And beside memcpy. The programs take turns. UCX's cannot write its input, so neither does."""
     mpi = mpis(case.ranks)[0]
     turns: dict[int, list[tuple[float, float]]] = {}
     for _ in range(3):

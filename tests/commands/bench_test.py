@@ -74,7 +74,9 @@ class Reports(unittest.TestCase):
         for operation, kind in [("quant_all_reduce", "fresh"), ("all_gather", "unchanged")]:
             with tempfile.NamedTemporaryFile("r") as file:
                 flags = f"-b 1K -e 4K -f 4 --schema h2h --shapes 3 --input {kind} --vs mpi"
-                self.assert_all_right(bench(2, f"{operation} {flags} {QUICK} --json {file.name}"), 2)
+                self.assert_all_right(
+                    bench(2, f"{operation} {flags} {QUICK} --json {file.name}"), 2
+                )
                 report = json.load(file)
             self.assertEqual((report["input"], report["shapes"]), (kind, 3))
 

@@ -59,8 +59,9 @@ TEST(ComputePool, RunsEachPieceOnceWhileCallersCompete) {
       ASSERT_EQ(runs, std::vector(runs.size(), 1));
     }
   };
-  const auto other = std::async(std::launch::async, call);
+  auto other = std::async(std::launch::async, call);
   call();
+  other.get();
 }
 
 TEST(ComputePool, GivesAHelpersExceptionToTheCaller) {

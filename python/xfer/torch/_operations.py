@@ -169,7 +169,11 @@ class ProcessGroupMethods:
 
     def allreduce(self, tensors: Any, *rest: Any, **keywords: Any) -> dist.Work:
         try:
-            if rest and not is_profiling() and _try_all_reduce(self._comm._native, tensors, rest[0]):
+            if (
+                rest
+                and not is_profiling()
+                and _try_all_reduce(self._comm._native, tensors, rest[0])
+            ):
                 return DONE
         except Error as error:
             raise self._group.identity.translate(error) from None

@@ -97,33 +97,36 @@ ChannelSet::Sent ChannelSet::send(std::span<const int> peers, const MessageHeade
     tuner_.note_direct();
     return Sent::kZcopy;
   }
+  return send_mapped(peers, header, parts, zero_copy.when != ZeroCopy::kNever, reads_host, staging);
+}
 
+ChannelSet::Sent ChannelSet::send_mapped(std::span<const int> peers, const MessageHeader& header,
+                                         Parts parts, bool may_zero_copy, bool reads_host,
+                                         const Staging& staging) {
   Protocol protocol = Protocol::kBcopy;
   std::array<size_t, kParts> staged{};
   for (size_t i = 0; i < kParts; ++i) {
-    if (parts[i].bytes > 0 && zero_copy.when != ZeroCopy::kNever &&
-        can_zero_copy(peers, parts[i], reads_host)) {
+    if (parts[i].bytes > 0 && may_zero_copy && can_zero_copy(peers, parts[i], reads_host)) {
       protocol = Protocol::kZcopy;
     } else {
       staged[i] = parts[i].bytes;
     }
   }
   const bool stages = staged[0] + staged[1] > 0;
-  Parts sent = parts;
-  StagingRing* const ring = stages ? stage(sent, staged, peers, staging) : nullptr;
+  StagingRing* const ring = stages ? stage(parts, staged, peers, staging) : nullptr;
   if (stages && ring == nullptr) return Sent::kNo;
-  if (reads_host && on_host && staged[0] == 0 && are_mapped(peers)) tuner_.note_direct();
+  if (reads_host && staged[0] == 0 && is_tuned(peers, parts)) tuner_.note_direct();
 
   for (const int peer : peers) {
     Channel& to = channel(peer);
-    const uint64_t number = post(to, header, sent, protocol);
+    const uint64_t number = post(to, header, parts, protocol);
     if (!stages) continue;
     ring->add_reader(to, number);
     if (ring != staging.ring && to.stream_channel() == nullptr) {
       readers_->add(peer, number, [&] { return to.as_reader(); });
     }
   }
-  if (stages) ring->prepare_next(bytes);
+  if (stages) ring->prepare_next(staged[0] + staged[1]);
   return protocol == Protocol::kZcopy ? Sent::kZcopy : Sent::kCopied;
 }
 
@@ -150,8 +153,9 @@ bool ChannelSet::send_staged(std::span<const int> peers, const MessageHeader& he
   return true;
 }
 
-bool ChannelSet::are_mapped(std::span<const int> peers) {
-  return std::ranges::all_of(peers,
+bool ChannelSet::is_tuned(std::span<const int> peers, const Parts& parts) {
+  return !parts[0].on_device() && !parts[1].on_device() &&
+         std::ranges::all_of(peers,
                              [&](int peer) { return channel(peer).stream_channel() == nullptr; });
 }
 
@@ -192,24 +196,20 @@ StagingRing* ChannelSet::stage(Parts& parts, const std::array<size_t, kParts>& b
       stream->register_memory(host_staging_.memory());
   }
 
+  const Parts sources = parts;
+  for (size_t i = 0; i < kParts; slot += bytes[i++]) {
+    if (bytes[i] == 0) continue;
+    parts[i] = {slot, bytes[i], ring->memory()};
+    if (sources[i].on_device() && stays_on_device)
+      parts[i] = slot_for_device(parts[i], sources[i].device(), used, peers);
+  }
   const auto copy_parts = [&](Stores stores) {
-    for (size_t i = 0; i < kParts; slot += bytes[i++]) {
-      if (bytes[i] == 0) continue;
-      BufferView& part = parts[i];
-      BufferView staged_part{slot, part.bytes, ring->memory()};
-      if (part.on_device() && stays_on_device) {
-        staged_part = slot_for_device(staged_part, part.device(), used, peers);
-      }
-      Executor& executor = part.on_device() ? device(part.device()) : host();
-      executor.copy(staged_part.data, part.data, part.bytes, stores);
-      part = staged_part;
+    for (size_t i = 0; i < kParts; ++i) {
+      if (bytes[i] > 0)
+        copier_of(sources[i]).copy(parts[i].data, sources[i].data, bytes[i], stores);
     }
   };
-  if (!parts[0].on_device() && !parts[1].on_device() && are_mapped(peers)) {
-    tuner_.stage(total, used, copy_parts);
-  } else {
-    copy_parts(Stores::kCached);
-  }
+  is_tuned(peers, sources) ? tuner_.stage(total, used, copy_parts) : copy_parts(Stores::kCached);
   return ring;
 }
 

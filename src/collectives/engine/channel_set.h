@@ -170,7 +170,12 @@ class ChannelSet {
   bool copy_failed_cma();
   bool can_zero_copy(std::span<const int> peers, const BufferView& part, bool reads_host);
   bool can_use_cma(std::span<const int> peers, const Parts& parts);
-  bool are_mapped(std::span<const int> peers);
+  /// Sends zero-copy the parts that the peers can map, and stages the others. Mapped peers read
+  /// host memory in place only with `reads_host`.
+  Sent send_mapped(std::span<const int> peers, const MessageHeader& header, Parts parts,
+                   bool may_zero_copy, bool reads_host, const Staging& staging);
+  /// Whether the CopyTuner applies: the parts are host memory, and the peers are mapped.
+  bool is_tuned(std::span<const int> peers, const Parts& parts);
   uint64_t post(Channel& channel, const MessageHeader& header, const Parts& parts,
                 Protocol protocol);
   /// Copies the parts whose `bytes` are not 0 into one staging slot. Returns the slot's ring, or
@@ -185,6 +190,9 @@ class ChannelSet {
                              std::span<const int> peers);
   HostExecutor& host();
   Executor& device(int id);
+  Executor& copier_of(const BufferView& from) {
+    return from.on_device() ? device(from.device()) : host();
+  }
   /// The executor that runs a kernel on `where`.
   Executor& executor_on(int where);
   BufferView take_scratch(StagingPool::Lease& lease, int device, size_t capacity, size_t used);

@@ -122,7 +122,7 @@ Reduction reduction_of(const Step& step, const CollectiveDesc& desc, const Avera
 }
 
 bool is_in_first_round(const Step& step) {
-  return step.kind == Step::kLocalCopy || step.stage_offset == (step.kind == Step::kSend ? 0 : 1);
+  return step.kind == Step::kLocalCopy || step.stage_offset == (step.kind == Step::kSend ? 0U : 1U);
 }
 
 }  // namespace

@@ -11,6 +11,7 @@ constexpr size_t kMostRanksInAllPlans = 8192;
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-random-generator-seed): any sequence will do.
 PlanCache::PlanCache(const Topology& ranks, const Settings& settings, const StagingLayout& layout)
     : ranks_(ranks),
       settings_(settings),

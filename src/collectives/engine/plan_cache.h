@@ -39,7 +39,7 @@ class PlanCache {
   Entry for_varying_counts_;
   std::vector<std::unique_ptr<Entry>> entries_;
   Entry* last_ = &for_varying_counts_;
-  std::minstd_rand random_;  // NOLINT(bugprone-random-generator-seed): any sequence will do.
+  std::minstd_rand random_;
 };
 
 }  // namespace xfer::impl

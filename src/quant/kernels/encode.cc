@@ -95,8 +95,8 @@ HWY_INLINE void add_and_measure(const GroupJob& job, size_t first, size_t count,
     };
     magnitudes[i] = add_all([](auto sum, auto /*value*/) XFER_STEP { return sum; });
     if (HWY_UNLIKELY(magnitudes[i] > std::bit_cast<int32_t>(job.input_limit))) {
-      magnitudes[i] = add_all([&](auto sum, auto value)
-                                  XFER_STEP { return clipped(sum, value, job.input_limit); });
+      magnitudes[i] = add_all([&](auto sum, auto origin)
+                                  XFER_STEP { return clipped(sum, origin, job.input_limit); });
     }
   }
 }

@@ -55,6 +55,9 @@ std::string_view name_of(xfer_op op);
 template <class Enum>
 void require_one_of(std::string_view what, Enum value,
                     std::span<const std::type_identity_t<Enum>> valid) {
+  // Most lists are in the order of the values, from 0.
+  if (const auto index = static_cast<size_t>(value); index < valid.size() && valid[index] == value)
+    return;
   if (std::ranges::find(valid, value) == valid.end()) fail_choice(what, value, valid);
 }
 

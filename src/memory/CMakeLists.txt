@@ -6,4 +6,4 @@ add_layer(memory SOURCES
   range_allocator.cc
   release_listener.cc
   segment.cc)
-optimize_at_link_time(heap.cc)
+optimize_at_link_time(blocks.cc heap.cc)

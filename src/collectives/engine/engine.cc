@@ -33,7 +33,7 @@ Engine::Engine(const Topology& ranks, const Settings& settings, const StagingLay
   zero_copy_readers_.reserve(ranks.size());
 }
 
-void Engine::start(const Call& call, const Signature& signature) {
+void Engine::start(const Call& call, const MessageHeader& signature) {
   plan_ = &plans_.plan_for(call);
   if (const uint64_t elements = plan_->schedule.scratch_size(); elements > 0) {
     // Encoding reads the input and the residual, and so is done where they are.
@@ -42,7 +42,7 @@ void Engine::start(const Call& call, const Signature& signature) {
                                   2 * bytes_of(partial_type_of(call.desc.reduction), elements));
   }
   call_ = &call;
-  header_ = signature.header();
+  header_ = signature;
   announcement_due_ = plan_->expects_announcement;
   is_straight_ = plan_->is_one_round && plan_->window <= staging_.capacity() &&
                  !call.input[0].on_device() && !call.input[1].on_device() &&
@@ -234,6 +234,7 @@ MessageHeader Engine::header_of(uint64_t count) const {
 bool Engine::check_announcements(uint64_t most) {
   for (; !mismatch_check_.empty() && most-- > 0; mismatch_check_.pop()) {
     Channel& channel = channels_.channel(previous_rank_);
+    if (is_straight_ && take_announcement(channel)) continue;
     const Message* const message = channel.peek();
     if (message == nullptr) {
       require_open(channel);

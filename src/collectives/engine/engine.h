@@ -26,7 +26,7 @@ class Engine {
          ChannelSet& channels, BufferView staging);
 
   /// `call` must stay valid until advance() says that it is done, or throws.
-  void start(const Call& call, const Signature& signature);
+  void start(const Call& call, const MessageHeader& signature);
   Progress advance() { return is_straight_ ? advance_straight() : advance_pipeline(); }
 
   AlgorithmChoice choice() const { return plan_ != nullptr ? plan_->choice : AlgorithmChoice(); }
@@ -49,6 +49,8 @@ class Engine {
   // The straight path for a small call. See straight_path.cc.
   enum class Outcome : uint8_t { kDone, kNotYet, kUnusual };
   Progress advance_straight();
+  /// Consumes the oldest announcement, if it has arrived from a mapped peer and is as expected.
+  bool take_announcement(Channel& channel);
   Outcome send_straight(const Step& step);
   Outcome copy_straight(const Step& step);
   Outcome reduce_straight(const Step& step);

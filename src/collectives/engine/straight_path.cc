@@ -44,6 +44,13 @@ Progress Engine::advance_straight() {
   return Progress::kDone;
 }
 
+bool Engine::take_announcement(Channel& channel) {
+  const Cell* const cell = channel.stream_channel() == nullptr ? channel.poll() : nullptr;
+  if (cell == nullptr || !cell->matches(mismatch_check_.front(), 0)) return false;
+  release(channel);
+  return true;
+}
+
 Engine::Outcome Engine::send_straight(const Step& step) {
   for (const int peer : step.peers) {
     Channel& channel = channels_.channel(peer);
@@ -111,8 +118,10 @@ Engine::Outcome Engine::reduce_straight(const Step& step) {
 Engine::Outcome Engine::receive_straight(int peer, const ChunkLocation& expected,
                                          const std::byte*& payload) {
   Channel& channel = channels_.channel(peer);
-  if (channel.stream_channel() != nullptr || (peer == previous_rank_ && !mismatch_check_.empty()))
-    return Outcome::kUnusual;
+  if (channel.stream_channel() != nullptr) return Outcome::kUnusual;
+  for (; peer == previous_rank_ && !mismatch_check_.empty(); mismatch_check_.pop()) {
+    if (!take_announcement(channel)) return Outcome::kUnusual;
+  }
   const Cell* const cell = channel.poll(expected.bytes[0] + expected.bytes[1]);
   if (cell == nullptr) return Outcome::kNotYet;
   if (!cell->matches(header_, expected.bytes[0], expected.bytes[1])) return Outcome::kUnusual;

@@ -64,7 +64,9 @@ void CollectiveDriver::begin(const Call& call) {
   const ErrorState& errors = context_.errors;
   if (context_.tracer) context_.tracer->start(channels_.phase_timer());
   call_ = &call;
-  signature_ = signature_of(call.desc, take_number(), context_.setup.origin.epoch);
+  const Signature signature = signature_of(call.desc, take_number(), context_.setup.origin.epoch);
+  const MessageHeader header = signature.header();
+  signature_ = signature;
   backoff_ =
       context_.make_backoff(*doorbell().doorbell, context_.timeout.load(std::memory_order_relaxed));
   polls_in_doubt_ = polls_after_failure_ = 0;
@@ -74,8 +76,8 @@ void CollectiveDriver::begin(const Call& call) {
                        std::memory_order_relaxed);
   // A call that would not wait for a missing rank must not succeed without it either.
   if (errors.peer_table().is_anyone_gone()) errors.check_can_complete(signature_.call);
-  state_.calls.add(signature_.header());
-  engine_.start(call, signature_);
+  state_.calls.add(header);
+  engine_.start(call, header);
   if (errors.peer_table().is_anyone_gone()) require_readers();
 }
 

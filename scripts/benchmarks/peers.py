@@ -68,17 +68,23 @@ def size_text(size: float) -> str:
     return f"{size / 1024**power:g} {['B', 'KiB', 'MiB', 'GiB'][power]}"
 
 
-def row_of(result: Result) -> str:
-    def mean(ratios: Ratios) -> str:
-        return f"{statistics.geometric_mean(ratios.values()):.3g}" if ratios else ""
+def row_of(runs: tuple[Result, ...]) -> str:
+    """Each cell is the median of the runs."""
 
-    case, fastest = result.case, lowest(list(result.peers.values()))
-    ratio, size = min((ratio, size) for size, ratio in fastest.items())
+    def mean(of_runs: list[Ratios]) -> str:
+        means = [statistics.geometric_mean(ratios.values()) for ratios in of_runs if ratios]
+        return f"{statistics.median(means):.3g}" if means else ""
+
+    case = runs[0].case
+    fastest = [lowest(list(run.peers.values())) for run in runs]
+    ratio, size = statistics.median_low(min((r, s) for s, r in each.items()) for each in fastest)
     shapes = f", {case.shapes} shapes" if case.shapes > 1 else ""
     cells = [f"`{case.operation}`{shapes}", case.link, case.buffers]
-    cells += [mean(result.peers.get(peer, {})) for peer in PEERS]
-    cells += [mean(fastest), f"{ratio:.2f} at {size_text(size)}", mean(result.in_place)]
-    cells.append(f"{result.limit[max(result.limit)]:.2f}" if any(result.limit) else "")
+    cells += [mean([run.peers.get(peer, {}) for run in runs]) for peer in PEERS]
+    cells += [mean(fastest), f"{ratio:.2f} at {size_text(size)}"]
+    cells.append(mean([run.in_place for run in runs]))
+    limits = [run.limit[max(run.limit)] for run in runs if any(run.limit)]
+    cells.append(f"{statistics.median(limits):.2f}" if limits else "")
     return f"| {' | '.join(cells)} |"
 
 
@@ -116,7 +122,8 @@ def main() -> None:
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--largest", type=int, default=64, help="size, in MiB")
-    parser.add_argument("--plots", type=Path, help="a folder for peers_LINK.svg")
+    parser.add_argument("--runs", type=int, default=1, help="report the median of this many")
+    parser.add_argument("--plots", type=Path, help="a folder for peers_LINK.svg, of the last run")
     parser.add_argument("--json", type=Path, help="a file for every ratio")
     arguments = parser.parse_args()
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
@@ -143,15 +150,14 @@ def main() -> None:
             for case in cases
             if case.operation == "all_reduce" and link == "shm"
         ]
-        results = []
-        for result in measure(cases, arguments.peers):
-            print(row_of(result), flush=True)
-            results.append(result)
-            everything.append(asdict(result))
-            if arguments.json:
-                arguments.json.write_text(json.dumps(everything))
+        runs = [list(measure(cases, arguments.peers)) for _ in range(arguments.runs)]
+        for of_case in zip(*runs, strict=True):
+            print(row_of(of_case), flush=True)
+        everything += [asdict(result) for run in runs for result in run]
+        if arguments.json:
+            arguments.json.write_text(json.dumps(everything))
         if arguments.plots:
-            plot(results, arguments.plots / f"peers_{link}.svg")
+            plot(runs[-1], arguments.plots / f"peers_{link}.svg")
 
 
 if __name__ == "__main__":

@@ -97,7 +97,10 @@ TEST(CostModel, GivesARankOf4096FewConnectionsForAnAllReduce) {
   // One for each doubling of the hosts, and a neighbour in rank order, for announcing calls.
   EXPECT_EQ(peers(all_reduce(8)), 10);
   EXPECT_EQ(peers(all_reduce(1 << 20)), 10);
-  EXPECT_LE(peers({Operation::kQuantAllReduce, kInt8ToFp32, 1 << 24}), 3);
+  // A large call has too many messages to simulate, so a shorter one runs its algorithm.
+  const AlgorithmChoice large = choice(cluster, {Operation::kQuantAllReduce, kInt8ToFp32, 1 << 22});
+  EXPECT_EQ(run(cluster, {Operation::kQuantAllReduce, kInt8ToFp32, 1 << 16}, large).network_peers,
+            3);
 }
 
 TEST(CostModel, RankOrderSendsAtMostAQuarterMoreThanAnyOrderInALargeCall) {

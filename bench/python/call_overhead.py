@@ -5,6 +5,7 @@ The difference is xfer's own share, which includes the exchange between the rank
 torchrun --nproc-per-node 2 bench/python/call_overhead.py
 """
 
+import argparse
 import statistics
 import time
 from typing import Any, cast
@@ -15,7 +16,6 @@ import torch.distributed as dist
 import xfer.torch  # noqa: F401
 
 CALLS = 2000
-ROUNDS = 51
 
 
 class IdleGroup(dist.ProcessGroup):
@@ -38,6 +38,10 @@ def microseconds_per_call(tensor: torch.Tensor, group: dist.ProcessGroup) -> flo
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=51)
+    arguments = parser.parse_args()
+
     dist.init_process_group("xfer")
     tensor = torch.zeros(4)
     world = cast(dist.ProcessGroup, dist.group.WORLD)
@@ -45,7 +49,8 @@ def main() -> None:
     blocking.asyncOp = False
     idle = IdleGroup(world.allreduce([tensor], blocking), dist.get_rank(), dist.get_world_size())
     rounds = [
-        [microseconds_per_call(tensor, each) for each in (world, idle)] for _ in range(ROUNDS)
+        [microseconds_per_call(tensor, each) for each in (world, idle)]
+        for _ in range(arguments.rounds)
     ]
     if dist.get_rank() == 0:
         whole, idle_time = (statistics.median(times) for times in zip(*rounds, strict=True))

@@ -53,6 +53,12 @@ def test_the_benchmark_beside_gloo_prints_each_operation_and_size():
     assert rows == [(operation, size) for operation in operations for size in ("8", "4096")]
 
 
+def test_the_overhead_benchmark_times_both_backends():
+    report = torchrun(BENCH / "call_overhead.py", "--rounds=1")
+    assert "on the idle backend" in report
+    assert "xfer's share" in report
+
+
 def test_the_benchmark_of_groups_finds_them_small_and_without_threads():
     table = torchrun(BENCH / "groups.py", "--rounds=1", "--groups=10", "--receives=200")
     rows = {row.split()[0]: row.split()[1:] for row in table.splitlines()[2:]}

@@ -196,15 +196,17 @@ TEST(StoreOutage, LeavesNoJournalOnceItsLendersHaveLeft) {
   run_ranks(1, [](Rank&) {
     const Store serving("127.0.0.1:0", {.segment_size = kMiB, .serve = true});
     const std::string end = "-" + serving.address().substr(10) + "-127.0.0.1";
-    const auto has_journal = [&] {
-      return std::ranges::any_of(
+    const auto journals = [&] {
+      return std::ranges::count_if(
           std::filesystem::directory_iterator("/dev/shm"),
           [&](const auto& file) { return file.path().string().ends_with(end); });
     };
+    // A directory that was killed in another network namespace may have had the same port.
+    const auto of_others = journals();
     std::optional<Store> lender(std::in_place, serving.address(), StoreOptions{kMiB});
-    EXPECT_TRUE(has_journal());
+    EXPECT_EQ(journals(), of_others + 1);
     lender.reset();
-    wait_until([&] { return !has_journal(); });
+    wait_until([&] { return journals() == of_others; });
   });
 }
 

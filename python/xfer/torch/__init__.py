@@ -3,7 +3,8 @@
 Importing this module registers the backend.
 """
 
-from xfer.torch._backend import communicator, register, set_default_group
+from xfer.torch._backend import communicator, process_group, register, set_default_group
+from xfer.torch._compression import uncompressed
 from xfer.torch._ddp import compress_gradients
 from xfer.torch._fsdp import compress_fsdp
 from xfer.torch._state import CompressionState
@@ -13,8 +14,10 @@ __all__ = [
     "communicator",
     "compress_fsdp",
     "compress_gradients",
+    "process_group",
     "register",
     "set_default_group",
+    "uncompressed",
 ]
 
 CompressionState.__module__ = __name__

@@ -13,9 +13,9 @@ from torch.distributed import ReduceOp
 
 from xfer._collectives import Op
 from xfer._communicator import Communicator
-from xfer._formats import CompressionLike
 from xfer._memory import copy
 from xfer._posting import require_turn
+from xfer.torch._compression import EXACT, CallCompression
 
 T = TypeVar("T")
 Tensors = list[Tensor]
@@ -145,12 +145,14 @@ def broadcast(comm: Communicator, tensors: Tensors, options: Any) -> Tensors:
     return tensors
 
 
-def all_reduce(comm: Communicator, tensors: Tensors, options: Any) -> Tensors:
+def all_reduce(
+    comm: Communicator, tensors: Tensors, options: Any, compress: CallCompression = EXACT
+) -> Tensors:
     tensor = only(tensors)
     if tensor.is_sparse:
         return [sparse_sum(comm, tensor, options.reduceOp)]
     operand, op = operand_for(options.reduceOp, tensor)
-    comm.all_reduce(operand, op, out=tensor)
+    comm.all_reduce(operand, op, compress=compress.of_reduction(operand, op), out=tensor)
     return tensors
 
 
@@ -169,14 +171,16 @@ def sparse_sum(comm: Communicator, tensor: Tensor, op: Any) -> Tensor:
         return tensor.copy_(total.coalesce())
 
 
-def all_reduce_coalesced(comm: Communicator, tensors: Tensors, options: Any) -> Tensors:
+def all_reduce_coalesced(
+    comm: Communicator, tensors: Tensors, options: Any, compress: CallCompression = EXACT
+) -> Tensors:
     for _, run in itertools.groupby(tensors, lambda tensor: tensor.dtype):
         alike = list(run)
         packed = _FlatOutputs(alike)
         operand, op = operand_for(
             options.reduceOp, _pack(alike, [])[0] if len(alike) > 1 else _flat(alike[0])
         )
-        comm.all_reduce(operand, op, out=packed.flat)
+        comm.all_reduce(operand, op, compress=compress.of_reduction(operand, op), out=packed.flat)
         packed.unpack()
     return tensors
 
@@ -187,18 +191,30 @@ def reduce(comm: Communicator, tensors: Tensors, options: Any) -> Tensors:
     return tensors
 
 
-def all_gather(comm: Communicator, outputs: list[Tensors], inputs: Tensors, _: Any) -> Tensors:
+def all_gather(
+    comm: Communicator,
+    outputs: list[Tensors],
+    inputs: Tensors,
+    _: Any,
+    compress: CallCompression = EXACT,
+) -> Tensors:
     packed = _FlatOutputs(_for_each_rank(comm, only(outputs)), inputs)
-    comm.all_gather(_flat(only(inputs)), counts=_if_uneven(packed.counts), out=packed.flat)
+    counts = _if_uneven(packed.counts)
+    how = None if counts else compress.of_gather(packed.flat)
+    comm.all_gather(_flat(only(inputs)), counts=counts, compress=how, out=packed.flat)
     return packed.unpack()
 
 
 def all_gather_lists(
-    comm: Communicator, outputs: list[Tensors], inputs: Tensors, options: Any
+    comm: Communicator,
+    outputs: list[Tensors],
+    inputs: Tensors,
+    options: Any,
+    compress: CallCompression = EXACT,
 ) -> Tensors:
     """Gathers rank r's inputs[i] into outputs[r][i]."""
     for parts, tensor in zip(zip(*outputs, strict=True), inputs, strict=True):
-        all_gather(comm, [list(parts)], [tensor], options)
+        all_gather(comm, [list(parts)], [tensor], options, compress)
     return list(itertools.chain(*outputs))
 
 
@@ -207,18 +223,22 @@ def all_gather_single(
     output: Tensor,
     input: Tensor,
     _: Any,
-    compress: CompressionLike | None = None,
+    compress: CallCompression = EXACT,
 ) -> Tensors:
     packed = _FlatOutputs([output])
-    comm.all_gather(_flat(input), compress=compress, out=packed.flat)
+    comm.all_gather(_flat(input), compress=compress.of_gather(packed.flat), out=packed.flat)
     return packed.unpack()
 
 
 def all_gather_coalesced(
-    comm: Communicator, outputs: Tensors, inputs: Tensors, options: Any
+    comm: Communicator,
+    outputs: Tensors,
+    inputs: Tensors,
+    options: Any,
+    compress: CallCompression = EXACT,
 ) -> Tensors:
     for output, tensor in zip(outputs, inputs, strict=True):
-        all_gather_single(comm, output, tensor, options)
+        all_gather_single(comm, output, tensor, options, compress)
     return outputs
 
 
@@ -247,13 +267,18 @@ def scatter(comm: Communicator, outputs: Tensors, inputs: list[Tensors], options
 
 
 def reduce_scatter(
-    comm: Communicator, outputs: Tensors, inputs: list[Tensors], options: Any
+    comm: Communicator,
+    outputs: Tensors,
+    inputs: list[Tensors],
+    options: Any,
+    compress: CallCompression = EXACT,
 ) -> Tensors:
     packed = _FlatOutputs([only(outputs)])
     whole, counts = _pack(_for_each_rank(comm, only(inputs)), outputs)
-    comm.reduce_scatter(
-        *operand_for(options.reduceOp, whole), counts=_if_uneven(counts), out=packed.flat
-    )
+    operand, op = operand_for(options.reduceOp, whole)
+    uneven = _if_uneven(counts)
+    how = None if uneven else compress.of_reduction(operand, op)
+    comm.reduce_scatter(operand, op, counts=uneven, compress=how, out=packed.flat)
     return packed.unpack()
 
 
@@ -262,20 +287,23 @@ def reduce_scatter_single(
     output: Tensor,
     input: Tensor,
     options: Any,
-    compress: CompressionLike | None = None,
+    compress: CallCompression = EXACT,
 ) -> Tensors:
     packed = _FlatOutputs([output])
-    comm.reduce_scatter(
-        *operand_for(options.reduceOp, _flat(input)), compress=compress, out=packed.flat
-    )
+    operand, op = operand_for(options.reduceOp, _flat(input))
+    comm.reduce_scatter(operand, op, compress=compress.of_reduction(operand, op), out=packed.flat)
     return packed.unpack()
 
 
 def reduce_scatter_coalesced(
-    comm: Communicator, outputs: Tensors, inputs: Tensors, options: Any
+    comm: Communicator,
+    outputs: Tensors,
+    inputs: Tensors,
+    options: Any,
+    compress: CallCompression = EXACT,
 ) -> Tensors:
     for output, tensor in zip(outputs, inputs, strict=True):
-        reduce_scatter_single(comm, output, tensor, options)
+        reduce_scatter_single(comm, output, tensor, options, compress)
     return outputs
 
 

@@ -19,9 +19,11 @@ from xfer._errors import checked
 from xfer._formats import Compression, CompressionLike, format_of
 from xfer.torch._backend import group_of
 from xfer.torch._collectives import sparse_sum
+from xfer.torch._compression import FLOATS, checked_compression
+from xfer.torch._hooks import issue_as
 from xfer.torch._padding import PaddedLayout
-from xfer.torch._state import FLOATS, CompressionState, checked_compression, is_finite
-from xfer.torch._work import AsyncCall
+from xfer.torch._state import CompressionState, is_finite
+from xfer.torch._work import AsyncCall, Work
 
 
 class _Bucket(NamedTuple):
@@ -182,7 +184,12 @@ class _Hook:
         call = functools.partial(
             comm._collective, "all_reduce", average, comm, gradients, counts, keys
         )
-        return AsyncCall(group, "all_reduce", gradients, lambda: comm.submit(call))
+        work = issue_as(
+            lambda: model.process_group.allreduce([gradients]),
+            lambda: Work(AsyncCall(group, "all_reduce", gradients, lambda: comm.submit(call))),
+        )
+        assert work.call is not None
+        return work.call
 
 
 _HOOK_NUMBERS = itertools.count()

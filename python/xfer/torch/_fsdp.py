@@ -8,16 +8,19 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch._C._distributed_c10d import ReduceScatterOptions
 
 from xfer._communicator import Communicator
 from xfer._errors import ArgumentError, checked
 from xfer._formats import Compression, CompressionLike
 from xfer.torch._backend import communicator, group_of
 from xfer.torch._collectives import Tensors, all_gather_single, reduce_scatter_single
+from xfer.torch._compression import FLOATS, CallCompression, checked_compression
 from xfer.torch._frames import local_of_caller
+from xfer.torch._hooks import issue_as
 from xfer.torch._operations import start
 from xfer.torch._padding import PaddedLayout
-from xfer.torch._state import FLOATS, CompressionState, checked_compression, is_finite
+from xfer.torch._state import CompressionState, is_finite
 
 
 class _CompressedCollective:
@@ -57,7 +60,10 @@ class _AllGather(_CompressedCollective):
     ) -> dist.Work | None:
         counts = local_of_caller("foreach_all_gather", "inp_split_sizes")
         arguments = (output_tensor, input_tensor, self._layout_for(input_tensor, counts))
-        work = start(group_of(group), self.all_gather_single, *arguments, async_op=async_op)
+        work = issue_as(
+            lambda: group._allgather_base(output_tensor, input_tensor),
+            lambda: start(group_of(group), self.all_gather_single, *arguments, async_op=async_op),
+        )
         return work if async_op else None
 
     def all_gather_single(
@@ -66,7 +72,8 @@ class _AllGather(_CompressedCollective):
         if layout is None:
             return all_gather_single(comm, output, input, None)
         padded = layout.room_for(output)
-        all_gather_single(comm, padded, layout.pad(input), None, self._state._next(self._how, None))
+        compress = CallCompression(gathers=self._state._next(self._how, None))
+        all_gather_single(comm, padded, layout.pad(input), None, compress)
         layout.unpad(padded, output)
         return [output]
 
@@ -103,7 +110,11 @@ class _ReduceScatter(_CompressedCollective):
         parameters = local_of_caller("foreach_reduce", "fsdp_params") or []
         layout = self._layout_for(output_tensor, [_shard_size(each) for each in parameters])
         arguments = (output_tensor, input_tensor, SimpleNamespace(reduceOp=op), layout, parameters)
-        work = start(group_of(group), self.reduce_scatter_single, *arguments, async_op=async_op)
+        call = self.reduce_scatter_single
+        work = issue_as(
+            lambda: group._reduce_scatter_base(output_tensor, input_tensor, ReduceScatterOptions()),
+            lambda: start(group_of(group), call, *arguments, async_op=async_op),
+        )
         if self._guard is not None:
             work.wait()
             self._guard.note(self._group, output_tensor)
@@ -122,7 +133,7 @@ class _ReduceScatter(_CompressedCollective):
             return reduce_scatter_single(comm, output, input, options)
         padded = layout.room_for(output)
         with self._residual_for(parameters, layout, comm.size) as residual:
-            how = self._state._next(self._how, residual)
+            how = CallCompression(reductions=self._state._next(self._how, residual))
             reduce_scatter_single(comm, padded, layout.pad(input), options, how)
         layout.unpad(padded, output)
         return [output]

@@ -1,49 +1,53 @@
-"""A process group's communicator, and the translation of its errors to torch's global ranks."""
+"""The state behind a process group: its communicator, its identity and its options."""
 
 import dataclasses
-import re
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+import torch
+from torch._C._distributed_c10d import HashStore, Store
+from torch.distributed.constants import default_pg_timeout
 
 from xfer._communicator import Communicator
-from xfer._errors import ArgumentError, Error
+from xfer._errors import ArgumentError, Error, is_wrong_argument
+from xfer._start import init_all_gather
+from xfer.torch._collectives import seconds_of
+from xfer.torch._compression import OPTIONS, GroupCompression
+from xfer.torch._identity import GroupIdentity
+from xfer.torch._store import StoreExchange
 
-_RANKS = re.compile(
-    # Skip quoted text and the reason for a rejected call, which may be the user's own text.
-    r"(?<!\w)'[^']*'(?!\w)|refused call #\d+: (?!.*\brank \d+ sends itself).*"
-    r"|(?<![^ (])(?P<ranks>(?:rank|root) \d+|ranks \d+(?:, \d+)*(?: and \d+\b(?! more))?)"
-    r"(?![\w/-]|\.\w)",
-    re.DOTALL,
-)
+Options = Mapping[str, Any]  # The library's settings, and the compression options.
 
 
-@dataclasses.dataclass
-class GroupIdentity:
-    """torch's name for a group, and the global rank of each rank in its communicator."""
+def timeout_option(timeout: timedelta | None) -> dict[str, Any]:
+    # torch passes its default timeout as if the user had chosen it.
+    if timeout is None or (timeout == default_pg_timeout and os.environ.get("XFER_TIMEOUT")):
+        return {}
+    return {"timeout": seconds_of(timeout)}
 
-    name: str
-    description: str
-    job_ranks: Sequence[int]  # Global ranks, indexed by rank within the group.
 
-    def translate(self, error: Error) -> Error:
-        """Returns a copy of `error` that names the group and uses global ranks."""
-        text = str(error)
-        # An argument error keeps the caller's own numbers, except for the "sends itself" error.
-        if not isinstance(error, ArgumentError) or " sends itself " in text:
-            text = _RANKS.sub(self._renumbered, text)
-        known_as = "" if self.description in ("", "undefined") else f" ({self.description})"
-        ranks = sorted(map(self._job_rank, error.ranks))
-        translated = type(error)(
-            f"process group {self.name}{known_as}: {text}", error.status, ranks
-        )
-        return translated.with_traceback(error.__traceback__)
+def options_in(given: object) -> Options:
+    """Returns `given` if it is a mapping. Other options are for the group's other backends."""
+    return given if isinstance(given, Mapping) else {}
 
-    def _job_rank(self, rank: int) -> int:
-        return self.job_ranks[rank] if 0 <= rank < len(self.job_ranks) else rank
 
-    def _renumbered(self, found: re.Match[str]) -> str:
-        if found["ranks"] is None:
-            return found[0]
-        return re.sub(r"\d+", lambda number: str(self._job_rank(int(number[0]))), found[0])
+def _threads_option() -> Options:
+    """Keeps the library's default of 8 threads within torch's number."""
+    threads = torch.get_num_threads()
+    return {"threads": threads} if threads < 8 and not os.environ.get("XFER_THREADS") else {}
+
+
+def _settings_in(options: Options) -> dict[str, Any]:
+    """Returns the library's settings, after checking the other options."""
+    try:
+        GroupCompression(options)
+    except Exception as error:
+        if is_wrong_argument(error):
+            raise ArgumentError(f"the group's compression options: {error}") from None
+        raise
+    return {name: value for name, value in options.items() if name not in OPTIONS}
 
 
 @dataclasses.dataclass
@@ -52,3 +56,52 @@ class Group:
 
     comm: Communicator
     identity: GroupIdentity
+    options: Options
+    shares_store: bool = True  # Whether the ranks can meet in torch's store to make a subgroup.
+
+    def __post_init__(self) -> None:
+        self.compression = GroupCompression.of(self.options)
+        self.timeout = self.comm.timeout  # A reconfigure may change the communicator's for a while.
+
+    @classmethod
+    def connect(cls, store: Store, rank: int, identity: GroupIdentity, options: Options) -> "Group":
+        size, settings = len(identity.job_ranks), {**_threads_option(), **_settings_in(options)}
+        try:
+            comm = init_all_gather(rank, size, StoreExchange(store, rank, size), **settings)
+        except Error as error:
+            raise identity.translate(error) from None
+        return cls(comm, identity, options)
+
+    @classmethod
+    def unconfigured(cls, identity: GroupIdentity, options: Options) -> "Group":
+        """Returns a group whose calls fail, for use until the first reconfigure."""
+        alone = cls.connect(HashStore(), 0, dataclasses.replace(identity, job_ranks=[0]), options)
+        alone.comm.abort()
+        return cls(alone.comm, dataclasses.replace(identity, is_configured=False), options)
+
+    def with_compression(self, options: Options) -> Options:
+        """Returns a subgroup's `options`, with this group's compression if they name none."""
+        if "compress" in options:
+            return options
+        return {**{name: self.options[name] for name in OPTIONS if name in self.options}, **options}
+
+    def split(self, ranks: Sequence[int], name: str, description: str, options: Options) -> "Group":
+        """Creates a subgroup. `ranks` are ranks within this group."""
+        known, options = self.identity.job_ranks, self.with_compression(options)
+        identity = GroupIdentity(name, description, [known[rank] for rank in ranks])
+        try:
+            return Group(self.comm.create_group(ranks, **_settings_in(options)), identity, options)
+        except Error as error:
+            # The members rendezvous through this group. If it failed, the error's ranks are ranks
+            # within it.
+            failure = self.comm.error
+            if failure is not None and failure.ranks == error.ranks:
+                identity = GroupIdentity(name, description, known)
+            raise identity.translate(error) from None
+
+    def successor(self, comm: Communicator, job_ranks: Sequence[int]) -> "Group":
+        """Returns the group that takes this one's place after its members have changed."""
+        comm.timeout = self.timeout
+        identity = GroupIdentity(self.identity.name, self.identity.description, job_ranks)
+        # The process that hosted the store may be among those that are gone.
+        return Group(comm, identity, self.options, shares_store=False)

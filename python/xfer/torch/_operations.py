@@ -23,6 +23,7 @@ from xfer._pending import Kinds
 from xfer.torch import _collectives as collectives
 from xfer.torch._collectives import OPS, Tensors, only, seconds_of
 from xfer.torch._group import Group
+from xfer.torch._hooks import DISPATCH, HookedGroup
 from xfer.torch._profiling import is_profiling, recorded
 from xfer.torch._work import DONE, AsyncCall, CoalescedWork, Work
 
@@ -83,8 +84,9 @@ def start(
 
 def _method(name: str, call: Callable[..., Tensors], options: Any) -> Method:
     """Wraps `call` as a method. `name` is the method's name in torch's base class."""
-    parameters = inspect.signature(call).parameters.values()
-    operands = [each.annotation for each in parameters if each.default is each.empty][1:-1]
+    parameters = inspect.signature(call).parameters
+    operands = [each.annotation for each in parameters.values() if each.default is each.empty][1:-1]
+    can_compress = "compress" in parameters
     is_tensor = [annotation is Tensor for annotation in operands]
 
     def run(self: "ProcessGroupMethods", *arguments: Any, **keywords: Any) -> dist.Work:
@@ -99,9 +101,15 @@ def _method(name: str, call: Callable[..., Tensors], options: Any) -> Method:
                 *arguments, **keywords
             )
             return work
-        given = arguments[-1]
+        if self._hooked and (hooked := self._hooked.call(name, *arguments)):
+            return self._noted(hooked)
+        if DISPATCH.substitute is not None:
+            return self._noted(DISPATCH.substitute())
+        group, given = self._group, arguments[-1]
+        if can_compress and group.compression is not None:
+            arguments = (*arguments, group.compression.for_next_call())
         return self._noted(
-            start(self._group, call, *arguments, async_op=given.asyncOp, timeout=given.timeout)
+            start(group, call, *arguments, async_op=given.asyncOp, timeout=given.timeout)
         )
 
     return run
@@ -138,6 +146,7 @@ def irecv(comm: Communicator, tensor: Tensor, peer: int | None, tag: int) -> Fut
 class ProcessGroupMethods:
     _group: Group
     _comm: Communicator
+    _hooked: HookedGroup | None = None  # If set, calls go through it to reach the backend.
     _coalesced: list[Work] | None = None  # The calls made so far under the coalescing manager.
 
     supports_coalescing = False  # With True, batch_isend_irecv would return one Work in all.
@@ -168,13 +177,17 @@ class ProcessGroupMethods:
         return self._noted(Work(call, tensors))
 
     def allreduce(self, tensors: Any, *rest: Any, **keywords: Any) -> dist.Work:
+        if self._hooked and (work := self._hooked.call("allreduce", tensors, *rest, **keywords)):
+            return self._noted(work)
         try:
             if (
                 rest
+                and self._group.compression is None
+                and DISPATCH.substitute is None
                 and not is_profiling()
                 and _try_all_reduce(self._comm._native, tensors, rest[0])
             ):
-                return DONE
+                return self._noted(DONE)
         except Error as error:
             raise self._group.identity.translate(error) from None
         return _all_reduce(self, tensors, *rest, **keywords)
@@ -218,12 +231,18 @@ class ProcessGroupMethods:
     )
 
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> dist.Work:
+        if self._hooked and (work := self._hooked.call("send", tensors, dstRank, tag)):
+            return self._noted(work)
         return self._transfer("send", isend, tensors, dstRank, tag)
 
     def recv(self, tensors: Tensors, srcRank: int, tag: int) -> dist.Work:
+        if self._hooked and (work := self._hooked.call("recv", tensors, srcRank, tag)):
+            return self._noted(work)
         return self._transfer("recv", irecv, tensors, srcRank, tag)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> dist.Work:
+        if self._hooked and (work := self._hooked.call("recv_anysource", tensors, tag)):
+            return self._noted(work)
         return self._transfer("recv", irecv, tensors, None, tag)
 
     recvAnysource = recv_anysource
@@ -259,7 +278,7 @@ class ProcessGroupMethods:
     _end_coalescing = end_coalescing
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self._comm.timeout = seconds_of(timeout)
+        self._comm.timeout = self._group.timeout = seconds_of(timeout)
 
     _set_default_timeout = set_timeout
 
@@ -286,6 +305,8 @@ class ProcessGroupMethods:
 
     def shutdown(self) -> None:
         self._comm.close()
+        if self._hooked is not None:
+            self._hooked.close()
 
     def getBackendName(self) -> str:
         return "xfer"

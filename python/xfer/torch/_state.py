@@ -1,6 +1,5 @@
 """The state that compressed training keeps from step to step."""
 
-import dataclasses
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -10,19 +9,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from xfer._errors import ArgumentError
-from xfer._formats import Compression, CompressionLike, compression_of, for_library
-
-FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+from xfer._formats import Compression
+from xfer.torch._compression import for_call
 
 _VERSION = 1
-
-
-def checked_compression(how: CompressionLike) -> Compression:
-    compression = compression_of(how)
-    for_library(compression)
-    if compression.residual is not None:
-        raise ValueError("the residuals are made here; pass error_feedback=True instead")
-    return compression
 
 
 def is_finite(values: Tensor) -> bool:
@@ -97,4 +87,4 @@ class CompressionState:
 
     def _next(self, how: Compression, residual: Tensor | None) -> Compression:
         self._calls += 1
-        return dataclasses.replace(how, seed=(int(how.seed) << 40) + self._calls, residual=residual)
+        return for_call(how, self._calls, residual)

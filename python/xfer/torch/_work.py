@@ -1,6 +1,7 @@
 """Adapts xfer's futures to torch's Work and Future."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable
 from datetime import timedelta
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import WorkResult
 from torch.futures import Future
 
 from xfer import _future
@@ -16,6 +18,14 @@ from xfer.torch._group import Group
 from xfer.torch._profiling import recorded_until_done
 
 R = TypeVar("R")
+
+_SUCCEEDED: Future[WorkResult] = Future()
+_SUCCEEDED.set_result(WorkResult.SUCCESS)
+
+
+def _succeeded(started: _future.Future[Any], _: object) -> WorkResult:
+    started.wait()
+    return WorkResult.SUCCESS
 
 
 class AsyncCall:
@@ -30,11 +40,26 @@ class AsyncCall:
     ) -> None:
         self._group = group
         self._started, self._end_record = recorded_until_done(name, arguments, submit)
+        self._outcome: Future[WorkResult] | None = None
+        self._unreported: list[Future[None]] = []  # The thread that pops the future completes it.
 
     def done(self) -> bool:
         if is_done := self._started.done():
             self._end_record()
+            if self._unreported:
+                with contextlib.suppress(IndexError):
+                    self._unreported.pop().set_result(None)
         return is_done
+
+    def outcome(self) -> Future[WorkResult]:
+        """Returns a future for torch's WorkResult, which tells the flight recorder of the end."""
+        if self._outcome is None:
+            done: Future[None] = Future()
+            # The recorder takes any value from Python for a success, so a failure must raise.
+            self._outcome = done.then(functools.partial(_succeeded, self._started))
+            self._unreported.append(done)
+            self._started.add_done_callback(lambda _: self.done())
+        return self._outcome
 
     def wait(self, timeout: float | None = None) -> Any:
         try:
@@ -89,29 +114,29 @@ class Work(_Waitable):
 
     def __init__(self, call: AsyncCall | None, tensors: list[torch.Tensor] | None = None) -> None:
         super().__init__()
-        self._call = call
+        self.call = call
         self._tensors = tensors
         self._future: Future[list[torch.Tensor]] | None = None
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        if self._call is None:
+        if self.call is None:
             return True
         try:
-            self._call.wait(timeout.total_seconds() if timeout else None)
+            self.call.wait(timeout.total_seconds() if timeout else None)
         finally:
-            if self._future is not None and self._call.done():
+            if self._future is not None and self.call.done():
                 with contextlib.suppress(RuntimeError):  # The future repeats the call's error.
                     self._future.wait()
         return True
 
     def is_completed(self) -> bool:
-        return all(each is None or each.done() for each in (self._call, self._future))
+        return all(each is None or each.done() for each in (self.call, self._future))
 
     def result(self) -> list[torch.Tensor]:
-        return _result(self._call, self._tensors)
+        return _result(self.call, self._tensors)
 
     def get_future(self) -> Future[list[torch.Tensor]]:
-        call, tensors = self._call, self._tensors
+        call, tensors = self.call, self._tensors
         if call is None:
             future: Future[list[torch.Tensor]] = Future()
             future.set_result([])
@@ -122,8 +147,11 @@ class Work(_Waitable):
             self._future = call.future(lambda: _result(call, tensors), in_order=is_hook)
         return self._future
 
+    def get_future_result(self) -> Future[WorkResult]:
+        return _SUCCEEDED if self.call is None else self.call.outcome()
+
     def source_rank(self) -> int:
-        sender = self._call.wait() if self._call is not None else None
+        sender = self.call.wait() if self.call is not None else None
         if not isinstance(sender, int):
             raise RuntimeError("only a receive has a source rank")
         return sender

@@ -130,6 +130,8 @@ class Cluster(contextlib.ExitStack):
             for rank, host in sorted(places, key=lambda place: -place[0]):
                 words = [str(word).replace("{rank}", str(rank)) for word in command]
                 own = {key: text.replace("{rank}", str(rank)) for key, text in variables.items()}
+                if "RANK" in own:
+                    own["LOCAL_RANK"] = str(host.ranks.index(rank))
                 out, err = (stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(2))
                 process = subprocess.Popen(
                     [*host.enter, *words], env=self.environment | own, stdout=out, stderr=err

@@ -250,6 +250,8 @@ if(XFER_BUILD_PYTHON)
   # Each of these has many jobs that import torch, and each job has a limit of its own.
   add_pytest(torch LABELS torch TIMEOUT 900 COMMAND tests/python/torch)
   add_pytest(examples LABELS slow TIMEOUT 900 COMMAND tests/python/examples)
+  add_pytest(frameworks TIMEOUT 900 COMMAND tests/python/frameworks)
+  add_pytest(suites LABELS slow TIMEOUT 3600 COMMAND tests/python/suites)
   add_pytest(docs TIMEOUT 900 COMMAND tests/python/docs)
   # With a cold cache it compiles the library once more.
   add_pytest(packages LABELS slow TIMEOUT 1800 COMMAND tests/python/packages)

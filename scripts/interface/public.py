@@ -12,7 +12,14 @@ from pathlib import Path
 from clang.cindex import Cursor, TranslationUnit  # type: ignore[import-untyped]
 
 ROOT = Path(__file__).resolve().parents[2]
-MODULES = ["xfer", "xfer.ascend", "xfer.torch"]
+MODULES = [
+    "xfer",
+    "xfer.ascend",
+    "xfer.torch",
+    "xfer.torchft",
+    "xfer.transformers",
+    "xfer.accelerate",
+]
 # The special methods that are public. So is __init__, in a class that programs construct.
 PROTOCOLS = {"__await__", "__bool__", "__contains__", "__cuda_array_interface__", "__enter__"}
 

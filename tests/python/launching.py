@@ -2,9 +2,20 @@
 
 import os
 import sys
+import sysconfig
 
 from ranks import free_port
 from running import output_of
+
+# Put before a command, runs it where there is only loopback. Frameworks listen on all addresses,
+# and connect to the host's name.
+ISOLATED = [
+    *("unshare", "--map-root-user", "--net", "--uts", "sh", "-ec"),
+    'hostname "$0"; PATH=$PATH:/usr/sbin:/sbin ip link set lo up; exec "$@"',
+    "localhost",
+]
+# A PATH for DeepSpeed, which compiles an extension when it starts, with the ninja that it installs.
+WITH_NINJA = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
 
 
 def torchrun(script, *arguments, python=sys.executable, **keywords):

@@ -145,6 +145,7 @@ class _Hook:
     ) -> None:
         self.__name__ = self.__qualname__ = "xfer.torch.compress_gradients"  # For DDP's log.
         self.state = CompressionState()
+        self.state._ddp_ranks = model.process_group.size()
         self._model = weakref.ref(model)
         self._averager = _Averager(how, self.state)
         self._names = {parameter: name for name, parameter in model.module.named_parameters()}
@@ -222,7 +223,8 @@ def compress_gradients(
     model = getattr(ddp_model, "_orig_mod", ddp_model)
     if not isinstance(model, DistributedDataParallel):
         raise TypeError(
-            f"the model is a {type(model).__name__}; wrap it in DistributedDataParallel"
+            f"the model is a {type(model).__name__}; wrap it in DistributedDataParallel. For other "
+            f"kinds of parallelism, use compress_fsdp, or give the group the option `compress`"
         )
     group_of(model.process_group)
     hook = _Hook(model, checked_compression(format), error_feedback)

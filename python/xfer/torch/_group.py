@@ -39,7 +39,7 @@ def _threads_option() -> Options:
     return {"threads": threads} if threads < 8 and not os.environ.get("XFER_THREADS") else {}
 
 
-def _settings_in(options: Options) -> dict[str, Any]:
+def settings_in(options: Options) -> dict[str, Any]:
     """Returns the library's settings, after checking the other options."""
     try:
         GroupCompression(options)
@@ -65,7 +65,7 @@ class Group:
 
     @classmethod
     def connect(cls, store: Store, rank: int, identity: GroupIdentity, options: Options) -> "Group":
-        size, settings = len(identity.job_ranks), {**_threads_option(), **_settings_in(options)}
+        size, settings = len(identity.job_ranks), {**_threads_option(), **settings_in(options)}
         try:
             comm = init_all_gather(rank, size, StoreExchange(store, rank, size), **settings)
         except Error as error:
@@ -90,7 +90,7 @@ class Group:
         known, options = self.identity.job_ranks, self.with_compression(options)
         identity = GroupIdentity(name, description, [known[rank] for rank in ranks])
         try:
-            return Group(self.comm.create_group(ranks, **_settings_in(options)), identity, options)
+            return Group(self.comm.create_group(ranks, **settings_in(options)), identity, options)
         except Error as error:
             # The members rendezvous through this group. If it failed, the error's ranks are ranks
             # within it.

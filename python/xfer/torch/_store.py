@@ -70,7 +70,7 @@ class StoreExchange:
         if self._round > 1:
             self._put(self._rank, item)
         seen = ""
-        for _ in _polls(timeout):
+        for _ in polls(timeout):
             if self._session and self._store.check([self._key("all")]):
                 items = zlib.decompress(self._store.get(self._key("all")))
                 self._store.set(self._key(f"{self._rank}/read"), "yes")
@@ -93,7 +93,7 @@ class StoreExchange:
         return _missing(self._store, keys, range(self._size))
 
 
-def _polls(timeout: float) -> Iterator[None]:
+def polls(timeout: float) -> Iterator[None]:
     """Yields immediately, and then after growing pauses until the timeout expires."""
     deadline, pause = time.monotonic() + timeout, 1e-4
     yield
@@ -104,7 +104,7 @@ def _polls(timeout: float) -> Iterator[None]:
 
 def _appear(store: Store, keys: list[str], timeout: float) -> bool:
     found = 0
-    for _ in _polls(timeout):
+    for _ in polls(timeout):
         while found < len(keys) and store.check(keys[found : found + _KEYS_IN_A_CHECK]):
             found += _KEYS_IN_A_CHECK
         if found >= len(keys):

@@ -123,14 +123,14 @@ void ControlLink::on_round_failed(Attempts::iterator attempt, const Dialer::Roun
   }
   // The peer was listening before it gave out its addresses. Another job may have taken its port,
   // and the later addresses may be those of other hosts.
-  const bool is_refused = round.has(CloseReason::kRefused) ||
-                          (!is_up_ && round.failures.front().kind == CloseReason::kDenied);
+  is_refused_ = round.has(CloseReason::kRefused) ||
+                (!is_up_ && round.failures.front().kind == CloseReason::kDenied);
   const bool may_be_one_way = is_up_ && !was_dialed_here_ &&
                               closed_by_.kind != CloseReason::kEnded && ticks_ < kTicksForPeersDial;
   // An outage can make a host unreachable, so the first connection waits for its end.
   const bool is_cut_off = !is_up_ && !round.has(CloseReason::kSilent) &&
                           (has_been_up() || ticks_ * kTick >= setup_.settings.heartbeat_timeout);
-  if (is_refused && !may_be_one_way) {
+  if (is_refused_ && !may_be_one_way) {
     give_up(fmt::format("has gone, or a firewall is in the way ({})", round.text()));
   } else if (is_cut_off ||
              (!is_up_ && Clock::now() + kTick > wanted_at_ + setup_.connect_timeout)) {
@@ -182,6 +182,7 @@ void ControlLink::go_up(std::unique_ptr<MessageSocket> socket, uint32_t incarnat
   socket_ = std::move(socket);
   incarnations_ = std::max(incarnations_, incarnation + 1);
   was_dialed_here_ = was_dialed_here;
+  is_refused_ = false;
   own_address_ = Address::of_socket(socket_->socket());
   peer_address_ = socket_->peer();
   enable_keepalive(socket_->socket(), 3 * setup_.settings.heartbeat_timeout);

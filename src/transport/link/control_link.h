@@ -66,6 +66,8 @@ class ControlLink {
   void say_goodbye();
 
   bool is_up() const { return is_up_; }
+  /// Whether its socket has closed and the peer refuses a new one, though the peer may still dial.
+  bool is_refused() const { return is_refused_; }
   bool has_been_up() const { return peer_address_.size() > 0; }
 
   // Valid once the link has been up.
@@ -117,6 +119,7 @@ class ControlLink {
 
   // While dialing. The first attempt goes on for as long as that lasts.
   bool is_dialing_ = false;
+  bool is_refused_ = false;
   Attempts attempts_;
   Timer ticker_{setup_.loop};
   int ticks_ = 0;

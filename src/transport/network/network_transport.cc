@@ -218,6 +218,9 @@ bool NetworkTransport::flush() {
   bool is_flushed = true;
   for (Remote* const remote : remotes()) {
     if (!remote->link().is_up() || remote->heartbeat_monitor.is_silent()) continue;
+    // Such a peer has nearly always died, and waiting for its dial would delay the recovery.
+    if (remote->link().is_refused() && listener_.has_failed() && own_state_.successor == 0)
+      continue;
     // A member of the successor that missed the decision might find no quorum to choose it.
     is_flushed = remote->connections.flush(own_state_.successor != 0) && is_flushed;
   }

@@ -1,9 +1,11 @@
-"""The docs' code, config files and sample output. shell_test.py has their commands.
+"""The docs' code, config files and sample output.
 
+shell_test.py has their commands, and ../frameworks/recipes_test.py has frameworks.md.
 A test claims a block, and is given its text. A block that none claims is a failure.
 """
 
 import os
+import pickle
 import re
 import sys
 
@@ -11,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
-from blocks import BLOCKS
+from blocks import claim, covers, execute, unclaimed
 from groups import run_group
 from ranks import die, free_port, place_to_meet, run_processes, run_ranks, wait_until
 from running import BUILD, SOURCE, output_of, run
@@ -24,24 +26,6 @@ import xfer.torch
 import torch._dynamo  # isort: skip
 
 XFER = BUILD / "bin/xfer"
-CLAIMED = set()
-
-
-def claim(page, phrase):
-    """The text of the page's one block that has the phrase."""
-    found = [block for block in BLOCKS if block.page == page and phrase in block.text]
-    assert len(found) == 1, f"{page} has {len(found)} blocks with {phrase!r}"
-    CLAIMED.add(found[0])
-    return found[0].text
-
-
-def covers(page, phrase):
-    return pytest.mark.parametrize("text", [claim(page, phrase)], ids=[page])
-
-
-def execute(text, **names):
-    exec(text, names)
-    return names
 
 
 # It defines the arithmetic, and is no code. tests/quant/reference_test.cc holds its rules.
@@ -62,7 +46,7 @@ def test_the_diagram_of_connections_names_real_classes(text):
 
 
 def test_every_block_is_covered():
-    assert [str(each) for each in BLOCKS if each.language != "sh" and each not in CLAIMED] == []
+    assert [str(each) for each in unclaimed() if each.page != "frameworks.md"] == []
 
 
 @pytest.mark.parametrize(
@@ -135,6 +119,18 @@ def test_the_backend_starts_from_the_environment(text):
         dist.destroy_process_group()
 
     run_processes(2, body)
+
+
+@covers("pytorch.md", "_dump_fr_trace")
+def test_the_flight_recorder_shows_the_call_that_failed(text):
+    def body(rank):
+        dist.barrier()
+        with pytest.raises(xfer.Error):
+            dist.broadcast(torch.ones(1 + rank), 1 - rank)
+        (entry,) = execute(text, pickle=pickle, torch=torch)["pending"]
+        assert entry["profiling_name"] == "xfer:broadcast"
+
+    run_group(2, body)
 
 
 @covers("pytorch.md", "compress_fsdp")

@@ -30,6 +30,7 @@ RUN_ELSEWHERE = {
     r"^scripts/package|^python3 -m venv|^pip install dist/": "python/packages/packages_test.py",
     r"^scripts/bundle|^tar xf xfer-device-check": "commands/opencl_test.py",
     r"^torchrun .*/(train_ddp|collectives).py$|/ddp_step.py$": "python/examples/examples_test.py",
+    r"/(fine_tune|model_step|healing|recovery).py": "python/examples/examples_test.py",
     r"^torchrun .*/(groups|call_overhead).py": "python/examples/examples_test.py",
 }
 

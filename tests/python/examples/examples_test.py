@@ -4,10 +4,14 @@ import re
 import sys
 from pathlib import Path
 
-from launching import python_path, torchrun
+import pytest
+from launching import ISOLATED, WITH_NINJA, python_path, torchrun
 from running import SOURCE, output_of
+from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
 EXAMPLES, BENCH = SOURCE / "examples/python", SOURCE / "bench/python"
+CLUSTER = [sys.executable, SOURCE / "scripts/cluster.py", SOURCE / "configs/one_link.yaml"]
+ON_TWO_HOSTS = [*CLUSTER, "--run", sys.executable]
 
 
 def figures(text, pattern):
@@ -67,9 +71,47 @@ def test_the_benchmark_of_groups_finds_them_small_and_without_threads():
 
 
 def test_the_step_benchmark_runs_across_hosts():
-    cluster = [sys.executable, SOURCE / "scripts/cluster.py", SOURCE / "configs/one_link.yaml"]
-    table = output_of(
-        *cluster, "--run", sys.executable, BENCH / "ddp_step.py", "--width=64", "--rounds=1"
-    )
+    table = output_of(*ON_TWO_HOSTS, BENCH / "ddp_step.py", "--width=64", "--rounds=1")
     assert re.search(r"^gloo +[\d.]+ +1\.00 ", table, re.MULTILINE)
     assert "xfer int8" in table
+
+
+def test_a_killed_replica_comes_back_and_all_end_with_the_same_weights():
+    lines = output_of(*ISOLATED, sys.executable, EXAMPLES / "replicas.py").splitlines()
+    after = lines[lines.index("replica 0 was killed, and starts again") + 1 :]
+    assert figures("\n".join(after), r"on (\d) replicas")[-1] == 3
+    assert after[-3].startswith("a replica ends at step")
+    assert after[-3:] == after[-1:] * 3
+
+
+@pytest.fixture
+def small_model(tmp_path):
+    """distilgpt2's tokenizer, with a model that takes no time."""
+    AutoTokenizer.from_pretrained("distilbert/distilgpt2").save_pretrained(tmp_path)
+    GPT2LMHeadModel(GPT2Config(n_embd=16, n_layer=1, n_head=2)).save_pretrained(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("flags", [[], ["--zero"]])
+def test_fine_tuning_runs_with_ddp_and_with_zero(flags, small_model):
+    flags = [*flags, f"--model={small_model}", "--steps=3", "--held-out=2", "--tokens=16"]
+    printed = torchrun(EXAMPLES / "fine_tune.py", *flags, PATH=WITH_NINJA)
+    assert 10 < figures(printed, r"held-out loss after 3 steps: (\S+)")[0] < 11
+
+
+@pytest.mark.parametrize("flags", [[], ["--zero"]])
+def test_the_step_of_a_model_is_timed_across_hosts(flags, small_model):
+    command = [*ON_TWO_HOSTS, BENCH / "model_step.py", *flags, f"--model={small_model}"]
+    table = output_of(*command, "--rounds=1", "--tokens=4", PATH=WITH_NINJA)
+    assert re.search(r"^gloo +\d+ +1\.00 ", table, re.MULTILINE)
+    assert "xfer int8" in table
+
+
+def test_healing_is_timed_for_both_transports():
+    table = output_of(*ON_TWO_HOSTS, BENCH / "healing.py", "--width=64", "--layers=1", "--rounds=1")
+    assert [row.split()[0] for row in table.splitlines()[-2:]] == ["http", "xfer"]
+
+
+def test_recovery_is_timed_for_each_group():
+    table = output_of(*ISOLATED, sys.executable, BENCH / "recovery.py", "--rounds=1")
+    assert [row[:4] for row in table.splitlines()[1:]] == ["gloo", "xfer", "xfer", "xfer"]

@@ -48,7 +48,7 @@ def work(replica: int, lighthouse: str, has_lost_one: Event, results: "SimpleQue
         hostname="localhost",
         lighthouse_addr=lighthouse,
     )
-    manager.register_state_dict_fn("model", transformer.load_state_dict, transformer.state_dict)  # type: ignore[arg-type]
+    manager.register_state_dict_fn("model", transformer.load_state_dict, transformer.state_dict)
     manager.register_state_dict_fn("optimizer", adam.load_state_dict, adam.state_dict)
     model = torchft.DistributedDataParallel(manager, transformer)
     optimizer = torchft.Optimizer(manager, adam)

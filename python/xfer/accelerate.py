@@ -1,8 +1,11 @@
 """Compressed gradients for Hugging Face's Accelerate. It serves Accelerate 1."""
 
+import functools
+import weakref
+from collections.abc import Callable
 from typing import Any
 
-from accelerate import Accelerator
+from accelerate.accelerator import Accelerator
 from torch import nn
 
 import xfer.torch
@@ -26,18 +29,19 @@ def compress_gradients(
     if accelerator.num_processes == 1:
         return None
     state = xfer.torch.compress_gradients(model, format, error_feedback)
-    # Accelerate tells its models apart by the order in which they were prepared.
-    module = accelerator.unwrap_model(model, keep_torch_compile=False)
-    prepared = [accelerator.unwrap_model(m, keep_torch_compile=False) for m in accelerator._models]
-    index = prepared.index(module)
-    name = f"xfer_compression_model{index}" if index else "xfer_compression"
+    unwrapped = functools.partial(accelerator.unwrap_model, keep_torch_compile=False)
+    weak_model, weak_state = weakref.ref(unwrapped(model)), weakref.ref(state)
 
-    def save(_models: Any, _weights: Any, folder: str) -> None:
-        state.save(folder, name)
+    def for_model(method: Callable[[CompressionState, str, str], None]) -> Callable[..., None]:
+        def hook(*arguments: Any) -> None:
+            # Accelerate tells its models apart by their order, and `free_memory` drops them all.
+            prepared = [unwrapped(each) for each in accelerator._models]
+            if weak_model() in prepared and (own := weak_state()) is not None:
+                index = prepared.index(weak_model())
+                method(own, arguments[-1], f"xfer_compression{f'_model{index}' if index else ''}")
 
-    def load(_models: Any, folder: str) -> None:
-        state.load(folder, name)
+        return hook
 
-    accelerator.register_save_state_pre_hook(save)
-    accelerator.register_load_state_pre_hook(load)
+    accelerator.register_save_state_pre_hook(for_model(CompressionState.save))
+    accelerator.register_load_state_pre_hook(for_model(CompressionState.load))
     return state

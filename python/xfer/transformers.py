@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
-from xfer._errors import checked
+from xfer._errors import ArgumentError, checked
 from xfer._formats import CompressionLike
 from xfer.torch import CompressionState, compress_gradients
 from xfer.torch._compression import checked_compression
@@ -42,6 +43,12 @@ class CompressionCallback(TrainerCallback):
         if args.world_size == 1:
             return
         model = self._trainer.model_wrapped
+        if not isinstance(getattr(model, "_orig_mod", model), DistributedDataParallel):
+            raise ArgumentError(
+                "CompressionCallback needs DDP, and Trainer has not wrapped the model in it. With "
+                "DeepSpeed, FSDP or tensor parallelism, give the group the option `compress` "
+                "instead. Trainer also leaves DDP out if `evaluate` is called before `train`"
+            )
         if self.state is None or model is not self._compressed:
             self.state = compress_gradients(model, self._how, self._error_feedback)
             self._compressed = model

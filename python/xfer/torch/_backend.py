@@ -2,7 +2,7 @@
 
 import functools
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
@@ -11,11 +11,18 @@ from xfer._communicator import Communicator
 from xfer._errors import ArgumentError, checked
 from xfer.torch._collectives import seconds_of
 from xfer.torch._frames import local_of_caller
-from xfer.torch._group import Group, Options, options_in, timeout_option
+from xfer.torch._group import Group, Options, options_in, settings_in, timeout_option
 from xfer.torch._identity import GroupIdentity
 from xfer.torch._process_group import HAS_PYTHON_BACKENDS, Backend, ProcessGroup, find_group
 
 _NAME = "xfer"
+
+
+class _Adopted(NamedTuple):
+    """The `pg_options` of a group whose communicator exists already."""
+
+    comm: Communicator
+    options: Options
 
 
 def _connect(request: Any, identity: GroupIdentity, options: Options) -> Group:
@@ -41,8 +48,8 @@ def _create(request: Any, given: object) -> ProcessGroup | Backend:
     bound = {"device_id": device.index} if device is not None and device.type == "cuda" else {}
     options = {**timeout_option(request.timeout), **bound, **options_in(given)}
 
-    if isinstance(given, Communicator):
-        group = Group(given, identity, {}, shares_store=False)
+    if isinstance(given, _Adopted):
+        group = Group(given.comm, identity, given.options, shares_store=False)
     elif getattr(request, "enable_reconfigure", False) and not has_others:
         group = Group.unconfigured(identity, options)
     else:
@@ -81,15 +88,18 @@ def process_group(
     return ProcessGroup(group, store, rank, size)
 
 
-def set_default_group(comm: Communicator) -> None:
+def set_default_group(comm: Communicator, **options: Any) -> None:
     """Makes `comm` torch's default process group. The group then owns `comm`.
 
     This does not use a shared store, so it works after a shrink, a grow or a join. Later groups of
-    the xfer backend are created through `comm`.
+    the xfer backend are created through `comm`. `options` are the group's compression options.
     """
+    if settings := settings_in(options):
+        raise ArgumentError(f"set_default_group: {min(settings)} is not a compression option")
     store = c10d.HashStore()
+    given = _Adopted(comm, options)
     dist.init_process_group(
-        _NAME, store=store, rank=comm.rank, world_size=comm.size, pg_options=comm
+        _NAME, store=store, rank=comm.rank, world_size=comm.size, pg_options=given
     )
 
 

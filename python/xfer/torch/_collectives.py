@@ -75,7 +75,7 @@ def _joined(tensors: Tensors, others: Sequence[Tensor]) -> Tensor | None:
     storage, end = first.untyped_storage().data_ptr(), first.storage_offset()
     for tensor in tensors:
         place = (tensor.untyped_storage().data_ptr(), tensor.storage_offset())
-        if place != (storage, end) or not tensor.is_contiguous() or _is_lazy(tensor):
+        if place != (storage, end) or not tensor.is_contiguous() or is_lazy(tensor):
             return None
         end += tensor.numel()
     if any(other.untyped_storage().data_ptr() == storage for other in others):
@@ -83,7 +83,7 @@ def _joined(tensors: Tensors, others: Sequence[Tensor]) -> Tensor | None:
     return first.detach().as_strided([end - first.storage_offset()], [1])
 
 
-def _is_lazy(tensor: Tensor) -> bool:
+def is_lazy(tensor: Tensor) -> bool:
     return tensor.is_conj() or tensor.is_neg()
 
 
@@ -373,5 +373,5 @@ def _is_plain(tensor: Tensor) -> bool:
         type(tensor) in (Tensor, torch.nn.Parameter)
         and tensor.layout is torch.strided
         and tensor.is_contiguous()
-        and not _is_lazy(tensor)
+        and not is_lazy(tensor)
     )

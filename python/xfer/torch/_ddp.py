@@ -145,7 +145,7 @@ class _Hook:
     ) -> None:
         self.__name__ = self.__qualname__ = "xfer.torch.compress_gradients"  # For DDP's log.
         self.state = CompressionState()
-        self.state._ddp_ranks = model.process_group.size()
+        self.state._ddp_group = model.process_group
         self._model = weakref.ref(model)
         self._averager = _Averager(how, self.state)
         self._names = {parameter: name for name, parameter in model.module.named_parameters()}

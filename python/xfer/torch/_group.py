@@ -60,7 +60,8 @@ class Group:
     shares_store: bool = True  # Whether the ranks can meet in torch's store to make a subgroup.
 
     def __post_init__(self) -> None:
-        self.compression = GroupCompression.of(self.options)
+        # One rank sends nothing, so it has nothing to gain from rounding.
+        self.compression = GroupCompression.of(self.options) if self.comm.size > 1 else None
         self.timeout = self.comm.timeout  # A reconfigure may change the communicator's for a while.
 
     @classmethod

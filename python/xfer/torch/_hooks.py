@@ -5,6 +5,7 @@ torch runs these in its dispatcher, which the methods of a process group written
 
 import os
 import threading
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,35 +13,47 @@ import torch
 import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
+from xfer.torch._collectives import is_lazy
 from xfer.torch._identity import GroupIdentity
 from xfer.torch._work import Work
 
 
 class _Dispatch(threading.local):
-    """What a caller and a backend tell each other across the dispatcher."""
+    """What a caller and a backend tell each other across torch's C++ code."""
 
     substitute: Callable[[], Work] | None = None  # To run in place of the dispatched call.
-    work: Work | None = None  # The backend's own. torch's wrapper would hide its `exception`.
+    works: list[Work] | None = None  # If set, the backend adds the Work of each call.
 
 
 DISPATCH = _Dispatch()
 
 
+def work_of(method: Callable[..., object], *arguments: Any, **keywords: Any) -> Work | None:
+    """Calls a method of torch's, and returns xfer's Work, or None if it has not called xfer.
+
+    The method itself returns a wrapper of that Work, whose `exception` is always None.
+    """
+    works: list[Work] = []
+    outer, DISPATCH.works = DISPATCH.works, works
+    try:
+        method(*arguments, **keywords)
+    finally:
+        DISPATCH.works = outer
+    return works[-1] if works else None
+
+
 def issue_as(apparent: Callable[[], object], actual: Callable[[], Work]) -> Work:
     """Runs `actual` in place of the group's call that `apparent` makes, and the hooks see."""
-    works: list[Work] = []
 
     def substitute() -> Work:
         DISPATCH.substitute = None
-        works.append(actual())
-        return works[0]
+        return actual()
 
     DISPATCH.substitute = substitute
     try:
-        apparent()
+        return work_of(apparent) or substitute()
     finally:
         DISPATCH.substitute = None
-    return works[0]
 
 
 def _records() -> bool:
@@ -50,6 +63,12 @@ def _records() -> bool:
 
 def _checks_nan() -> bool:
     return hasattr(c10d, "NanCheckHook") and os.environ.get("TORCH_DIST_NAN_CHECK") == "1"
+
+
+def _has_lazy_view(argument: object) -> bool:
+    if isinstance(argument, list):
+        return any(map(_has_lazy_view, argument))
+    return isinstance(argument, torch.Tensor) and is_lazy(argument)
 
 
 class HookedGroup:
@@ -74,16 +93,21 @@ class HookedGroup:
     def is_needed() -> bool:
         return _records() or _checks_nan()
 
-    def call(self, method: str, *arguments: Any, **keywords: Any) -> Work | None:
-        """Returns the backend's Work, or None if the dispatcher has not reached the backend.
+    def call(self, method: str, *arguments: Any) -> Work | None:
+        """Returns the backend's Work, or None if the call has not reached the backend.
 
-        That happens with meta tensors, for which it does nothing.
+        The dispatcher does nothing for meta tensors, and refuses some arguments that xfer either
+        takes or must report to the other ranks.
         """
+        # For a lazy view it would pass a copy, and copy that back before the call has written it.
+        if any(map(_has_lazy_view, arguments)):
+            return None
         try:
-            getattr(self._group, method)(*arguments, **keywords)
-            return DISPATCH.work
-        finally:
-            DISPATCH.work = None
+            return work_of(getattr(self._group, method), *arguments)
+        except (TypeError, NotImplementedError) as error:
+            if traceback.extract_tb(error.__traceback__)[-1].name != work_of.__name__:
+                raise  # It comes from the backend.
+            return None
 
     def close(self) -> None:
         if self._recorder is not None:

@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
+from torch.compiler import is_dynamo_compiling as is_compiling
 
 from xfer import _native
 from xfer._communicator import Communicator
@@ -23,7 +24,7 @@ from xfer._pending import Kinds
 from xfer.torch import _collectives as collectives
 from xfer.torch._collectives import OPS, Tensors, only, seconds_of
 from xfer.torch._group import Group
-from xfer.torch._hooks import DISPATCH, HookedGroup
+from xfer.torch._hooks import DISPATCH, HookedGroup, work_of
 from xfer.torch._profiling import is_profiling, recorded
 from xfer.torch._work import DONE, AsyncCall, CoalescedWork, Work
 
@@ -82,6 +83,12 @@ def start(
     return DONE
 
 
+def _untraced(method: Method, *arguments: Any, **keywords: Any) -> dist.Work:
+    """Makes torch.compile break its graph at a call, as it does at one of a backend in C++."""
+    work: dist.Work = torch.compiler.disable(method)(*arguments, **keywords)
+    return work
+
+
 def _method(name: str, call: Callable[..., Tensors], options: Any) -> Method:
     """Wraps `call` as a method. `name` is the method's name in torch's base class."""
     parameters = inspect.signature(call).parameters
@@ -90,6 +97,8 @@ def _method(name: str, call: Callable[..., Tensors], options: Any) -> Method:
     is_tensor = [annotation is Tensor for annotation in operands]
 
     def run(self: "ProcessGroupMethods", *arguments: Any, **keywords: Any) -> dist.Work:
+        if is_compiling():
+            return _untraced(run, self, *arguments, **keywords)
         if keywords.keys() == {"opts"}:
             arguments, keywords = (*arguments, keywords["opts"]), {}
         elif not keywords and [not isinstance(each, list) for each in arguments] == is_tensor:
@@ -97,10 +106,10 @@ def _method(name: str, call: Callable[..., Tensors], options: Any) -> Method:
         if keywords or not isinstance(arguments[-1], options):
             # A short form, such as allreduce(tensor, op). torch's base class expands it, and calls
             # this method again with the full arguments.
-            work: dist.Work = getattr(super(ProcessGroupMethods, self), name)(
-                *arguments, **keywords
-            )
-            return work
+            expand = getattr(super(ProcessGroupMethods, self), name)
+            expanded = work_of(expand, *arguments, **keywords)
+            assert expanded is not None
+            return expanded
         if self._hooked and (hooked := self._hooked.call(name, *arguments)):
             return self._noted(hooked)
         if DISPATCH.substitute is not None:
@@ -143,6 +152,21 @@ def irecv(comm: Communicator, tensor: Tensor, peer: int | None, tag: int) -> Fut
     return comm._post_transfer(True, tensor, peer, tag)
 
 
+def _transfer(
+    methods: "ProcessGroupMethods", name: str, tensors: Tensors, peer: int | None, tag: int
+) -> dist.Work:
+    if is_compiling():
+        return _untraced(_transfer, methods, name, tensors, peer, tag)
+    if methods._hooked:
+        call = ("recv_anysource", tensors, tag) if peer is None else (name, tensors, peer, tag)
+        if work := methods._hooked.call(*call):
+            return methods._noted(work)
+    post: Callable[..., Future[Any]] = isend if name == "send" else irecv
+    group = methods._group
+    started = AsyncCall(group, name, tensors, lambda: post(group.comm, only(tensors), peer, tag))
+    return methods._noted(Work(started, tensors))
+
+
 class ProcessGroupMethods:
     _group: Group
     _comm: Communicator
@@ -161,24 +185,15 @@ class ProcessGroupMethods:
     def _noted(self, work: Work) -> Work:
         if self._coalesced is not None:
             self._coalesced.append(work)
+        if DISPATCH.works is not None:
+            DISPATCH.works.append(work)
         return work
 
-    def _transfer(
-        self,
-        name: str,
-        post: Callable[..., Future[Any]],
-        tensors: Tensors,
-        peer: int | None,
-        tag: int,
-    ) -> dist.Work:
-        call = AsyncCall(
-            self._group, name, tensors, lambda: post(self._comm, only(tensors), peer, tag)
-        )
-        return self._noted(Work(call, tensors))
-
     def allreduce(self, tensors: Any, *rest: Any, **keywords: Any) -> dist.Work:
-        if self._hooked and (work := self._hooked.call("allreduce", tensors, *rest, **keywords)):
-            return self._noted(work)
+        if is_compiling():
+            return _untraced(ProcessGroupMethods.allreduce, self, tensors, *rest, **keywords)
+        if self._hooked:
+            return _all_reduce(self, tensors, *rest, **keywords)
         try:
             if (
                 rest
@@ -231,19 +246,13 @@ class ProcessGroupMethods:
     )
 
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> dist.Work:
-        if self._hooked and (work := self._hooked.call("send", tensors, dstRank, tag)):
-            return self._noted(work)
-        return self._transfer("send", isend, tensors, dstRank, tag)
+        return _transfer(self, "send", tensors, dstRank, tag)
 
     def recv(self, tensors: Tensors, srcRank: int, tag: int) -> dist.Work:
-        if self._hooked and (work := self._hooked.call("recv", tensors, srcRank, tag)):
-            return self._noted(work)
-        return self._transfer("recv", irecv, tensors, srcRank, tag)
+        return _transfer(self, "recv", tensors, srcRank, tag)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> dist.Work:
-        if self._hooked and (work := self._hooked.call("recv_anysource", tensors, tag)):
-            return self._noted(work)
-        return self._transfer("recv", irecv, tensors, None, tag)
+        return _transfer(self, "recv", tensors, None, tag)
 
     recvAnysource = recv_anysource
 

@@ -4,7 +4,7 @@ They are written in Python, so that one build works with every PyTorch release.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -15,11 +15,11 @@ from torch._C import _distributed_c10d as c10d
 from xfer._errors import ArgumentError, Error, Status
 from xfer._pending import Kinds
 from xfer.torch._group import Group, options_in, timeout_option
-from xfer.torch._hooks import DISPATCH, HookedGroup
+from xfer.torch._hooks import HookedGroup
 from xfer.torch._identity import GroupIdentity
 from xfer.torch._membership import Handle, Members, in_rank_order
 from xfer.torch._operations import ProcessGroupMethods
-from xfer.torch._work import DONE, Work
+from xfer.torch._work import DONE
 
 HAS_PYTHON_BACKENDS = torch.__version__ >= "2.14.1"
 
@@ -51,6 +51,8 @@ class Backend(ProcessGroupMethods, c10d.Backend):
     def shrink(
         self, ranks_to_exclude: list[int], shrink_flags: int = 0, opts_override: Any = None
     ) -> "Backend":
+        if isinstance(opts_override, Mapping):
+            raise ArgumentError("shrink_group keeps the group's options; leave pg_options out")
         old = self._group
         kept = sorted(set(range(old.comm.size)) - set(ranks_to_exclude))
         aborts = bool(shrink_flags & dist.distributed_c10d.SHRINK_ABORT)
@@ -75,7 +77,8 @@ def _make_shrunk_groups_xfers() -> None:
     """Wraps the function with which `shrink_group` makes a process group of a shrunk backend.
 
     That function labels every backend for CPUs as Gloo, and DDP then crashes in Gloo's code. It
-    also connects to the store again, which may have died with one of the ranks.
+    also connects to the store again, which may have died with one of the ranks. And its `ranks`,
+    from which torch then fills its table of ranks, mix up the group's ranks and the job's.
     """
     names = vars(dist.distributed_c10d)
     create = names["_create_shrunk_process_group"]
@@ -84,20 +87,13 @@ def _make_shrunk_groups_xfers() -> None:
         if not isinstance(backend, Backend):
             return create(backend, ranks, metadata, is_default)
         group = backend._group
+        ranks[:] = group.identity.job_ranks
         group.identity.name = metadata["new_group_name"]
         shrunk = ProcessGroup(group, metadata["store"], group.comm.rank, group.comm.size)
         shrunk.bound_device_id = metadata["bound_device_id"]
         return shrunk
 
     names["_create_shrunk_process_group"] = create_shrunk
-
-
-class _HookedBackend(Backend):
-    """The backend of a HookedGroup."""
-
-    def _noted(self, work: Work) -> Work:
-        DISPATCH.work = work
-        return work
 
 
 class ProcessGroup(ProcessGroupMethods, dist.ProcessGroup):  # type: ignore[misc]
@@ -129,7 +125,7 @@ class ProcessGroup(ProcessGroupMethods, dist.ProcessGroup):  # type: ignore[misc
         if self._backend is not None:
             self._backend._adopt(group)
             if HookedGroup.is_needed() and group.identity.is_configured:
-                self._hooked = HookedGroup(_HookedBackend(group), _DEVICES, group.identity)
+                self._hooked = HookedGroup(Backend(group), _DEVICES, group.identity)
 
     def _get_backend(self, device: torch.device) -> Any:
         if device.type not in ("cpu", "cuda"):
@@ -203,6 +199,9 @@ class ProcessGroup(ProcessGroupMethods, dist.ProcessGroup):  # type: ignore[misc
         self._adopt(group)
         self._rank, self._size = rank, len(handles)
         self._handle = self._handle.after((opts.uuid, handles), rank)
+        if self is dist.group.WORLD:
+            ranks = {each: each for each in range(self._size)}
+            dist.distributed_c10d._world.pg_group_ranks[self] = ranks
         return DONE
 
     def _keep(self, handles: list[Handle], options: dict[str, Any]) -> Group | None:

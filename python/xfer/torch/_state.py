@@ -88,9 +88,17 @@ class CompressionState:
     def __init__(self) -> None:
         self.residuals = {}
         self._calls = 0
-        self._ddp_ranks = 0  # With DDP, how many ranks have residuals of this one's layout.
-        # A distributed checkpoint keeps one value per key, so each rank needs its own key.
-        self._key = _key_of(dist.get_rank(), dist.get_world_size())
+        self._ddp_group: dist.ProcessGroup | None = None  # Its ranks' residuals have one layout.
+        self._place = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else None
+
+    @property
+    def _key(self) -> str:
+        """A distributed checkpoint keeps one value per key, so each rank needs its own key."""
+        if dist.is_initialized():  # A reconfigure may have changed both numbers.
+            self._place = (dist.get_rank(), dist.get_world_size())
+        if self._place is None and self._ddp_group is not None:
+            return _key_of(self._ddp_group.rank(), self._ddp_group.size())
+        return _key_of(*self._place or (0, 1))
 
     def state_dict(self) -> dict[str, Any]:
         """Returns a copy of the state, under a key that identifies this rank."""
@@ -144,12 +152,14 @@ class CompressionState:
             0
         ]
         is_same = saved_size == size
-        can_mix = self._ddp_ranks == size
+        can_mix = self._ddp_group is not None and self._ddp_group.size() == size
         entries: list[Mapping[str, Tensor]] = []
 
         def read_share() -> int:
             for each in range(rank, saved_size if is_same or can_mix else 0, size):
-                if entry := (files(each) or {}).get(_key_of(each, saved_size)):
+                entry = (files(each) or {}).get(_key_of(each, saved_size))
+                # Error feedback may have been off then, or be off now.
+                if entry and entry["residuals"] and self.residuals:
                     entries.append(self._residuals_in(entry, exactly=True))
             return len(entries)
 

@@ -23,10 +23,15 @@ class _Pickler(pickle.Pickler):
             return None
         if obj.is_quantized or obj.is_meta or obj.is_nested:
             return None
-        dense = obj.detach().resolve_conj().resolve_neg().contiguous()
+        dense = obj.detach().resolve_conj().resolve_neg()
+        # Keep a layout such as channels_last. Fused optimizers need their state in the parameter's.
+        if not dense.permute(
+            sorted(range(dense.dim()), key=dense.stride, reverse=True)
+        ).is_contiguous():
+            dense = dense.contiguous()
         data = dense.as_strided([dense.numel()], [1]).view(torch.uint8)
         place = data.cpu().numpy().tobytes() if len(data) < _LEAST_APART else self._index_of(data)
-        return place, obj.dtype, tuple(obj.shape), obj.requires_grad
+        return place, obj.dtype, tuple(obj.shape), dense.stride(), obj.requires_grad
 
     def _index_of(self, data: Tensor) -> int:
         """Tied weights get one index, and so travel once."""
@@ -44,14 +49,14 @@ class _Unpickler(pickle.Unpickler):
         self._buffers = buffers
 
     def persistent_load(self, pid: Any) -> Tensor:
-        place, dtype, shape, requires_grad = pid
+        place, dtype, shape, strides, requires_grad = pid
         if place == b"":
             return torch.empty(shape, dtype=dtype, requires_grad=requires_grad)
         if isinstance(place, int):
             data = self._buffers[place]
         else:
             data = torch.frombuffer(bytearray(place), dtype=torch.uint8).clone()
-        return data.view(dtype).view(shape).requires_grad_(requires_grad)
+        return data.view(dtype).as_strided(shape, strides).requires_grad_(requires_grad)
 
 
 def pack(state: object) -> tuple[bytes, list[Tensor]]:

@@ -33,7 +33,7 @@ class _WorkOfDDP(dist.Work):
             self._work.wait()
         return True
 
-    def get_future(self) -> Future[None]:  # type: ignore[override]
+    def get_future(self) -> Future[None]:
         return self._work.get_future().then(lambda _: None)
 
 

@@ -15,6 +15,7 @@ from tiny import DATASET, launched, loss_of, make_model, tokens_of, training_arg
 from torch.nn.parallel import DistributedDataParallel
 from transformers import AutoModelForCausalLM, Trainer
 
+import xfer.accelerate
 import xfer.torch
 
 PAGE = "frameworks.md"
@@ -126,6 +127,38 @@ def test_accelerate_saves_and_loads_each_ranks_residuals(text, tmp_path):
     train(range(2), saves=tmp_path)
     assert len(residuals_in(tmp_path)) == 2
     assert (train(range(2, 4), loads=tmp_path) == whole).all()
+
+
+@covers(PAGE, "accelerator.prepare")
+def test_accelerate_forgets_the_residuals_of_a_model_that_it_has_freed(text, tmp_path):
+    def body(_):
+        select()
+        model = make_model()
+        names = execute(text, model=model, optimizer=torch.optim.SGD(model.parameters()))
+        accelerator = names["accelerator"]
+        accelerator.free_memory()
+        other = accelerator.prepare(torch.nn.Linear(5, 1))
+        state = xfer.accelerate.compress_gradients(accelerator, other)
+        state.residuals["bias"].fill_(3)
+        accelerator.save_state(tmp_path)
+        dist.barrier()
+        state.residuals["bias"].zero_()
+        accelerator.load_state(tmp_path)
+        assert state.residuals["bias"].item() == 3
+
+    launched(2, body)
+
+
+@covers(PAGE, "CompressionCallback")
+def test_the_callback_says_why_trainer_has_left_ddp_out(text, tmp_path):
+    def body(_):
+        select()
+        recipe = text.replace("trainer.train(", "trainer.evaluate(dataset[:2])\ntrainer.train(")
+        names = {"model": make_model(), "dataset": DATASET, "checkpoint": None}
+        with pytest.raises(xfer.ArgumentError, match="if `evaluate` is called before `train`"):
+            execute(recipe, training_arguments=training_arguments(tmp_path), **names)
+
+    launched(2, body)
 
 
 @covers(PAGE, "deepspeed.initialize")

@@ -112,7 +112,7 @@ def test_diloco_is_compressed_and_the_replicas_agree():
 
 @pytest.mark.parametrize("options", [{"compress": "int9"}, {"colour": "red"}])
 def test_wrong_options_are_refused_when_the_group_is_made(options):
-    with pytest.raises(xfer.ArgumentError, match="int9|colour"):
+    with pytest.raises(xfer.ArgumentError, match=r"int9|colour"):
         ProcessGroupXfer(**options)
 
 
@@ -151,6 +151,7 @@ def varied_state():
             large.cfloat().conj(),
         ],
         "small": [torch.tensor(3), torch.empty(0, 4), torch.ones(2, requires_grad=True)],
+        "layouts": [large.view(3, 10, 10, 100).to(memory_format=torch.channels_last), large[:3].T],
         "parameter": torch.nn.Parameter(large * 2),
         "sparse": large.relu().to_sparse(),
         "other": [1, 2.5, "text", None],
@@ -172,6 +173,8 @@ def test_a_state_of_every_kind_arrives_equal(transport):
             found = end.recv_checkpoint(0, metadata.get(), 5, TIMEOUT)
             received.set()
             assert found["tied"][0].data_ptr() == found["tied"][1].data_ptr()
+            for each, expected in zip(found["layouts"], state["layouts"], strict=True):
+                assert each.stride() == expected.stride()
             for each, expected in zip(tree_leaves(found), tree_leaves(state), strict=True):
                 assert type(each) is type(expected)
                 if isinstance(each, torch.Tensor):

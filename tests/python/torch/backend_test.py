@@ -96,6 +96,9 @@ def test_a_groups_own_methods_take_their_short_forms(rank):
     world.broadcast(tensor, root=1).wait()
     world.barrier().wait()
     assert (tensor, world.name(), world.rank(), world.size()) == (36, "xfer", rank, 2)
+    with pytest.raises(xfer.Error):
+        (work := world.allreduce(torch.ones(1 + rank), ReduceOp.SUM)).wait()
+    assert not work.is_success()
 
 
 @in_group(3)

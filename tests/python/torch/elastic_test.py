@@ -50,6 +50,7 @@ def test_survivors_shrink_the_default_group_and_train_on(flags, lost, fails_a_ca
         assert dist.shrink_group([lost], shrink_flags=flags) is dist.group.WORLD
         assert (dist.get_rank(), dist.get_world_size()) == (kept.index(rank), 3)
         assert gathered(rank) == kept
+        assert dist.get_process_group_ranks(dist.group.WORLD) == [0, 1, 2]
         assert mean_gradient(3 * rank) == sum(kept)
         pair = dist.new_group([0, 2])
         if dist.get_rank() != 1:
@@ -113,17 +114,20 @@ def test_a_second_death_is_named_and_the_shrink_can_be_repeated():
 
 
 @can_shrink
-@in_group(3, pg_options={"compress": "int4", "compress_min_bytes": 0})
+@in_group(4, pg_options={"compress": "int4", "compress_min_bytes": 0})
 def test_a_shrunk_subgroup_keeps_the_jobs_ranks_and_its_options(rank):
-    group = dist.new_group([0, 1, 2])
-    if rank != 0:
-        group = dist.shrink_group([0], group)
+    group = dist.new_group([1, 2, 3])
+    if rank in (1, 3):
+        with pytest.raises(xfer.ArgumentError, match="leave pg_options out"):
+            dist.shrink_group([1], group, pg_options={"compress": None})
+        group = dist.shrink_group([1], group)
+        assert (dist.get_process_group_ranks(group), dist.get_rank(group)) == ([1, 3], rank // 2)
         dist.all_reduce(tensor := torch.tensor([7.0, 0.1]), group=group)
         assert tensor.tolist() == [14, 0]
-        with pytest.raises(xfer.Error, match="rank 2") as raised:
+        with pytest.raises(xfer.Error, match="rank 3") as raised:
             dist.all_reduce(torch.ones(rank), group=group)
-        assert set(raised.value.ranks) <= {1, 2}
-    assert gathered(rank) == [0, 1, 2]
+        assert set(raised.value.ranks) <= {1, 3}
+    assert gathered(rank) == [0, 1, 2, 3]
 
 
 class Coordinator:
@@ -142,6 +146,7 @@ class Coordinator:
             dist._reconfigure(uuid, kind(self.handles(uuid, own, members)), **keywords).wait()
             assert (dist.get_rank(), dist.get_world_size()) == (members.index(own), len(members))
             assert gathered(own) == members
+            assert dist.get_process_group_ranks(dist.group.WORLD) == list(range(len(members)))
 
 
 @pytest.fixture
@@ -165,6 +170,20 @@ def test_members_leave_come_back_and_change_places(rank, coordinator):
     pair = dist.new_group([1, 3])
     if rank % 2:
         assert gathered(rank, pair) == [1, 3]
+
+
+@can_reconfigure
+@in_group(3, enable_reconfigure=True)
+def test_residuals_are_saved_under_the_ranks_that_a_reconfigure_gave(rank, coordinator, tmp_path):
+    coordinator.reconfigure(1, rank, [0, 1, 2])
+    state = xfer.torch.compress_gradients(model := DistributedDataParallel(torch.nn.Linear(1, 1)))
+    coordinator.reconfigure(2, rank, [2, 1])
+    if rank != 0:
+        state.residuals["bias"].fill_(rank)
+        state.save(tmp_path)
+        dist.barrier(model.process_group)
+        state.load(tmp_path)
+        assert state.residuals["bias"].item() == rank
 
 
 @can_reconfigure
@@ -256,8 +275,9 @@ def test_a_group_from_a_store_needs_no_registry(tmp_path):
             group.allreduce(tensor := torch.tensor([rank + 1.0])).wait()
             assert tensor.item() == 3
             model = DistributedDataParallel(torch.nn.Linear(1, 1), process_group=group)
+            assert f"rank_{rank}_of_2" in xfer.torch.compress_gradients(model).state_dict()
             model(torch.tensor([[2.0 * rank]])).backward()
-            assert model.module.weight.grad.item() == 1
+            assert model.module.weight.grad.item() == pytest.approx(1)
             group.shutdown()
         assert not dist.is_initialized()
 

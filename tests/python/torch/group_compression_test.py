@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from groups import all_gather_single, in_group, reduce_scatter_single, run_group
-from ranks import run_processes
+from ranks import on_ranks, run_processes
 from torch.distributed import ReduceOp
 
 import xfer
@@ -101,6 +101,20 @@ def test_later_groups_inherit_the_options_unless_they_have_their_own(_):
 @in_group(2)
 def test_compression_is_off_unless_asked_for(_):
     assert is_compressed() == (False, False)
+
+
+@in_group(1, pg_options={"compress": "int8"})
+def test_one_rank_alone_rounds_nothing(rank):
+    assert torch.equal(made(dist.all_reduce, values(rank)), values(rank))
+
+
+@on_ranks(2)
+def test_a_group_of_a_communicator_takes_the_options_too(comm):
+    with pytest.raises(xfer.ArgumentError, match="threads is not a compression option"):
+        xfer.torch.set_default_group(comm, threads=1)
+    xfer.torch.set_default_group(comm, compress="int8")
+    assert is_compressed() == is_compressed(dist.new_group()) == (True, True)
+    dist.destroy_process_group()
 
 
 def test_stochastic_rounding_differs_from_call_to_call_and_not_from_run_to_run():

@@ -90,3 +90,15 @@ def test_the_recorder_can_be_off_and_the_nan_check_on(monkeypatch):
     assert run_group(2, body) == ["passed"] * 2
     monkeypatch.setenv("TORCH_DIST_NAN_CHECK", "1")
     assert all("NaN" in text for text in run_group(2, body))
+
+
+@pytest.mark.parametrize("call", ["all_reduce", "recv"])
+@in_group(2)
+def test_the_dispatcher_changes_no_result_and_no_error(rank, call):
+    dist.group.WORLD.allreduce_coalesced([]).wait()
+    lazy = torch.tensor([1 + 2j]).conj().imag
+    with pytest.raises(xfer.ArgumentError):
+        if call == "recv":
+            dist.recv(lazy, 1 - rank)
+        else:
+            dist.all_reduce(lazy, async_op=True).wait()

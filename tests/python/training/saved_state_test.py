@@ -72,6 +72,19 @@ def test_missing_files_count_as_zero_with_a_warning(tmp_path):
         assert "2 of its 3 ranks" in said
 
 
+def test_error_feedback_can_be_turned_off_and_on_between_runs(tmp_path):
+    def without():
+        model = DistributedDataParallel(torch.nn.Linear(200, 3))
+        return xfer.torch.compress_gradients(model, error_feedback=False)
+
+    save(tmp_path, 2)
+    assert run_group(2, lambda _: without().load(tmp_path)) == [None, None]
+    save(tmp_path, 2, without)
+    values, said = load(tmp_path, 2)
+    assert values == [0, 0]
+    assert "0 of its 2 ranks" in said
+
+
 def test_fsdps_residuals_load_on_their_own_number_of_ranks(tmp_path):
     save(tmp_path, 2, fsdp_state)
     assert load(tmp_path, 2, fsdp_state) == ([6, 12], "")

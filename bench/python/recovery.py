@@ -32,8 +32,8 @@ GROUPS: dict[str, Callable[[], torchft.process_group.ProcessGroup]] = {
 FORK = multiprocessing.get_context("fork")
 
 
-def serve_lighthouse(ports: "Queue[str]") -> None:
-    server = LighthouseServer("127.0.0.1:0", min_replicas=2)
+def serve_lighthouse(tick_ms: int, ports: "Queue[str]") -> None:
+    server = LighthouseServer("127.0.0.1:0", min_replicas=2, quorum_tick_ms=tick_ms)
     ports.put(server.address().rpartition(":")[2])
     signal.pause()
 
@@ -77,11 +77,11 @@ def work(
             has_reported = True
 
 
-def seconds_to_recover(name: str, victim: int, count: int) -> float:
+def seconds_to_recover(name: str, victim: int, count: int, tick_ms: int) -> float:
     """Of the slower survivor."""
     ports: Queue[str] = FORK.Queue()
     times: Queue[float] = FORK.Queue()
-    processes = [FORK.Process(target=serve_lighthouse, args=(ports,))]
+    processes = [FORK.Process(target=serve_lighthouse, args=(tick_ms, ports))]
     try:
         processes[0].start()
         port = ports.get(timeout=60)
@@ -100,12 +100,17 @@ def seconds_to_recover(name: str, victim: int, count: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--elements", type=int, default=4 << 20, help="of the gradient")
+    # With the default of 100 ms, the wait for the next tick hides what the backends take.
+    parser.add_argument("--tick-ms", type=int, default=2, help="of the lighthouse")
     parser.add_argument("--rounds", type=int, default=15, help="each replica is the victim in turn")
     arguments = parser.parse_args()
     os.environ.update(XFER_INTERFACE="lo", GLOO_SOCKET_IFNAME="lo")
 
     rounds = [
-        {name: seconds_to_recover(name, round % REPLICAS, arguments.elements) for name in GROUPS}
+        {
+            name: seconds_to_recover(name, round % REPLICAS, arguments.elements, arguments.tick_ms)
+            for name in GROUPS
+        }
         for round in range(arguments.rounds)
     ]
     print(f"{'':12}{'median ms':>10}{'least':>8}{'most':>8}{'gloo/this':>11}")

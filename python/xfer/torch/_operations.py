@@ -193,6 +193,8 @@ class ProcessGroupMethods:
         if is_compiling():
             return _untraced(ProcessGroupMethods.allreduce, self, tensors, *rest, **keywords)
         if self._hooked:
+            if not keywords and (work := self._hooked.call("allreduce", tensors, *rest)):
+                return self._noted(work)
             return _all_reduce(self, tensors, *rest, **keywords)
         try:
             if (

@@ -62,7 +62,6 @@ class Group:
     def __post_init__(self) -> None:
         # One rank sends nothing, so it has nothing to gain from rounding.
         self.compression = GroupCompression.of(self.options) if self.comm.size > 1 else None
-        self.timeout = self.comm.timeout  # A reconfigure may change the communicator's for a while.
 
     @classmethod
     def connect(cls, store: Store, rank: int, identity: GroupIdentity, options: Options) -> "Group":
@@ -102,7 +101,7 @@ class Group:
 
     def successor(self, comm: Communicator, job_ranks: Sequence[int]) -> "Group":
         """Returns the group that takes this one's place after its members have changed."""
-        comm.timeout = self.timeout
+        comm.timeout = self.comm.timeout
         identity = GroupIdentity(self.identity.name, self.identity.description, job_ranks)
         # The process that hosted the store may be among those that are gone.
         return Group(comm, identity, self.options, shares_store=False)

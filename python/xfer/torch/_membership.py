@@ -25,12 +25,12 @@ class Members:
         self, wanted: Sequence[int], timeout: float | None, *, aborts: bool = False
     ) -> Communicator:
         """Returns a communicator of the `wanted` ranks, in that order. Only they call this."""
-        usual = self._comm.timeout
+        first, usual = self._comm, self._comm.timeout
         self._comm.timeout = timeout or usual
         try:
             return self._keep(wanted, aborts)
         finally:
-            self._comm.timeout = usual
+            first.timeout = self._comm.timeout = usual
 
     def _keep(self, wanted: Sequence[int], aborts: bool) -> Communicator:
         if not aborts:

@@ -289,7 +289,7 @@ class ProcessGroupMethods:
     _end_coalescing = end_coalescing
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self._comm.timeout = self._group.timeout = seconds_of(timeout)
+        self._comm.timeout = seconds_of(timeout)
 
     _set_default_timeout = set_timeout
 

@@ -47,6 +47,7 @@ def test_survivors_shrink_the_default_group_and_train_on(flags, lost, fails_a_ca
             with pytest.raises(xfer.Error) as raised:
                 dist.barrier()
             assert raised.value.ranks == [lost]
+            xfer.torch.communicator().timeout = 77
         assert dist.shrink_group([lost], shrink_flags=flags) is dist.group.WORLD
         assert (dist.get_rank(), dist.get_world_size()) == (kept.index(rank), 3)
         assert gathered(rank) == kept
@@ -55,7 +56,7 @@ def test_survivors_shrink_the_default_group_and_train_on(flags, lost, fails_a_ca
         pair = dist.new_group([0, 2])
         if dist.get_rank() != 1:
             assert gathered(rank, pair) == kept[::2]
-        assert xfer.torch.communicator().timeout == 50
+        assert xfer.torch.communicator().timeout == (77 if fails_a_call else 50)
 
     run_group(4, body, killed=[lost], timeout=timedelta(seconds=50))
 

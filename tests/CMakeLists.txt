@@ -162,6 +162,7 @@ add_gtest(access
   tensor/peers.cc
   tensor/plan_test.cc
   tensor/rdma_test.cc
+  tensor/target_test.cc
   tensor/transfers_test.cc)
 target_compile_definitions(access_tests PRIVATE XFER_COMMAND="$<TARGET_FILE:xfer_command>")
 add_dependencies(access_tests xfer_command)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "transport/link/resumable_connection.h"
@@ -12,19 +13,23 @@ namespace xfer::test {
 class ScriptedConnection {
  public:
   explicit ScriptedConnection(std::string_view script) {
-    connection.resume(std::make_unique<Script>(script), 1, 0);
+    connection.resume(std::make_unique<Script>(script, written), 1, 0);
     connection.end({XFER_PEER_FAILED, "the script has ended"});
   }
 
+  std::string written;
   impl::Doorbell doorbell;
   impl::ResumableConnection connection{{&doorbell}, {[] {}, [] {}}};
 
  private:
   struct Script final : impl::Connection {
-    explicit Script(std::string_view script) : unread(script) {}
+    Script(std::string_view script, std::string& output) : unread(script), written(output) {}
 
     impl::TransportKind kind() const override { return impl::TransportKind::kTcp; }
-    impl::IoResult write(impl::Pieces pieces) override { return {pieces[0].bytes}; }
+    impl::IoResult write(impl::Pieces pieces) override {
+      written.append(reinterpret_cast<const char*>(pieces[0].data), pieces[0].bytes);
+      return {pieces[0].bytes};
+    }
     impl::IoResult read(impl::Pieces pieces) override {
       const size_t bytes = unread.copy(reinterpret_cast<char*>(pieces[0].data), pieces[0].bytes);
       unread.remove_prefix(bytes);
@@ -36,6 +41,7 @@ class ScriptedConnection {
     Completion flush() override { return Completion::kDone; }
 
     std::string_view unread;
+    std::string& written;
   };
 };
 

@@ -94,13 +94,18 @@ IoResult FrameWriter::advance() {
   return result;
 }
 
-void FrameWriter::let_go() {
+void FrameWriter::replace_rest(bool keeps_payload) {
   if (is_idle()) return;
   connection_.cancel();
   may_borrow_ = false;
   std::string copy;
   for (const BufferView& piece : rest_.pieces()) {
-    copy.append(reinterpret_cast<const char*>(piece.data), piece.bytes);
+    if (keeps_payload ||
+        piece.overlaps({reinterpret_cast<std::byte*>(lead_.data()), lead_.size()})) {
+      copy.append(reinterpret_cast<const char*>(piece.data), piece.bytes);
+    } else {
+      copy.append(piece.bytes, '\0');
+    }
   }
   lead_ = std::move(copy);
   rest_.clear();

@@ -93,10 +93,13 @@ class FrameWriter {
 
   IoResult advance();
   /// Goes on from a copy of what it has yet to read.
-  void let_go();
+  void let_go() { replace_rest(true); }
+  /// Goes on with zeros for the rest of the payload, which it does not read again.
+  void pad_with_zeros() { replace_rest(false); }
 
  private:
   void lead_with(Header header, std::string_view description);
+  void replace_rest(bool keeps_payload);
 
   ResumableConnection& connection_;
   FramePool& pool_;

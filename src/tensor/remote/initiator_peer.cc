@@ -69,7 +69,7 @@ void InitiatorPeer::on_message(const std::string& message) {
     std::erase_if(early_,
                   [&](const proto::Query& each) { return each.number() == query.detach(); });
     revoked_keys_.erase(query.detach());
-    detach(query.detach());
+    detach(query.detach(), RmaTarget::Removal::kDetached);
   } else if (query.has_attach() && connections_.connection().kind() == TransportKind::kAuto &&
              early_.size() < kMaxEarly) {
     early_.push_back(query);
@@ -154,11 +154,11 @@ void InitiatorPeer::give_rdma_key(uint64_t number, Attachment& attachment,
   attachment.has_rdma_key = true;
 }
 
-void InitiatorPeer::detach(uint64_t attachment) {
+void InitiatorPeer::detach(uint64_t attachment, RmaTarget::Removal cause) {
   const auto node = attachments_.extract(attachment);
   if (!node) return;
   if (const auto slot = node.mapped().slot) control_block().grants[*slot] = 0;
-  if (target_) target_->remove(attachment);
+  if (target_) target_->remove(attachment, cause);
 }
 
 std::vector<InitiatorPeer::Withdrawn> InitiatorPeer::withdraw(const MemoryRegion& region) {
@@ -167,7 +167,7 @@ std::vector<InitiatorPeer::Withdrawn> InitiatorPeer::withdraw(const MemoryRegion
     if (attachment.region == &region) all.push_back({number, attachment.has_rdma_key});
   }
   for (const Withdrawn& each : all) {
-    detach(each.attachment);
+    detach(each.attachment, RmaTarget::Removal::kRevoked);
     if (!each.is_rdma) continue;
     revoked_keys_.insert(each.attachment);
     proto::Response notice;

@@ -79,7 +79,7 @@ class InitiatorPeer {
   std::optional<uint32_t> export_segment(uint64_t attachment, const BufferView& buffer,
                                          proto::Response& response, Descriptors& descriptors);
   void give_rdma_key(uint64_t number, Attachment& attachment, proto::Response& response);
-  void detach(uint64_t attachment);
+  void detach(uint64_t attachment, RmaTarget::Removal cause);
 
   const Target& shared_;
   Doorbell doorbell_;

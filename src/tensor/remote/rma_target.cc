@@ -51,10 +51,12 @@ void RmaTarget::add(uint64_t attachment, std::shared_ptr<const MemoryRegion> reg
   attachments_.emplace(attachment, std::move(region));
 }
 
-void RmaTarget::remove(uint64_t attachment) {
+void RmaTarget::remove(uint64_t attachment, Removal cause) {
   const auto lock = lock_with_priority();
   if (current_.attachment == attachment) {
-    writer_.let_go();
+    // On the fabric, a detach can overtake the confirmation of a read. The owner may know that the
+    // read is over, and have freed the memory.
+    cause == Removal::kDetached ? writer_.pad_with_zeros() : writer_.let_go();
     reject(revoked());
     connection_.doorbell().ring();
   }

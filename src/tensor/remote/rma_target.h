@@ -32,6 +32,11 @@ struct MemoryRegion {
 /// request, wherever the initiator's data is delayed.
 class RmaTarget final : public RequestQueue {
  public:
+  enum class Removal : uint8_t {
+    kRevoked,   ///< By the owner. A reply under way is completed from a copy.
+    kDetached,  ///< By the initiator, which wants no more of a reply under way.
+  };
+
   /// The connection must be connected.
   RmaTarget(Worker& worker, ResumableConnection& connection, FramePool& pool,
             NotificationQueue& notifications);
@@ -46,7 +51,7 @@ class RmaTarget final : public RequestQueue {
   Attempt advance();
 
   void add(uint64_t attachment, std::shared_ptr<const MemoryRegion> region);
-  void remove(uint64_t attachment);
+  void remove(uint64_t attachment, Removal cause);
   void cancel(uint64_t request);
 
  private:

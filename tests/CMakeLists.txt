@@ -155,6 +155,7 @@ add_gtest(access
   store/failures_test.cc
   store/journal_test.cc
   store/outages_test.cc
+  store/replication_test.cc
   store/scale_test.cc
   store/store_test.cc
   tensor/failures_test.cc

@@ -58,6 +58,13 @@ void print_mooncake_sections(const JobFile& file) {
   }
 }
 
+void print_store_member(const JobFile::StoreMember& member) {
+  fmt::print("\nstore\n  directory = {}\n  listen = {}\n", member.directory,
+             member.listen.empty() ? "automatic" : member.listen);
+  if (member.segment_size) fmt::print("  segment_size = {}\n", format_size(*member.segment_size));
+  if (member.local_buffer) fmt::print("  local_buffer = {}\n", format_size(*member.local_buffer));
+}
+
 }  // namespace
 
 void check_file(const std::string& path) {
@@ -70,11 +77,12 @@ void check_file(const std::string& path) {
   fmt::print("format      {}\n", file.format);
   if (const auto size = file.world_size()) fmt::print("ranks       {}\n", *size);
   if (!file.hosts.empty()) fmt::print("hosts       {}\n", file.hosts.size());
-  fmt::print("rendezvous  {}\n", describe_rendezvous(file));
+  if (!file.store) fmt::print("rendezvous  {}\n", describe_rendezvous(file));
   if (!file.settings.given().empty()) fmt::print("\nsettings\n");
   print_settings(file.settings, "  ");
   for (const JobFile::Host& host : file.hosts) print_host(host);
   print_mooncake_sections(file);
+  if (file.store) print_store_member(*file.store);
   if (!file.cases.empty()) fmt::print("\ncases\n");
   for (const Node& each : file.cases) {
     fmt::print("  {}", each.at("operation").text());

@@ -11,7 +11,6 @@
 #include "profiles.h"
 #include "status.h"
 #include "store.h"
-#include "store/protocol.h"
 
 namespace {
 
@@ -101,17 +100,25 @@ int run(int argc, char** argv) {
       "status", "Show what each rank of the running jobs on this host is doing, and who is late");
   status->add_option("pid", pid, "Ask only this process");
 
-  std::string address = fmt::format("127.0.0.1:{}", xfer::impl::store::kDefaultStorePort);
+  xfer::tools::StoreArguments store_arguments;
+  std::optional<std::string> metrics;
   bool for_prometheus = false;
   CLI::App* const store = app.add_subcommand("store", "Run or ask an object store's directory");
   store->require_subcommand(1);
   CLI::App* const serve = store->add_subcommand("serve", "Run a directory until it is interrupted");
-  serve->add_option("--listen", address, "HOST:PORT; port 0 takes any")->capture_default_str();
+  serve->add_option("--listen", store_arguments.address,
+                    "HOST:PORT, by default 127.0.0.1:50051; port 0 takes any");
+  serve
+      ->add_option("--metrics", metrics,
+                   "Serve Prometheus's /metrics here; a port alone is on loopback")
+      ->type_name("[HOST:]PORT");
   CLI::App* const stats = store->add_subcommand("stats", "Show a store's use and hit rate");
-  stats->add_option("address", address, "The directory's HOST:PORT")->capture_default_str();
+  stats->add_option("address", store_arguments.address,
+                    "The directory's HOST:PORT, by default 127.0.0.1:50051");
   stats->add_flag("--prometheus", for_prometheus, "In Prometheus's text format");
   for (CLI::App* const each : {serve, stats}) {
-    each->add_option("--config", path, "A config file, for its settings");
+    each->add_option("--config", store_arguments.config,
+                     "A config file, for its settings. Mooncake's also gives the address");
   }
 
   xfer::tools::CompareRequest request;
@@ -140,9 +147,9 @@ int run(int argc, char** argv) {
   } else if (status->parsed()) {
     xfer::tools::print_status(pid);
   } else if (serve->parsed()) {
-    xfer::tools::serve_store(address, path);
+    xfer::tools::serve_store(store_arguments, metrics);
   } else if (stats->parsed()) {
-    xfer::tools::print_store_stats(address, path, for_prometheus);
+    xfer::tools::print_store_stats(store_arguments, for_prometheus);
   } else if (info->parsed()) {
     markdown ? xfer::tools::print_settings_as_markdown() : xfer::tools::print_info();
   } else {

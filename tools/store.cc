@@ -7,6 +7,7 @@
 #include <cstdio>
 
 #include "config/job_file.h"
+#include "metrics_server.h"
 #include "store/store.h"
 
 namespace xfer::tools {
@@ -22,7 +23,7 @@ struct Metric {
   bool may_fall = false;  ///< Set for a total that can decrease.
 };
 
-constexpr std::array<Metric, 10> kMetrics = {{
+constexpr std::array<Metric, 12> kMetrics = {{
     {"members", "Members, pure clients among them.", &Stats::members},
     {"objects", "Objects that can be got.", &Stats::objects},
     {"capacity_bytes", "Memory that the members lend.", &Stats::capacity_bytes},
@@ -34,14 +35,39 @@ constexpr std::array<Metric, 10> kMetrics = {{
     {"puts_total", "Objects stored.", &Stats::puts},
     {"evictions_total", "Objects evicted to make room.", &Stats::evictions},
     {"losses_total", "Objects whose last holder has gone and not come back.", &Stats::losses, true},
+    {"under_replicated_objects", "Objects that have fewer replicas than their put asked for.",
+     &Stats::under_replicated},
+    {"replications_total", "Replicas made in the place of lost ones.", &Stats::replications},
 }};
 
-Settings settings_from(const std::string& path) {
+std::pair<std::string, Settings> address_and_settings(const StoreArguments& arguments) {
   JobConfig config;
-  if (!path.empty()) config.file = std::make_shared<JobFile>(JobFile::load(path));
+  std::string address = "127.0.0.1";
+  if (!arguments.config.empty()) {
+    config.file = std::make_shared<JobFile>(JobFile::load(arguments.config));
+    if (const auto& member = config.file->store) address = member->directory;
+  }
   const Config values = config.for_any_rank();
   values.apply_to_process();
-  return values.resolve();
+  return {arguments.address.value_or(address), values.resolve()};
+}
+
+std::string in_prometheus_format(const Stats& stats) {
+  std::string text;
+  for (const auto& [name, help, value, may_fall] : kMetrics) {
+    text += fmt::format(
+        "# HELP xfer_store_{0} {1}\n# TYPE xfer_store_{0} {2}\nxfer_store_{0} {3}\n", name, help,
+        name.ends_with("_total") && !may_fall ? "counter" : "gauge", (stats.*value)());
+  }
+  return text;
+}
+
+/// A port alone is on loopback.
+HostPort parse_metrics_address(const std::string& text) try {
+  const bool is_port = text.find_first_not_of("0123456789") == std::string::npos;
+  return parse_listen_address(is_port ? "127.0.0.1:" + text : text, 0);
+} catch (const Error& error) {
+  throw error.within("--metrics");
 }
 
 std::string percent(uint64_t part, uint64_t whole) {
@@ -51,29 +77,32 @@ std::string percent(uint64_t part, uint64_t whole) {
 
 }  // namespace
 
-void serve_store(const std::string& listen, const std::string& config) {
+void serve_store(const StoreArguments& arguments, const std::optional<std::string>& metrics) {
   sigset_t stops;
   sigemptyset(&stops);
   sigaddset(&stops, SIGINT);
   sigaddset(&stops, SIGTERM);
   ::pthread_sigmask(SIG_BLOCK, &stops, nullptr);
 
-  const store::DirectoryServer directory(parse_listen_address(listen, store::kDefaultStorePort),
-                                         settings_from(config));
+  const auto [address, settings] = address_and_settings(arguments);
+  store::DirectoryServer directory(parse_listen_address(address, kDefaultStorePort), settings);
+  std::optional<MetricsServer> server;
+  if (metrics) {
+    server.emplace(parse_metrics_address(*metrics),
+                   [&directory] { return in_prometheus_format(directory.stats()); });
+  }
   fmt::print("the store's directory is at {}\n", directory.host_port().text());
+  if (server) fmt::print("its metrics are at http://{}/metrics\n", server->host_port().text());
   std::fflush(stdout);
   int received = 0;
   ::sigwait(&stops, &received);
 }
 
-void print_store_stats(const std::string& address, const std::string& config, bool for_prometheus) {
-  const Stats stats = store::fetch_stats(address, settings_from(config));
+void print_store_stats(const StoreArguments& arguments, bool for_prometheus) {
+  const auto [address, settings] = address_and_settings(arguments);
+  const Stats stats = store::fetch_stats(address, settings);
   if (for_prometheus) {
-    for (const auto& [name, help, value, may_fall] : kMetrics) {
-      fmt::print("# HELP xfer_store_{0} {1}\n# TYPE xfer_store_{0} {2}\nxfer_store_{0} {3}\n", name,
-                 help, name.ends_with("_total") && !may_fall ? "counter" : "gauge",
-                 (stats.*value)());
-    }
+    fmt::print("{}", in_prometheus_format(stats));
     return;
   }
   fmt::print("members    {}\nobjects    {}\n", stats.members(), stats.objects());
@@ -86,6 +115,8 @@ void print_store_stats(const std::string& address, const std::string& config, bo
              stats.hits() + stats.misses());
   fmt::print("puts       {}\nevictions  {}\nlosses     {}\n", stats.puts(), stats.evictions(),
              stats.losses());
+  fmt::print("replicas   {} made anew, {} objects lack one\n", stats.replications(),
+             stats.under_replicated());
 }
 
 }  // namespace xfer::tools

@@ -2,8 +2,8 @@
  * is called the directory. The store is a cache: an object may be evicted, or lost with the members
  * that store it. A get returns either one complete value that was put, or an error.
  *
- * Puts and gets block, and their buffers are free again when they return. The rules at the top of
- * <xfer/xfer.h> apply here too.
+ * Unless its name ends in _async, a call blocks, and its buffers are free again when it returns.
+ * The rules at the top of <xfer/xfer.h> apply here too.
  */
 #ifndef XFER_STORE_H
 #define XFER_STORE_H
@@ -37,6 +37,16 @@ typedef struct xfer_store_options {
 /* Initializes an xfer_store_options: a 1 GiB segment, a 20 MiB local buffer, and no directory. */
 #define XFER_STORE_OPTIONS_INIT {sizeof(xfer_store_options), 1 << 30, 20 << 20, 0, NULL}
 
+/* If `config` has loaded the config file of Mooncake's store, points `*address` at the directory
+ * that it names, and overwrites the fields of `*options` that it gives. Otherwise it changes
+ * neither. The strings stay valid until the config is destroyed or loads another file. */
+XFER_API xfer_status xfer_config_get_store(const xfer_config* config, const char** address,
+                                           xfer_store_options* options);
+
+/* Sets `*bytes` to a size such as "4096", "64MB" or "1.5 GiB". K, M, G and T are powers of 1,024.
+ */
+XFER_API xfer_status xfer_parse_size(const char* text, uint64_t* bytes);
+
 /* Joins the store whose directory listens at `address` (HOST:PORT), waiting up to XFER_TIMEOUT for
  * the directory. Members authenticate with XFER_TOKEN; on loopback, running as the same user is
  * enough. `options` and `config` may be null.
@@ -46,8 +56,12 @@ typedef struct xfer_store_options {
 XFER_API xfer_status xfer_store_open(xfer_store** store, const char* address,
                                      const xfer_store_options* options, const xfer_config* config);
 
-/* Leaves the store and frees `store`. The copies of objects in this member's segment are lost. Null
- * is ignored. */
+/* Waits for the member's asynchronous batches, leaves the store, and frees `store`. Null is
+ * ignored.
+ *
+ * Objects with one replica in this member's segment are lost. An object with several replicas that
+ * would be lost is first copied to another member, for at most the directory's lease in all.
+ */
 XFER_API void xfer_store_close(xfer_store* store);
 
 /* Points `*address` at the directory's HOST:PORT. The string stays valid until the store is
@@ -103,6 +117,29 @@ XFER_API xfer_status xfer_store_remove(xfer_store* store, const char* key);
  * XFER_NOT_FOUND if the key does not exist. */
 XFER_API xfer_status xfer_store_set_pinned(xfer_store* store, const char* key, int pinned);
 
+/* ---- Keys by prefix ----------------------------------------------------------------------------
+ *
+ * These calls go through all the store's keys, while other calls continue. A key that is put or
+ * removed meanwhile may or may not be included.
+ */
+
+/* Receives one key, which has no terminating zero and is valid only during the call. */
+typedef void (*xfer_key_fn)(const char* key, size_t key_bytes, void* context);
+
+/* Calls `visit` once for each key that starts with `prefix`, in no particular order. An empty
+ * prefix matches all keys. `visit` runs on the calling thread, and may use the store. */
+XFER_API xfer_status xfer_store_list(xfer_store* store, const char* prefix, size_t prefix_bytes,
+                                     xfer_key_fn visit, void* context);
+
+/* Runs xfer_store_remove() for each key that starts with `prefix`, which must not be empty. It also
+ * removes pinned objects, and those whose holders are unreachable. Sets `*removed` to the number of
+ * objects that could be read before. `removed` may be null. */
+XFER_API xfer_status xfer_store_remove_prefix(xfer_store* store, const char* prefix,
+                                              size_t prefix_bytes, uint64_t* removed);
+
+/* Like xfer_store_remove_prefix(), for all keys. */
+XFER_API xfer_status xfer_store_clear(xfer_store* store, uint64_t* removed);
+
 /* ---- Batches ------------------------------------------------------------------------------------
  *
  * A batch call reports the result for each object in that object's `status` and `bytes`. The call
@@ -151,26 +188,54 @@ XFER_API xfer_status xfer_store_batch_remove(xfer_store* store, xfer_object* obj
 XFER_API xfer_status xfer_store_batch_set_pinned(xfer_store* store, xfer_object* objects,
                                                  size_t count, int pinned);
 
+/* ---- Asynchronous batches ----------------------------------------------------------------------
+ *
+ * These calls start a batch and set `*request`, which the caller frees with xfer_request_destroy().
+ * The keys and the lists of spans are copied. `objects` and the buffers are in use until the
+ * request has finished, and the results are then in `objects`. The request fails only if the whole
+ * batch does. xfer_request_cancel() withdraws a batch that has not begun.
+ *
+ * A member's asynchronous puts and upserts run in the order in which they were started, and so do
+ * its asynchronous gets. There is no order between the two kinds, or with the calls that block.
+ */
+
+/* Starts xfer_store_batch_put_from(). */
+XFER_API xfer_status xfer_store_batch_put_from_async(xfer_store* store, xfer_object* objects,
+                                                     size_t count, const xfer_put_options* options,
+                                                     xfer_request** request);
+
+/* Starts xfer_store_batch_upsert_from(). */
+XFER_API xfer_status xfer_store_batch_upsert_from_async(xfer_store* store, xfer_object* objects,
+                                                        size_t count,
+                                                        const xfer_put_options* options,
+                                                        xfer_request** request);
+
+/* Starts xfer_store_batch_get_into(). */
+XFER_API xfer_status xfer_store_batch_get_into_async(xfer_store* store, xfer_object* objects,
+                                                     size_t count, xfer_request** request);
+
 /* ---- Statistics ------------------------------------------------------------------------------ */
 
-/* Statistics of the whole store. The fields from `hits` on count from the start of the
- * directory. */
+/* Statistics of the whole store. `hits`, `misses`, `puts`, `evictions`, `losses` and
+ * `replications` count from the start of the directory. */
 typedef struct xfer_store_stats {
-  size_t size;             /* sizeof(xfer_store_stats), set by the caller */
-  uint64_t members;        /* members, including pure clients */
-  uint64_t objects;        /* objects that can be read */
-  uint64_t capacity_bytes; /* memory that the members contribute */
-  uint64_t used_bytes;     /* memory in use, with replicas and 64 to 127 bytes of overhead each */
-  uint64_t pinned_bytes;   /* memory that pinned objects use */
-  uint64_t hits;           /* gets that found their key */
-  uint64_t misses;         /* gets that did not find their key */
-  uint64_t puts;           /* objects stored */
-  uint64_t evictions;      /* objects evicted to make room */
-  uint64_t losses;         /* objects whose last replica holder has gone and not returned */
+  size_t size;               /* sizeof(xfer_store_stats), set by the caller */
+  uint64_t members;          /* members, including pure clients */
+  uint64_t objects;          /* objects that can be read */
+  uint64_t capacity_bytes;   /* memory that the members contribute */
+  uint64_t used_bytes;       /* memory in use, with replicas and 64 to 127 bytes of overhead each */
+  uint64_t pinned_bytes;     /* memory that pinned objects use */
+  uint64_t hits;             /* gets that found their key */
+  uint64_t misses;           /* gets that did not find their key */
+  uint64_t puts;             /* objects stored */
+  uint64_t evictions;        /* objects evicted to make room */
+  uint64_t losses;           /* objects whose last replica holder has gone and not returned */
+  uint64_t under_replicated; /* objects that have fewer replicas than their put asked for */
+  uint64_t replications;     /* replicas made in the place of lost ones */
 } xfer_store_stats;
 
 /* Initializes an xfer_store_stats. */
-#define XFER_STORE_STATS_INIT {sizeof(xfer_store_stats), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
+#define XFER_STORE_STATS_INIT {sizeof(xfer_store_stats), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 
 /* Queries the directory and fills in `*stats`. */
 XFER_API xfer_status xfer_store_get_stats(xfer_store* store, xfer_store_stats* stats);

@@ -5,6 +5,7 @@
 
 #include <xfer/store.h>
 
+#include <algorithm>
 #include <optional>
 #include <xfer/resources.hpp>
 
@@ -43,6 +44,69 @@ struct Object {
   std::vector<xfer_span> spans = {};
   xfer_status status = XFER_OK;  ///< Output: the result for this object.
   uint64_t bytes = 0;            ///< Output: the size of the object.
+};
+
+namespace detail {
+
+/// A batch as the C interface takes it.
+class ObjectList {
+ public:
+  explicit ObjectList(std::span<Object> objects) : objects_(objects) {
+    listed_.reserve(objects.size());
+    for (const Object& object : objects) {
+      listed_.push_back({object.key.data(), object.key.size(), object.spans.data(),
+                         object.spans.size(), XFER_OK, 0});
+    }
+  }
+
+  xfer_object* data() { return listed_.data(); }
+  void copy_results() const {
+    for (size_t at = 0; at < listed_.size(); ++at) {
+      objects_[at].status = listed_[at].status;
+      objects_[at].bytes = listed_[at].bytes;
+    }
+  }
+
+ private:
+  std::span<Object> objects_;
+  std::vector<xfer_object> listed_;
+};
+
+}  // namespace detail
+
+/// An asynchronous batch. Its objects and their buffers must outlive it. Destroying an unfinished
+/// one cancels it or, if it has begun, waits for it.
+class [[nodiscard]] BatchRequest {
+ public:
+  /// Takes over the batch of `other`, which becomes empty.
+  BatchRequest(BatchRequest&& other) noexcept = default;
+  /// Destroys this batch, and takes over that of `other`.
+  BatchRequest& operator=(BatchRequest&& other) noexcept {
+    request_ = std::move(other.request_);
+    objects_ = std::move(other.objects_);
+    return *this;
+  }
+
+  /// Blocks until the batch has finished, and fills in the objects' results. Throws if the batch
+  /// has failed as a whole.
+  void wait() {
+    request_.wait();
+    objects_.copy_results();
+  }
+  /// Like wait(), but waits at most `seconds`. Returns false if the batch has not finished.
+  bool wait_for(double seconds) {
+    const bool is_done = request_.wait_for(seconds);
+    if (is_done) objects_.copy_results();
+    return is_done;
+  }
+
+ private:
+  friend class Store;
+
+  explicit BatchRequest(std::span<Object> objects) : objects_(objects) {}
+
+  detail::ObjectList objects_;
+  Request request_;
 };
 
 /// One member of a store. A call on a single key reports an existing or missing key through its
@@ -103,6 +167,29 @@ class Store {
         .has_value();
   }
 
+  /// Returns the keys that start with `prefix`, sorted. See xfer_store_list().
+  std::vector<std::string> keys(std::string_view prefix = {}) {
+    std::vector<std::string> found;
+    const auto add = [](const char* key, size_t bytes, void* list) {
+      static_cast<std::vector<std::string>*>(list)->emplace_back(key, bytes);
+    };
+    check(xfer_store_list(get(), prefix.data(), prefix.size(), add, &found));
+    std::ranges::sort(found);
+    return found;
+  }
+  /// Removes the objects whose keys start with `prefix`, and returns their number.
+  uint64_t remove_prefix(std::string_view prefix) {
+    uint64_t removed = 0;
+    check(xfer_store_remove_prefix(get(), prefix.data(), prefix.size(), &removed));
+    return removed;
+  }
+  /// Removes all objects, and returns their number.
+  uint64_t clear() {
+    uint64_t removed = 0;
+    check(xfer_store_clear(get(), &removed));
+    return removed;
+  }
+
   /// Runs put() for each object.
   void batch_put_from(std::span<Object> objects, const PutOptions& given = {}) {
     const xfer_put_options options = convert(given);
@@ -122,6 +209,21 @@ class Store {
   /// Runs set_pinned() for each object.
   void batch_set_pinned(std::span<Object> objects, bool pinned) {
     run(xfer_store_batch_set_pinned, objects, pinned ? 1 : 0);
+  }
+
+  /// Starts batch_put_from(). See xfer_store_batch_put_from_async().
+  BatchRequest batch_put_from_async(std::span<Object> objects, const PutOptions& given = {}) {
+    const xfer_put_options options = convert(given);
+    return start(xfer_store_batch_put_from_async, objects, &options);
+  }
+  /// Starts batch_upsert_from().
+  BatchRequest batch_upsert_from_async(std::span<Object> objects, const PutOptions& given = {}) {
+    const xfer_put_options options = convert(given);
+    return start(xfer_store_batch_upsert_from_async, objects, &options);
+  }
+  /// Starts batch_get_into().
+  BatchRequest batch_get_into_async(std::span<Object> objects) {
+    return start(xfer_store_batch_get_into_async, objects);
   }
 
   /// Returns the statistics of the whole store.
@@ -151,18 +253,17 @@ class Store {
 
   template <class Function, class... Args>
   void run(Function function, std::span<Object> objects, Args... args) {
-    std::vector<xfer_object> listed;
-    listed.reserve(objects.size());
-    for (const Object& object : objects) {
-      listed.push_back({object.key.data(), object.key.size(), object.spans.data(),
-                        object.spans.size(), XFER_OK, 0});
-    }
-    const xfer_status status = function(get(), listed.data(), listed.size(), args...);
-    for (size_t at = 0; at < objects.size(); ++at) {
-      objects[at].status = listed[at].status;
-      objects[at].bytes = listed[at].bytes;
-    }
+    detail::ObjectList list(objects);
+    const xfer_status status = function(get(), list.data(), objects.size(), args...);
+    list.copy_results();
     check(status);
+  }
+
+  template <class Function, class... Args>
+  BatchRequest start(Function function, std::span<Object> objects, Args... args) {
+    BatchRequest batch(objects);
+    check(function(get(), batch.objects_.data(), objects.size(), args..., batch.request_.renew()));
+    return batch;
   }
 
   detail::Owner<xfer_store, xfer_store_close> handle_;

@@ -50,6 +50,10 @@ class OwnedHandle {
   std::shared_ptr<Object> object_;
 };
 
+void call_when_done(xfer_request* request, nb::handle function);
+/// Returns a PostedCall that owns `request`, and keeps `kept` alive until that has finished.
+nb::object adopt_request(xfer_request* request, nb::object kept);
+
 void bind_tensors(nb::module_& module);
 void bind_store(nb::module_& module);
 

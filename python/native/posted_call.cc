@@ -8,7 +8,7 @@
 #include <optional>
 #include <utility>
 
-#include "calling.h"
+#include "owned.h"
 
 namespace xfer::python {
 namespace {
@@ -112,11 +112,7 @@ class PostedCall {
     xfer_request_start_timeout(request_);
   }
 
-  void on_done(nb::handle function) const {
-    give_function(function, [this](xfer_callback_fn callback, void* context) {
-      return xfer_request_on_done(request_, callback, context);
-    });
-  }
+  void on_done(nb::handle function) const { call_when_done(request_, function); }
 
  private:
   xfer_request* request_;
@@ -148,6 +144,16 @@ bool drain(const Communicator& self, unsigned kinds, std::optional<double> secon
 }
 
 }  // namespace
+
+void call_when_done(xfer_request* request, nb::handle function) {
+  give_function(function, [request](xfer_callback_fn callback, void* context) {
+    return xfer_request_on_done(request, callback, context);
+  });
+}
+
+nb::object adopt_request(xfer_request* request, nb::object kept) {
+  return nb::cast(PostedCall(request, {}, Signals::kAll, std::move(kept)));
+}
 
 void bind_posted_calls(nb::module_& module, nb::class_<Communicator>& communicator) {
   nb::class_<PostedCall>(module, "PostedCall")

@@ -138,6 +138,8 @@ void bind_requests(nb::module_& module) {
              });
              return done != 0;
            })
+      .def("on_done", [](const Request& self,
+                         nb::handle function) { call_when_done(self.open().get(), function); })
       .def("cancel", [](const Request& self, double seconds) {
         self.run([&](xfer_request* request) { return xfer_request_cancel(request, seconds); });
       });

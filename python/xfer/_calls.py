@@ -24,6 +24,7 @@ class CommunicatorBase:
     def __init__(self, native: _native.Communicator) -> None:
         self._native = native
         self._pending = PendingCalls(native)
+        self._abort_pending = self._pending.abort  # One object for all futures.
         self._rank = native.rank()
         self._size = native.size()
 
@@ -51,7 +52,7 @@ class CommunicatorBase:
         return self._submit(_cuda.after_current_streams(bound, gpus) if gpus else bound, gpus)
 
     def _submit(self, call: Callable[[], R], gpus: Sequence[int] = ()) -> Future[R]:
-        future: Future[R] = Future(self._pending)
+        future: Future[R] = Future(self._abort_pending)
         future._gpus = gpus
 
         def run() -> None:
@@ -60,7 +61,7 @@ class CommunicatorBase:
             except BaseException as error:
                 future._error = error
                 if not isinstance(error, Exception):
-                    future._pending.abort()
+                    future._abort()
 
         try:
             future._call = self._native.submit(run)
@@ -79,7 +80,7 @@ class CommunicatorBase:
         poster = object.__new__(type(self))
         poster._is_poster, poster._rank, poster._size = True, self._rank, self._size
         poster._native = self._native.poster()
-        future: Future[R] = Future(self._pending)
+        future: Future[R] = Future(self._abort_pending)
         try:
             POSTING.is_on = True
             future._value = call(poster, *arguments, **keywords)

@@ -1,4 +1,4 @@
-"""The futures of a communicator's asynchronous calls. Each wraps a request of the library."""
+"""The futures of asynchronous calls. Each wraps a request of the library."""
 
 import asyncio
 import logging
@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from xfer import _native
 from xfer._errors import Error, Status, WaitTimeout
-from xfer._pending import TIME_TO_LET_GO, PendingCalls
+from xfer._pending import TIME_TO_LET_GO
 
 R = TypeVar("R")
 
@@ -23,8 +23,8 @@ class Future(Generic[R]):
     _finish: Callable[[], R] | None = None  # Gives the value, after the call has succeeded.
     _gpus: Sequence[int] = ()  # Those with whose streams it is ordered.
 
-    def __init__(self, pending: PendingCalls) -> None:
-        self._pending = pending
+    def __init__(self, abort: Callable[[], None]) -> None:
+        self._abort = abort  # Ends the call early, if that is possible.
         self._settling = threading.RLock()
 
     def done(self) -> bool:
@@ -47,7 +47,7 @@ class Future(Generic[R]):
                 raise
             except BaseException:
                 # The caller may reuse its arrays now, and will not know whether the call was made.
-                self._pending.abort()
+                self._abort()
                 call.wait(TIME_TO_LET_GO)
                 raise
             if not is_done:
@@ -58,9 +58,10 @@ class Future(Generic[R]):
         return self._value
 
     def cancel(self) -> bool:
-        """Cancels a send or a receive whose data has not begun to move, and returns whether it did.
+        """Cancels a send, a receive or a store's batch whose data has not begun to move.
 
-        `wait` then raises an error with Status.CANCELLED. Any other call continues.
+        Returns whether it did. `wait` then raises an error with Status.CANCELLED. Any other call
+        continues.
         """
         if (call := self._call) is not None:
             call.try_to_cancel()

@@ -3,17 +3,21 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, AnyStr, Self, overload
 
 import numpy as np
 
 from xfer import _native
-from xfer._errors import Status, checked, from_library
+from xfer._errors import Error, Status, checked, from_library
+from xfer._future import Future
 from xfer._operands import Operand, as_array
 from xfer._settings import Path, Setting, make_config
 
 Key = str | bytes
+# A number of bytes, or a text such as "64MB". K, M, G and T are powers of 1,024.
+Size = int | str
 _Results = tuple[list[tuple[int, int]], bytes]
+_ANY_BYTES = "surrogateescape"  # So that every key can be listed as a string, and passed back.
 _STATUSES = {status.value: status for status in Status}
 
 
@@ -31,7 +35,7 @@ class StoreResult:
 
 @dataclass(frozen=True)
 class StoreStats:
-    """Statistics of the whole store. The last five are counted since the directory started."""
+    """Statistics of the whole store. Counts of events start with the directory."""
 
     members: int  # The number of members, including pure clients.
     objects: int  # The number of objects that can be read.
@@ -43,12 +47,14 @@ class StoreStats:
     puts: int  # Objects stored.
     evictions: int  # Objects evicted to make room.
     losses: int  # Objects lost because the last member that stored them is still gone.
+    under_replicated: int = 0  # Objects that have fewer replicas than their put asked for.
+    replications: int = 0  # Replicas made in the place of lost ones.
 
 
 def _encode(keys: Sequence[Key]) -> list[bytes]:
     if isinstance(keys, (str, bytes)):
         raise TypeError("keys is one key; pass a list")
-    encoded = [key.encode() if isinstance(key, str) else key for key in keys]
+    encoded = [key.encode(errors=_ANY_BYTES) if isinstance(key, str) else key for key in keys]
     for key in encoded:
         if not isinstance(key, bytes):
             raise TypeError(f"a key is a {type(key).__name__}; pass a string or bytes")
@@ -62,12 +68,11 @@ class _Pieces:
         if len(keys) != len(values):
             raise ValueError(f"there are {len(keys)} keys and {len(values)} values")
         self._writes = writes
-        self._values = list(values)  # Keeps alive the objects made by iterating over an array.
+        # This keeps alive the objects made by iterating over an array, and those that the caller
+        # takes out of its lists during an asynchronous call.
+        self._values = [tuple(each) if isinstance(each, (list, tuple)) else (each,) for each in values]
         self.operands: list[Operand] = []
-        self.spans = [
-            list(map(self._span, value if isinstance(value, (list, tuple)) else (value,)))
-            for value in self._values
-        ]
+        self.spans = [list(map(self._span, value)) for value in self._values]
 
     def _span(self, piece: Any) -> tuple[int, int]:
         # A batch can have thousands of pieces, so contiguous NumPy arrays take a fast path.
@@ -78,6 +83,12 @@ class _Pieces:
         operand = Operand("the value", as_array(piece), writes=self._writes).stage()
         self.operands.append(operand)
         return operand.address, operand.nbytes
+
+    def finish(self) -> None:
+        """After a get: copies what was staged into its array."""
+        if self._writes:
+            for operand in self.operands:
+                operand.finish()
 
 
 def _listed(results: _Results) -> list[StoreResult]:
@@ -91,7 +102,30 @@ def _only(results: _Results, *allowed: Status) -> StoreResult:
     raise from_library(results[1], result.status, [])
 
 
-def _size(name: str, value: int) -> int:
+def _future_of(
+    pieces: _Pieces, call: _native.PostedCall, batch: _native.StoreBatch
+) -> Future[list[StoreResult]]:
+    def finish() -> list[StoreResult]:
+        pieces.finish()
+        return _listed((batch.results(), b""))
+
+    future: Future[list[StoreResult]] = Future(call.try_to_cancel)
+    future._call, future._finish = call, finish
+    return future
+
+
+def _replicas(value: int) -> int:
+    return min(_count("replicas", value), 1 << 31)
+
+
+def size_of(name: str, value: Size) -> int:
+    try:
+        return _native.parse_size(value) if isinstance(value, str) else _count(name, value)
+    except Error as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
+def _count(name: str, value: int) -> int:
     if not 0 <= operator.index(value) < 1 << 63:
         raise ValueError(f"{name} is {value}, which is negative or too large")
     return operator.index(value)
@@ -101,9 +135,10 @@ class Store:
     """A member of an object store, which is a cache in the memory of its members.
 
     `address` is the address of the directory, the store's metadata server. With `serve`, this
-    member also runs the directory. The member contributes `segment_size` bytes to the store, and
-    keeps a staging buffer of `local_buffer` bytes. Other members reach it at `listen`. Other
-    keywords are settings.
+    member also runs the directory. The member contributes `segment_size` bytes to the store (1 GiB
+    by default), and keeps a staging buffer of `local_buffer` bytes (20 MiB). A size may be a text
+    such as "64MB". Other members reach this one at `listen`. If `config` is the config file of
+    Mooncake's store, it gives those of these four that are None. Other keywords are settings.
 
     A value is an array, bytes, or a list of these. A list stands for the concatenation of its
     items' bytes.
@@ -112,18 +147,26 @@ class Store:
     @checked
     def __init__(
         self,
-        address: str,
-        segment_size: int = 1 << 30,
-        local_buffer: int = 20 << 20,
+        address: str | None = None,
+        segment_size: Size | None = None,
+        local_buffer: Size | None = None,
         *,
         serve: bool = False,
         listen: str | None = None,
         config: Path | None = None,
         **settings: Setting,
     ) -> None:
-        sizes = _size("segment_size", segment_size), _size("local_buffer", local_buffer)
+        loaded = make_config(config, settings)
+        its_address, its_segment, its_buffer, its_listen = _native.store_options_in(loaded)
+        if (address := its_address if address is None else address) is None:
+            raise ValueError("pass the directory's address, or a config file that names it")
         self._native = _native.open_store(
-            address, *sizes, bool(serve), listen, make_config(config, settings)
+            address,
+            its_segment if segment_size is None else size_of("segment_size", segment_size),
+            its_buffer if local_buffer is None else size_of("local_buffer", local_buffer),
+            bool(serve),
+            its_listen if listen is None else listen,
+            loaded,
         )
 
     @property
@@ -189,6 +232,28 @@ class Store:
         """
         return bool(_only(self._native.set_pinned(_encode([key]), bool(pinned)), Status.NOT_FOUND))
 
+    @overload
+    def keys(self) -> list[str]: ...
+    @overload
+    def keys(self, prefix: AnyStr) -> list[AnyStr]: ...
+    @checked
+    def keys(self, prefix: Key = "") -> list[Any]:
+        """Returns the keys that start with `prefix`, sorted. They are bytes if `prefix` is."""
+        found = sorted(self._native.keys(*_encode([prefix])))
+        if isinstance(prefix, bytes):
+            return found
+        return [key.decode(errors=_ANY_BYTES) for key in found]
+
+    @checked
+    def remove_prefix(self, prefix: Key) -> int:
+        """Removes the objects whose keys start with `prefix`, and returns their number."""
+        return self._native.remove_prefix(*_encode([prefix]))
+
+    @checked
+    def clear(self) -> int:
+        """Removes all objects, pinned ones too, and returns their number."""
+        return self._native.clear()
+
     @checked
     def batch_put_from(
         self, keys: Sequence[Key], values: Sequence[Any], *, replicas: int = 1, pinned: bool = False
@@ -212,6 +277,32 @@ class Store:
         return _listed(self._get(keys, values))
 
     @checked
+    def batch_put_from_async(
+        self, keys: Sequence[Key], values: Sequence[Any], *, replicas: int = 1, pinned: bool = False
+    ) -> Future[list[StoreResult]]:
+        """Starts `batch_put_from`. Leave the values unchanged until the future is done.
+
+        A member's asynchronous puts and upserts run in the order in which they were started.
+        """
+        return self._post_put(keys, values, replicas, pinned, False)
+
+    @checked
+    def batch_upsert_from_async(
+        self, keys: Sequence[Key], values: Sequence[Any], *, replicas: int = 1, pinned: bool = False
+    ) -> Future[list[StoreResult]]:
+        """Starts `batch_upsert_from`."""
+        return self._post_put(keys, values, replicas, pinned, True)
+
+    @checked
+    def batch_get_into_async(
+        self, keys: Sequence[Key], values: Sequence[Any]
+    ) -> Future[list[StoreResult]]:
+        """Starts `batch_get_into`. It does not wait for the puts that were started before it."""
+        encoded = _encode(keys)
+        pieces = _Pieces(encoded, values, writes=True)
+        return _future_of(pieces, *self._native.post_get(encoded, pieces.spans, pieces))
+
+    @checked
     def batch_object_size(self, keys: Sequence[Key]) -> list[StoreResult]:
         """Runs `object_size` for each key, and returns a result for each."""
         return _listed(self._native.object_size(_encode(keys)))
@@ -231,7 +322,10 @@ class Store:
         return StoreStats(*self._native.stats())
 
     def close(self) -> None:
-        """Leaves the store. The store loses the copies of objects in this member's segment."""
+        """Waits for the asynchronous batches, and leaves the store.
+
+        Objects with one replica in this member's segment are lost. Those with several are kept.
+        """
         self._native.close()
 
     def __enter__(self) -> Self:
@@ -246,13 +340,19 @@ class Store:
     ) -> _Results:
         encoded = _encode(keys)
         pieces = _Pieces(encoded, values, writes=False)
-        replicas = min(_size("replicas", replicas), 1 << 31)
-        return self._native.put(encoded, pieces.spans, replicas, bool(pinned), upserts)
+        return self._native.put(encoded, pieces.spans, _replicas(replicas), bool(pinned), upserts)
+
+    def _post_put(
+        self, keys: Sequence[Key], values: Sequence[Any], replicas: int, pinned: bool, upserts: bool
+    ) -> Future[list[StoreResult]]:
+        encoded = _encode(keys)
+        pieces = _Pieces(encoded, values, writes=False)
+        options = _replicas(replicas), bool(pinned), upserts
+        return _future_of(pieces, *self._native.post_put(encoded, pieces.spans, pieces, *options))
 
     def _get(self, keys: Sequence[Key], values: Sequence[Any]) -> _Results:
         encoded = _encode(keys)
         pieces = _Pieces(encoded, values, writes=True)
         results = self._native.get(encoded, pieces.spans)
-        for operand in pieces.operands:
-            operand.finish()
+        pieces.finish()
         return results

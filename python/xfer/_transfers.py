@@ -99,7 +99,7 @@ class Transfers(CommunicatorBase):
         """The transfer's timeout runs only once it is started, or waited for without a limit."""
         transfer = self._prepare(receives, a, peer, tag)
         poster, operand = self._native.poster(), transfer.operand
-        future: Future[Any] = Future(self._pending)
+        future: Future[Any] = Future(self._abort_pending)
         try:
             transfer.run_on(poster)
         except Error as error:

@@ -1,6 +1,7 @@
 #include "store/store.h"
 
 #include <cstring>
+#include <deque>
 
 #include "api/tensor_entry.h"
 #include "memory/heap.h"
@@ -39,29 +40,96 @@ BatchItem item_of(const xfer_object& object, bool has_spans) {
   throw error.within(fmt::format("'{}{}'", shown, item.key.size() > kShown ? "..." : ""));
 }
 
+std::vector<BatchItem> items_of(const xfer_object* objects, size_t count, bool has_spans) {
+  if (count > 0) require("objects", objects);
+  std::vector<BatchItem> items;
+  for (const xfer_object& object : std::span(objects, count)) {
+    items.push_back(item_of(object, has_spans));
+  }
+  return items;
+}
+
+/// `status` is that of the whole batch. Unless it is XFER_OK, `items` are not read.
+void report(std::span<xfer_object> objects, std::span<const BatchItem> items, xfer_status status) {
+  for (size_t at = 0; at < objects.size(); ++at) {
+    objects[at].status = status;
+    objects[at].bytes = status == XFER_OK ? items[at].bytes : 0;
+    if (status != XFER_OK) continue;
+    if (const std::optional<Error>& failure = items[at].failure) {
+      objects[at].status = failure->status();
+    }
+  }
+}
+
 /// Runs `operation` on the objects. The first failure among them becomes the last error.
 template <class Operation>
 xfer_status run_batch(std::string_view context, xfer_store* store, xfer_object* objects,
                       size_t count, bool has_spans, Operation operation) {
   std::vector<BatchItem> items;
   const xfer_status status = enter(context, [&] {
-    if (count > 0) require("objects", objects);
-    for (const xfer_object& object : std::span(objects, count)) {
-      items.push_back(item_of(object, has_spans));
-    }
+    items = items_of(objects, count, has_spans);
     operation(open_own("store", store), std::span(items));
   });
-  bool has_reported = status != XFER_OK;
-  for (size_t at = 0; at < count && objects != nullptr; ++at) {
-    objects[at].status = status;
-    objects[at].bytes = status == XFER_OK ? items[at].bytes : 0;
-    if (status != XFER_OK) continue;
-    const std::optional<Error>& failure = items[at].failure;
-    if (!failure) continue;
-    objects[at].status = failure->status();
-    if (!std::exchange(has_reported, true)) enter(context, [&] { fail_item(items[at], *failure); });
+  if (objects != nullptr) report({objects, count}, items, status);
+  if (status != XFER_OK) return status;
+  enter(context, [&] {
+    for (const BatchItem& item : items) {
+      if (item.failure) fail_item(item, *item.failure);
+    }
+  });
+  return XFER_OK;
+}
+
+/// A get has no `options`.
+std::shared_ptr<Request> post_batch(store::Store& store, xfer_object* objects, size_t count,
+                                    const std::optional<store::PutOptions>& options) {
+  struct Kept {
+    std::vector<BatchItem> items;
+    std::deque<std::string> keys;
+    std::vector<std::shared_ptr<const void>> memory;
+  };
+  const auto kept = std::make_shared<Kept>(Kept{items_of(objects, count, true)});
+  for (BatchItem& item : kept->items) {
+    item.key = kept->keys.emplace_back(item.key.substr(0, XFER_MAX_KEY + 1));
+    for (BufferView& span : item.spans) {
+      span = tensor::locate_to_keep("data", span.data, span.bytes);
+      tensor::wait_for_default_stream(span);
+      if (span.memory != nullptr) kept->memory.push_back(hold(span));
+    }
   }
-  return status;
+  return (options ? store.posted_puts() : store.posted_gets())
+      .post({[&store, kept, options] {
+               options ? store.put(kept->items, *options) : store.get(kept->items);
+             },
+             [objects, count, kept](const std::optional<Error>& failure) {
+               report({objects, count}, kept->items, failure ? failure->status() : XFER_OK);
+             }});
+}
+
+store::PutOptions put_options_of(const xfer_put_options* options, bool replaces) {
+  const xfer_put_options defaults = XFER_PUT_OPTIONS_INIT;
+  const xfer_put_options given =
+      read_sized("options", options == nullptr ? &defaults : options, "XFER_PUT_OPTIONS_INIT");
+  if (given.replicas < 1 || given.replicas > store::kMaxReplicas) {
+    fail(XFER_INVALID_ARGUMENT, "replicas is {}; choose 1 to {}", given.replicas,
+         store::kMaxReplicas);
+  }
+  return {given.replicas, given.pinned != 0, replaces};
+}
+
+template <class Post>
+xfer_status start_batch(std::string_view context, xfer_request** request, Post post) {
+  return enter(context,
+               [&] { StreamArgument(xfer_post(require("request", request))).hand_over(post); });
+}
+
+std::string_view prefix_of(const char* prefix, size_t bytes) {
+  return bytes == 0 ? std::string_view() : std::string_view(require("prefix", prefix), bytes);
+}
+
+void remove_prefix(xfer_store* store, std::string_view prefix, uint64_t* removed) {
+  const uint64_t count = open_own("store", store).remove_prefix(prefix);
+  if (removed != nullptr) *removed = count;
 }
 
 template <class Operation>
@@ -76,10 +144,7 @@ xfer_object run_one(std::string_view context, xfer_store* store, const char* key
 
 auto putting(const xfer_put_options* options, bool replaces) {
   return [=](store::Store& store, std::span<BatchItem> items) {
-    const xfer_put_options defaults = XFER_PUT_OPTIONS_INIT;
-    const xfer_put_options given =
-        read_sized("options", options == nullptr ? &defaults : options, "XFER_PUT_OPTIONS_INIT");
-    store.put(items, {given.replicas, given.pinned != 0, replaces});
+    store.put(items, put_options_of(options, replaces));
   };
 }
 
@@ -94,6 +159,27 @@ constexpr auto kLookUp = std::mem_fn(&store::Store::look_up);
 constexpr auto kRemove = std::mem_fn(&store::Store::remove);
 
 }  // namespace
+
+xfer_status xfer_config_get_store(const xfer_config* config, const char** address,
+                                  xfer_store_options* options) {
+  return enter(__func__, [&] {
+    require("address", address);
+    xfer_store_options given = read_sized("options", options, "XFER_STORE_OPTIONS_INIT");
+    const std::shared_ptr<const JobFile>& file = require("config", config)->file;
+    if (!file) return;
+    const std::optional<JobFile::StoreMember>& member = file->store;
+    if (!member) return;
+    *address = member->directory.c_str();
+    given.segment_size = member->segment_size.value_or(given.segment_size);
+    given.local_buffer = member->local_buffer.value_or(given.local_buffer);
+    if (!member->listen.empty()) given.listen = member->listen.c_str();
+    SizedOutput("options", options, "XFER_STORE_OPTIONS_INIT").fill(given);
+  });
+}
+
+xfer_status xfer_parse_size(const char* text, uint64_t* bytes) {
+  return enter({}, [&] { *require("bytes", bytes) = parse_size(require("text", text)); });
+}
 
 xfer_status xfer_store_open(xfer_store** store, const char* address,
                             const xfer_store_options* options, const xfer_config* config) {
@@ -155,6 +241,30 @@ xfer_status xfer_store_set_pinned(xfer_store* store, const char* key, int pinned
   return run_one(__func__, store, key, nullptr, 0, pinning(pinned)).status;
 }
 
+xfer_status xfer_store_list(xfer_store* store, const char* prefix, size_t prefix_bytes,
+                            xfer_key_fn visit, void* context) {
+  return enter(__func__, [&] {
+    if (visit == nullptr) fail(XFER_INVALID_ARGUMENT, "visit is null");
+    open_own("store", store).list(prefix_of(prefix, prefix_bytes), [&](std::string_view key) {
+      visit(key.data(), key.size(), context);  // NOLINT(*-stringview-data-usage): with its size.
+    });
+  });
+}
+
+xfer_status xfer_store_remove_prefix(xfer_store* store, const char* prefix, size_t prefix_bytes,
+                                     uint64_t* removed) {
+  return enter(__func__, [&] {
+    if (prefix_bytes == 0) {
+      fail(XFER_INVALID_ARGUMENT, "the prefix is empty; to remove all objects, clear the store");
+    }
+    remove_prefix(store, prefix_of(prefix, prefix_bytes), removed);
+  });
+}
+
+xfer_status xfer_store_clear(xfer_store* store, uint64_t* removed) {
+  return enter(__func__, [&] { remove_prefix(store, {}, removed); });
+}
+
 xfer_status xfer_store_batch_put_from(xfer_store* store, xfer_object* objects, size_t count,
                                       const xfer_put_options* options) {
   return run_batch(__func__, store, objects, count, true, putting(options, false));
@@ -182,12 +292,35 @@ xfer_status xfer_store_batch_set_pinned(xfer_store* store, xfer_object* objects,
   return run_batch(__func__, store, objects, count, false, pinning(pinned));
 }
 
+xfer_status xfer_store_batch_put_from_async(xfer_store* store, xfer_object* objects, size_t count,
+                                            const xfer_put_options* options,
+                                            xfer_request** request) {
+  return start_batch(__func__, request, [&] {
+    return post_batch(open_own("store", store), objects, count, put_options_of(options, false));
+  });
+}
+
+xfer_status xfer_store_batch_upsert_from_async(xfer_store* store, xfer_object* objects,
+                                               size_t count, const xfer_put_options* options,
+                                               xfer_request** request) {
+  return start_batch(__func__, request, [&] {
+    return post_batch(open_own("store", store), objects, count, put_options_of(options, true));
+  });
+}
+
+xfer_status xfer_store_batch_get_into_async(xfer_store* store, xfer_object* objects, size_t count,
+                                            xfer_request** request) {
+  return start_batch(__func__, request, [&] {
+    return post_batch(open_own("store", store), objects, count, std::nullopt);
+  });
+}
+
 xfer_status xfer_store_get_stats(xfer_store* store, xfer_store_stats* stats) {
   return enter(__func__, [&] {
     const SizedOutput output("stats", stats, "XFER_STORE_STATS_INIT");
     const store::proto::Stats got = open_own("store", store).stats();
     output.fill({0, got.members(), got.objects(), got.capacity_bytes(), got.used_bytes(),
                  got.pinned_bytes(), got.hits(), got.misses(), got.puts(), got.evictions(),
-                 got.losses()});
+                 got.losses(), got.under_replicated(), got.replications()});
   });
 }

@@ -6,6 +6,7 @@ add_layer(config SOURCES
   job_file.cc
   job_name.cc
   launcher.cc
+  mooncake_store_config.cc
   rank_table.cc
   saved_text.cc
   LIBRARIES yaml-cpp)

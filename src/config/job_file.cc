@@ -5,6 +5,7 @@
 #include <map>
 
 #include "config/config_file.h"
+#include "config/mooncake_store_config.h"
 #include "config/rank_table.h"
 #include "core/crypto.h"
 
@@ -36,6 +37,7 @@ void require_every_rank_once(const std::vector<JobFile::Host>& hosts) {
 
 JobFile JobFile::parse(std::string_view bytes) {
   const Node root = parse_document(bytes);
+  if (is_mooncake_store_config(root)) return read_mooncake_store_config(root);
   JobFile file = is_rank_table(root) ? read_rank_table(root) : read_config_file(root);
   require_every_rank_once(file.hosts);
   return file;

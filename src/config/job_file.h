@@ -11,6 +11,8 @@
 
 namespace xfer::impl {
 
+inline constexpr uint16_t kDefaultStorePort = 50051;
+
 /// A job's description, read from a config file or a rank table and validated.
 struct JobFile {
   /// Errors start with the path and the line.
@@ -43,6 +45,14 @@ struct JobFile {
     std::string grpc_url;
   };
 
+  /// From the config of Mooncake's store: how to join a store.
+  struct StoreMember {
+    std::string directory;
+    std::string listen;  ///< Empty to let the store choose.
+    std::optional<uint64_t> segment_size;
+    std::optional<uint64_t> local_buffer;
+  };
+
   std::string path;
   std::string identity;  ///< A digest of its real path and its bytes.
   std::string format;    ///< Such as "HCCL rank table 1.2".
@@ -50,6 +60,7 @@ struct JobFile {
   std::vector<Host> hosts;
   std::optional<Distributed> distributed;
   std::optional<Mooncake> mooncake;
+  std::optional<StoreMember> store;
   std::vector<Node> cases;  ///< Maps from xfer-bench's flags to their values.
 
   std::optional<int> world_size() const;

@@ -27,8 +27,10 @@ void warn_of_unknown_variables() {
   for (char* const* entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
     const std::string_view assignment = *entry;
     const std::string_view name = assignment.substr(0, assignment.find('='));
-    // CMake's find_package reads XFER_ROOT and XFER_DIR.
-    if (!name.starts_with("XFER_") || name == "XFER_ROOT" || name == "XFER_DIR") continue;
+    // CMake's find_package reads the first two, and the plug-in for vLLM the others.
+    constexpr std::array<std::string_view, 4> kOthers = {"XFER_ROOT", "XFER_DIR", "XFER_VLLM",
+                                                         "XFER_VLLM_COMPRESS"};
+    if (!name.starts_with("XFER_") || std::ranges::count(kOthers, name) > 0) continue;
     if (std::ranges::none_of(settings_table(),
                              [&](const Setting& known) { return known.variable() == name; })) {
       log(LogLevel::kWarn, "{} is not a setting and has no effect; `xfer info` lists the settings",

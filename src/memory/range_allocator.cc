@@ -24,6 +24,24 @@ bool RangeAllocator::claim(uint64_t start, uint64_t length) {
   return true;
 }
 
+std::vector<RangeAllocator::Range> RangeAllocator::largest_ranges(size_t count) const {
+  std::vector<Range> ranges;
+  for (auto next = by_length_.rbegin(); next != by_length_.rend() && ranges.size() < count;
+       ++next) {
+    ranges.push_back({next->second, next->first});
+  }
+  return ranges;
+}
+
+std::optional<uint64_t> RangeAllocator::find_outside(Range excluded, uint64_t length) const {
+  for (auto next = by_length_.lower_bound({length, 0}); next != by_length_.end(); ++next) {
+    const auto [available, start] = *next;
+    if (start + length <= excluded.start || start >= excluded.end()) return start;
+    if (excluded.end() + length <= start + available) return start + available - length;
+  }
+  return std::nullopt;
+}
+
 void RangeAllocator::free(uint64_t start, uint64_t length) {
   if (const auto after = length_by_start_.find(start + length); after != length_by_start_.end()) {
     length += after->second;

@@ -41,6 +41,14 @@
 //   that value was seen and removed. So the journal also records which call made each change, and a
 //   put that finds its own call there is not applied a second time.
 //
+//   A removal by prefix removes the keys that the catalog has, one by one. Any other replica is one
+//   that its holder has not yet reported, or not yet dropped. For those, each step of the removal
+//   records a change to all keys with the prefix that were put before the removal began.
+//
+// A new replica has the object's bytes.
+//   A holder makes it as a put from its own replica, so it is fenced as any put is. The directory
+//   accepts it only if the source has kept its generation, and so was neither dropped nor moved.
+//
 // The directory's memory is bounded, by DirectoryLimits.
 //   Exceeding a limit loses the replicas of the storage node that has been absent longest. It never
 //   brings a stale replica back.
@@ -56,7 +64,6 @@
 
 namespace xfer::impl::store {
 
-inline constexpr uint16_t kDefaultStorePort = 50051;
 inline constexpr uint32_t kMaxReplicas = 16;
 inline constexpr size_t kMaxKeysInMessage = 1024;
 inline constexpr size_t kMaxMessage = 4 * kMiB;
@@ -70,8 +77,10 @@ inline constexpr xfer_status kMayBeStored{-3};
 
 /// A replica is a header of this size, which starts with the version tag, and then the data.
 ///
-/// The holder clears the tag when it drops the replica, and the range is reused only after that. So
-/// a reader that still finds the tag after reading the data has read the right data.
+/// The holder clears the tag when it drops or moves the replica, and the range is reused only after
+/// that. The tag comes from the replica's generation, a number that is new each time that data is
+/// placed in a range. So a reader that still finds the tag after reading the data has read the
+/// right data.
 inline constexpr uint64_t kHeaderBytes = 64;
 
 constexpr uint64_t footprint(uint64_t bytes) {
@@ -79,7 +88,7 @@ constexpr uint64_t footprint(uint64_t bytes) {
 }
 
 /// The tag is never 0, and is unlikely to occur in users' data.
-inline uint64_t version_tag_of(uint64_t version) { return random_key(version, 0) | 1; }
+inline uint64_t version_tag_of(uint64_t generation) { return random_key(generation, 0) | 1; }
 
 /// Bounds on the directory's work and memory.
 struct DirectoryLimits {
@@ -87,6 +96,10 @@ struct DirectoryLimits {
   size_t step = 2048;
   /// Commands or records in one message.
   size_t batch = kMaxKeysInMessage;
+  /// The bytes that a holder is given to copy at a time: to other holders, or within its segment.
+  uint64_t copied_bytes = 32 * kMiB;
+  /// The bytes of the keys in one response to a LIST.
+  size_t listed_bytes = kMiB;
   /// The fewest and the most changes that the journal keeps.
   size_t least_changes = size_t{1} << 12;
   size_t most_changes = size_t{1} << 20;

@@ -1,56 +1,17 @@
 #include "store/store.h"
 
 #include <algorithm>
-#include <numeric>
 #include <thread>
 
+#include "config/job_file.h"
 #include "net/hello.h"
-#include "store/transfer_batch.h"
+#include "store/member/reserved_writes.h"
 
 namespace xfer::impl::store {
 namespace {
 
 using proto::Query;
 using Items = std::vector<BatchItem*>;
-
-/// One key's part of a response.
-struct Result {
-  xfer_status status = XFER_OK;
-  uint64_t bytes = 0;
-  uint64_t version = 0;
-  std::vector<TransferBatch::Location> locations;
-};
-
-std::vector<Result> results_of(const proto::Response& response, size_t keys) {
-  const auto copies = std::reduce(response.copies().begin(), response.copies().end(), int64_t{0});
-  for (const int size : {response.statuses_size(), response.sizes_size(), response.versions_size(),
-                         response.copies_size()}) {
-    if (std::cmp_not_equal(size, keys) || copies != response.segments_size() ||
-        copies != response.offsets_size()) {
-      fail(XFER_PEER_FAILED, "the directory sent a malformed answer");
-    }
-  }
-  std::vector<Result> results;
-  for (int at = 0, copy = 0; std::cmp_less(at, keys); ++at) {
-    Result& result = results.emplace_back(
-        Result{xfer_status{response.statuses(at)}, response.sizes(at), response.versions(at), {}});
-    for (; result.locations.size() < response.copies(at); ++copy) {
-      result.locations.push_back({response.segments(copy), response.offsets(copy)});
-    }
-  }
-  return results;
-}
-
-std::optional<Error> failure_for(xfer_status status) {
-  if (status == XFER_OK || status == kStoredBefore) return std::nullopt;
-  if (status == kMayBeStored) {
-    return Error(XFER_IN_DOUBT,
-                 "the directory's answer was lost, and it no longer knows whether it was stored");
-  }
-  if (status == XFER_NOT_FOUND) return Error(status, "there is no such object");
-  if (status == XFER_EXISTS) return Error(status, "it exists, and keeps its old value");
-  return Error(XFER_PEER_FAILED, "a member that was to hold it, or the directory, is out of reach");
-}
 
 Error store_full(uint64_t bytes, uint32_t replicas) {
   return {XFER_STORE_FULL,
@@ -59,14 +20,6 @@ Error store_full(uint64_t bytes, uint32_t replicas) {
               "being put",
               replicas == 1 ? "no member has" : fmt::format("fewer than {} members have", replicas),
               format_size(bytes))};
-}
-
-/// Hides revoked handles and writes in doubt, which are internal to the store.
-Error as_store_error(const Error& error) {
-  if (error.status() == XFER_REVOKED) return {XFER_PEER_FAILED, error.what()};
-  return error.status() == XFER_IN_DOUBT
-             ? Error(XFER_TIMED_OUT, "the member that was to hold it is silent")
-             : error;
 }
 
 bool failed_transiently(const BatchItem& item) {
@@ -120,89 +73,43 @@ void try_all(std::span<BatchItem> items, DirectoryClient& client, Attempt attemp
   }
 }
 
-/// One attempt at a batch of puts. The constructor reserves, and finish() writes and commits.
-class PutAttempt {
- public:
-  PutAttempt(DirectoryClient& client, const Items& items, const PutOptions& options)
-      : client_(client) {
-    Query query = with_keys({}, items);
-    query.set_kind(Query::RESERVE);
-    query.set_replicas(options.replicas);
-    query.set_pinned(options.is_pinned);
-    query.set_replaces(options.replaces);
-    for (BatchItem* const item : items) {
-      query.add_sizes(item->bytes = bytes_in(*item));
-      query.add_calls(item->call);
-    }
-    const DirectoryClient::TermResponse reply = client.rpc(query);
-    term_ = reply.term;
-    auto item = items.begin();
-    for (Result& result : results_of(reply.response, items.size())) {
-      (*item)->failure = result.status == XFER_STORE_FULL || result.status == kBusy
-                             ? store_full((*item)->bytes, options.replicas)
-                             : failure_for(result.status);
-      if (result.status == kBusy || failed_transiently(**item)) again_.push_back(*item);
-      if (result.status == XFER_OK) reserved_.emplace_back(*item, std::move(result));
-      ++item;
-    }
+/// Reserves, writes and commits. Returns the items to retry.
+Items attempt_put(DirectoryClient& client, const Items& items, const PutOptions& options) {
+  Query query = with_keys({}, items);
+  query.set_kind(Query::RESERVE);
+  query.set_replicas(options.replicas);
+  query.set_pinned(options.is_pinned);
+  query.set_replaces(options.replaces);
+  for (BatchItem* const item : items) {
+    query.add_sizes(item->bytes = bytes_in(*item));
+    query.add_calls(item->call);
+  }
+  const DirectoryClient::TermResponse reply = client.rpc(query);
+  Items again;
+  Items reserved;
+  std::vector<ReservedWrite> writes;
+  auto next = items.begin();
+  for (Result& result : results_of(reply.response, items.size())) {
+    BatchItem& item = **next++;
+    item.failure = result.status == XFER_STORE_FULL || result.status == kBusy
+                       ? store_full(item.bytes, options.replicas)
+                       : failure_for(result.status);
+    if (result.status == kBusy || failed_transiently(item)) again.push_back(&item);
+    if (result.status != XFER_OK) continue;
+    result.bytes = item.bytes;
+    reserved.push_back(&item);
+    writes.push_back({std::move(result), item.spans});
   }
 
-  /// Returns the items to retry.
-  Items finish() {
-    if (reserved_.empty()) return again_;
-    Query commit;
-    commit.set_kind(Query::COMMIT);
-    for (const auto& [item, result] : reserved_) commit.add_versions(result.version);
-    try {
-      write(commit);
-    } catch (...) {
-      commit.mutable_outcomes()->Clear();
-      commit.mutable_outcomes()->Resize(commit.versions_size(), Query::IN_DOUBT);
-      client_.post_within(term_, commit);
-      throw;
-    }
-    const std::optional<proto::Response> response = client_.rpc_within(term_, commit);
-    const auto results = response ? results_of(*response, reserved_.size()) : std::vector<Result>();
-    for (size_t at = 0; at < reserved_.size(); ++at) {
-      BatchItem& item = *reserved_[at].first;
-      const xfer_status status = response ? results[at].status : XFER_PEER_FAILED;
-      if (!item.failure) {
-        item.failure = failure_for(status);
-        if (item.call == 0) item.call = reserved_[at].second.version;
-      }
-      if (failed_transiently(item)) again_.push_back(&item);
-    }
-    return again_;
+  write_and_commit(client, reply.term, writes);
+  for (size_t at = 0; at < writes.size(); ++at) {
+    BatchItem& item = *reserved[at];
+    item.failure = std::move(writes[at].failure);
+    if (writes[at].is_written && item.call == 0) item.call = writes[at].reservation.version;
+    if (failed_transiently(item)) again.push_back(&item);
   }
-
- private:
-  void write(Query& commit) {
-    TransferBatch transfers(client_, term_, true);
-    for (const auto& [item, result] : reserved_) {
-      for (const TransferBatch::Location& location : result.locations) {
-        transfers.add(location, result.version, item->spans, item->bytes);
-      }
-    }
-    transfers.run();
-    size_t copy = 0;
-    for (const auto& [item, result] : reserved_) {
-      Query::Outcome outcome = Query::WRITTEN;
-      for (const size_t end = copy + result.locations.size(); copy < end; ++copy) {
-        const std::optional<Error> failure = transfers.failure(copy);
-        if (!failure) continue;
-        const bool is_in_doubt = failure->status() == XFER_IN_DOUBT;
-        outcome = std::max(outcome, is_in_doubt ? Query::IN_DOUBT : Query::FAILED);
-        item->failure = as_store_error(*failure);
-      }
-      commit.add_outcomes(outcome);
-    }
-  }
-
-  DirectoryClient& client_;
-  DirectoryClient::Term term_ = 0;
-  std::vector<std::pair<BatchItem*, Result>> reserved_;
-  Items again_;
-};
+  return again;
+}
 
 /// Returns the items to retry. The next attempt reads another replica of each.
 Items attempt_get(DirectoryClient& client, const Items& items, int number) {
@@ -210,6 +117,7 @@ Items attempt_get(DirectoryClient& client, const Items& items, int number) {
   query.set_kind(number == 0 ? Query::GET : Query::GET_AGAIN);
   const DirectoryClient::TermResponse reply = client.rpc(query);
   TransferBatch transfers(client, reply.term, false);
+  Items again;
   Items reading;
   auto next = items.begin();
   for (Result& result : results_of(reply.response, items.size())) {
@@ -220,18 +128,17 @@ Items attempt_get(DirectoryClient& client, const Items& items, int number) {
       item.failure.emplace(XFER_BUFFER_TOO_SMALL,
                            fmt::format("it has {} bytes, and the buffer {}", item.bytes, room));
     }
+    if (failed_transiently(item)) again.push_back(&item);
     if (item.failure) continue;
     if (result.locations.size() > 1) {
       std::ranges::partition(result.locations, [&](const TransferBatch::Location& location) {
         return client.is_own(location.segment);
       });
     }
-    transfers.add(result.locations[number % result.locations.size()], result.version, item.spans,
-                  item.bytes);
+    transfers.add(result.locations[number % result.locations.size()], item.spans, item.bytes);
     reading.push_back(&item);
   }
   transfers.run();
-  Items again;
   for (size_t copy = 0; copy < reading.size(); ++copy) {
     const std::optional<Error> failure = transfers.failure(copy);
     if (!failure) continue;
@@ -243,12 +150,13 @@ Items attempt_get(DirectoryClient& client, const Items& items, int number) {
 
 }  // namespace
 
-Store::Store(const Settings& settings, std::string_view address,
-             const xfer_store_options& options) {
+Store::Store(const Settings& settings, std::string_view address, const xfer_store_options& options)
+    : tracer_(AccessTracer::of_this_process(settings)) {
   DirectoryClient::Setup setup{settings, parse_listen_address(address, kDefaultStorePort),
                                options.segment_size,
                                options.listen == nullptr ? "" : options.listen};
   setup.settings.staging_size = options.local_buffer;
+  setup.on_replicate = [this] { replicator_.request(); };
   if (options.serve != 0) {
     directory_ = std::make_unique<DirectoryServer>(setup.directory, settings);
     setup.directory = directory_->host_port();
@@ -258,24 +166,37 @@ Store::Store(const Settings& settings, std::string_view address,
   }
   address_ = setup.directory.text();
   client_ = std::make_unique<DirectoryClient>(std::move(setup));
+  replicator_.start(*client_);
+}
+
+Store::~Store() {
+  puts_.finish();
+  gets_.finish();
+  replicator_.finish();
+}
+
+template <class Attempt>
+void Store::run(std::string_view name, std::span<BatchItem> items, Attempt attempt) {
+  AccessTracer::StoreCall traced(tracer_.get(), name);
+  try_all(items, *client_, attempt);
+  if (!tracer_) return;
+  for (const BatchItem& item : items) {
+    traced.add_key(item.failure || item.spans.empty() ? 0 : item.bytes, item.failure.has_value());
+  }
 }
 
 void Store::put(std::span<BatchItem> items, const PutOptions& options) {
-  if (options.replicas < 1 || options.replicas > kMaxReplicas) {
-    fail(XFER_INVALID_ARGUMENT, "replicas is {}; choose 1 to {}", options.replicas, kMaxReplicas);
-  }
-  try_all(items, *client_, [&](const Items& some, int /*number*/) {
-    return PutAttempt(*client_, some, options).finish();
-  });
+  run(options.replaces ? "store_upsert" : "store_put", items,
+      [&](const Items& some, int /*number*/) { return attempt_put(*client_, some, options); });
 }
 
 void Store::get(std::span<BatchItem> items) {
-  try_all(items, *client_,
-          [&](const Items& some, int number) { return attempt_get(*client_, some, number); });
+  run("store_get", items,
+      [&](const Items& some, int number) { return attempt_get(*client_, some, number); });
 }
 
-void Store::query_each(std::span<BatchItem> items, const Query& query) {
-  try_all(items, *client_, [&](const Items& some, int /*number*/) {
+void Store::query_each(std::string_view name, std::span<BatchItem> items, const Query& query) {
+  run(name, items, [&](const Items& some, int /*number*/) {
     Items again;
     auto next = some.begin();
     for (const Result& result :
@@ -289,19 +210,58 @@ void Store::query_each(std::span<BatchItem> items, const Query& query) {
   });
 }
 
-void Store::look_up(std::span<BatchItem> items) { query_each(items, {}); }
+void Store::look_up(std::span<BatchItem> items) { query_each("store_look_up", items, {}); }
 
 void Store::remove(std::span<BatchItem> items) {
   Query query;
   query.set_kind(Query::REMOVE);
-  query_each(items, query);
+  query_each("store_remove", items, query);
 }
 
 void Store::set_pinned(std::span<BatchItem> items, bool is_pinned) {
   Query query;
   query.set_kind(Query::PIN);
   query.set_pinned(is_pinned);
-  query_each(items, query);
+  query_each("store_set_pinned", items, query);
+}
+
+void Store::scan(Query::Kind kind, std::string_view prefix,
+                 const std::function<void(const proto::Response&)>& take_page) {
+  if (prefix.size() > XFER_MAX_KEY) {
+    fail(XFER_KEY_TOO_LONG, "the prefix is longer than {} bytes", XFER_MAX_KEY);
+  }
+  Query query;
+  query.set_kind(kind);
+  query.set_prefix(prefix.data(), prefix.size());
+  AccessTracer::StoreCall traced(tracer_.get(),
+                                 kind == Query::LIST ? "store_list" : "store_remove_prefix");
+  for (bool has_more = true; has_more;) {
+    const proto::Response response = client_->rpc(query).response;
+    take_page(response);
+    for (int left = response.keys_size(); left > 0; --left) traced.add_key(0, false);
+    has_more = response.has_more();
+    *query.mutable_cursor() = response.cursor();
+  }
+}
+
+void Store::list(std::string_view prefix, const std::function<void(std::string_view)>& visit) {
+  scan(Query::LIST, prefix, [&](const proto::Response& page) {
+    for (const std::string& key : page.keys()) visit(key);
+  });
+}
+
+uint64_t Store::remove_prefix(std::string_view prefix) {
+  uint64_t removed = 0;
+  scan(Query::LIST_TO_REMOVE, prefix, [&](const proto::Response& page) {
+    std::vector<BatchItem> items;
+    for (const std::string& key : page.keys()) items.push_back({key});
+    if (!items.empty()) remove(items);
+    for (const BatchItem& item : items) {
+      if (item.failure && item.failure->status() != XFER_NOT_FOUND) throw Error(*item.failure);
+      if (!item.failure) ++removed;
+    }
+  });
+  return removed;
 }
 
 proto::Stats Store::stats() {

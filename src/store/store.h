@@ -2,6 +2,7 @@
 
 #include <xfer/store.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -9,8 +10,11 @@
 #include <string_view>
 #include <vector>
 
-#include "store/directory_client.h"
-#include "store/directory_server.h"
+#include "store/directory/directory_server.h"
+#include "store/member/directory_client.h"
+#include "store/member/replicator.h"
+#include "store/posted_batches.h"
+#include "trace/access_tracer.h"
 
 namespace xfer::impl::store {
 
@@ -25,7 +29,7 @@ struct BatchItem {
 };
 
 struct PutOptions {
-  uint32_t replicas = 1;
+  uint32_t replicas = 1;  ///< 1 to kMaxReplicas.
   bool is_pinned = false;
   bool replaces = false;
 };
@@ -35,6 +39,9 @@ struct PutOptions {
 class Store {
  public:
   Store(const Settings& settings, std::string_view address, const xfer_store_options& options);
+  Store(const Store&) = delete;
+  Store& operator=(const Store&) = delete;
+  ~Store();
 
   const std::string& address() const { return address_; }
 
@@ -43,13 +50,29 @@ class Store {
   void look_up(std::span<BatchItem> items);
   void remove(std::span<BatchItem> items);
   void set_pinned(std::span<BatchItem> items, bool is_pinned);
+  /// Visits the readable objects' keys, in no particular order.
+  void list(std::string_view prefix, const std::function<void(std::string_view)>& visit);
+  /// Returns how many objects it removed.
+  uint64_t remove_prefix(std::string_view prefix);
   proto::Stats stats();
 
- private:
-  void query_each(std::span<BatchItem> items, const proto::Query& query);
+  /// Gets have their own queue, so that they do not wait behind large puts.
+  PostedBatches& posted_puts() { return puts_; }
+  PostedBatches& posted_gets() { return gets_; }
 
+ private:
+  template <class Attempt>
+  void run(std::string_view name, std::span<BatchItem> items, Attempt attempt);
+  void query_each(std::string_view name, std::span<BatchItem> items, const proto::Query& query);
+  void scan(proto::Query::Kind kind, std::string_view prefix,
+            const std::function<void(const proto::Response&)>& take_page);
+
+  std::shared_ptr<AccessTracer> tracer_;  ///< Null without XFER_TRACE.
   std::unique_ptr<DirectoryServer> directory_;
+  Replicator replicator_;  ///< The client calls it, and so is destroyed first.
   std::unique_ptr<DirectoryClient> client_;
+  PostedBatches puts_;
+  PostedBatches gets_;
   std::string address_;
 };
 

@@ -25,6 +25,8 @@ struct TracedCall {
   /// It was not made by one thread from start to end, and may overlap other calls.
   bool is_posted = false;
   int thread = 0;
+  int keys = kNone;  ///< Of a call of the store.
+  int failed_keys = 0;
 };
 
 /// A FIFO of calls that wait to be printed, kept in an unlinked file. Storing a call there takes a

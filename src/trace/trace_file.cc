@@ -29,13 +29,19 @@ iovec piece_of(std::string_view text) {
 
 }  // namespace
 
-TraceFile::TraceFile(const std::string& folder, int rank, int ranks, std::string_view host,
-                     uint64_t limit)
+int TraceFile::Owner::process() const { return rank.value_or(::getpid()); }
+
+std::string TraceFile::Owner::name() const {
+  return fmt::format("{} {}", rank ? "rank" : "process", process());
+}
+
+TraceFile::TraceFile(const std::string& folder, const Owner& owner, uint64_t limit)
     : base_time_(last_midnight()), limit_(limit) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   for (int copy = 0; !file_; ++copy) {
-    path_ = fmt::format("{}/rank{}{}.json", folder, rank, copy > 0 ? fmt::format(".{}", copy) : "");
+    path_ = fmt::format("{}/{}{}{}.json", folder, owner.rank ? "rank" : kAccessPrefix,
+                        owner.process(), copy > 0 ? fmt::format(".{}", copy) : "");
     const int fd = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (fd < 0 && errno != EEXIST) {
       fail(XFER_INVALID_ARGUMENT, "XFER_TRACE: cannot write a trace in '{}': {}", folder,
@@ -43,13 +49,18 @@ TraceFile::TraceFile(const std::string& folder, int rank, int ranks, std::string
     }
     if (fd >= 0) file_ = {fd, "making a trace"};
   }
-  append(fmt::format(R"({{"xfer":{{"version":{0},"host":{1},"pid":{2}}},)"
-                     R"("distributedInfo":{{"backend":"xfer","rank":{3},"world_size":{4}}},)"
-                     R"("displayTimeUnit":"ns","baseTimeNanoseconds":{5},"traceEvents":[)"
+  const std::string job =
+      owner.rank
+          ? fmt::format(R"("distributedInfo":{{"backend":"xfer","rank":{},"world_size":{}}},)",
+                        *owner.rank, owner.ranks)
+          : "";
+  append(fmt::format(R"({{"xfer":{{"version":{},"host":{},"pid":{}}},{})"
+                     R"("displayTimeUnit":"ns","baseTimeNanoseconds":{},"traceEvents":[)"
                      "\n"
-                     R"({{"ph":"M","name":"process_name","pid":{3},"args":{{"name":{6}}}}})",
-                     kVersion, json_string(host), ::getpid(), rank, ranks, base_time_,
-                     json_string(fmt::format("rank {} on {}", rank, host))));
+                     R"({{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}})",
+                     kVersion, json_string(owner.host), ::getpid(), job, base_time_,
+                     owner.process(),
+                     json_string(fmt::format("{} on {}", owner.name(), owner.host))));
 }
 
 bool TraceFile::append(std::string_view events) {

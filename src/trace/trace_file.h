@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -14,8 +15,22 @@ class TraceFile {
   /// The version of the format in docs/profiling.md.
   static constexpr int kVersion = 1;
 
+  /// How the name of a trace without a rank starts.
+  static constexpr std::string_view kAccessPrefix = "access-";
+
+  /// Whose calls a trace has: a rank's, or else the process's transfers and store calls.
+  struct Owner {
+    /// The `pid` of its events.
+    int process() const;
+    std::string name() const;
+
+    std::string_view host;
+    std::optional<int> rank;
+    int ranks = 0;
+  };
+
   /// Creates the folder if needed, and a file in it under an unused name. Throws on failure.
-  TraceFile(const std::string& folder, int rank, int ranks, std::string_view host, uint64_t limit);
+  TraceFile(const std::string& folder, const Owner& owner, uint64_t limit);
 
   const std::string& path() const { return path_; }
   /// The wall-clock time from which event timestamps count, in nanoseconds.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <climits>
 #include <cstdlib>
 
 #include "core/os/thread.h"
@@ -84,31 +85,45 @@ class Fields {
 
 std::shared_ptr<TraceWriter> TraceWriter::join(const Settings& settings, const Member& member,
                                                const std::shared_ptr<TraceWriter>& parent) {
-  static const int registered = std::atexit(finish_all);
-  std::ignore = registered;
-
   std::vector<std::shared_ptr<TraceWriter>> candidates = live_traces();
   if (parent) candidates.insert(candidates.begin(), parent);
   const auto try_join = [&](const std::shared_ptr<TraceWriter>& each) {
-    if (each->fork_guard_.inherited() || each->folder_ != settings.trace) return false;
+    if (each->fork_guard_.inherited() || !each->has_rank_ || each->folder_ != settings.trace) {
+      return false;
+    }
     const std::scoped_lock lock(open_traces().mutex);
     return each->groups_.insert(member.group).second;
   };
   const auto found = std::ranges::find_if(candidates, try_join);
-  std::shared_ptr<TraceWriter> trace;
-  if (found != candidates.end()) {
-    trace = *found;
-  } else {
-    trace = std::make_shared<TraceWriter>(settings, member);
-    const std::scoped_lock lock(open_traces().mutex);
-    open_traces().all.push_back(trace);
-  }
+  std::shared_ptr<TraceWriter> trace =
+      found != candidates.end()
+          ? *found
+          : open(settings, {member.host, member.rank, member.size}, {member.group});
   const std::scoped_lock lock(trace->file_mutex_);
   trace->file_.append(
       fmt::format(",\n"
                   R"({{"ph":"M","name":"xfer_group","pid":{},)"
                   R"("args":{{"group":"{}","rank":{},"size":{},"epoch":{}}}}})",
-                  trace->rank_, member.group, member.rank, member.size, member.epoch));
+                  trace->process_, member.group, member.rank, member.size, member.epoch));
+  return trace;
+}
+
+std::shared_ptr<TraceWriter> TraceWriter::for_access(const Settings& settings) {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return open(settings,
+              {settings.host_id.empty() ? std::string_view(name.data()) : settings.host_id}, {});
+}
+
+std::shared_ptr<TraceWriter> TraceWriter::open(const Settings& settings,
+                                               const TraceFile::Owner& owner,
+                                               const std::set<std::string>& groups) {
+  static const int registered = std::atexit(finish_all);
+  std::ignore = registered;
+  auto trace = std::make_shared<TraceWriter>(settings, owner);
+  const std::scoped_lock lock(open_traces().mutex);
+  trace->groups_ = groups;
+  open_traces().all.push_back(trace);
   return trace;
 }
 
@@ -130,17 +145,17 @@ void TraceWriter::finish_all() {
   }
 }
 
-TraceWriter::TraceWriter(const Settings& settings, const Member& first)
+TraceWriter::TraceWriter(const Settings& settings, const TraceFile::Owner& owner)
     : folder_(settings.trace),
-      rank_(first.rank),
-      groups_{first.group},
-      file_(folder_, first.rank, first.size, first.host, settings.trace_size),
+      process_(owner.process()),
+      has_rank_(owner.rank.has_value()),
+      file_(folder_, owner, settings.trace_size),
       backlog_(folder_, settings.trace_size / kShortestEvent) {
   // This takes only address space until a queue grows that long.
   queue_.reserve(kMaxQueued);
   taken_.reserve(kMaxQueued);
   writer_ = start_thread("xfer-trace", [this] { write_in_background(); });
-  log(LogLevel::kInfo, "rank {} writes its trace to {}", rank_, file_.path());
+  log(LogLevel::kInfo, "{} writes its trace to {}", owner.name(), file_.path());
 }
 
 TraceWriter::~TraceWriter() {
@@ -167,7 +182,7 @@ std::string TraceWriter::opening(std::string_view name, std::string_view argumen
   return fmt::format(
       ",\n"
       R"({{"ph":"X","cat":"xfer","name":"{}","pid":{},"args":{{{})",
-      name, rank_, arguments);
+      name, process_, arguments);
 }
 
 void TraceWriter::record(const TracedCall& call) {
@@ -265,16 +280,19 @@ void TraceWriter::print(const TracedCall& call, const CycleScale& scale, std::st
   if (call.peer != TracedCall::kNone) {
     fields.add(call.tag == TracedCall::kNone ? ",\"root\":" : ",\"peer\":", call.peer);
   }
+  if (call.keys != TracedCall::kNone) {
+    fields.add(",\"keys\":", call.keys).add(",\"failed_keys\":", call.failed_keys);
+  }
   if (call.has_failed) fields.add(",\"failed\":true");
   fields.add("},\"tid\":", call.thread).add(",\"ts\":", begin).add(",\"dur\":", length).add("}");
 
   // The parts alternate chunk by chunk, but are drawn as totals, one after another.
   for (const auto& [name, part] :
        {std::pair{"wait", waiting}, {"transfer", transfer}, {"kernel", kernel}}) {
-    if (length < kShortestDrawn || part == Duration{}) continue;
+    if (!has_rank_ || length < kShortestDrawn || part == Duration{}) continue;
     fields.add(",\n{\"ph\":\"X\",\"cat\":\"xfer_part\",\"name\":\"")
         .add(name)
-        .add(R"(","pid":)", rank_)
+        .add(R"(","pid":)", process_)
         .add(",\"tid\":", call.thread)
         .add(",\"ts\":", begin)
         .add(",\"dur\":", part)

@@ -37,10 +37,13 @@ class TraceWriter {
   /// new one.
   static std::shared_ptr<TraceWriter> join(const Settings& settings, const Member& member,
                                            const std::shared_ptr<TraceWriter>& parent);
+  /// Returns a new trace for calls that belong to no rank.
+  static std::shared_ptr<TraceWriter> for_access(const Settings& settings);
+  void flush() { write(true); }
   /// The group's calls are in the file on return.
   void leave(const std::string& group);
 
-  TraceWriter(const Settings& settings, const Member& first);
+  TraceWriter(const Settings& settings, const TraceFile::Owner& owner);
   TraceWriter(const TraceWriter&) = delete;
   TraceWriter& operator=(const TraceWriter&) = delete;
   ~TraceWriter();
@@ -57,6 +60,8 @@ class TraceWriter {
   void record(const TracedCall& call);
 
  private:
+  static std::shared_ptr<TraceWriter> open(const Settings& settings, const TraceFile::Owner& owner,
+                                           const std::set<std::string>& groups);
   static void finish_all();
   void finish();
   /// A made-up thread id on which a posted call overlaps no other. Under the queue's mutex.
@@ -68,7 +73,8 @@ class TraceWriter {
 
   ForkGuard fork_guard_;
   std::string folder_;
-  int rank_;
+  int process_;  ///< The `pid` of its events.
+  bool has_rank_;
   std::set<std::string> groups_;  ///< Guarded by the mutex of the process's list of traces.
 
   std::mutex queue_mutex_;

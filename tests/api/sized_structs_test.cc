@@ -133,7 +133,7 @@ TEST(SizedStructs, OfTheStore) {
       return xfer_store_upsert(store, "key", "value", 5, given);
     });
     expect_output(
-        xfer_store_stats XFER_STORE_STATS_INIT, {16, 88},
+        xfer_store_stats XFER_STORE_STATS_INIT, {16, 88, 104},
         [&](xfer_store_stats* stats) { return xfer_store_get_stats(store, stats); },
         [](const xfer_store_stats& stats) { return stats.members == 1; });
     xfer_store_close(store);

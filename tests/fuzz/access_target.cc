@@ -7,8 +7,8 @@
 #include "fuzz/scripted_connection.h"
 #include "fuzz/target.h"
 #include "net/wire.h"
-#include "store/directory_state.h"
-#include "store/member_state.h"
+#include "store/directory/directory_state.h"
+#include "store/member/member_state.h"
 #include "store/memory_journal.h"
 #include "tensor/remote/handle.h"
 #include "tensor/remote/rma_initiator.h"
@@ -121,6 +121,12 @@ void obey(std::string_view bytes) {
         throw std::logic_error("a version tag lies outside the segment");
       }
     }
+    void on_replicate() override {}
+    void copy_replica(uint64_t from, const store::proto::Record& record) override {
+      if (std::max(from, record.offset()) + store::footprint(record.bytes()) > kSegmentBytes) {
+        throw std::logic_error("a move leaves the segment");
+      }
+    }
     std::string rekey() override { return "handle"; }
     bool is_fenced() override { return true; }
   } segment;
@@ -154,7 +160,8 @@ std::string directory_seed() {
   messages[2].mutable_records()->set_are_last(true);
   messages[3].set_rekeyed("handle");
   messages[4].set_fenced(1);
-  for (const auto kind : {Query::RESERVE, Query::COMMIT, Query::GET, Query::PIN, Query::REMOVE}) {
+  for (const auto kind : {Query::RESERVE, Query::COMMIT, Query::GET, Query::PIN, Query::REPLICATE,
+                          Query::LIST_TO_REMOVE, Query::REMOVE}) {
     Query& query = *messages.emplace_back().mutable_query();
     query.set_number(messages.size());
     query.set_kind(kind);
@@ -179,7 +186,10 @@ std::string member_seed() {
   store::proto::ToMember::Commands& commands = *messages[4].mutable_commands();
   commands.set_series(1);
   commands.add_commands()->mutable_hold()->set_offset(kSegmentBytes - 128);
-  commands.add_commands()->set_drop(kSegmentBytes - 128);
+  store::proto::Command& move = *commands.add_commands();
+  move.mutable_hold()->set_offset(64);
+  move.set_move_from(kSegmentBytes - 128);
+  commands.add_commands()->set_drop(64);
   std::string seed(1, kToMember);
   for (const auto& message : messages) seed += pack(message.SerializeAsString());
   return seed;

@@ -16,17 +16,83 @@ uint64_t lines_of(uint64_t bytes) { return (store::footprint(bytes) / kHeaderByt
 /// Each line of a value holds the address of the call that put it.
 uint64_t value_of(const StoreCall& call) { return reinterpret_cast<uintptr_t>(&call); }
 
+Query::Outcome outcome_of(xfer_status status) {
+  if (status == XFER_OK) return Query::WRITTEN;
+  return status == XFER_IN_DOUBT ? Query::IN_DOUBT : Query::FAILED;
+}
+
 bool has_changed_key(const StoreCall& call) {
-  return call.ended_at &&
-         (call.kind == StoreCall::kRemove || (call.is_write() && call.status == XFER_OK));
+  return call.ended_at && (call.is_removal() || (call.is_write() && call.status == XFER_OK));
 }
 
 }  // namespace
 
+StoreCalls::StoreCalls(StoreNetwork& network) : network_(network) {
+  network.on_replicate = [this](Member& member) { replicate(member); };
+}
+
+void StoreCalls::replicate(Member& member) {
+  Query query;
+  query.set_kind(Query::REPLICATE);
+  member.ask(query, [this, &member](const Response* response) {
+    for (int at = 0; response != nullptr && at < response->statuses_size(); ++at) {
+      if (response->statuses(at) == XFER_OK) write_replica(member, *response, at);
+    }
+  });
+}
+
+void StoreCalls::write_replica(Member& member, const Response& response, int at) {
+  // The source is read as late as possible, so it may have been dropped or moved by then.
+  const auto land = [&member, response, at](Member& holder) {
+    const uint64_t first = response.offsets(at) / kHeaderBytes;
+    for (uint64_t line = 1; line <= lines_of(response.sizes(at)); ++line) {
+      holder.lines.at(first + line) = member.lines.at((response.sources(at) / kHeaderBytes) + line);
+    }
+    holder.lines.at(first) = store::version_tag_of(response.generations(at));
+  };
+  transfer(member, response.segments(at), land,
+           [&member, term = member.term, version = response.versions(at)](xfer_status status) {
+             if (!member.is_joined || member.term != term) return;
+             Query query;
+             query.set_kind(Query::COMMIT);
+             query.add_versions(version);
+             query.add_outcomes(outcome_of(status));
+             member.ask(query, [](const Response* /*response*/) {});
+           });
+}
+
+void StoreCalls::remove_prefix(StoreCall& call, const store::proto::Cursor& cursor) {
+  Query query;
+  query.set_kind(Query::LIST_TO_REMOVE);
+  query.set_prefix(call.key);
+  *query.mutable_cursor() = cursor;
+  call.member->ask(query, [this, &call, cursor](const Response* page) {
+    if (page != nullptr) call.advanced_at = network_.now();
+    if (page == nullptr) {
+      remove_prefix(call, cursor);
+    } else if (std::ranges::count(page->keys(), call.key) > 0) {
+      Query removal;
+      removal.set_kind(Query::REMOVE);
+      removal.add_keys(call.key);
+      call.member->ask(removal, [this, &call, cursor, next = page->cursor(),
+                                 has_more = page->has_more()](const Response* response) {
+        if (response == nullptr) {
+          remove_prefix(call, cursor);
+        } else {
+          has_more ? remove_prefix(call, next) : end(call, XFER_OK);
+        }
+      });
+    } else {
+      page->has_more() ? remove_prefix(call, page->cursor()) : end(call, XFER_OK);
+    }
+  });
+}
+
 void StoreCalls::start(StoreCall call) {
   call.started_at = network_.now();
   call.retry_budget = {kLease, call.started_at};
-  attempt(calls_.emplace_back(std::move(call)));
+  StoreCall& started = calls_.emplace_back(std::move(call));
+  started.kind == StoreCall::kRemovePrefix ? remove_prefix(started, {}) : attempt(started);
 }
 
 void StoreCalls::attempt(StoreCall& call) {
@@ -130,10 +196,7 @@ void StoreCalls::write(StoreCall& call, const Response& response) {
     };
     transfer(*call.member, response.segments(copy), land,
              [this, &call, progress, version, term = call.member->term](xfer_status status) {
-               if (status != XFER_OK) {
-                 progress->outcome = std::max(
-                     progress->outcome, status == XFER_IN_DOUBT ? Query::IN_DOUBT : Query::FAILED);
-               }
+               progress->outcome = std::max(progress->outcome, outcome_of(status));
                if (--progress->left == 0) commit(call, term, version, progress->outcome);
              });
   }
@@ -165,7 +228,7 @@ void StoreCalls::read(StoreCall& call, const Response& response) {
   call.bytes = response.sizes(0);
   transfer(*call.member, response.segments(copy), fetch,
            [this, &call, lines,
-            version_tag = store::version_tag_of(response.versions(0))](xfer_status status) {
+            version_tag = store::version_tag_of(response.generations(copy))](xfer_status status) {
              if (status != XFER_OK || lines->front() != version_tag) {
                retry(call, XFER_PEER_FAILED);
                return;
@@ -192,7 +255,7 @@ void StoreCalls::check_value(const StoreCall& get, std::span<const uint64_t> lin
 bool StoreCalls::may_be_missing(const std::string& key) const {
   bool was_put = false;
   for (const StoreCall& call : calls_) {
-    if (call.key != key || (!call.is_write() && call.kind != StoreCall::kRemove)) continue;
+    if (call.key != key || (!call.is_write() && !call.is_removal())) continue;
     const bool is_sure = has_changed_key(call);
     if (call.is_write() && !is_sure && call.first_commit == 0) continue;
     if (call.ended_at && call.status == XFER_EXISTS && call.versions.size() <= 1) continue;
@@ -201,7 +264,7 @@ bool StoreCalls::may_be_missing(const std::string& key) const {
     };
     if (call.ended_at && std::ranges::any_of(calls_, follows)) continue;
     // This call may have been the key's last change.
-    if (!is_sure || call.kind == StoreCall::kRemove) return true;
+    if (!is_sure || call.is_removal()) return true;
     if (!call.holders.empty() && std::ranges::all_of(call.holders, &Member::is_dead)) return true;
     was_put = true;
   }

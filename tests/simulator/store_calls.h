@@ -11,9 +11,10 @@ namespace xfer::test {
 
 /// The arguments, progress and result of one call.
 struct StoreCall {
-  enum Kind : uint8_t { kGet, kPut, kUpsert, kRemove, kPin };
+  enum Kind : uint8_t { kGet, kPut, kUpsert, kRemove, kPin, kRemovePrefix };
 
   bool is_write() const { return kind == kPut || kind == kUpsert; }
+  bool is_removal() const { return kind == kRemove || kind == kRemovePrefix; }
 
   Member* member = nullptr;
   Kind kind = kGet;
@@ -24,6 +25,7 @@ struct StoreCall {
   std::function<void(StoreCall&)> on_end;
 
   Time started_at;
+  Time advanced_at;  ///< When a removal by prefix last had a page listed.
   std::optional<Time> ended_at;
   xfer_status status = XFER_OK;
 
@@ -41,7 +43,7 @@ struct StoreCall {
 /// Runs calls, and checks each value that is read against the history of all calls.
 class StoreCalls {
  public:
-  explicit StoreCalls(StoreNetwork& network) : network_(network) {}
+  explicit StoreCalls(StoreNetwork& network);
 
   void start(StoreCall call);
   const std::deque<StoreCall>& all() const { return calls_; }
@@ -52,7 +54,13 @@ class StoreCalls {
  private:
   using Response = store::proto::Response;
 
+  /// One round of a member's Replicator.
+  void replicate(Member& member);
+  void write_replica(Member& member, const Response& response, int at);
   void attempt(StoreCall& call);
+  /// Lists a page of the keys that start with the call's, and removes the call's key if it is
+  /// there.
+  void remove_prefix(StoreCall& call, const store::proto::Cursor& cursor);
   void retry(StoreCall& call, xfer_status status);
   void end(StoreCall& call, xfer_status status);
   void write(StoreCall& call, const Response& response);

@@ -123,6 +123,17 @@ void Member::on_segment(const ToMember::Segment& segment) {
   segments_[segment.number()] = segment.handle();
 }
 
+void Member::on_replicate() { network_.on_replicate(*this); }
+
+void Member::copy_replica(uint64_t from, const Record& record) {
+  const uint64_t first = record.offset() / store::kHeaderBytes;
+  for (uint64_t line = 1; line < store::footprint(record.bytes()) / store::kHeaderBytes; ++line) {
+    lines.at(first + line) = lines.at((from / store::kHeaderBytes) + line);
+  }
+  lines.at(first) = store::version_tag_of(record.generation());
+  ++moves;
+}
+
 std::string Member::rekey() { return std::to_string((id_ * kHandlesEach) + ++handle); }
 
 bool Member::is_fenced() { return !network_.dice.one_in(8); }

@@ -8,8 +8,8 @@
 #include <memory>
 
 #include "simulator/scheduler.h"
-#include "store/directory_state.h"
-#include "store/member_state.h"
+#include "store/directory/directory_state.h"
+#include "store/member/member_state.h"
 #include "store/memory_journal.h"
 
 namespace xfer::test {
@@ -59,6 +59,7 @@ class Member final : public Process, public store::MemberStateMachine::Environme
   std::vector<uint64_t> lines;  ///< Its segment, with one number for each line.
   int handle = 0;
   int term = 0;
+  int moves = 0;
   bool is_joined = false;
   std::shared_ptr<Wire> wire;
 
@@ -74,6 +75,8 @@ class Member final : public Process, public store::MemberStateMachine::Environme
   void on_response(store::proto::Response& response) override;
   void on_segment(const store::proto::ToMember::Segment& segment) override;
   void clear_version_tag(uint64_t offset) override { lines.at(offset / store::kHeaderBytes) = 0; }
+  void on_replicate() override;
+  void copy_replica(uint64_t from, const store::proto::Record& record) override;
   std::string rekey() override;
   bool is_fenced() override;
 
@@ -132,6 +135,7 @@ class StoreNetwork {
   Scheduler scheduler;
   Time end = Time::max();  ///< Nothing happens after this.
   MemoryJournal journal;
+  std::function<void(Member&)> on_replicate;
   std::list<Member> members;
   DirectoryProcess* directory = nullptr;
 

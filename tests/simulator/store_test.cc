@@ -1,5 +1,7 @@
 // The store's real directory and members, under random calls and faults.
 
+#include <ranges>
+
 #include "simulator/seeds.h"
 #include "simulator/store_calls.h"
 
@@ -34,6 +36,9 @@ enum Fault : uint8_t {
 /// Short steps, so that faults fall between them. The journal is trimmed often.
 constexpr store::DirectoryLimits kShortSteps{.step = 2, .batch = 2, .least_changes = 2};
 
+/// No name is a prefix of another, so that a removal by prefix concerns one key.
+std::string name_of_key(int key) { return std::to_string(key) + "."; }
+
 class StoreTrial {
  public:
   StoreTrial(uint64_t seed, uint64_t capacity, const store::DirectoryLimits& limits)
@@ -49,7 +54,7 @@ class StoreTrial {
         if (network.now() >= until) return;
         calls.start({&member, static_cast<StoreCall::Kind>(std::max(dice.below(kinds) - 2, 0)),
                      // Some keys are rarely touched, and so show what a fault has left.
-                     std::to_string(dice.below(1 + dice.below(kKeys))),
+                     name_of_key(dice.below(1 + dice.below(kKeys))),
                      1 + static_cast<uint64_t>(dice.below(dice.one_in(5) ? 900 : 100)),
                      1 + static_cast<uint32_t>(dice.below(2)), dice.one_in(4),
                      [=, this, &member](StoreCall&) { keep_calling(member, until, kinds); }});
@@ -114,18 +119,19 @@ class StoreTrial {
     watch_waits();
     network.after(time - network.now(), [this] {
       Member& reader = network.add_member(0);
+      ask_for_counts(reader, before_gets_);
       for (int key = 0; key < kKeys; ++key) {
-        calls.start({&reader, StoreCall::kGet, std::to_string(key), 0, 1, false,
+        calls.start({&reader, StoreCall::kGet, name_of_key(key), 0, 1, false,
                      [this](StoreCall& get) { found[get.key] = get.status; }});
       }
-      network.after(2 * kLease, [this, &reader] { ask_for_counts(reader); });
+      network.after(2 * kLease, [this, &reader] { ask_for_counts(reader, stats); });
     });
     network.scheduler.run();
     EXPECT_EQ(found.size(), kKeys);
     check_counts();
   }
 
-  static constexpr int kAllKinds = 7;
+  static constexpr int kAllKinds = 8;
 
   StoreNetwork network;
   Dice& dice = network.dice;
@@ -134,10 +140,10 @@ class StoreTrial {
   store::proto::Stats stats;
 
  private:
-  void ask_for_counts(Member& reader) {
+  static void ask_for_counts(Member& reader, store::proto::Stats& counts) {
     Query query;
     query.set_kind(Query::STATS);
-    reader.ask(query, [this](const auto* response) { stats = response->stats(); });
+    reader.ask(query, [&counts](const auto* response) { counts = response->stats(); });
   }
 
   /// A call waits for as long as its directory is out of reach, and at most two leases beyond that
@@ -145,7 +151,8 @@ class StoreTrial {
   void watch_waits() {
     for (const StoreCall& call : calls.all()) {
       if (call.ended_at || call.member->is_dead) continue;
-      const Time since = std::max({call.started_at, call.member->impaired_until, struck_at_});
+      const Time since =
+          std::max({call.started_at, call.advanced_at, call.member->impaired_until, struck_at_});
       ASSERT_LE(impl::to_seconds(network.now() - since), impl::to_seconds(2 * kLease))
           << "a call of kind " << int{call.kind} << " on " << call.key << " waits";
     }
@@ -155,32 +162,40 @@ class StoreTrial {
   /// Against what the members themselves hold.
   void check_counts() const {
     std::set<std::string> keys;
+    std::map<std::string, int> lacking;
     store::proto::Stats held;
     for (const Member& member : network.members) {
       if (member.is_dead) continue;
       held.set_members(held.members() + 1);
       for (const auto& [offset, record] : member.state.records()) {
         keys.insert(record.key());
+        --lacking.try_emplace(record.key(), record.replicas()).first->second;
         const uint64_t length = store::footprint(record.bytes());
         held.set_used_bytes(held.used_bytes() + length);
         held.set_pinned_bytes(held.pinned_bytes() + (record.pinned() ? length : 0));
       }
     }
+    EXPECT_EQ(stats.under_replicated(), std::ranges::count(lacking | std::views::values, 1));
+    EXPECT_EQ(std::ranges::count(lacking | std::views::values, -1), 0) << "a surplus replica";
     EXPECT_EQ(stats.members(), held.members());
     EXPECT_EQ(stats.objects(), keys.size());
     EXPECT_EQ(stats.used_bytes(), held.used_bytes());
     EXPECT_EQ(stats.pinned_bytes(), held.pinned_bytes());
     for (const auto& [key, status] : found) {
+      // A get makes its object recent, and a new replica of that may then evict another.
+      if (status == XFER_OK && stats.evictions() > before_gets_.evictions()) continue;
       EXPECT_EQ(status, keys.contains(key) ? XFER_OK : XFER_NOT_FOUND) << key;
     }
   }
 
   uint64_t capacity_;
   Time struck_at_;
+  store::proto::Stats before_gets_;
 };
 
 TEST(SimulatedStore, LosesNothingWhileAHolderLivesAndBringsNothingBack) {
-  for_seeds(500, [](uint64_t seed) {
+  uint64_t replications = 0;
+  for_seeds(500, [&](uint64_t seed) {
     StoreTrial trial(seed, kRoomy, kShortSteps);
     const bool has_deaths = seed % 2 == 0;
     trial.run(has_deaths ? kLeave : kPauseMember);
@@ -188,11 +203,17 @@ TEST(SimulatedStore, LosesNothingWhileAHolderLivesAndBringsNothingBack) {
       EXPECT_TRUE(status == XFER_OK || trial.calls.may_be_missing(key)) << key << " is lost";
     }
     EXPECT_TRUE(has_deaths || trial.stats.losses() == 0) << trial.stats.losses();
+    if (trial.stats.capacity_bytes() >= 2 * kRoomy) {
+      EXPECT_EQ(trial.stats.under_replicated(), 0);
+    }
+    replications += trial.stats.replications();
   });
+  EXPECT_GT(replications, 0);
 }
 
 TEST(SimulatedStore, BringsNothingBackWhenItIsFullAndPastItsLimits) {
   uint64_t evictions = 0;
+  int moves = 0;
   for_seeds(500, [&](uint64_t seed) {
     store::DirectoryLimits limits = kShortSteps;
     limits.most_changes = 2 + (seed % 16);
@@ -200,7 +221,9 @@ TEST(SimulatedStore, BringsNothingBackWhenItIsFullAndPastItsLimits) {
     StoreTrial trial(seed, 1536, limits);
     trial.run(kRestartElsewhere);
     evictions += trial.stats.evictions();
+    for (const Member& member : trial.network.members) moves += member.moves;
   });
+  EXPECT_GT(moves, 0);
   EXPECT_GT(evictions, 0);
 }
 
@@ -210,7 +233,7 @@ TEST(SimulatedStore, MissesNoObjectForAMomentWhateverBefallsItsDirectory) {
     StoreNetwork& network = trial.network;
     network.after(500ms, [&] {
       for (int key = 0; key < kKeys; ++key) {
-        trial.calls.start({&network.anyone(), StoreCall::kPut, std::to_string(key), 100});
+        trial.calls.start({&network.anyone(), StoreCall::kPut, name_of_key(key), 100});
       }
     });
     network.after(3s, [&] {

@@ -1,9 +1,10 @@
-#include "store/catalog.h"
+#include "store/directory/catalog.h"
 
 #include <gtest/gtest.h>
 
 #include <random>
 
+#include "store/directory/placement.h"
 #include "store/memory_journal.h"
 
 namespace xfer::impl::store {
@@ -25,9 +26,9 @@ struct Scene {
           size_t step) {
     for (int steps = 1;; ++steps) {
       size_t budget = step;
-      auto [status, object] = catalog.reserve(bytes, replicas, preferred, budget);
-      if (status == Catalog::Reservation::kMade) catalog.commit(key, std::move(object), 1);
-      if (status != Catalog::Reservation::kEvicting) return steps;
+      auto [status, object] = placer.reserve({bytes, replicas, preferred}, budget);
+      if (status == Placer::Reservation::kMade) catalog.commit(key, std::move(object), 1);
+      if (status != Placer::Reservation::kEvicting) return steps;
     }
   }
 
@@ -40,13 +41,14 @@ struct Scene {
   test::MemoryJournal storage;
   Journal journal{storage, 1, {}};
   Catalog catalog{journal};
+  Placer placer{catalog};
 };
 
 void apply(Shelves& shelves) {
   for (auto& [holder, records] : shelves) {
     for (const SegmentRecord::Command& command : holder->commands) {
-      if (command.hold) records[command.offset] = *command.hold;
-      if (!command.hold) records.erase(command.offset);
+      records.erase(command.offset);
+      if (command.hold) records[command.hold->offset()] = *command.hold;
     }
     holder->commands.clear();
     uint64_t end = 0;
@@ -142,20 +144,89 @@ TEST(Catalog, AdoptsNoValueThatHasChangedAndNothingThatOverlaps) {
 }
 
 TEST(Catalog, MakesRoomWhereOnlyAnObjectInConstantUseCanGiveIt) {
+  constexpr uint64_t kUnmoved = SegmentRecord::kMaxMovedPin + 1;
   Scene scene;
-  scene.add_holder((20 * footprint(1)) + footprint(1000));
+  scene.add_holder((10 * (footprint(1) + footprint(kUnmoved))) + footprint(kGiB));
   for (int key = 0; key < 20; ++key) {
-    scene.put(std::to_string(key), 1, 1, nullptr, 0);
+    scene.put(std::to_string(key), key % 2 == 1 ? kUnmoved : 1, 1, nullptr, 0);
     scene.catalog.set_pinned(std::to_string(key), key % 2 == 1);
   }
-  scene.put("hot", 1000, 1, nullptr, 0);
+  scene.put("hot", kGiB, 1, nullptr, 0);
   for (int steps = 0; scene.catalog.find("hot") != nullptr; ++steps) {
     ASSERT_LT(steps, 100);
     scene.catalog.use(*scene.catalog.find("hot"));
     size_t budget = 2;
-    scene.catalog.reserve(1000, 1, nullptr, budget);
+    scene.placer.reserve({kGiB}, budget);
   }
   EXPECT_EQ(scene.stats().evictions(), 1);
+}
+
+TEST(Catalog, EvictsNothingWhereLargePinnedObjectsLeaveNoWindow) {
+  Scene scene;
+  scene.add_holder(4 * footprint(8 * kMiB));
+  for (int key = 0; key < 4; ++key) {
+    scene.put(std::to_string(key), 8 * kMiB, 1, nullptr, 0);
+    scene.catalog.set_pinned(std::to_string(key), key % 2 == 1);
+  }
+  scene.put("large", 12 * kMiB, 1, nullptr, 10);
+  EXPECT_EQ(scene.catalog.find("large"), nullptr);
+  EXPECT_EQ(scene.stats().evictions(), 0);
+}
+
+TEST(Catalog, SparesALargeObjectThatLiesBesideTheOldest) {
+  Scene scene;
+  scene.add_holder(footprint(1) + footprint(100 * kMiB) + (100 * footprint(1)));
+  scene.put("oldest", 1, 1, nullptr, 0);
+  scene.put("large", 100 * kMiB, 1, nullptr, 0);
+  for (int key = 0; key < 100; ++key) scene.put(std::to_string(key), 1, 1, nullptr, 0);
+  scene.catalog.use(*scene.catalog.find("large"));
+  scene.put("new", (32 * footprint(1)) - kHeaderBytes, 1, nullptr, 10);
+  EXPECT_NE(scene.catalog.find("new"), nullptr);
+  EXPECT_NE(scene.catalog.find("large"), nullptr);
+  EXPECT_EQ(scene.stats().evictions(), 32);
+}
+
+TEST(Catalog, StaysNearlyFullUnderChurnOfMixedSizesAndPins) {
+  std::mt19937 random(2);
+  Scene scene;
+  SegmentRecord& holder = scene.add_holder(64 * kMiB);
+  uint64_t least_used = UINT64_MAX;
+  for (int key = 0; key < 8000; ++key) {
+    const uint64_t bytes = 1 + (random() % (uint64_t{64} << (random() % 15)));
+    scene.put(std::to_string(key), bytes, 1, nullptr, 100);
+    ASSERT_NE(scene.catalog.find(std::to_string(key)), nullptr) << bytes;
+    if (bytes < 1000) scene.catalog.set_pinned(std::to_string(key), true);
+    if (Object* const object = scene.catalog.find(std::to_string(random() % (key + 1)))) {
+      scene.catalog.use(*object);
+    }
+    if (scene.stats().evictions() > 0) least_used = std::min(least_used, holder.used);
+    holder.commands.clear();
+  }
+  EXPECT_GT(scene.stats().evictions(), 3000);
+  EXPECT_GT(least_used, holder.capacity * 93 / 100);
+}
+
+TEST(Catalog, ListsEachKeyOnceWhileItsTablesGrow) {
+  Scene scene;
+  scene.add_holder(16 * kMiB);
+  std::multiset<std::string> wanted;
+  for (int key = 0; key < 3000; ++key) {
+    scene.put(*wanted.insert("kept/" + std::to_string(key)), 1, 1, nullptr, 0);
+  }
+  proto::Query query;
+  query.set_kind(proto::Query::LIST);
+  query.set_prefix("kept/");
+  std::multiset<std::string> listed;
+  for (int others = 0;;) {
+    proto::Response page;
+    scene.catalog.list(query, page, {.step = 50, .listed_bytes = 40});
+    ASSERT_LE(page.keys_size(), 5);
+    listed.insert(page.keys().begin(), page.keys().end());
+    if (!page.has_more()) break;
+    *query.mutable_cursor() = page.cursor();
+    for (int left = 10; left > 0; --left) scene.put(std::to_string(++others), 1, 1, nullptr, 0);
+  }
+  EXPECT_EQ(listed, wanted);
 }
 
 TEST(Catalog, EvictsAndLetsAHolderGoInBoundedSteps) {

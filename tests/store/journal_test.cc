@@ -3,7 +3,7 @@
 
 #include <csignal>
 
-#include "store/journal_file.h"
+#include "store/directory/journal_file.h"
 #include "store/memory_journal.h"
 #include "support/ranks.h"
 #include "support/sockets.h"
@@ -12,6 +12,26 @@ namespace xfer::impl::store {
 namespace {
 
 using Outcome = Journal::Outcome;
+
+TEST(Journal, RemembersARemovalByPrefixForTheValuesBeforeIt) {
+  test::MemoryJournal storage;
+  Journal earlier(storage, 1, {});
+  earlier.list(1, true);
+  const uint64_t call = earlier.next();
+  const uint64_t before = earlier.record("ab", call);
+  const uint64_t started_at = earlier.next();
+  const uint64_t meanwhile = earlier.record("ac", call);
+  earlier.record_prefix_removal("a", started_at);
+  earlier.sync();
+  const Journal journal(storage, 1, {});
+  EXPECT_TRUE(journal.has_changed("ab", before));
+  EXPECT_TRUE(journal.has_changed("a", before));
+  EXPECT_FALSE(journal.has_changed("ac", meanwhile));
+  EXPECT_FALSE(journal.has_changed("ba", before));
+  EXPECT_EQ(
+      journal.outcomes_of(std::array{Journal::Attempt{"ab", call}, Journal::Attempt{"ac", call}}),
+      (std::vector{Journal::Outcome::kSuperseded, Journal::Outcome::kLatest}));
+}
 
 TEST(Journal, GivesItsSuccessorTheLendersAndTheChangesAboveItsFloor) {
   test::MemoryJournal storage;

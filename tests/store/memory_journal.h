@@ -1,6 +1,6 @@
 #pragma once
 
-#include "store/journal.h"
+#include "store/directory/journal.h"
 
 namespace xfer::test {
 

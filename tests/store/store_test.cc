@@ -1,4 +1,4 @@
-#include "store/directory_server.h"
+#include "store/directory/directory_server.h"
 #include "store/members.h"
 #include "support/labels.h"
 #include "support/sockets.h"
@@ -162,7 +162,7 @@ TEST(Store, EvictsTheLeastRecentlyUsedThatIsNotPinned) {
     store.put("e", value);
     EXPECT_EQ(present(), "abde");
     EXPECT_TRUE(store.set_pinned("d", true));
-    // The room between the two pinned ones is too small, so nothing is evicted in vain.
+    // The two pinned ones leave too little, so nothing is evicted in vain.
     EXPECT_THAT(error_of([&] { store.put("f", Bytes(kMiB / 2)); }), is_error(XFER_STORE_FULL));
     EXPECT_EQ(present(), "abde");
     store.put("f", Bytes(share_of(kMiB, 2)), {.pinned = true});
@@ -183,7 +183,93 @@ TEST(Store, EvictsLittleMoreThanALargeObjectNeeds) {
     for (int key = 0; key < 256; ++key) store.put(std::to_string(key), small);
     for (int turn = 0; turn < 256; ++turn) store.get_into(std::to_string(turn * 101 % 256), small);
     store.put("large", Bytes(share_of(kMiB, 16)));
-    EXPECT_LE(store.stats().evictions, 32);
+    EXPECT_EQ(store.stats().evictions, 16);
+    for (int turn = 0; turn < 256; ++turn) {
+      EXPECT_EQ(store.exists(std::to_string(turn * 101 % 256)), turn >= 16) << turn;
+    }
+  });
+}
+
+TEST_P(Objects, ThatAreSmallAndPinnedAreMovedForALargeOne) {
+  run_ranks(2, [](Rank& rank) {
+    constexpr int kPins = 64;
+    Store store = join_store(rank, rank.rank() == 0 ? kPins * (256 * kKiB) : 0, config());
+    if (rank.rank() == 1) {
+      for (int key = 0; key < kPins; ++key) {
+        const std::string name = std::to_string(key);
+        store.put("pin " + name, random_bytes(64, key), {.pinned = key % 2 == 0});
+        store.set_pinned("pin " + name, true);
+        store.put("filler " + name, random_bytes(255 * kKiB, key));
+      }
+      for (const size_t bytes : {512 * kKiB, 2 * kMiB, 15 * kMiB}) {
+        const Bytes value = random_bytes(bytes, 1);
+        store.upsert("large", value);
+        EXPECT_TRUE(get(store, "large", bytes) == value);
+        EXPECT_GT(store.stats().used_bytes, store.stats().capacity_bytes * 9 / 10);
+      }
+    }
+    rank.meet();
+    for (int key = 0; key < kPins; ++key) {
+      EXPECT_EQ(get(store, "pin " + std::to_string(key), 64), random_bytes(64, key));
+      const std::optional<Bytes> filler = get(store, "filler " + std::to_string(key));
+      EXPECT_TRUE(!filler || filler == random_bytes(255 * kKiB, key));
+    }
+    rank.meet();
+  });
+}
+
+TEST(Store, ListsAndRemovesByPrefix) {
+  run_ranks(1, [](Rank& rank) {
+    Store store = join_store(rank, 4 * kMiB);
+    const std::string odd("a\0\xff", 3);
+    for (const char* const key : {"b/2", "a", "b/1", "b"}) store.put(key, odd, {.pinned = true});
+    store.put(odd, odd);
+    EXPECT_THAT(store.keys(), testing::ElementsAre("a", odd, "b", "b/1", "b/2"));
+    EXPECT_THAT(store.keys(odd.substr(0, 2)), testing::ElementsAre(odd));
+    EXPECT_EQ(store.remove_prefix("b/"), 2);
+    EXPECT_EQ(store.remove_prefix("b/"), 0);
+    EXPECT_THAT(error_of([&] { store.remove_prefix(""); }),
+                is_error(XFER_INVALID_ARGUMENT, {"empty"}));
+    EXPECT_THAT(error_of([&] { store.keys(std::string(2000, 'k')); }), is_error(XFER_KEY_TOO_LONG));
+
+    // Together they are longer than any message.
+    std::vector<Object> batch;
+    for (int key = 0; key < 5000; ++key)
+      batch.push_back({std::string(1000, 'k') + std::to_string(key)});
+    store.batch_put_from(batch);
+    EXPECT_EQ(store.keys("k").size(), batch.size());
+    EXPECT_EQ(store.clear(), batch.size() + 3);
+    EXPECT_EQ(store.stats().used_bytes, 0);
+  });
+}
+
+LABEL("Store.RunsAsynchronousBatchesInOrderAndEndsThemBeforeItCloses", kThreads);
+TEST(Store, RunsAsynchronousBatchesInOrderAndEndsThemBeforeItCloses) {
+  run_ranks(1, [](Rank& rank) {
+    Store holder = join_store(rank, kMiB);
+    std::vector<std::array<int, 1>> values(100);
+    std::vector<std::vector<Object>> batches;
+    std::vector<BatchRequest> requests;
+    {
+      Store store(holder.address(), {.segment_size = 0});
+      for (int turn = 0; auto& value : values) {
+        value[0] = turn++;
+        batches.push_back({{"key", {span_of(value)}}, {"", {}}});
+        requests.push_back(store.batch_upsert_from_async(batches.back()));
+      }
+      EXPECT_THAT(error_of([&] { store.batch_put_from_async(batches[0], {.replicas = 0}).wait(); }),
+                  is_error(XFER_INVALID_ARGUMENT));
+    }
+    EXPECT_TRUE(requests.back().wait_for(0));
+    EXPECT_EQ(statuses(batches.back()), (std::vector{XFER_OK, XFER_INVALID_ARGUMENT}));
+
+    std::array<int, 1> got{};
+    std::vector<Object> batch = {{"key", {span_of(got)}}, {"other", {span_of(got)}}};
+    holder.batch_get_into_async(batch).wait();
+    EXPECT_EQ(statuses(batch), (std::vector{XFER_OK, XFER_NOT_FOUND}));
+    EXPECT_EQ(got, values.back());
+    holder.batch_put_from_async(batch).wait();
+    EXPECT_EQ(statuses(batch), (std::vector{XFER_EXISTS, XFER_OK}));
   });
 }
 

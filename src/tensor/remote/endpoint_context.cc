@@ -26,6 +26,11 @@ EndpointContext::EndpointContext(Settings given)
   loop.start();
 }
 
+EndpointContext::~EndpointContext() {
+  loop.stop();
+  if (tracer) tracer->flush();
+}
+
 FabricAccess EndpointContext::open_fabric(const Address& near) const {
   if (!why_not_try_fabric(settings).empty()) return FabricAccess::open(*worker, {settings, {}});
   std::vector<NetworkInterface> interfaces =

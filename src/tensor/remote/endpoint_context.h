@@ -6,6 +6,7 @@
 #include "core/os/fork.h"
 #include "net/interfaces.h"
 #include "tensor/remote/frames.h"
+#include "trace/access_tracer.h"
 #include "transport/link/link_setup.h"
 
 namespace xfer::impl::tensor {
@@ -13,7 +14,7 @@ namespace xfer::impl::tensor {
 /// The state that an endpoint shares with its peers, which may outlive the endpoint.
 struct EndpointContext {
   explicit EndpointContext(Settings given);
-  ~EndpointContext() { loop.stop(); }
+  ~EndpointContext();
 
   /// Returns the process's fabric endpoint for peers at or near that address.
   FabricAccess open_fabric(const Address& near) const;
@@ -24,6 +25,7 @@ struct EndpointContext {
 
   ForkGuard fork_guard;
   Settings settings;
+  std::shared_ptr<AccessTracer> tracer = AccessTracer::of_this_process(settings);  ///< May be null.
   std::shared_ptr<Worker> worker = Worker::of_this_process();
   EventLoop loop;
   Poller poller{loop};

@@ -40,6 +40,7 @@ struct PostedTransfer {
   std::shared_ptr<const RemoteKey> rkey;
   Time deadline;
   uint64_t number = 0;
+  uint64_t traced_from = 0;
   std::atomic<bool> is_cancelled{false};
   Request completion;  ///< Runs the callbacks once the local memory is free.
 

@@ -34,12 +34,30 @@ bool RmaQueue::try_to_copy(const RemoteKey& rkey, const TransferDesc& desc) {
   }
   const Lock driver(driver_, std::try_to_lock);
   if (!driver || open_transfers_ > 0) return false;
-  initiator_.copy(rkey, desc);
+  const uint64_t begin = start_tracing();
+  try {
+    initiator_.copy(rkey, desc);
+  } catch (...) {
+    trace(rkey, desc, begin, true);
+    throw;
+  }
+  trace(rkey, desc, begin, false);
   return true;
+}
+
+void RmaQueue::trace(const RemoteKey& rkey, const TransferDesc& desc, uint64_t begin,
+                     bool has_failed) const {
+  if (!context_.tracer) return;
+  const std::string_view kind_of_write = desc.added_as ? "accumulate" : "write";
+  context_.tracer->record_transfer(
+      desc.is_write ? kind_of_write : "read",
+      rkey.is_mapped() && !desc.added_as ? "mapped" : name_of(connection_.kind()),
+      desc.plan->bytes(), begin, has_failed);
 }
 
 void RmaQueue::post(const std::shared_ptr<PostedTransfer>& transfer, StartMode start) {
   worker().start();
+  transfer->traced_from = start_tracing();
   std::optional<Attendance> attendance;
   if (start == StartMode::kAtOnce) attendance.emplace(*this, Attendance::Purpose::kPost);
   Lock lock(mutex_);
@@ -156,6 +174,7 @@ void RmaQueue::take_news() {
 void RmaQueue::on_ended(const std::shared_ptr<PostedTransfer>& transfer,
                         const std::optional<Error>& failure, bool is_in_doubt) {
   transfer->desc.keep_alive.reset();
+  trace(*transfer->rkey, transfer->desc, transfer->traced_from, failure.has_value());
   Lock lock(mutex_);
   transfer->failed_at = failure ? Clock::now() : Time();
   transfer->failure = failure;

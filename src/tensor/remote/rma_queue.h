@@ -75,6 +75,10 @@ class RmaQueue final : public RequestQueue {
   void take_news();
   void on_ended(const std::shared_ptr<PostedTransfer>& transfer,
                 const std::optional<Error>& failure, bool is_in_doubt);
+  /// These do nothing without a trace.
+  uint64_t start_tracing() const { return context_.tracer ? context_.tracer->now() : 0; }
+  void trace(const RemoteKey& rkey, const TransferDesc& desc, uint64_t begin,
+             bool has_failed) const;
 
   EndpointContext& context_;
   ResumableConnection& connection_;

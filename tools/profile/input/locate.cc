@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "profile/model/vendor_names.h"
+#include "trace/trace_file.h"
 
 namespace xfer::impl::profile {
 namespace {
@@ -44,6 +45,11 @@ bool is_named_as_trace(const fs::path& file) {
   return !name.starts_with('.') && (name.ends_with(".json") || name.ends_with(".json.gz"));
 }
 
+/// A process's transfers and store calls, which may lie beside the traces of a job's ranks.
+bool is_access_trace(const fs::path& file) {
+  return file.filename().string().starts_with(TraceFile::kAccessPrefix) && !rank_by_name(file);
+}
+
 }  // namespace
 
 std::vector<fs::path> find_traces(const fs::path& path) {
@@ -63,6 +69,7 @@ std::vector<fs::path> find_traces(const fs::path& path) {
     }
   }
   if (error) fail(XFER_INVALID_ARGUMENT, "{}: {}", path.string(), error.message());
+  if (!std::ranges::all_of(traces, is_access_trace)) std::erase_if(traces, is_access_trace);
   if (traces.empty()) {
     fail(XFER_INVALID_ARGUMENT,
          "{}: it has no trace: no *.json, *.json.gz or ASCEND_PROFILER_OUTPUT/trace_view.json",

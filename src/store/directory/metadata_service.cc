@@ -1,4 +1,6 @@
-#include "store/metadata_service.h"
+#include "store/directory/metadata_service.h"
+
+#include <xfer/store.h>
 
 #include <algorithm>
 
@@ -23,6 +25,7 @@ void MetadataService::lose_storage_node(StorageNodeRecord& storage_node, bool is
       if (is_gone) std::erase_if(put.object.copies, is_there);
     }
   }
+  placer_.forget(*holder);
   if (is_gone) storage_nodes_.erase(holder);
 }
 
@@ -33,14 +36,14 @@ void MetadataService::withdraw_results(PendingQuery& pending) {
     response.set_statuses(at, XFER_PEER_FAILED);
     if (!response.has_reserved()) continue;
     if (const auto node = pending.session->puts.extract(response.versions(at))) {
-      abandon(node.mapped().object, false);
+      abandon(node.mapped(), false);
     }
   }
 }
 
 void MetadataService::remove_session(MemberSession& session) {
   // The member may only be stopped, and its writes may still be in flight.
-  for (const auto& [version, put] : session.puts) abandon(put.object, true);
+  for (const auto& [version, put] : session.puts) abandon(put, true);
   if (evicting_ != nullptr && evicting_->session == &session) evicting_ = nullptr;
   pending_queries_.remove_if(
       [&](const PendingQuery& pending) { return pending.session == &session; });
@@ -70,6 +73,7 @@ bool MetadataService::process_queries(const WaitHints& hints) {
     const int before = pending.message.response().statuses_size();
     pending.is_answered = work_on(pending, hints);
     work += pending.message.response().statuses_size() - before;
+    if (pending.message.response().has_cursor()) work += limits_.step;
   }
   return was_evicting || evicting_ != nullptr;
 }
@@ -100,9 +104,12 @@ bool MetadataService::work_on(PendingQuery& pending, const WaitHints& hints) {
   }
   if (query.kind() == Query::STATS) {
     if (!catalog_.is_swept()) return false;
-    *response.mutable_stats() = counts_;
-    response.mutable_stats()->set_members(hints.members);
-    catalog_.report(*response.mutable_stats());
+    *response.mutable_stats() = stats(hints.members);
+    return true;
+  }
+  if (query.kind() == Query::REPLICATE) return reserve_replicas(pending);
+  if (query.kind() == Query::LIST || query.kind() == Query::LIST_TO_REMOVE) {
+    list(pending);
     return true;
   }
   if (query.kind() == Query::COMMIT) {
@@ -119,6 +126,23 @@ bool MetadataService::work_on(PendingQuery& pending, const WaitHints& hints) {
     if (!handle_key(pending, response.statuses_size(), hints)) return false;
   }
   return true;
+}
+
+proto::Stats MetadataService::stats(uint64_t members) const {
+  proto::Stats stats = counts_;
+  stats.set_members(members);
+  catalog_.report(stats);
+  return stats;
+}
+
+void MetadataService::list(PendingQuery& pending) {
+  proto::Response& response = *pending.message.mutable_response();
+  catalog_.list(pending.query, response, limits_);
+  const std::string& prefix = pending.query.prefix();
+  if (pending.query.kind() != Query::LIST_TO_REMOVE || prefix.size() > XFER_MAX_KEY) return;
+  proto::Cursor& cursor = *response.mutable_cursor();
+  if (cursor.started_at() == 0) cursor.set_started_at(journal_.next());
+  journal_.record_prefix_removal(prefix, cursor.started_at());
 }
 
 bool MetadataService::expects_holder_of(const Object& object, Duration now) const {
@@ -201,32 +225,81 @@ bool MetadataService::reserve(PendingQuery& pending, int at, Object* present,
     return true;
   }
 
-  auto [outcome, object] = catalog_.reserve(
-      query.sizes(at), std::clamp<uint32_t>(query.replicas(), 1, kMaxReplicas),
-      session.storage_node != nullptr ? session.storage_node->holder : nullptr, evictions_left_);
-  if (outcome == Catalog::Reservation::kEvicting) {
+  auto [outcome, object] =
+      placer_.reserve({query.sizes(at), std::clamp<uint32_t>(query.replicas(), 1, kMaxReplicas),
+                       session.storage_node != nullptr ? session.storage_node->holder : nullptr},
+                      evictions_left_);
+  if (outcome == Placer::Reservation::kEvicting) {
     evicting_ = &pending;
     return false;
   }
-  if (outcome == Catalog::Reservation::kFull && hints.expects_room &&
+  if (outcome == Placer::Reservation::kFull && hints.expects_room &&
       hints.now < pending.wait_until) {
     return false;
   }
-  if (outcome != Catalog::Reservation::kMade) {
-    add_result(pending, outcome == Catalog::Reservation::kBusy ? kBusy : XFER_STORE_FULL);
+  if (outcome != Placer::Reservation::kMade) {
+    add_result(pending, outcome == Placer::Reservation::kBusy ? kBusy : XFER_STORE_FULL);
     return true;
   }
   object.is_pinned = query.pinned();
-  add_result(pending, XFER_OK, &object);
-  add_locations(pending, object);
-  // The holder must first clear the version tag of any replica that was in this range.
-  for (const Replica& copy : object.copies) {
-    uint64_t& awaited = pending.awaited[copy.holder];
-    awaited = std::max(awaited, copy.holder->last_drop);
-  }
-  const uint64_t version = object.version;
-  session.puts[version] = {query.keys(at), std::move(object), query.replaces(), call_of(at)};
+  start_put(pending, {query.keys(at), std::move(object), query.replaces(), call_of(at)});
   session.has_put = true;
+  return true;
+}
+
+void MetadataService::start_put(PendingQuery& pending, MemberSession::Put put) {
+  add_result(pending, XFER_OK, &put.object);
+  add_locations(pending, put.object);
+  // The holder must first clear the version tag of any replica that was in this range.
+  for (const Replica& copy : put.object.copies) {
+    await_commands(pending, *copy.holder, copy.holder->last_drop);
+  }
+  const uint64_t version = put.object.version;
+  pending.session->puts[version] = std::move(put);
+}
+
+bool MetadataService::reserve_replicas(PendingQuery& pending) {
+  if (pending.session->storage_node == nullptr) return true;
+  SegmentRecord& source = *pending.session->storage_node->holder;
+  if (pending.query.is_leaving() && &pending != evicting_) {
+    catalog_.set_leaving(source);
+    if (!catalog_.is_swept()) return false;
+  }
+  if (evicting_ != nullptr && evicting_ != &pending) return false;
+  evicting_ = nullptr;
+  proto::Response& response = *pending.message.mutable_response();
+  response.set_has_reserved(true);
+
+  for (size_t budget = limits_.batch;
+       budget > 0 && pending.replicated_bytes < limits_.copied_bytes &&
+       std::cmp_less(response.statuses_size(), limits_.batch);
+       --budget) {
+    Entry* const entry = Catalog::next_to_replicate(source, budget);
+    if (entry == nullptr) break;
+    Object& original = entry->second;
+    auto [outcome, object] = placer_.reserve(
+        {.bytes = original.bytes, .original = &original, .avoided = source.failed_destination},
+        evictions_left_);
+    if (outcome == Placer::Reservation::kEvicting) {
+      evicting_ = &pending;
+      return false;
+    }
+    if (outcome != Placer::Reservation::kMade) {
+      source.to_replicate.skip();
+      continue;
+    }
+    const Replica& copy = *original.copy_on(source);
+    source.to_replicate.remove(original, copy);
+    original.is_being_replicated = true;
+    pending.replicated_bytes += original.bytes;
+    response.add_sources(copy.offset);
+    await_commands(pending, source, source.last_move);
+    start_put(pending, {.key = entry->first,
+                        .object = std::move(object),
+                        .source = Catalog::Source{&source, original.version, copy.generation}});
+  }
+  response.set_has_more(source.to_replicate.next().has_value());
+  pending.session->is_asked_to_replicate = false;
   return true;
 }
 
@@ -245,10 +318,12 @@ void MetadataService::commit(PendingQuery& pending) {
   for (int at = 0; at < count; ++at) {
     const auto node = puts.extract(query.versions(at));
     if (node && query.outcomes(at) == Query::WRITTEN && !node.mapped().has_lost_holder) {
-      add_result(pending, commit_one(pending, node.mapped(), earlier[at]));
+      MemberSession::Put& put = node.mapped();
+      add_result(pending, put.source ? commit_replica(put, *put.source)
+                                     : commit_one(pending, put, earlier[at]));
       continue;
     }
-    if (node) abandon(node.mapped().object, query.outcomes(at) == Query::IN_DOUBT);
+    if (node) abandon(node.mapped(), query.outcomes(at) == Query::IN_DOUBT);
     add_result(pending, XFER_PEER_FAILED);
   }
 }
@@ -259,7 +334,7 @@ xfer_status MetadataService::commit_one(PendingQuery& pending, MemberSession::Pu
   std::optional<xfer_status> status = settle(pending, earlier, present);
   if (!status && Catalog::is_readable(present) && !put.replaces) status = XFER_EXISTS;
   if (status) {
-    abandon(put.object, false);
+    abandon(put, false);
     return *status;
   }
   const uint64_t call = put.earlier_call != 0 ? put.earlier_call : put.object.version;
@@ -270,8 +345,19 @@ xfer_status MetadataService::commit_one(PendingQuery& pending, MemberSession::Pu
   return XFER_OK;
 }
 
-void MetadataService::abandon(const Object& object, bool may_be_written) {
+xfer_status MetadataService::commit_replica(const MemberSession::Put& put,
+                                            const Catalog::Source& source) {
+  const Replica& made = put.object.copies.front();
+  if (catalog_.end_replication(put.key, source, &made)) return XFER_OK;
+  made.holder->release(made.offset, put.object.bytes);
+  return XFER_NOT_FOUND;
+}
+
+void MetadataService::abandon(const MemberSession::Put& put, bool may_be_written) {
+  const Object& object = put.object;
+  if (put.source) catalog_.end_replication(put.key, *put.source, nullptr);
   for (const Replica& copy : object.copies) {
+    if (put.source) put.source->holder->failed_destination = copy.holder;
     if (!may_be_written) {
       copy.holder->release(copy.offset, object.bytes);
       continue;
@@ -291,6 +377,13 @@ void MetadataService::await_holders(PendingQuery& pending, const Object* object,
   }
 }
 
+void MetadataService::await_commands(PendingQuery& pending, const SegmentRecord& holder,
+                                     uint64_t count) {
+  if (count <= holder.commands_applied) return;
+  uint64_t& awaited = pending.awaited[&holder];
+  awaited = std::max(awaited, count);
+}
+
 void MetadataService::add_result(PendingQuery& pending, xfer_status status, const Object* object) {
   proto::Response& response = *pending.message.mutable_response();
   response.add_statuses(status);
@@ -307,6 +400,11 @@ void MetadataService::add_locations(PendingQuery& pending, const Object& object)
     const StorageNodeRecord& storage_node = *storage_nodes_.at(copy.holder);
     response.add_segments(storage_node.segment);
     response.add_offsets(copy.offset);
+    response.add_generations(copy.generation);
+    // The holder may not have moved the data there yet.
+    if (copy.generation != object.version) {
+      await_commands(pending, *copy.holder, copy.holder->last_move);
+    }
     if (!pending.session->known_segments.insert(storage_node.segment).second) continue;
     proto::ToMember message;
     message.mutable_segment()->set_number(storage_node.segment);

@@ -1,4 +1,4 @@
-#include "store/member_state.h"
+#include "store/member/member_state.h"
 
 #include <algorithm>
 
@@ -29,6 +29,8 @@ void MemberStateMachine::receive(proto::ToMember& message, Time now) {
     apply(*message.mutable_commands());
   } else if (is_storage_node && message.has_listing()) {
     report_records(message.listing());
+  } else if (is_storage_node && message.has_replicate()) {
+    environment_.on_replicate();
   } else if (is_storage_node && message.has_rekey()) {
     proto::ToDirectory reply;
     reply.set_rekeyed(environment_.rekey());
@@ -72,17 +74,30 @@ void MemberStateMachine::apply(proto::ToMember::Commands& commands) {
     // Applying a hold twice would restore the record of a replica that has since been dropped.
     if (++count <= commands_applied_) continue;
     commands_applied_ = count;
-    if (!command.has_hold()) {
-      if (records_.erase(command.drop()) > 0) environment_.clear_version_tag(command.drop());
-    } else if (const uint64_t offset = command.hold().offset();
-               offset % kHeaderBytes == 0 &&
-               offset / kHeaderBytes < setup_.capacity / kHeaderBytes) {
-      records_[offset] = std::move(*command.mutable_hold());
+    if (!command.has_hold()) drop(command.drop());
+    if (!command.has_hold() || !is_within_segment(command.hold())) continue;
+    if (command.has_move_from()) {
+      const auto moved = records_.find(command.move_from());
+      if (moved == records_.end() || moved->second.bytes() != command.hold().bytes()) continue;
+      environment_.copy_replica(command.move_from(), command.hold());
+      drop(command.move_from());
     }
+    const uint64_t offset = command.hold().offset();
+    records_[offset] = std::move(*command.mutable_hold());
   }
   proto::ToDirectory message;
   message.set_applied(count);
   environment_.send(message);
+}
+
+bool MemberStateMachine::is_within_segment(const proto::Record& record) const {
+  return record.offset() % kHeaderBytes == 0 && record.offset() <= setup_.capacity &&
+         record.bytes() <= setup_.capacity &&
+         footprint(record.bytes()) <= setup_.capacity - record.offset();
+}
+
+void MemberStateMachine::drop(uint64_t offset) {
+  if (records_.erase(offset) > 0) environment_.clear_version_tag(offset);
 }
 
 void MemberStateMachine::report_fence() {

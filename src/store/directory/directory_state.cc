@@ -1,4 +1,4 @@
-#include "store/directory_state.h"
+#include "store/directory/directory_state.h"
 
 #include <algorithm>
 
@@ -16,6 +16,10 @@ bool is_present(const StorageNodeRecord& storage_node) {
 
 bool takes_puts(const StorageNodeRecord& storage_node) {
   return storage_node.holder != nullptr && storage_node.holder->takes_puts;
+}
+
+bool is_leaving(const StorageNodeRecord& storage_node) {
+  return storage_node.holder != nullptr && storage_node.holder->is_leaving;
 }
 
 size_t copies_of(const StorageNodeRecord& storage_node) {
@@ -102,6 +106,7 @@ void DirectoryStateMachine::join(MemberSession& session, const proto::ToDirector
   }
   catalog_.set_state(*storage_node.holder, SegmentRecord::kPresent);
   storage_node.holder->commands_sent = storage_node.holder->commands_applied;
+  storage_node.holder->moving_bytes = 0;
   // The first rekey round fences off the puts of an earlier directory. A later round may have been
   // lost with the last connection.
   storage_node.awaits_handle =
@@ -148,6 +153,8 @@ void DirectoryStateMachine::on_storage_node_message(MemberSession& session,
   } else if (message.has_applied()) {
     for (; holder.commands_applied < std::min(message.applied(), holder.commands_sent);
          ++holder.commands_applied) {
+      const SegmentRecord::Command& command = holder.commands.front();
+      if (command.is_move()) holder.moving_bytes -= command.hold->bytes();
       holder.commands.pop_front();
     }
   }
@@ -213,6 +220,7 @@ void DirectoryStateMachine::forget(uint64_t id) {
 void DirectoryStateMachine::tick(Time now) {
   clock_.tick(now, heartbeat_interval(setup_.lease));
   limit_absent();
+  if (clock_.now() - passes_started_at_ >= setup_.lease) start_replication_passes();
   for (auto next = sessions_.begin(); next != sessions_.end();) {
     MemberSession& session = *next++;
     if (clock_.now() - session.last_seen_at >= setup_.lease) disconnect(session);
@@ -279,6 +287,11 @@ void DirectoryStateMachine::trim_journal() {
   journal_.trim(floor);
 }
 
+void DirectoryStateMachine::start_replication_passes() {
+  passes_started_at_ = clock_.now();
+  for (SegmentRecord& holder : catalog_.holders()) holder.to_replicate.start_pass();
+}
+
 void DirectoryStateMachine::activate(uint64_t id, const StorageNodeRecord& storage_node) {
   if (storage_node.session == nullptr || storage_node.holder == nullptr || storage_node.unreported)
     return;
@@ -286,8 +299,10 @@ void DirectoryStateMachine::activate(uint64_t id, const StorageNodeRecord& stora
       needed_by(storage_node) >= journal_.floor()) {
     journal_.list(id, !storage_node.session->join.is_colocated());
   }
-  storage_node.holder->takes_puts =
-      journal_.storage_nodes().contains(id) && storage_node.rounds_fenced > 0;
+  storage_node.holder->takes_puts = journal_.storage_nodes().contains(id) &&
+                                    storage_node.rounds_fenced > 0 &&
+                                    !storage_node.holder->is_leaving;
+  if (storage_node.holder->takes_puts) start_replication_passes();
 }
 
 MetadataService::WaitHints DirectoryStateMachine::review_storage_nodes() {
@@ -295,7 +310,7 @@ MetadataService::WaitHints DirectoryStateMachine::review_storage_nodes() {
   bool has_records_to_check = false;
   for (auto& [id, storage_node] : storage_nodes_) {
     if (!takes_puts(storage_node)) activate(id, storage_node);
-    if (takes_puts(storage_node)) continue;
+    if (takes_puts(storage_node) || is_leaving(storage_node)) continue;
     const bool is_expected = is_present(storage_node) || hints.now < storage_node.expected_until;
     hints.expects_room |= is_expected;
     if (storage_node.unreported && journal_.storage_nodes().contains(id)) {
@@ -313,18 +328,24 @@ MetadataService::WaitHints DirectoryStateMachine::review_storage_nodes() {
 void DirectoryStateMachine::send_commands(StorageNodeRecord& storage_node) const {
   SegmentRecord& holder = *storage_node.holder;
   const size_t batch = setup_.limits.batch;
-  while (holder.commands_sent < holder.commands_given() &&
-         holder.commands_sent - holder.commands_applied < kCommandWindow * batch) {
+  // A holder moves replicas on the thread that sends its heartbeats.
+  const auto may_send = [&] {
+    return holder.commands_sent < holder.commands_given() &&
+           holder.moving_bytes < setup_.limits.copied_bytes;
+  };
+  while (may_send() && holder.commands_sent - holder.commands_applied < kCommandWindow * batch) {
     proto::ToMember message;
     proto::ToMember::Commands& commands = *message.mutable_commands();
     commands.set_series(storage_node.series);
     commands.set_first(holder.commands_sent);
-    for (const uint64_t end = std::min(holder.commands_sent + batch, holder.commands_given());
-         holder.commands_sent < end; ++holder.commands_sent) {
+    for (size_t left = batch; left > 0 && may_send(); --left, ++holder.commands_sent) {
       const SegmentRecord::Command& command =
           holder.commands[holder.commands_sent - holder.commands_applied];
       proto::Command& sent = *commands.add_commands();
       command.hold ? sent.mutable_hold()->CopyFrom(*command.hold) : sent.set_drop(command.offset);
+      if (!command.is_move()) continue;
+      sent.set_move_from(command.offset);
+      holder.moving_bytes += command.hold->bytes();
     }
     storage_node.session->connection->send(message);
   }
@@ -332,6 +353,22 @@ void DirectoryStateMachine::send_commands(StorageNodeRecord& storage_node) const
   proto::ToMember message;
   message.set_rekey(++storage_node.rounds_requested);
   storage_node.session->connection->send(message);
+}
+
+void DirectoryStateMachine::ask_to_replicate(const StorageNodeRecord& storage_node) const {
+  MemberSession& session = *storage_node.session;
+  const auto is_other_taker = [&](const auto& entry) {
+    return &entry.second != &storage_node && takes_puts(entry.second);
+  };
+  if (!session.is_join_complete || session.is_asked_to_replicate ||
+      !storage_node.holder->to_replicate.next() ||
+      std::ranges::none_of(storage_nodes_, is_other_taker)) {
+    return;
+  }
+  session.is_asked_to_replicate = true;
+  proto::ToMember message;
+  message.set_replicate(true);
+  session.connection->send(message);
 }
 
 bool DirectoryStateMachine::step() {
@@ -342,6 +379,7 @@ bool DirectoryStateMachine::step() {
   for (auto& [id, storage_node] : storage_nodes_) {
     if (storage_node.session == nullptr) continue;
     send_commands(storage_node);
+    ask_to_replicate(storage_node);
     if (storage_node.session->is_join_complete || storage_node.unreported ||
         !journal_.storage_nodes().contains(id))
       continue;

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "store/directory_client.h"
+#include "store/member/directory_client.h"
 #include "tensor/operations.h"
 
 namespace xfer::impl::store {
@@ -18,13 +18,14 @@ class TransferBatch {
   struct Location {
     uint64_t segment = 0;
     uint64_t offset = 0;
+    uint64_t generation = 0;
   };
 
   TransferBatch(DirectoryClient& client, DirectoryClient::Term term, bool is_write)
       : client_(client), term_(term), is_write_(is_write) {}
 
   /// Adds a replica, for the first `bytes` of `spans`. Replicas are numbered in the order added.
-  void add(Location location, uint64_t version, std::span<const BufferView> spans, uint64_t bytes);
+  void add(Location location, std::span<const BufferView> spans, uint64_t bytes);
 
   /// Throws only if the caller interrupts, which leaves the writes in doubt.
   void run();

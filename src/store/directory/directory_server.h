@@ -5,8 +5,8 @@
 
 #include "core/settings.h"
 #include "net/acceptor.h"
-#include "store/directory_state.h"
-#include "store/journal_file.h"
+#include "store/directory/directory_state.h"
+#include "store/directory/journal_file.h"
 
 namespace xfer::impl::store {
 
@@ -22,6 +22,7 @@ class DirectoryServer {
 
   /// The listening address, with the port that was bound.
   const HostPort& host_port() const { return host_port_; }
+  proto::Stats stats();
 
  private:
   void on_connection(std::unique_ptr<MessageSocket> connection, const std::string& message);

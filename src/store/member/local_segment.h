@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "store/store.pb.h"
 #include "tensor/endpoint.h"
 
 namespace xfer::impl::store {
@@ -14,7 +15,10 @@ class LocalSegment {
  public:
   explicit LocalSegment(uint64_t capacity);
 
-  void clear_version_tag(uint64_t offset) const;
+  /// The data of the replica at `offset`. Throws if it is not within the segment.
+  BufferView data_at(uint64_t offset, uint64_t bytes) const;
+  void set_version_tag(uint64_t offset, uint64_t tag) const;
+  void copy_replica(uint64_t from, const proto::Record& record) const;
 
   /// Must precede rekey(). With RDMA it may take seconds.
   void register_with(tensor::Endpoint& endpoint) {

@@ -4,7 +4,7 @@
 #include <map>
 #include <memory>
 
-#include "store/metadata_service.h"
+#include "store/directory/metadata_service.h"
 
 namespace xfer::impl::store {
 
@@ -33,6 +33,8 @@ class DirectoryStateMachine {
   /// and again soon if it returns true.
   bool step();
 
+  proto::Stats stats() const { return service_.stats(members_.size()); }
+
  private:
   void join(MemberSession& session, const proto::ToDirectory::Join& join);
   /// Called when a member joins after being `away`. Storage nodes that fell silent at about the
@@ -51,7 +53,10 @@ class DirectoryStateMachine {
   /// Lists the node in the journal, and lets it take puts, each as soon as that is safe.
   void activate(uint64_t id, const StorageNodeRecord& storage_node);
   MetadataService::WaitHints review_storage_nodes();
+  /// Has every holder try again to make the replicas for which there was no room.
+  void start_replication_passes();
   void send_commands(StorageNodeRecord& storage_node) const;
+  void ask_to_replicate(const StorageNodeRecord& storage_node) const;
 
   Setup setup_;
   RunningClock clock_;
@@ -65,6 +70,7 @@ class DirectoryStateMachine {
   std::map<uint64_t, uint64_t> lost_marks_;
   size_t peak_storage_nodes_ = 0;
   size_t peak_copies_ = 0;
+  Duration passes_started_at_{};
 };
 
 }  // namespace xfer::impl::store

@@ -4,7 +4,7 @@
 
 #include "core/os/file_descriptor.h"
 #include "net/address.h"
-#include "store/journal.h"
+#include "store/directory/journal.h"
 
 namespace xfer::impl::store {
 

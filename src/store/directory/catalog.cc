@@ -1,23 +1,27 @@
-#include "store/catalog.h"
+#include "store/directory/catalog.h"
 
 #include <algorithm>
-#include <tuple>
-
-#include "core/dtype.h"
+#include <vector>
 
 namespace xfer::impl::store {
 namespace {
 
-constexpr size_t kEvictionsAhead = 64;
+bool is_staying(const Replica& copy) { return copy.holder->is_staying(); }
 
-/// Whether evicting every evictable object would make room.
-bool could_fit(const SegmentRecord& holder, uint64_t length) {
-  return holder.takes_puts && holder.unfixed.largest() >= length;
-}
-
-Replica* copy_on(const SegmentRecord& holder, Object& object) {
-  const auto found = std::ranges::find(object.copies, &holder, &Replica::holder);
-  return found == object.copies.end() ? nullptr : &*found;
+std::unique_ptr<proto::Record> record_of(const Entry& entry, const Replica& copy) {
+  const Object& object = entry.second;
+  auto record = std::make_unique<proto::Record>();
+  record->set_key(entry.first);
+  record->set_version(object.version);
+  record->set_bytes(object.bytes);
+  record->set_pinned(object.is_pinned);
+  record->set_committed_at(object.committed_at);
+  record->set_pinned_at(object.pinned_at);
+  record->set_replicas(object.replicas);
+  record->set_offset(copy.offset);
+  record->set_generation(copy.generation);
+  record->set_is_substitute(copy.is_substitute);
+  return record;
 }
 
 }  // namespace
@@ -26,7 +30,15 @@ void Catalog::set_state(SegmentRecord& holder, SegmentRecord::State state) {
   if (std::exchange(holder.state, state) == state) return;
   if (state == SegmentRecord::kPresent) losses_ -= std::exchange(holder.erased_losses, 0);
   if (state != SegmentRecord::kPresent) holder.takes_puts = false;
-  if (std::ranges::count(placements_, &holder, &Placement::holder) > 0) placements_.clear();
+  start_sweep(holder);
+}
+
+void Catalog::set_leaving(SegmentRecord& holder) {
+  holder.takes_puts = false;
+  if (!std::exchange(holder.is_leaving, true)) start_sweep(holder);
+}
+
+void Catalog::start_sweep(SegmentRecord& holder) {
   if (!holder.swept_to) unswept_.push_back(&holder);
   holder.swept_to = 0;
 }
@@ -49,9 +61,10 @@ void Catalog::sweep(size_t budget) {
 void Catalog::sweep_copy(SegmentRecord& holder, Entry& entry) {
   Object& object = entry.second;
   recount(object);
+  review_replicas(entry);
   if (holder.state == SegmentRecord::kPresent) command_holds(entry);
   if (holder.state != SegmentRecord::kGone) return;
-  const Replica* const copy = copy_on(holder, object);
+  const Replica* const copy = object.copy_on(holder);
   holder.unlist(object, *copy);
   holder.release(copy->offset, object.bytes);
   std::erase_if(object.copies, [&](const Replica& each) { return each.holder == &holder; });
@@ -63,6 +76,63 @@ void Catalog::recount(Object& object) {
   if (std::exchange(object.is_counted_lost, is_lost) == is_lost) return;
   losses_ += is_lost ? 1 : -1;
   objects_ += is_lost ? -1 : 1;
+}
+
+void Catalog::review_replicas(Entry& entry) {
+  Object& object = entry.second;
+  if (object.replicas == 1) return;
+  auto staying = std::ranges::count_if(object.copies, is_staying);
+  for (size_t at = object.copies.size(); at-- > 0 && staying > object.replicas;) {
+    const auto copy = object.copies.begin() + static_cast<ptrdiff_t>(at);
+    if (!copy->is_substitute || !is_staying(*copy)) continue;
+    drop(object, *copy);
+    object.copies.erase(copy);
+    --staying;
+  }
+
+  const bool lacks = staying < object.replicas && is_readable(&object);
+  if (std::exchange(object.is_under_replicated, lacks) != lacks)
+    under_replicated_ += lacks ? 1 : -1;
+  if (!lacks || object.is_being_replicated) return;
+  // A holder that is leaving is held up only by the objects that would be lost with it.
+  for (const Replica& copy : object.copies) {
+    if (staying > 0 ? !is_staying(copy) : copy.holder->state != SegmentRecord::kPresent) continue;
+    copy.holder->to_replicate.add(object, copy);
+    if (staying > 0) return;
+  }
+}
+
+Entry* Catalog::next_to_replicate(SegmentRecord& source, size_t& budget) {
+  for (; budget > 0; --budget) {
+    const std::optional<uint64_t> offset = source.to_replicate.next();
+    if (!offset) break;
+    Entry* const entry = source.copies.at(*offset);
+    Object& object = entry->second;
+    if (object.is_under_replicated && !object.is_being_replicated) return entry;
+    source.to_replicate.remove(object, *object.copy_on(source));
+  }
+  return nullptr;
+}
+
+bool Catalog::end_replication(const std::string& key, const Source& source, const Replica* made) {
+  Entry* const entry = find_entry(key);
+  if (entry == nullptr || entry->second.version != source.version) return false;
+  Object& object = entry->second;
+  object.is_being_replicated = false;
+  const bool is_added =
+      made != nullptr && std::ranges::any_of(object.copies, [&](const Replica& copy) {
+        return copy.holder == source.holder && copy.generation == source.generation;
+      });
+  if (is_added) {
+    Replica& copy = object.copies.emplace_back(*made);
+    copy.is_substitute = true;
+    copy.holder->unfix(copy.offset);
+    copy.holder->list(*entry, copy);
+    command_holds(*entry);
+    ++replications_;
+  }
+  review_replicas(*entry);
+  return is_added;
 }
 
 size_t Catalog::index_of(const std::string& key) const {
@@ -107,10 +177,15 @@ void Catalog::prefetch_below(const SegmentRecord& holder, uint64_t end) const {
   }
 }
 
-Object* Catalog::find(const std::string& key) {
+Entry* Catalog::find_entry(const std::string& key) {
   Table& table = table_of(key);
   const auto found = table.find(key);
-  return found == table.end() ? nullptr : &found->second;
+  return found == table.end() ? nullptr : &*found;
+}
+
+Object* Catalog::find(const std::string& key) {
+  Entry* const entry = find_entry(key);
+  return entry == nullptr ? nullptr : &entry->second;
 }
 
 bool Catalog::is_readable(const Object* object) {
@@ -128,90 +203,49 @@ void Catalog::use(Object& object) {
   }
 }
 
-std::vector<Catalog::Placement> Catalog::choose(uint64_t length, uint32_t replicas,
-                                                SegmentRecord* preferred) {
-  // Holders with free room come first: the preferred one, then the emptiest. The others follow,
-  // starting with the one that has the least recently used object.
-  const auto rank = [&](const Placement& placement) {
-    const SegmentRecord* const holder = placement.holder;
-    if (holder->free.largest() < length)
-      return std::tuple(2, holder->evictable.front()->second.used_at);
-    return std::tuple(holder == preferred ? 0 : 1, UINT64_MAX - (holder->capacity - holder->used));
-  };
-  if (replicas == 1 && preferred != nullptr && preferred->takes_puts &&
-      preferred->free.largest() >= length) {
-    return {{preferred}};
-  }
-  std::vector<Placement> able;
-  for (SegmentRecord& holder : holders_) {
-    if (could_fit(holder, length)) able.push_back({&holder});
-  }
-  if (able.size() < replicas) return {};
-  std::ranges::partial_sort(able, able.begin() + replicas, {}, rank);
-  able.resize(replicas);
-  return able;
-}
-
-Catalog::Reservation Catalog::reserve(uint64_t bytes, uint32_t replicas, SegmentRecord* preferred,
-                                      size_t& budget) {
-  if (bytes > kMaxCount) return {Reservation::kFull};
-  const uint64_t length = footprint(bytes);
-  const auto is_able = [&](const Placement& placement) {
-    return could_fit(*placement.holder, length);
-  };
-  if (std::exchange(placement_length_, length) != length || placements_.size() != replicas ||
-      !std::ranges::all_of(placements_, is_able)) {
-    placements_ = choose(length, replicas, preferred);
-  }
-  if (placements_.empty()) {
-    const auto will_fit = [&](const SegmentRecord& holder) {
-      return holder.takes_puts && holder.unpinned.largest() >= length;
-    };
-    return {std::ranges::count_if(holders_, will_fit) >= replicas ? Reservation::kBusy
-                                                                  : Reservation::kFull};
-  }
-  for (Placement& placement : placements_) {
-    for (; placement.holder->free.largest() < length; --budget) {
-      if (budget == 0) return {Reservation::kEvicting};
-      make_room(placement, length);
+void Catalog::list(const proto::Query& query, proto::Response& response,
+                   const DirectoryLimits& limits) const {
+  proto::Cursor& cursor = *response.mutable_cursor() = query.cursor();
+  size_t bytes = 0;
+  for (size_t scanned = 0; cursor.table() < tables_.size();) {
+    if (scanned >= limits.step) break;
+    std::vector<const std::string*> keys;
+    for (const auto& [key, object] : tables_[cursor.table()]) {
+      ++scanned;
+      if (key.starts_with(query.prefix()) && key > cursor.after() &&
+          (query.kind() == proto::Query::LIST_TO_REMOVE || is_readable(&object))) {
+        keys.push_back(&key);
+      }
     }
+    // A cursor that is a key stays valid when the table is rehashed.
+    std::ranges::sort(keys, [](const auto* one, const auto* other) { return *one < *other; });
+    for (const std::string* const key : keys) {
+      response.add_keys(*key);
+      if ((bytes += key->size() + 2) < limits.listed_bytes) continue;
+      cursor.set_after(*key);
+      response.set_has_more(true);
+      return;
+    }
+    cursor.set_table(cursor.table() + 1);
+    cursor.clear_after();
   }
-  Object object{.version = journal_.next(), .bytes = bytes};
-  for (const Placement& placement : std::exchange(placements_, {})) {
-    SegmentRecord& holder = *placement.holder;
-    const uint64_t offset = holder.free.allocate(length).value_or(0);
-    holder.used += length;
-    holder.fix(offset, length);
-    object.copies.push_back({&holder, offset});
-  }
-  return {Reservation::kMade, std::move(object)};
+  response.set_has_more(cursor.table() < tables_.size());
 }
 
-void Catalog::make_room(Placement& placement, uint64_t length) {
-  SegmentRecord& holder = *placement.holder;
-  // Something may have been pinned there since the last step.
-  if (placement.window) placement.window = holder.window_around(*placement.window, length);
-  if (placement.window) {
-    if (++evictions_ % kEvictionsAhead == 0) prefetch_below(holder, *placement.window + length);
-    erase(*std::prev(holder.copies.lower_bound(*placement.window + length))->second);
-    return;
-  }
-  // Objects of about the right size are evicted in LRU order. Many small ones would be scattered
-  // over the segment and leave no gap that is long enough, so a window is cleared instead.
-  Entry& oldest = *holder.evictable.front();
-  if (holder.capacity - holder.used < length && 4 * footprint(oldest.second.bytes) >= length) {
-    ++evictions_;
-    erase(oldest);
-    return;
-  }
-  placement.window = holder.window_around(copy_on(holder, oldest.second)->offset, length);
-  if (placement.window) return;
-  // Move the object to the back, or every large put would have to skip it again.
-  holder.evictable.splice(holder.evictable.end(), holder.evictable, holder.evictable.begin());
-  if (++placement.passed < holder.evictable.size()) return;
-  // The objects whose eviction would help are in constant use, and so never reach the front.
-  placement.window = holder.unfixed.allocate(length);
-  if (placement.window) holder.unfixed.free(*placement.window, length);
+void Catalog::evict(Entry& entry) {
+  ++evictions_;
+  erase(entry);
+}
+
+void Catalog::move(SegmentRecord& holder, Entry& entry, uint64_t offset) {
+  Replica& copy = *entry.second.copy_on(holder);
+  const uint64_t from = copy.offset;
+  holder.relocate(entry, copy, offset);
+  copy.generation = next_generation();
+  copy.pinned_at = entry.second.pinned_at;
+  holder.commands.push_back({journal_.latest(), from, record_of(entry, copy)});
+  holder.last_drop = holder.last_move = holder.commands_given();
+  if (entry.second.is_under_replicated) holder.to_replicate.add(entry.second, copy);
 }
 
 void Catalog::command_holds(Entry& entry) {
@@ -221,15 +255,7 @@ void Catalog::command_holds(Entry& entry) {
     if (copy.holder->state != SegmentRecord::kPresent || copy.pinned_at == object.pinned_at)
       continue;
     copy.pinned_at = object.pinned_at;
-    auto record = std::make_unique<proto::Record>();
-    record->set_key(entry.first);
-    record->set_version(object.version);
-    record->set_offset(copy.offset);
-    record->set_bytes(object.bytes);
-    record->set_pinned(object.is_pinned);
-    record->set_committed_at(object.committed_at);
-    record->set_pinned_at(object.pinned_at);
-    copy.holder->commands.push_back({journal_.latest(), copy.offset, std::move(record)});
+    copy.holder->commands.push_back({journal_.latest(), copy.offset, record_of(entry, copy)});
   }
 }
 
@@ -250,37 +276,40 @@ void Catalog::commit(const std::string& key, Object object, uint64_t call) {
     copy.holder->list(entry, copy);
   }
   command_holds(entry);
+  review_replicas(entry);
+}
+
+void Catalog::drop(const Object& object, const Replica& copy) {
+  copy.holder->unlist(object, copy);
+  copy.holder->release(copy.offset, object.bytes);
+  command_drop(*copy.holder, copy.offset);
 }
 
 void Catalog::erase(Entry& entry) {
   Object& object = entry.second;
   recount(object);
+  if (object.is_under_replicated) --under_replicated_;
   if (!object.is_counted_lost) {
     --objects_;
   } else if (!object.copies.empty()) {
     ++object.copies.front().holder->erased_losses;
   }
-  for (const Replica& copy : object.copies) {
-    copy.holder->unlist(object, copy);
-    copy.holder->release(copy.offset, object.bytes);
-    command_drop(*copy.holder, copy.offset);
-  }
+  for (const Replica& copy : object.copies) drop(object, copy);
   Table& table = table_of(entry.first);
   table.erase(table.find(entry.first));
 }
 
 void Catalog::remove(const std::string& key) {
-  Table& table = table_of(key);
-  if (const auto found = table.find(key); found != table.end()) erase(*found);
+  if (Entry* const entry = find_entry(key)) erase(*entry);
   // Recorded even for an unknown key: a storage node that has yet to return may hold it.
   journal_.record(key, 0);
 }
 
 void Catalog::set_pinned(const std::string& key, bool is_pinned) {
-  Table& table = table_of(key);
-  if (const auto found = table.find(key); found != table.end()) {
-    pin(*found, is_pinned, journal_.next());
-  }
+  Entry* const entry = find_entry(key);
+  if (entry == nullptr) return;
+  pin(*entry, is_pinned, journal_.next());
+  review_replicas(*entry);
 }
 
 void Catalog::pin(Entry& entry, bool is_pinned, uint64_t pinned_at) {
@@ -298,7 +327,7 @@ void Catalog::adopt(SegmentRecord& holder, const proto::Record& record) {
   const bool is_wanted =
       !journal_.has_changed(record.key(), record.committed_at()) &&
       (known == nullptr || (known->version == record.version() && known->bytes == record.bytes() &&
-                            copy_on(holder, *known) == nullptr));
+                            !known->has_copy_on(holder)));
   if (!is_wanted || record.bytes() > holder.capacity || record.offset() % kHeaderBytes != 0 ||
       !holder.free.claim(record.offset(), footprint(record.bytes()))) {
     command_drop(holder, record.offset());
@@ -306,23 +335,30 @@ void Catalog::adopt(SegmentRecord& holder, const proto::Record& record) {
   }
   holder.used += footprint(record.bytes());
   if (known == nullptr) ++objects_;
-  Entry& entry = *table_of(record.key())
-                      .try_emplace(record.key(),
-                                   Object{record.version(), record.bytes(), record.committed_at(),
-                                          record.pinned_at(), ++uses_, record.pinned()})
-                      .first;
+  Entry& entry =
+      *table_of(record.key())
+           .try_emplace(
+               record.key(),
+               Object{record.version(), record.bytes(), record.committed_at(), record.pinned_at(),
+                      ++uses_, record.pinned(),
+                      static_cast<uint8_t>(std::clamp(record.replicas(), 1U, kMaxReplicas))})
+           .first;
   Object& object = entry.second;
   holder.list(entry,
-              object.copies.emplace_back(Replica{&holder, record.offset(), record.pinned_at()}));
+              object.copies.emplace_back(Replica{&holder, record.offset(), record.generation(),
+                                                 record.is_substitute(), record.pinned_at()}));
   recount(object);
   record.pinned_at() > object.pinned_at ? pin(entry, record.pinned(), record.pinned_at())
                                         : command_holds(entry);
+  review_replicas(entry);
 }
 
 void Catalog::report(proto::Stats& stats) const {
   stats.set_objects(objects_);
   stats.set_evictions(evictions_);
   stats.set_losses(losses_);
+  stats.set_under_replicated(under_replicated_);
+  stats.set_replications(replications_);
   for (const SegmentRecord& holder : holders_) {
     if (holder.state != SegmentRecord::kPresent) continue;
     stats.set_capacity_bytes(stats.capacity_bytes() + holder.capacity);

@@ -1,10 +1,10 @@
-#include "store/directory_client.h"
+#include "store/member/directory_client.h"
 
 #include <algorithm>
 
 #include "core/crypto.h"
 #include "core/log.h"
-#include "store/directory_server.h"
+#include "store/directory/directory_server.h"
 
 namespace xfer::impl::store {
 namespace {
@@ -164,6 +164,15 @@ bool DirectoryClient::is_own(uint64_t segment) {
   const std::scoped_lock lock(mutex_);
   const auto found = segments_.find(segment);
   return found != segments_.end() && found->second.handle == own_handle_;
+}
+
+bool DirectoryClient::holds_replicated_objects() {
+  bool holds = false;
+  loop_.call([&] {
+    holds = std::ranges::any_of(state_.records(),
+                                [](const auto& entry) { return entry.second.replicas() > 1; });
+  });
+  return holds;
 }
 
 void DirectoryClient::send(const proto::ToDirectory& message) {

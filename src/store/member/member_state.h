@@ -28,9 +28,13 @@ class MemberStateMachine {
     virtual void on_join_reply() = 0;
     virtual void on_response(proto::Response& response) = 0;
     virtual void on_segment(const proto::ToMember::Segment& segment) = 0;
+    /// The directory wants a REPLICATE query.
+    virtual void on_replicate() = 0;
 
     // On the member's own segment:
     virtual void clear_version_tag(uint64_t offset) = 0;
+    /// Copies a replica's data to the place that `record` gives, and writes its new version tag.
+    virtual void copy_replica(uint64_t from, const proto::Record& record) = 0;
     /// Revokes the handle, and returns a new one.
     virtual std::string rekey() = 0;
     /// Whether no write through an earlier handle can still arrive.
@@ -61,6 +65,8 @@ class MemberStateMachine {
   void join(const proto::ToMember::HelloReply& hello_reply, Time now);
   void report_records(const proto::ToMember::Listing& listing);
   void apply(proto::ToMember::Commands& commands);
+  bool is_within_segment(const proto::Record& record) const;
+  void drop(uint64_t offset);
   void report_fence();
 
   Setup setup_;

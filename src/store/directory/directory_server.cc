@@ -1,4 +1,4 @@
-#include "store/directory_server.h"
+#include "store/directory/directory_server.h"
 
 #include "net/sockets.h"
 
@@ -50,6 +50,12 @@ DirectoryServer::DirectoryServer(const HostPort& host_port, const Settings& sett
 }
 
 DirectoryServer::~DirectoryServer() { loop_.stop(); }
+
+proto::Stats DirectoryServer::stats() {
+  proto::Stats stats;
+  loop_.call([&] { stats = state_->stats(); });
+  return stats;
+}
 
 void DirectoryServer::on_connection(std::unique_ptr<MessageSocket> connection,
                                     const std::string& message) {

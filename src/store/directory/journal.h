@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <set>
 #include <span>
 #include <string_view>
 #include <unordered_map>
@@ -18,6 +19,8 @@ namespace xfer::impl::store {
 class Journal {
  public:
   /// A change to the key whose hash is `name`. `call` identifies the put, and is 0 for a removal.
+  /// For a removal by prefix, `name` has the prefix's hash and length, and `call` has a flag and
+  /// the sequence number at which the removal began.
   ///
   /// Storage holds two more kinds. The first entry has the format, the floor and the latest number.
   /// An entry with `sequence` 0 says in `call` whether the storage node `name` is listed.
@@ -56,6 +59,8 @@ class Journal {
 
   /// Returns the change's sequence number.
   uint64_t record(std::string_view key, uint64_t call);
+  /// Records the removal of the keys with `prefix` that were put before `started_at`.
+  void record_prefix_removal(std::string_view prefix, uint64_t started_at);
   std::vector<Outcome> outcomes_of(std::span<const Attempt> attempts) const;
 
   /// Valid only until stop_indexing().
@@ -79,6 +84,8 @@ class Journal {
 
  private:
   void load(std::span<const Entry> entries);
+  uint64_t append(uint64_t name, uint64_t call);
+  void index(const Entry& change);
 
   Storage& storage_;
   DirectoryLimits limits_;
@@ -90,6 +97,7 @@ class Journal {
   size_t lasting_storage_nodes_ = 0;
   bool is_indexing_ = false;
   std::unordered_map<uint64_t, uint64_t> last_changes_;  ///< By name.
+  std::set<size_t> prefix_lengths_;                      ///< Of the prefixes in `last_changes_`.
 
   std::vector<Entry> unsynced_;
   size_t unlistings_ = 0;  ///< Since the storage was last rewritten.

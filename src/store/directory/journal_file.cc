@@ -1,4 +1,4 @@
-#include "store/journal_file.h"
+#include "store/directory/journal_file.h"
 
 #include <fcntl.h>
 #include <sys/file.h>

@@ -1,4 +1,4 @@
-#include "store/journal.h"
+#include "store/directory/journal.h"
 
 #include <algorithm>
 
@@ -10,6 +10,21 @@ namespace {
 constexpr uint64_t kUnrecordedNumbers = uint64_t{1} << 40;
 
 uint64_t name_of(std::string_view key) { return std::hash<std::string_view>()(key); }
+
+constexpr uint64_t kPrefixRemoval = uint64_t{1} << 63;
+constexpr uint64_t kLengthMask = (uint64_t{1} << 11) - 1;
+
+uint64_t name_of_prefix(std::string_view prefix) {
+  return (name_of(prefix) & ~kLengthMask) | prefix.size();
+}
+
+bool is_prefix_removal(const Journal::Entry& change) { return change.call >= kPrefixRemoval; }
+
+/// Whether the change is a removal by prefix that covers a value committed at `committed_at`.
+bool removes(const Journal::Entry& change, std::string_view key, uint64_t committed_at) {
+  return change.call - kPrefixRemoval > committed_at &&
+         name_of_prefix(key.substr(0, change.name & kLengthMask)) == change.name;
+}
 
 /// Differs for a build that hashes keys in another way, and so could not find their changes.
 uint64_t format() { return name_of("xfer store journal 1"); }
@@ -33,17 +48,29 @@ void Journal::load(std::span<const Entry> entries) {
       continue;
     }
     changes_.push_back(entry);
-    last_changes_[entry.name] = entry.sequence;
+    index(entry);
     last = std::max(last, entry.sequence);
   }
   latest_ = std::max(latest_, last + kUnrecordedNumbers);
 }
 
-uint64_t Journal::record(std::string_view key, uint64_t call) {
-  const Entry& entry = changes_.emplace_back(Entry{name_of(key), next(), call});
+void Journal::index(const Entry& change) {
+  uint64_t& last = last_changes_[change.name];
+  last = std::max(last, is_prefix_removal(change) ? change.call - kPrefixRemoval : change.sequence);
+  if (is_prefix_removal(change)) prefix_lengths_.insert(change.name & kLengthMask);
+}
+
+uint64_t Journal::append(uint64_t name, uint64_t call) {
+  const Entry& entry = changes_.emplace_back(Entry{name, next(), call});
   unsynced_.push_back(entry);
-  if (is_indexing_) last_changes_[entry.name] = entry.sequence;
+  if (is_indexing_) index(entry);
   return entry.sequence;
+}
+
+uint64_t Journal::record(std::string_view key, uint64_t call) { return append(name_of(key), call); }
+
+void Journal::record_prefix_removal(std::string_view prefix, uint64_t started_at) {
+  append(name_of_prefix(prefix), kPrefixRemoval | started_at);
 }
 
 std::vector<Journal::Outcome> Journal::outcomes_of(std::span<const Attempt> attempts) const {
@@ -56,12 +83,20 @@ std::vector<Journal::Outcome> Journal::outcomes_of(std::span<const Attempt> atte
     by_name.emplace(name_of(attempts[at].key), at);
     oldest = std::min(oldest, attempts[at].call);
   }
+  std::map<size_t, uint64_t> committed_at;
   for (auto change = std::ranges::upper_bound(changes_, oldest, {}, &Entry::sequence);
        change != changes_.end(); ++change) {
+    if (is_prefix_removal(*change)) {
+      for (const auto& [at, sequence] : committed_at) {
+        if (removes(*change, attempts[at].key, sequence)) outcomes[at] = Outcome::kSuperseded;
+      }
+      continue;
+    }
     for (auto [next, end] = by_name.equal_range(change->name); next != end; ++next) {
       Outcome& outcome = outcomes[next->second];
       if (change->call == attempts[next->second].call) {
         outcome = Outcome::kLatest;
+        committed_at[next->second] = change->sequence;
       } else if (outcome == Outcome::kLatest) {
         outcome = Outcome::kSuperseded;
       }
@@ -71,12 +106,19 @@ std::vector<Journal::Outcome> Journal::outcomes_of(std::span<const Attempt> atte
 }
 
 bool Journal::has_changed(std::string_view key, uint64_t since) const {
-  const auto found = last_changes_.find(name_of(key));
-  return found != last_changes_.end() && found->second > since;
+  const auto is_later = [&](uint64_t name) {
+    const auto found = last_changes_.find(name);
+    return found != last_changes_.end() && found->second > since;
+  };
+  return is_later(name_of(key)) || std::ranges::any_of(prefix_lengths_, [&](size_t length) {
+           return is_later(name_of_prefix(key.substr(0, length)));
+         });
 }
 
 void Journal::stop_indexing() {
-  if (std::exchange(is_indexing_, false)) last_changes_ = decltype(last_changes_)();
+  if (!std::exchange(is_indexing_, false)) return;
+  last_changes_ = decltype(last_changes_)();
+  prefix_lengths_.clear();
 }
 
 void Journal::list(uint64_t storage_node, bool outlives_process) {

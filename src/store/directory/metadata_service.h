@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "store/catalog.h"
+#include "store/directory/placement.h"
 
 namespace xfer::impl::store {
 
@@ -29,6 +29,7 @@ struct MemberSession {
     bool replaces = false;
     uint64_t earlier_call = 0;
     bool has_lost_holder = false;
+    std::optional<Catalog::Source> source;  ///< Set if it is a new replica of a stored object.
   };
 
   std::unique_ptr<MemberConnection> connection;
@@ -41,6 +42,7 @@ struct MemberSession {
   std::map<uint64_t, Put> puts;  ///< By version.
   std::set<uint64_t> known_segments;
   bool has_put = false;
+  bool is_asked_to_replicate = false;
   /// The member has received the responses to all its puts with a lower version.
   uint64_t mark = 0;
 };
@@ -106,6 +108,8 @@ class MetadataService {
   /// Call it only after the journal has been stored and the commands sent.
   void send_responses();
 
+  proto::Stats stats(uint64_t members) const;
+
   /// A version below which all the session's puts have had their responses sent.
   uint64_t mark_of(const MemberSession& session) const;
 
@@ -116,6 +120,7 @@ class MetadataService {
     Duration wait_until{};
     uint64_t first_version = UINT64_MAX;     ///< The lowest among the puts that it commits.
     std::vector<Journal::Outcome> outcomes;  ///< Of the earlier attempts at a RESERVE's puts.
+    uint64_t replicated_bytes = 0;
     proto::ToMember message;
     bool is_answered = false;
     /// For each holder, how many commands it must have applied before the response is sent.
@@ -126,10 +131,15 @@ class MetadataService {
   bool work_on(PendingQuery& pending, const WaitHints& hints);
   bool handle_key(PendingQuery& pending, int at, const WaitHints& hints);
   bool reserve(PendingQuery& pending, int at, Object* present, const WaitHints& hints);
+  bool reserve_replicas(PendingQuery& pending);
 
+  /// Adds a reservation to the response and to the session.
+  void start_put(PendingQuery& pending, MemberSession::Put put);
+  void list(PendingQuery& pending);
   void look_up(PendingQuery& pending, Object* object);
   void commit(PendingQuery& pending);
   xfer_status commit_one(PendingQuery& pending, MemberSession::Put& put, Journal::Outcome earlier);
+  xfer_status commit_replica(const MemberSession::Put& put, const Catalog::Source& source);
   /// The result of a put that an earlier attempt has decided.
   static std::optional<xfer_status> settle(PendingQuery& pending, Journal::Outcome earlier,
                                            const Object* present);
@@ -137,14 +147,16 @@ class MetadataService {
   /// Delays the response until the object's present holders have applied their commands so far, and
   /// the next `more`.
   static void await_holders(PendingQuery& pending, const Object* object, uint64_t more = 0);
+  static void await_commands(PendingQuery& pending, const SegmentRecord& holder, uint64_t count);
   /// Turns the query's successes into failures, so that the member retries them.
   void withdraw_results(PendingQuery& pending);
   static void add_result(PendingQuery& pending, xfer_status status, const Object* object = nullptr);
   /// Adds the locations of the object's replicas to the last result.
   void add_locations(PendingQuery& pending, const Object& object);
-  void abandon(const Object& object, bool may_be_written);
+  void abandon(const MemberSession::Put& put, bool may_be_written);
 
   Catalog& catalog_;
+  Placer placer_{catalog_};
   Journal& journal_;
   DirectoryLimits limits_;
   std::map<const SegmentRecord*, StorageNodeRecord*> storage_nodes_;

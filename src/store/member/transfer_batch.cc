@@ -1,4 +1,4 @@
-#include "store/transfer_batch.h"
+#include "store/member/transfer_batch.h"
 
 #include <algorithm>
 
@@ -17,8 +17,7 @@ void noting_failure(std::optional<Error>& failure, const Work& work) {
 
 }  // namespace
 
-void TransferBatch::add(Location location, uint64_t version, std::span<const BufferView> spans,
-                        uint64_t bytes) {
+void TransferBatch::add(Location location, std::span<const BufferView> spans, uint64_t bytes) {
   SegmentTransfer& transfer = transfers_[location.segment];
   uint64_t done = 0;
   for (const BufferView& span : spans) {
@@ -29,8 +28,8 @@ void TransferBatch::add(Location location, uint64_t version, std::span<const Buf
     done += length;
   }
   const size_t index = transfer.version_tags.size();
-  copies_.push_back({&transfer, index, version_tag_of(version)});
-  transfer.version_tags.push_back(is_write_ ? version_tag_of(version) : 0);
+  copies_.push_back({&transfer, index, version_tag_of(location.generation)});
+  transfer.version_tags.push_back(is_write_ ? version_tag_of(location.generation) : 0);
   transfer.version_tag_pieces.push_back(
       {index * sizeof(uint64_t), location.offset, sizeof(uint64_t)});
 }
@@ -106,7 +105,7 @@ std::optional<Error> TransferBatch::failure(size_t copy) const {
   const auto& [transfer, index, version_tag] = copies_[copy];
   if (transfer->failure) return transfer->failure->within("the member that holds it");
   if (transfer->version_tags[index] == version_tag) return std::nullopt;
-  return Error(XFER_REVOKED, "it was replaced or evicted while it was being read");
+  return Error(XFER_REVOKED, "it was replaced, evicted or moved while it was being read");
 }
 
 }  // namespace xfer::impl::store

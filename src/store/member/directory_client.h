@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -10,8 +11,8 @@
 
 #include "net/dialer.h"
 #include "net/pending_rpcs.h"
-#include "store/local_segment.h"
-#include "store/member_state.h"
+#include "store/member/local_segment.h"
+#include "store/member/member_state.h"
 
 namespace xfer::impl::store {
 
@@ -26,6 +27,8 @@ class DirectoryClient final : private MemberStateMachine::Environment {
     uint64_t capacity = 0;
     std::string listen;
     bool is_colocated = false;  ///< The directory runs in this process.
+    /// Called on the event loop when the directory wants a REPLICATE query.
+    std::function<void()> on_replicate;
   };
 
   /// Counts the member's joins. Versions and segment numbers are valid within one term only.
@@ -61,6 +64,11 @@ class DirectoryClient final : private MemberStateMachine::Environment {
   tensor::Tensor finish_attach(Term term, uint64_t segment, tensor::PendingAttachment pending);
   bool is_own(uint64_t segment);
 
+  /// For a member that contributes a segment.
+  const LocalSegment& local_segment() const { return *local_segment_; }
+  /// Whether this member holds an object that should have several replicas.
+  bool holds_replicated_objects();
+
  private:
   struct Segment {
     std::string handle;
@@ -92,7 +100,11 @@ class DirectoryClient final : private MemberStateMachine::Environment {
   void on_join_reply() override;
   void on_response(proto::Response& response) override;
   void on_segment(const proto::ToMember::Segment& segment) override;
-  void clear_version_tag(uint64_t offset) override { local_segment_->clear_version_tag(offset); }
+  void on_replicate() override { setup_.on_replicate(); }
+  void clear_version_tag(uint64_t offset) override { local_segment_->set_version_tag(offset, 0); }
+  void copy_replica(uint64_t from, const proto::Record& record) override {
+    local_segment_->copy_replica(from, record);
+  }
   std::string rekey() override;
   bool is_fenced() override { return local_segment_->is_fenced(*endpoint_); }
 

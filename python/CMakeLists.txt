@@ -36,7 +36,13 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/xfer)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package})
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/xfer xfer/*.py* xfer/torch*)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/xfer
+     xfer/*.py* xfer/mooncake xfer/torch* xfer/vllm)
 foreach(source IN LISTS sources)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/xfer/${source} ${package}/${source} SYMBOLIC)
 endforeach()
+
+# vLLM finds plug-ins by their entry points alone, which only an installed package has.
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/xfer_sources-0.dist-info/METADATA "Name: xfer-sources\nVersion: 0\n")
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/xfer_sources-0.dist-info/entry_points.txt
+     "[vllm.platform_plugins]\nxfer = xfer.vllm:platform_plugin\n")

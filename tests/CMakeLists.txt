@@ -253,6 +253,8 @@ if(XFER_BUILD_PYTHON)
   add_pytest(torch LABELS torch TIMEOUT 900 COMMAND tests/python/torch)
   add_pytest(examples LABELS slow TIMEOUT 900 COMMAND tests/python/examples)
   add_pytest(frameworks TIMEOUT 900 COMMAND tests/python/frameworks)
+  add_pytest(serving COMMAND tests/python/serving)
+  add_pytest(peers LABELS slow TIMEOUT 3600 COMMAND tests/python/peers)
   add_pytest(suites LABELS slow TIMEOUT 3600 COMMAND tests/python/suites)
   add_pytest(docs TIMEOUT 900 COMMAND tests/python/docs)
   # With a cold cache it compiles the library once more.

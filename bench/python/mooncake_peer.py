@@ -4,7 +4,8 @@
     unshare --net --map-root-user sh -c 'ip link set lo up && python bench/python/mooncake_peer.py'
 
 Mooncake listens on all interfaces, hence the network namespace. Two processes work on each other's
-memory at once, through the same buffers with either library. Mooncake's MC_* variables apply.
+memory at once, through the same buffers with either library. The store's loads are the same calls
+on mooncake.store and on xfer.mooncake. Mooncake's MC_* variables apply.
 """
 
 import argparse
@@ -19,16 +20,18 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import mooncake  # type: ignore[import-not-found]
+import mooncake
 import numpy as np
 from numpy.typing import NDArray
 
 import xfer
+import xfer.mooncake
 
 HOST = "127.0.0.1"
 MASTER, DIRECTORY = f"{HOST}:50051", f"{HOST}:50052"
 LAYERS, LONG, SHORT, BLOCKS = 61, 128 << 10, 16 << 10, 32
 LAYER = LONG + SHORT
+SMALL_OBJECTS, SMALL = 256, 4 << 10  # These are put and got as bytes, one call for each.
 TOTAL = BLOCKS * LAYERS * LAYER
 # The fastest that were found. With its default queue, it fails to get the blocks.
 MOONCAKE_SETTINGS = {
@@ -48,62 +51,34 @@ def require(results: Sequence[object], what: str) -> None:
         raise RuntimeError(f"{what} has failed")
 
 
-class Xfer:
-    def __init__(self, comm: xfer.Communicator, source: Bytes, target: Bytes) -> None:
-        self.endpoint = xfer.Endpoint(transport="tcp")
-        handles = (self.endpoint.expose(source), self.endpoint.expose(target, writable=True))
-        self.peers_source, self.peers_target = map(self.endpoint.attach, swap(comm, handles))
-        self.store = xfer.Store(DIRECTORY, 2 * TOTAL, transport="tcp")
+class Member:
+    """A member of either store. Its lists of addresses are made before the clock starts."""
 
-    def write(self, local: Bytes) -> Callable[[], object]:
-        return lambda: self.peers_target.write(local, 0, 0, local.size).wait()
-
-    def read(self, local: Bytes) -> Callable[[], object]:
-        return lambda: self.peers_source.read(local, 0, 0, local.size).wait()
-
-    def put(self, keys: list[str], values: list[Value]) -> Callable[[], object]:
-        return lambda: require(self.store.batch_put_from(keys, values), "a put")
-
-    def get(self, keys: list[str], values: list[Value]) -> Callable[[], object]:
-        return lambda: require(self.store.batch_get_into(keys, values), "a get")
-
-    def remove(self, keys: list[str]) -> None:
-        self.store.batch_remove(keys)
-
-
-class Mooncake:
-    """Its lists of addresses are made before the clock starts."""
-
-    def __init__(self, comm: xfer.Communicator, source: Bytes, target: Bytes) -> None:
-        from mooncake import engine, store  # noqa: PLC0415 (They start threads.)
-
-        self.engine = engine.TransferEngine()
-        require([self.engine.initialize(HOST, "P2PHANDSHAKE", "tcp", "") == 0], "the engine")
-        self.store = store.MooncakeDistributedStore()
-        status = self.store.setup(HOST, "P2PHANDSHAKE", 2 * TOTAL, 20 << 20, "tcp", "", MASTER)
+    def __init__(self, module: Any, master: str, arrays: Sequence[Bytes]) -> None:
+        self.store = module.MooncakeDistributedStore()
+        status = self.store.setup(HOST, "P2PHANDSHAKE", 2 * TOTAL, 20 << 20, "tcp", "", master)
         require([status == 0], "the store")
-        for array in (source, target):
-            self.engine.register_memory(array.ctypes.data, array.size)
+        for array in arrays:
             self.store.register_buffer(array.ctypes.data, array.size)
-        own = (f"{HOST}:{self.engine.get_rpc_port()}", source.ctypes.data, target.ctypes.data)
-        self.peer, self.peers_source, self.peers_target = swap(comm, own)
-        # As xfer does, it puts into the caller's own segment.
-        self.placement = store.ReplicateConfig()
+        self.placement = module.ReplicateConfig()
         self.placement.preferred_segment = self.store.get_hostname()
 
-    def write(self, local: Bytes) -> Callable[[], object]:
-        arguments = (self.peer, local.ctypes.data, self.peers_target, local.size)
-        return lambda: require([self.engine.transfer_sync_write(*arguments) == 0], "a write")
-
-    def read(self, local: Bytes) -> Callable[[], object]:
-        arguments = (self.peer, local.ctypes.data, self.peers_source, local.size)
-        return lambda: require([self.engine.transfer_sync_read(*arguments) == 0], "a read")
-
     def put(self, keys: list[str], values: list[Value]) -> Callable[[], object]:
+        if len(keys) == SMALL_OBJECTS:
+            pairs = [(key, value[0].tobytes()) for key, value in zip(keys, values, strict=True)]
+            return lambda: require(
+                [self.store.put(*each, self.placement) == 0 for each in pairs], "put"
+            )
         return self._batch("batch_put_from", keys, values, self.placement)
 
     def get(self, keys: list[str], values: list[Value]) -> Callable[[], object]:
-        return self._batch("batch_get_into", keys, values)
+        def get_each() -> None:
+            for key, value in zip(keys, values, strict=True):
+                value[0].data[:] = self.store.get(key)
+
+        return (
+            get_each if len(keys) == SMALL_OBJECTS else self._batch("batch_get_into", keys, values)
+        )
 
     def remove(self, keys: list[str]) -> None:
         self.store.batch_remove(keys, True)
@@ -119,10 +94,49 @@ class Mooncake:
         return lambda: require([code >= 0 for code in call(keys, addresses, sizes, *rest)], name)
 
 
+class Xfer(Member):
+    def __init__(self, comm: xfer.Communicator, source: Bytes, target: Bytes) -> None:
+        super().__init__(xfer.mooncake, DIRECTORY, (source, target))
+        self.endpoint = xfer.Endpoint()
+        handles = (self.endpoint.expose(source), self.endpoint.expose(target, writable=True))
+        self.peers_source, self.peers_target = map(self.endpoint.attach, swap(comm, handles))
+
+    def write(self, local: Bytes) -> Callable[[], object]:
+        return lambda: self.peers_target.write(local, 0, 0, local.size).wait()
+
+    def read(self, local: Bytes) -> Callable[[], object]:
+        return lambda: self.peers_source.read(local, 0, 0, local.size).wait()
+
+
+class Mooncake(Member):
+    def __init__(self, comm: xfer.Communicator, source: Bytes, target: Bytes) -> None:
+        from mooncake import engine, store  # noqa: PLC0415 (They start threads.)
+
+        self.engine = engine.TransferEngine()
+        require([self.engine.initialize(HOST, "P2PHANDSHAKE", "tcp", "") == 0], "the engine")
+        super().__init__(store, MASTER, (source, target))
+        for array in (source, target):
+            self.engine.register_memory(array.ctypes.data, array.size)
+        own = (f"{HOST}:{self.engine.get_rpc_port()}", source.ctypes.data, target.ctypes.data)
+        self.peer, self.peers_source, self.peers_target = swap(comm, own)
+
+    def write(self, local: Bytes) -> Callable[[], object]:
+        arguments = (self.peer, local.ctypes.data, self.peers_target, local.size)
+        return lambda: require([self.engine.transfer_sync_write(*arguments) == 0], "a write")
+
+    def read(self, local: Bytes) -> Callable[[], object]:
+        arguments = (self.peer, local.ctypes.data, self.peers_source, local.size)
+        return lambda: require([self.engine.transfer_sync_read(*arguments) == 0], "a read")
+
+
 def swap(comm: xfer.Communicator, own: tuple[Any, ...]) -> Any:
     """The other rank's."""
     QUEUES[1 - comm.rank].put(own)
     return QUEUES[comm.rank].get(timeout=60)
+
+
+def small_objects_of(memory: Bytes) -> list[Value]:
+    return [[row] for row in memory[: SMALL_OBJECTS * SMALL].reshape(SMALL_OBJECTS, SMALL)]
 
 
 def layers_of(memory: Bytes) -> list[Value]:
@@ -203,10 +217,11 @@ QUEUES: list["multiprocessing.Queue[Any]"] = [multiprocessing.Queue(), multiproc
 
 
 def run_rank(rank: int, rounds: int) -> None:
-    with xfer.init(rank=rank, world_size=2, rendezvous=f"{HOST}:29650") as comm:
+    with xfer.init(rank=rank, world_size=2, rendezvous=f"{HOST}:29650", transport="auto") as comm:
         race = Race(comm)
         for nbytes in (4 << 10, 144 << 10, 1 << 20, 8 << 20, 64 << 20):
             race.transfer(nbytes, rounds)
+        race.store("bytes", small_objects_of, rounds)
         race.store("layers", layers_of, BLOCKS)
         race.store("blocks", blocks_of, rounds)
         comm.barrier()
@@ -227,6 +242,7 @@ def main() -> None:
     arguments = parser.parse_args()
     for name, value in MOONCAKE_SETTINGS.items():
         os.environ.setdefault(name, value)
+    os.environ.setdefault("XFER_TRANSPORT", "tcp")
 
     print(f"{'load':12}{'bytes':>12}{'xfer':>10}{'Mooncake':>10}{'ratio':>8}  (GB/s)", flush=True)
     with (

@@ -46,8 +46,13 @@ class TorchAllReduce {
   bool try_to_run(const Communicator& comm, nb::handle tensors, nb::handle options) {
     if (PyList_CheckExact(tensors.ptr()) == 0 || nb::len(tensors) != 1) return false;
     const nb::object tensor = nb::borrow(PyList_GetItem(tensors.ptr(), 0));
-    if (!is_blocking(options) || !is_dense_on_cpu(tensor)) return false;
-    const Reduction reduction = reduction_of(dtype_.of(tensor), nb::hash(reduce_op_.of(options)));
+    return is_blocking(options) && try_to_reduce(comm, tensor, nb::hash(reduce_op_.of(options)));
+  }
+
+  /// The same for one tensor, and the hash of a ReduceOp.
+  bool try_to_reduce(const Communicator& comm, nb::handle tensor, Py_hash_t op_hash) {
+    if (!is_dense_on_cpu(tensor)) return false;
+    const Reduction reduction = reduction_of(dtype_.of(tensor), op_hash);
     if (!reduction.is_supported) return false;
     void* const data = at(nb::cast<Address>(data_ptr_.call(tensor)));
     const auto count = nb::cast<uint64_t>(numel_.call(tensor));
@@ -101,7 +106,8 @@ class TorchAllReduce {
 void bind_torch_all_reduce(nb::module_& module) {
   nb::class_<TorchAllReduce>(module, "TorchAllReduce")
       .def(nb::init<nb::object, nb::object, nb::object, nb::object, nb::object>())
-      .def("try_to_run", &TorchAllReduce::try_to_run);
+      .def("try_to_run", &TorchAllReduce::try_to_run)
+      .def("try_to_reduce", &TorchAllReduce::try_to_reduce);
 }
 
 }  // namespace xfer::python

@@ -70,7 +70,9 @@ class _Pieces:
         self._writes = writes
         # This keeps alive the objects made by iterating over an array, and those that the caller
         # takes out of its lists during an asynchronous call.
-        self._values = [tuple(each) if isinstance(each, (list, tuple)) else (each,) for each in values]
+        self._values = [
+            tuple(each) if isinstance(each, (list, tuple)) else (each,) for each in values
+        ]
         self.operands: list[Operand] = []
         self.spans = [list(map(self._span, value)) for value in self._values]
 

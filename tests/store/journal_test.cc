@@ -84,6 +84,29 @@ TEST(Journal, StaysWithinItsLimitWhateverIsWanted) {
   EXPECT_GE(storage.entries.size(), 100);
 }
 
+TEST(Journal, HasEveryChangeAtEachStepOfARewrite) {
+  test::MemoryJournal storage;
+  Journal journal(storage, 1, {.step = 1, .least_changes = 4, .most_changes = 100});
+  journal.list(1, true);
+  std::vector<uint64_t> sequences;
+  int drafting = 0;
+  for (int turn = 0; turn < 500; ++turn) {
+    sequences.push_back(journal.record(std::to_string(turn), 0));
+    turn % 3 == 0 ? journal.list(2, true) : journal.unlist(2);
+    if (journal.needs_trimming()) journal.trim(journal.floor_for(0));
+    journal.sync();
+    drafting += storage.draft.empty() ? 0 : 1;
+    const Journal successor(storage, 1, {});
+    ASSERT_EQ(successor.storage_nodes(), journal.storage_nodes());
+    for (int key = 0; key <= turn; ++key) {
+      ASSERT_EQ(successor.has_changed(std::to_string(key), 0), sequences[key] > successor.floor());
+    }
+    ASSERT_LE(successor.floor(), journal.floor());
+  }
+  EXPECT_GT(drafting, 50);
+  EXPECT_LT(storage.entries.size(), 250);
+}
+
 Address at(const std::string& host, uint16_t port) { return resolve({host, port}).front(); }
 
 TEST(JournalFile, HoldsNothingOnceAWriteHasFailed) {

@@ -136,9 +136,10 @@ def _codes(dtype: torch.dtype, op_hash: int) -> tuple[int, int] | None:
     return (element.code, element.ops[name]) if name in element.ops and element.lanes == 1 else None
 
 
-_try_all_reduce = _native.TorchAllReduce(
+NATIVE_ALL_REDUCE = _native.TorchAllReduce(
     Tensor, torch.strided, c10d.AllreduceOptions, _UNSET, _codes
-).try_to_run
+)
+_try_all_reduce = NATIVE_ALL_REDUCE.try_to_run
 
 
 # Unlike `send_async` and `recv_async`, these leave the timeout to start at the wait, as Gloo does.

@@ -107,6 +107,7 @@ void DirectoryStateMachine::join(MemberSession& session, const proto::ToDirector
   catalog_.set_state(*storage_node.holder, SegmentRecord::kPresent);
   storage_node.holder->commands_sent = storage_node.holder->commands_applied;
   storage_node.holder->moving_bytes = 0;
+  storage_node.holder->is_connected = true;
   // The first rekey round fences off the puts of an earlier directory. A later round may have been
   // lost with the last connection.
   storage_node.awaits_handle =
@@ -191,7 +192,9 @@ void DirectoryStateMachine::disconnect(MemberSession& session) {
   }
   if (StorageNodeRecord* const storage_node = session.storage_node) {
     storage_node->session = nullptr;
-    storage_node->holder->takes_puts = false;
+    storage_node->holder->takes_puts = storage_node->holder->is_connected = false;
+    // It has probably died, so its puts go elsewhere at once.
+    service_.lose_storage_node(*storage_node, false, sessions_);
     storage_node->lapses_at =
         std::min(storage_node->lapses_at, clock_.now() + reconnect_time(setup_.lease));
   }

@@ -132,7 +132,8 @@ void Journal::unlist(uint64_t storage_node) {
   if (!node || !node.mapped()) return;
   unsynced_.push_back({storage_node, 0, 0});
   // Without a rewrite, nodes that come and go with no change between would grow the file forever.
-  if (--lasting_storage_nodes_ == 0 || ++unlistings_ >= limits_.least_changes) must_rewrite_ = true;
+  if (++unlistings_ >= limits_.least_changes && !drafted_) drafted_ = 0;
+  if (--lasting_storage_nodes_ == 0) must_rewrite_ = true;
 }
 
 uint64_t Journal::floor_for(uint64_t wanted) const {
@@ -147,24 +148,38 @@ void Journal::trim(uint64_t floor) {
   changes_.erase(changes_.begin(), std::ranges::upper_bound(changes_, floor, {}, &Entry::sequence));
   // The journal grows by a share of its length before the next trim, which amortizes rewriting.
   trim_at_ = changes_.size() + std::max(changes_.size() / 2, 4 * limits_.least_changes);
-  if (std::exchange(floor_, floor) != floor) must_rewrite_ = true;
+  if (std::exchange(floor_, floor) != floor) drafted_ = 0;
+}
+
+bool Journal::rewrite(size_t count) {
+  const size_t first = std::exchange(drafted_, std::nullopt).value_or(0);
+  std::vector<Entry> entries;
+  if (first == 0) storage_.discard_draft();
+  if (lasting_storage_nodes_ > 0) {
+    if (first == 0) entries.push_back({format(), floor_, latest_});
+    const size_t end = first + std::min(count, changes_.size() - first);
+    entries.insert(entries.end(), changes_.begin() + static_cast<ptrdiff_t>(first),
+                   changes_.begin() + static_cast<ptrdiff_t>(end));
+    if (end < changes_.size()) {
+      storage_.extend_draft(entries);
+      drafted_ = end;
+      return false;
+    }
+    for (const auto& [storage_node, is_lasting] : storage_nodes_) {
+      if (is_lasting) entries.push_back({storage_node, 0, 1});
+    }
+  }
+  storage_.replace(entries);
+  unlistings_ = 0;
+  return true;
 }
 
 void Journal::sync() {
-  if (std::exchange(must_rewrite_, false)) {
-    std::vector<Entry> entries;
-    if (lasting_storage_nodes_ > 0) {
-      entries.push_back({format(), floor_, latest_});
-      for (const auto& [storage_node, is_lasting] : storage_nodes_) {
-        if (is_lasting) entries.push_back({storage_node, 0, 1});
-      }
-      entries.insert(entries.end(), changes_.begin(), changes_.end());
-    }
-    storage_.replace(entries);
-    unlistings_ = 0;
-  } else if (lasting_storage_nodes_ > 0 && !unsynced_.empty()) {
-    storage_.append(unsynced_);
-  }
+  const bool is_urgent = std::exchange(must_rewrite_, false);
+  if (is_urgent) drafted_ = 0;
+  // Until a rewrite is complete, the storage merely has more changes than it needs.
+  const bool is_replaced = drafted_ && rewrite(is_urgent ? SIZE_MAX : 8 * limits_.step);
+  if (!is_replaced && !unsynced_.empty() && lasting_storage_nodes_ > 0) storage_.append(unsynced_);
   unsynced_.clear();
 }
 

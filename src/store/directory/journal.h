@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <optional>
 #include <set>
 #include <span>
 #include <string_view>
@@ -37,7 +38,10 @@ class Journal {
     virtual ~Storage() = default;
     virtual std::vector<Entry> load() = 0;
     virtual void append(std::span<const Entry> entries) = 0;
-    /// Replaces all entries atomically.
+    /// Collects the first entries of the next replace(), so that a long rewrite can go in steps.
+    virtual void extend_draft(std::span<const Entry> entries) = 0;
+    virtual void discard_draft() = 0;
+    /// Replaces all entries atomically, with those of the draft and then these.
     virtual void replace(std::span<const Entry> entries) = 0;
   };
 
@@ -79,13 +83,15 @@ class Journal {
   /// The caller must first unlist the storage nodes that need changes below `floor`.
   void trim(uint64_t floor);
 
-  /// Stores all that has happened since the last call.
+  /// Stores all that has happened since the last call, and takes one step of a rewrite.
   void sync();
 
  private:
   void load(std::span<const Entry> entries);
   uint64_t append(uint64_t name, uint64_t call);
   void index(const Entry& change);
+  /// Copies up to `count` more changes to the draft. Returns whether it has replaced the storage.
+  bool rewrite(size_t count);
 
   Storage& storage_;
   DirectoryLimits limits_;
@@ -100,8 +106,10 @@ class Journal {
   std::set<size_t> prefix_lengths_;                      ///< Of the prefixes in `last_changes_`.
 
   std::vector<Entry> unsynced_;
-  size_t unlistings_ = 0;  ///< Since the storage was last rewritten.
-  bool must_rewrite_ = true;
+  size_t unlistings_ = 0;     ///< Since the storage was last rewritten.
+  bool must_rewrite_ = true;  ///< At once, because the storage is empty or should be.
+  /// While the storage is being rewritten only to shorten it: the changes that the draft has.
+  std::optional<size_t> drafted_;
 };
 
 }  // namespace xfer::impl::store

@@ -71,23 +71,39 @@ void JournalFile::append(std::span<const Journal::Entry> entries) {
   if (file_ && !write_all(file_, entries)) give_up();
 }
 
+void JournalFile::extend_draft(std::span<const Journal::Entry> entries) {
+  if (!draft_) {
+    ::unlink(draft_path().c_str());
+    draft_ = open_file(draft_path(), O_WRONLY | O_CREAT | O_EXCL);
+  }
+  if (*draft_ && !write_all(*draft_, entries)) draft_ = FileDescriptor();
+}
+
+void JournalFile::discard_draft() {
+  draft_.reset();
+  ::unlink(draft_path().c_str());
+}
+
 void JournalFile::replace(std::span<const Journal::Entry> entries) {
-  const std::string draft = path_.string() + ".new";
-  ::unlink(draft.c_str());
   file_ = {};
   if (entries.empty()) {
+    discard_draft();
     ::unlink(path_.c_str());
     return;
   }
-  file_ = open_file(draft, O_WRONLY | O_CREAT | O_EXCL);
-  if (!file_ || ::flock(file_.get(), LOCK_EX | LOCK_NB) != 0 || !write_all(file_, entries) ||
-      ::rename(draft.c_str(), path_.c_str()) != 0) {
+  extend_draft(entries);
+  file_ = std::exchange(draft_, std::nullopt).value_or(FileDescriptor());
+  if (!file_ || ::flock(file_.get(), LOCK_EX | LOCK_NB) != 0 ||
+      ::rename(draft_path().c_str(), path_.c_str()) != 0) {
     give_up();
   }
 }
 
 void JournalFile::give_up() {
-  replace({});
+  file_ = {};
+  ::unlink(path_.c_str());
+  // A rewrite that is under way may still succeed.
+  if (!draft_) discard_draft();
   log(std::exchange(has_warned_, true) ? LogLevel::kDebug : LogLevel::kWarn,
       "the store's journal {} cannot be written, so a restart of the directory would empty the "
       "store; make room in that folder",

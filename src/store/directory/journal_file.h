@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 
 #include "core/os/file_descriptor.h"
 #include "net/address.h"
@@ -17,13 +18,18 @@ class JournalFile final : public Journal::Storage {
 
   std::vector<Journal::Entry> load() override;
   void append(std::span<const Journal::Entry> entries) override;
+  void extend_draft(std::span<const Journal::Entry> entries) override;
+  void discard_draft() override;
   void replace(std::span<const Journal::Entry> entries) override;
 
  private:
+  std::string draft_path() const { return path_.string() + ".new"; }
   void give_up();
 
   std::filesystem::path path_;
-  FileDescriptor file_;  ///< Locked, to show that the file is in use.
+  FileDescriptor file_;
+  std::optional<FileDescriptor> draft_;  ///< Closed if a write to it has failed.  ///< Locked, to
+                                         ///< show that the file is in use.
   bool has_warned_ = false;
 };
 

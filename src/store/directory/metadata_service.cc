@@ -167,7 +167,7 @@ bool MetadataService::handle_key(PendingQuery& pending, int at, const WaitHints&
   switch (query.kind()) {
     case Query::RESERVE: return reserve(pending, at, object, hints);
     case Query::REMOVE:
-      await_holders(pending, object, 1);
+      await_drops(pending, object);
       catalog_.remove(key);
       break;
     case Query::PIN:
@@ -195,6 +195,10 @@ std::optional<xfer_status> MetadataService::settle(PendingQuery& pending, Journa
   if (earlier == Journal::Outcome::kForgotten) return kMayBeStored;
   if (earlier == Journal::Outcome::kSuperseded) return kStoredBefore;
   if (earlier != Journal::Outcome::kLatest || !Catalog::is_readable(present)) return std::nullopt;
+  const auto is_in_doubt = [](const Replica& copy) {
+    return copy.holder->state == SegmentRecord::kPresent && !copy.holder->is_connected;
+  };
+  if (std::ranges::any_of(present->copies, is_in_doubt)) return std::nullopt;
   await_holders(pending, present);
   return kStoredBefore;
 }
@@ -218,7 +222,8 @@ bool MetadataService::reserve(PendingQuery& pending, int at, Object* present,
   // A put that finds its key counts as a use. So an upsert's old value is evicted last.
   if (present != nullptr) catalog_.use(*present);
   std::optional<xfer_status> status = settle(pending, pending.outcomes[at], present);
-  if (!status && present != nullptr && !query.replaces()) status = XFER_EXISTS;
+  const bool replaces = query.replaces() || pending.outcomes[at] == Journal::Outcome::kLatest;
+  if (!status && present != nullptr && !replaces) status = XFER_EXISTS;
   if (!status && at >= query.sizes_size()) status = XFER_INVALID_ARGUMENT;
   if (status) {
     add_result(pending, *status);
@@ -332,13 +337,14 @@ xfer_status MetadataService::commit_one(PendingQuery& pending, MemberSession::Pu
                                         Journal::Outcome earlier) {
   const Object* const present = catalog_.find(put.key);
   std::optional<xfer_status> status = settle(pending, earlier, present);
-  if (!status && Catalog::is_readable(present) && !put.replaces) status = XFER_EXISTS;
+  const bool replaces = put.replaces || earlier == Journal::Outcome::kLatest;
+  if (!status && Catalog::is_readable(present) && !replaces) status = XFER_EXISTS;
   if (status) {
     abandon(put, false);
     return *status;
   }
   const uint64_t call = put.earlier_call != 0 ? put.earlier_call : put.object.version;
-  await_holders(pending, present, 1);
+  await_drops(pending, present);
   catalog_.commit(put.key, std::move(put.object), call);
   await_holders(pending, catalog_.find(put.key));
   counts_.set_puts(counts_.puts() + 1);
@@ -369,11 +375,19 @@ void MetadataService::abandon(const MemberSession::Put& put, bool may_be_written
   }
 }
 
-void MetadataService::await_holders(PendingQuery& pending, const Object* object, uint64_t more) {
+void MetadataService::await_holders(PendingQuery& pending, const Object* object) {
   if (object == nullptr) return;
   for (const Replica& copy : object->copies) {
     if (copy.holder->state != SegmentRecord::kPresent) continue;
-    pending.awaited[copy.holder] = copy.holder->commands_given() + more;
+    await_commands(pending, *copy.holder, copy.holder->commands_given());
+  }
+}
+
+void MetadataService::await_drops(PendingQuery& pending, const Object* object) {
+  if (object == nullptr) return;
+  for (const Replica& copy : object->copies) {
+    if (copy.holder->state != SegmentRecord::kPresent || !copy.holder->is_connected) continue;
+    await_commands(pending, *copy.holder, copy.holder->commands_given() + 1);
   }
 }
 

@@ -96,7 +96,8 @@ class MetadataService {
   void add_storage_node(StorageNodeRecord& storage_node) {
     storage_nodes_[storage_node.holder] = &storage_node;
   }
-  /// Stops all waiting for a node that is absent or, if `is_gone`, about to be destroyed.
+  /// Stops all waiting for a node that is disconnected, absent or, if `is_gone`, about to be
+  /// destroyed.
   void lose_storage_node(StorageNodeRecord& storage_node, bool is_gone,
                          std::list<MemberSession>& sessions);
   void remove_session(MemberSession& session);
@@ -140,13 +141,15 @@ class MetadataService {
   void commit(PendingQuery& pending);
   xfer_status commit_one(PendingQuery& pending, MemberSession::Put& put, Journal::Outcome earlier);
   xfer_status commit_replica(const MemberSession::Put& put, const Catalog::Source& source);
-  /// The result of a put that an earlier attempt has decided.
+  /// The result of a put that an earlier attempt has decided. Empty if the put is to be made, in
+  /// the place of that attempt's value if there is one.
   static std::optional<xfer_status> settle(PendingQuery& pending, Journal::Outcome earlier,
                                            const Object* present);
   bool expects_holder_of(const Object& object, Duration now) const;
-  /// Delays the response until the object's present holders have applied their commands so far, and
-  /// the next `more`.
-  static void await_holders(PendingQuery& pending, const Object* object, uint64_t more = 0);
+  /// Delays the response until the object's present holders have applied their commands so far.
+  static void await_holders(PendingQuery& pending, const Object* object);
+  /// Delays it until those that are connected have dropped the object, which is about to be erased.
+  static void await_drops(PendingQuery& pending, const Object* object);
   static void await_commands(PendingQuery& pending, const SegmentRecord& holder, uint64_t count);
   /// Turns the query's successes into failures, so that the member retries them.
   void withdraw_results(PendingQuery& pending);

@@ -126,6 +126,7 @@ struct SegmentRecord {
 
   uint64_t capacity;
   State state = kPresent;
+  bool is_connected = true;  ///< If not, it stays present only for as long as it may reconnect.
   bool takes_puts = false;
   bool is_leaving = false;
 

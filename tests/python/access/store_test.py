@@ -1,6 +1,5 @@
 """The store from Python, and its command."""
 
-import contextlib
 import os
 import signal
 import subprocess
@@ -8,23 +7,13 @@ import subprocess
 import numpy as np
 import pytest
 import torch
+from directories import serving
 from ranks import run_processes, signal_once_waiting, wait_until
 from running import BUILD, output_of, run
 
 import xfer
 
 XFER = BUILD / "bin/xfer"
-
-
-@contextlib.contextmanager
-def serving():
-    command = [XFER, "store", "serve", "--listen", "127.0.0.1:0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as directory:
-        try:
-            yield directory, directory.stdout.readline().split()[-1]
-        finally:
-            directory.send_signal(signal.SIGTERM)
-        assert directory.wait(60) == 0
 
 
 @pytest.fixture

@@ -115,3 +115,18 @@ def test_healing_is_timed_for_both_transports():
 def test_recovery_is_timed_for_each_group():
     table = output_of(*ISOLATED, sys.executable, BENCH / "recovery.py", "--rounds=1")
     assert [row[:4] for row in table.splitlines()[1:]] == ["gloo", "xfer", "xfer", "xfer"]
+
+
+def test_workers_that_come_and_go_get_the_trainers_weights():
+    printed = output_of(*ISOLATED, sys.executable, EXAMPLES / "send_weights.py")
+    offered = set(re.findall(r"trainer has version (.*)", printed))
+    assert set(re.findall(r"worker . has version (.*)", printed)) <= offered
+    assert re.findall(r"worker (.) has version 1:", printed) == ["0"]
+    assert sorted(re.findall(r"worker (.) has version 12:", printed)) == ["1", "2"]
+
+
+def test_the_store_keeps_its_pinned_objects_under_churn_and_kills():
+    printed = output_of(sys.executable, BENCH / "store_churn.py", "--keys=50000", "--kills=4")
+    assert "with 0 evictions" in printed
+    assert " 0 pinned ones lost" in printed
+    assert figures(printed, r"(\S+)% in use")[0] > 90

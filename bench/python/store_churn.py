@@ -2,8 +2,8 @@
 
     python bench/python/store_churn.py
 
-One in ten objects is pinned and has two replicas. A member is killed and replaced each time that the
-store has made good the last loss. Every put is timed, and every value that is read is checked.
+One in ten objects is pinned and has two replicas. A member is killed and replaced each time that
+the store has made good the last loss. Every put is timed, and every value that is read is checked.
 """
 
 import argparse
@@ -88,11 +88,16 @@ class Load:
         alone, *others = keys = range(self.next_key, self.next_key + 64)
         self.next_key, pinned = keys.stop, self.dice.choice(self.pinned)
         names, values = list(map(str, others)), list(map(value_of, others))
-        for put in (
+        puts: tuple[Callable[[], object], ...] = (
             lambda: self.store.put(str(alone), value_of(alone)),
             lambda: all(self.store.batch_put_from(names, values)),
-            lambda: not self.store.upsert(str(pinned), value_of(pinned), replicas=2, pinned=True),
-        ):
+            lambda: all(
+                self.store.batch_upsert_from(
+                    [str(pinned)], [value_of(pinned)], replicas=2, pinned=True
+                )
+            ),
+        )
+        for put in puts:
             start = time.perf_counter()
             if not put():
                 raise SystemExit("a put has failed")

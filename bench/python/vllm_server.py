@@ -81,7 +81,9 @@ class Server:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type is not None:
+            print(self.log(), file=sys.stderr)
         self.process.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(15)
@@ -100,7 +102,7 @@ class Server:
                 self.request("/health").close()
                 return
             if self.process.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"vLLM has not started:\n{self.log()}")
+                raise RuntimeError("vLLM has not started")
             time.sleep(0.5)
 
     def request(self, path: str, body: object = None) -> Any:

@@ -14,7 +14,7 @@ import statistics
 import time
 from datetime import timedelta
 
-import torch.distributed as dist
+from torch._C._distributed_c10d import TCPStore
 from vllm_server import HOST, HOSTS, MODEL, Server
 
 SIDES = {
@@ -60,13 +60,12 @@ def main() -> None:
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--sides", nargs="+", choices=["xfer", "int8"], default=["xfer"])
-    parser.add_argument("--parallel", choices=["tensor", "pipeline"], default="tensor")
     parser.add_argument(
         "--load", type=int, nargs=3, action="append", metavar=("REQUESTS", "PROMPT", "OUTPUT")
     )
     arguments = parser.parse_args()
 
-    flags = [f"--{arguments.parallel}-parallel-size=2"]
+    flags = ["--tensor-parallel-size=2"]
     with contextlib.ExitStack() as stack:
         servers = {
             name: stack.enter_context(Server(number, flags, SIDES[name], model=arguments.model))
@@ -74,7 +73,7 @@ def main() -> None:
         }
         if HOSTS > 1:
             place = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-            store = dist.TCPStore(*place, HOSTS, HOST == 0, timeout=timedelta(hours=1))
+            store = TCPStore(*place, HOSTS, HOST == 0, timeout=timedelta(hours=1))
         if HOST > 0:
             store.wait(["done"])
             return

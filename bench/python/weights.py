@@ -2,14 +2,15 @@
 
     scripts/cluster.py configs/one_link.yaml --run python bench/python/weights.py
 
-Rank 1 reads each of rank 0's tensors, in interleaved rounds. Backends that are not installed are left
-out. For one host, start it with torchrun in a network namespace: the others listen everywhere.
+Rank 1 reads each of rank 0's tensors, in interleaved rounds. Backends that are not installed are
+left out. For one host, start it with torchrun in a network namespace: they listen everywhere.
 """
 
 import argparse
 import os
 import socket
 import statistics
+import sys
 import time
 from typing import Any
 
@@ -116,6 +117,8 @@ def main() -> None:
             ratio = statistics.median(each[name] / each[ours] for each in rounds)
             print(f"{name:16}{1e3 * seconds:8.0f}{size / seconds / 1e9:8.3f}{ratio:11.2f}")
     dist.destroy_process_group()
+    sys.stdout.flush()
+    os._exit(0)  # NIXL 1.5 crashes when the interpreter ends.
 
 
 if __name__ == "__main__":

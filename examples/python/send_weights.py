@@ -16,7 +16,7 @@ import signal
 import time
 
 import torch
-import torch.distributed as dist
+from torch.distributed import TCPStore  # type: ignore[attr-defined]
 from torch.distributed._transport import Memory, Transport, new_transport
 
 import xfer
@@ -36,7 +36,7 @@ def digest_of(model: torch.nn.Module) -> str:
 class Publisher:
     """Offers a snapshot of the weights, so that training goes on while workers read."""
 
-    def __init__(self, transport: Transport, board: dist.Store) -> None:
+    def __init__(self, transport: Transport, board: TCPStore) -> None:
         self.transport, self.board = transport, board
         self.offered: list[dict[str, Memory]] = []
 
@@ -53,7 +53,7 @@ class Publisher:
 
 
 def work(number: int, port: int, last_version: int) -> None:
-    board, model, held = dist.TCPStore("127.0.0.1", port), make_model(), -1
+    board, model, held = TCPStore("127.0.0.1", port), make_model(), -1
     # Between hosts, leave `listen` out.
     with new_transport("xfer", "cpu", listen=None) as transport:
         memory = {
@@ -83,7 +83,7 @@ def main() -> None:
     parser.add_argument("--versions", type=int, default=12)
     versions = parser.parse_args().versions
 
-    board = dist.TCPStore("127.0.0.1", 0, is_master=True)
+    board = TCPStore("127.0.0.1", 0, is_master=True)
     model = make_model()
     optimizer = torch.optim.Adam(model.parameters())
     spawn = multiprocessing.get_context("spawn")

@@ -16,6 +16,8 @@ MODULES = [
     "xfer",
     "xfer.ascend",
     "xfer.torch",
+    "xfer.torch.transport",
+    "xfer.mooncake",
     "xfer.torchft",
     "xfer.transformers",
     "xfer.accelerate",

@@ -2,6 +2,8 @@
 
 #include <cstring>
 #include <deque>
+#include <map>
+#include <thread>
 
 #include "api/tensor_entry.h"
 #include "memory/heap.h"
@@ -13,6 +15,8 @@ using store::BatchItem;
 struct xfer_store : OwnedByProcess<store::Store> {};
 
 namespace {
+
+constexpr std::chrono::microseconds kStreamPollInterval{50};
 
 size_t length_of(const char* key) { return key == nullptr ? 0 : ::strnlen(key, XFER_MAX_KEY + 1); }
 
@@ -87,18 +91,26 @@ std::shared_ptr<Request> post_batch(store::Store& store, xfer_object* objects, s
     std::vector<BatchItem> items;
     std::deque<std::string> keys;
     std::vector<std::shared_ptr<const void>> memory;
+    /// By device: whether the work that preceded the call on the caller's stream has ended.
+    std::map<int, std::function<bool()>> marks;
   };
   const auto kept = std::make_shared<Kept>(Kept{items_of(objects, count, true)});
   for (BatchItem& item : kept->items) {
     item.key = kept->keys.emplace_back(item.key.substr(0, XFER_MAX_KEY + 1));
     for (BufferView& span : item.spans) {
       span = tensor::locate_to_keep("data", span.data, span.bytes);
-      tensor::wait_for_default_stream(span);
+      if (span.on_device() && !kept->marks.contains(span.device())) {
+        kept->marks[span.device()] = find_device(span.device()).mark_default_stream();
+      }
       if (span.memory != nullptr) kept->memory.push_back(hold(span));
     }
   }
   return (options ? store.posted_puts() : store.posted_gets())
       .post({[&store, kept, options] {
+               for (const auto& [device, is_reached] : kept->marks) {
+                 while (is_reached && !is_reached())
+                   std::this_thread::sleep_for(kStreamPollInterval);
+               }
                options ? store.put(kept->items, *options) : store.get(kept->items);
              },
              [objects, count, kept](const std::optional<Error>& failure) {

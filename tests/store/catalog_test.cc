@@ -173,6 +173,17 @@ TEST(Catalog, EvictsNothingWhereLargePinnedObjectsLeaveNoWindow) {
   EXPECT_EQ(scene.stats().evictions(), 0);
 }
 
+TEST(Catalog, EvictsNothingWhereSmallPinnedObjectsHaveNowhereToGo) {
+  Scene scene;
+  scene.add_holder(10 * kKiB);
+  for (int key = 0; const uint64_t units : {1, 3, 2, 3, 1}) {
+    scene.put(std::to_string(++key), (units * kKiB) - kHeaderBytes, 1, nullptr, 0);
+    scene.catalog.set_pinned(std::to_string(key), units == 3);
+  }
+  scene.put("new", (3 * kKiB) - kHeaderBytes, 1, nullptr, 10);
+  EXPECT_EQ(scene.stats().evictions(), 0);
+}
+
 TEST(Catalog, SparesALargeObjectThatLiesBesideTheOldest) {
   Scene scene;
   scene.add_holder(footprint(1) + footprint(100 * kMiB) + (100 * footprint(1)));

@@ -75,6 +75,23 @@ TEST(Replication, KeepsObjectsWhoseHoldersLeaveInTurnOrTogether) {
   });
 }
 
+TEST(Replication, KeepsObjectsWhoseHolderLeavesJustAfterTheOtherHasDied) {
+  run_ranks(2,
+            [](Rank& rank) {
+              Store store = join_store(rank, rank.rank() == 0 ? 0 : 4 * kMiB);
+              if (rank.rank() == 1) sleep_for_ms(100'000);
+              std::optional<Store> leaving(std::in_place, store.address(),
+                                           StoreOptions{.segment_size = 4 * kMiB});
+              put_all(store);
+              const Store spare(store.address(), {.segment_size = 4 * kMiB});
+              kill_process(rank.pid_of(1));
+              wait_until([&] { return store.stats().members == 3; });
+              leaving.reset();
+              expect_all(store);
+            },
+            {1});
+}
+
 LABEL("Replication.DropsTheSurplusWhenAHolderComesBack", kWaits);
 TEST(Replication, DropsTheSurplusWhenAHolderComesBack) {
   run_ranks(4, [](Rank& rank) {

@@ -1,4 +1,4 @@
-"""The interface of Mooncake's store, on xfer's store. Import from here instead of mooncake.store."""
+"""The interface of Mooncake's store, on xfer's. Import from here instead of mooncake.store."""
 
 from xfer.mooncake._config import MooncakeConfig, ReplicateConfig
 from xfer.mooncake._store import BufferHandle, MooncakeDistributedStore

@@ -80,7 +80,7 @@ class ReplicateConfig:
 
 @dataclasses.dataclass
 class MooncakeConfig:
-    """The contents of Mooncake's JSON config, from which a program takes the arguments of `setup`."""
+    """Mooncake's JSON config, from which a program takes the arguments of `setup`."""
 
     local_hostname: str  # The address at which other members reach this one.
     metadata_server: str  # Not used, because the directory serves the metadata too.

@@ -91,8 +91,8 @@ class MooncakeDistributedStore:
     """A member of xfer's store, with the methods and the result codes of Mooncake's.
 
     A put returns 0, also if the key exists. A get into a buffer returns the object's size. Errors
-    are negative: -200 for no room, -600 for a bad argument, -704 for a missing key, -800 for a failed
-    transfer, and -900 for a directory that cannot be reached. Buffers are given as addresses.
+    are negative: -200 for no room, -600 for a bad argument, -704 for a missing key, -800 for a
+    failed transfer, and -900 for a directory that cannot be reached. Buffers are addresses.
     """
 
     def __init__(self) -> None:
@@ -415,7 +415,7 @@ class MooncakeDistributedStore:
         spans = [[(_native.address_of(each), each.size) for each in parts] for parts in arrays]
         codes = self._put(keys, spans, config, replaces=replaces)
         for code, parts in zip(codes, arrays, strict=True):
-            # Mooncake copies a value into its local buffer, and so finds first that it is too large.
+            # Mooncake copies a value into its local buffer, and fails there if it is too large.
             if code == NO_ROOM and self._member is not None:
                 fits = sum(each.size for each in parts) <= self._member.local_buffer
                 return NO_ROOM if fits else INVALID

@@ -2,7 +2,7 @@
 
 import pickle
 import weakref
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -72,16 +72,15 @@ class XferCommunicator(DeviceCommunicatorBase):  # type: ignore[misc]
         return input_
 
     def all_gather(self, input_: torch.Tensor, dim: int = -1) -> torch.Tensor:
-        gathered: torch.Tensor
         if torch.compiler.is_compiling():
-            gathered = torch.ops.vllm.all_gather(input_, dim, self.world_size, self.unique_name)
-            return gathered
+            traced = torch.ops.vllm.all_gather(input_, dim, self.world_size, self.unique_name)
+            return cast(torch.Tensor, traced)
         try:
             gathered = self._comm.all_gather(input_.unsqueeze(0))
         except Error as error:
             raise self._group.identity.translate(error) from None
         dim %= input_.dim()
-        return gathered.movedim(0, dim).flatten(dim, dim + 1)
+        return torch.flatten(gathered.movedim(0, dim), dim, dim + 1)
 
     def reduce_scatter(self, input_: torch.Tensor, dim: int = -1) -> torch.Tensor:
         part: torch.Tensor = (
@@ -101,10 +100,11 @@ class XferCommunicator(DeviceCommunicatorBase):  # type: ignore[misc]
         }
         outline = {**tensor_dict, **{key: each.to("meta") for key, each in tensors.items()}}
         header = np.frombuffer(pickle.dumps(outline), np.uint8)
+        pieces: list[Any] = [np.array([header.size], np.int64), header, *tensors.values()]
         try:
             while self._sends and self._sends[0].done():
                 self._sends.pop(0).wait()
-            for each in (np.array([header.size], np.int64), header, *tensors.values()):
+            for each in pieces:
                 self._sends.append(self._comm.send_async(each, dst, _TENSOR_DICT_TAG))
         except Error as error:
             raise self._group.identity.translate(error) from None

@@ -7,6 +7,7 @@ from vllm.distributed.kv_transfer.kv_connector.v1.base import (
     KVConnectorBase_V1,
     KVConnectorHandshakeMetadata,
     KVConnectorRole,
+    KVConnectorWorkerMetadata,
 )
 
 from xfer.vllm._options import ConnectorOptions, require_full_attention
@@ -21,8 +22,18 @@ class CacheLayout(KVConnectorHandshakeMetadata):  # type: ignore[misc]
     text: str
 
 
+@dataclasses.dataclass
+class SavedThrough(KVConnectorWorkerMetadata):  # type: ignore[misc]
+    """The last step up to which all saves have ended."""
+
+    step: int
+
+    def aggregate(self, other: "SavedThrough") -> "SavedThrough":
+        return SavedThrough(min(self.step, other.step))
+
+
 class XferConnector(KVConnectorBase_V1):  # type: ignore[misc]
-    """Keeps the KV cache of prefixes in the store, where every server of the same model finds it."""
+    """Keeps the KV cache of prefixes in the store, where all servers of the model find it."""
 
     def __init__(self, vllm_config: Any, role: Any, kv_cache_config: Any) -> None:
         super().__init__(vllm_config, role, kv_cache_config)
@@ -61,11 +72,16 @@ class XferConnector(KVConnectorBase_V1):  # type: ignore[misc]
             scheduler_output, lambda request_id: self._kv_cache_manager.get_block_ids(request_id)[0]
         )
 
+    def update_connector_output(self, connector_output: Any) -> None:
+        if (report := connector_output.kv_connector_worker_meta) is not None:
+            self._scheduler.saved_through = report.step
+
     def request_finished(self, request: Any, block_ids: list[int]) -> tuple[bool, None]:
         return self._scheduler.finish(request.request_id), None
 
     def reset_cache(self) -> bool:
-        return self._scheduler.remove_all()
+        self._scheduler.reset()
+        return True
 
     # In a worker. Whole blocks move in the background, so nothing happens for single layers.
 
@@ -76,7 +92,7 @@ class XferConnector(KVConnectorBase_V1):  # type: ignore[misc]
         return CacheLayout(self._mover.layout)
 
     def handle_preemptions(self, kv_connector_metadata: StepPlan) -> None:
-        self._mover.wait_for_saves(kv_connector_metadata.preempted)
+        self._mover.end_saves(kv_connector_metadata.preempted)
 
     def start_load_kv(self, forward_context: Any, **_: Any) -> None:
         self._mover.start_loads(self._get_connector_metadata())
@@ -92,6 +108,9 @@ class XferConnector(KVConnectorBase_V1):  # type: ignore[misc]
 
     def get_finished(self, finished_req_ids: set[str]) -> tuple[set[str], set[str]]:
         return self._mover.take_saved(), self._mover.take_loaded()
+
+    def build_connector_worker_meta(self) -> SavedThrough:
+        return SavedThrough(self._mover.saved_through)
 
     def get_block_ids_with_load_errors(self) -> set[int]:
         return self._mover.take_failed_blocks()

@@ -64,6 +64,7 @@ def prefix_of(vllm_config: Any, revision: str | None, layouts: Mapping[Worker, s
         revision,
         config,
         [model.dtype, model.quantization, model.disable_sliding_window, cache.cache_dtype],
+        model.max_model_len,  # Some models choose their position embedding by it.
         [vllm_config.load_config.load_format == "dummy", cache.block_size],
         sorted(layouts.items()),
     ]

@@ -36,6 +36,11 @@ class ConnectorOptions:
             raise ArgumentError(f"replicas is {given['replicas']!r}; choose 1 to 16")
         return cls(transfer_config.is_kv_producer, transfer_config.is_kv_consumer, **given)
 
+    @property
+    def pause(self) -> float:
+        """The seconds for which the store is left alone after it has failed to answer."""
+        return 6 * self.timeout
+
     def join(self, *, contributes: bool) -> Store:
         return Store(
             self.address,
@@ -59,8 +64,11 @@ def require_full_attention(vllm_config: Any, kv_cache_config: Any) -> None:
     for each in getattr(spec, "kv_cache_specs", {"": spec}).values():
         if not isinstance(each, FullAttentionSpec) or each.non_causal:
             raise refuse(f"this model's {type(each).__name__}; it needs causal, full attention")
-    if (speculation := vllm_config.speculative_config) and "ngram" not in speculation.method:
+    speculation, parallel = vllm_config.speculative_config, vllm_config.parallel_config
+    if speculation and "ngram" not in speculation.method:
         raise refuse(f"speculative decoding with {speculation.method}")
-    parallel = vllm_config.parallel_config
+    if speculation and parallel.pipeline_parallel_size > 1:
+        # vLLM then tells only the last stage when to save.
+        raise refuse("speculative decoding together with pipeline parallelism")
     if max(parallel.decode_context_parallel_size, parallel.prefill_context_parallel_size) > 1:
         raise refuse("context parallelism")

@@ -14,7 +14,7 @@ from xfer.torch._compression import checked_compression
 def compression_between_hosts() -> Compression | None:
     name = os.environ.get("XFER_VLLM_COMPRESS", "").strip()
     try:
-        return checked_compression(name) if name else None  # type: ignore[arg-type]
+        return checked_compression(name) if name else None
     except ValueError as error:
         raise ArgumentError(f"XFER_VLLM_COMPRESS: {error}") from None
 

@@ -1,6 +1,8 @@
 """The scheduler's half of the KV connector: which blocks to load, and which to save."""
 
+import contextlib
 import dataclasses
+import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,16 +15,15 @@ from xfer.vllm._keys import Worker, key_of, prefix_of
 from xfer.vllm._options import ConnectorOptions
 
 _LOG = init_logger("vllm.xfer")
-# After the directory has failed to answer, the store is left alone for this many timeouts.
-_PAUSE = 6
 
 Blocks = dict[str, int]  # The name of each block in the store, and its number in the cache.
 
 
 @dataclasses.dataclass
 class StepPlan(KVConnectorMetadata):  # type: ignore[misc]
-    """What the workers do in one step. Each field is by request id."""
+    """What the workers do in one step. Requests are given by their ids."""
 
+    step: int
     loads: dict[str, Blocks] = dataclasses.field(default_factory=dict)
     saves: dict[str, Blocks] = dataclasses.field(default_factory=dict)
     # Their blocks are reused in this step, so their saves must end first.
@@ -35,6 +36,7 @@ class StepPlan(KVConnectorMetadata):  # type: ignore[misc]
 class _Progress:
     request: Any
     saved_blocks: int = 0
+    last_save: int = 0  # The step.
     has_loaded: bool = False
 
 
@@ -49,7 +51,9 @@ class BlockScheduler:
         self._workers: list[Worker] = []
         self._requests: dict[str, _Progress] = {}
         self._first_match: dict[str, int] = {}
-        self._next = StepPlan()
+        self._next = StepPlan(1)
+        self._is_private = False
+        self.saved_through = 0  # All workers have ended the saves of the steps up to this one.
 
     def set_layouts(self, layouts: Mapping[Worker, str]) -> None:
         self._prefix = prefix_of(self._config, self._options.revision, layouts)
@@ -70,7 +74,7 @@ class BlockScheduler:
                 [key_of(name, worker) for name in names for worker in self._workers]
             )
         except Error as error:
-            pause = _PAUSE * self._options.timeout
+            pause = self._options.pause
             _LOG.warning("Serving without the store for %g s: %s", pause, error)
             self._paused_until = time.monotonic() + pause
             return 0
@@ -86,11 +90,11 @@ class BlockScheduler:
             self._next.loads[request.request_id] = self._blocks(request, block_ids, first, end)
 
     def plan(self, output: Any, block_ids_of: Callable[[str], Sequence[int]]) -> StepPlan:
-        plan, self._next = self._next, StepPlan()
+        plan, self._next = self._next, StepPlan(self._next.step + 1)
         plan.preempted = set(output.preempted_req_ids or ())
         for request_id in plan.preempted & self._requests.keys():
             progress = self._requests[request_id]
-            progress.saved_blocks = 0
+            progress.saved_blocks = progress.last_save = 0
             progress.has_loaded = request_id in plan.loads
         if not self._options.saves or self._is_paused():
             return plan
@@ -101,25 +105,25 @@ class BlockScheduler:
             # Blocks that the store has are put too, which costs no copy and counts as their use.
             if (end := min(computed, len(request.block_hashes))) > first:
                 plan.saves[request_id] = self._blocks(request, block_ids_of(request_id), first, end)
-                progress.saved_blocks = end
+                progress.saved_blocks, progress.last_save = end, plan.step
         return plan
 
     def finish(self, request_id: str) -> bool:
         """Returns whether a worker may still be reading the request's blocks."""
         self._first_match.pop(request_id, None)
         progress = self._requests.pop(request_id, None)
-        if progress is None or progress.saved_blocks == 0:
+        if progress is None or progress.last_save <= self.saved_through:
             return False
         self._next.finished.add(request_id)
         return True
 
-    def remove_all(self) -> bool:
-        try:
-            self._store.remove_prefix(self._prefix)
-        except Error as error:
-            _LOG.warning("The model's blocks were not removed from the store: %s", error)
-            return False
-        return True
+    def reset(self) -> None:
+        """The weights may have changed in place, so from now on the server shares no blocks."""
+        if self._is_private:
+            with contextlib.suppress(Error):  # They would be evicted in time.
+                self._store.remove_prefix(self._prefix)
+        self._prefix, self._is_private = f"vllm/private/{secrets.token_hex(16)}/", True
+        _LOG.info("The cache was reset, so KV blocks are now kept as %s", self._prefix)
 
     def close(self) -> None:
         self._store.close()
@@ -128,7 +132,7 @@ class BlockScheduler:
         return time.monotonic() < self._paused_until
 
     def _names(self, request: Any, first: int, end: int) -> list[str]:
-        """vLLM's hash of a block covers all tokens up to its end, and the request's salt and LoRA."""
+        """vLLM's hash of a block covers all tokens up to its end, the salt and the LoRA."""
         return [self._prefix + each.hex() for each in request.block_hashes[first:end]]
 
     def _blocks(self, request: Any, block_ids: Sequence[int], first: int, end: int) -> Blocks:

@@ -1,9 +1,12 @@
 """A worker's half of the KV connector, which moves blocks between its cache and the store."""
 
+import collections
 import json
 import os
 import platform
+import time
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import torch
 from vllm.distributed import get_pp_group, get_tp_group
@@ -21,12 +24,19 @@ _LOG = init_logger("vllm.xfer")
 Batch = Future[list[StoreResult]]
 
 
+class _Save(NamedTuple):
+    step: int
+    request_id: str
+    batch: Batch
+
+
 def _results_of(batch: Batch) -> list[StoreResult]:
     """Empty if the batch has failed as a whole."""
     try:
         return batch.wait()
     except Error as error:
-        _LOG.warning("The store has failed: %s", error)
+        if error.status != Status.CANCELLED:
+            _LOG.warning("The store has failed: %s", error)
         return []
 
 
@@ -39,7 +49,9 @@ class BlockMover:
         self._store = options.join(contributes=True)
         self._worker = get_pp_group().rank_in_group, get_tp_group().rank_in_group
         self._loads: dict[str, tuple[Batch, Blocks]] = {}
-        self._saves: dict[str, list[Batch]] = {}
+        self._saves: collections.deque[_Save] = collections.deque()  # They end in this order.
+        self._step = 0
+        self._paused_until = 0.0
         self._finished: set[str] = set()
         self._failed_blocks: set[int] = set()
 
@@ -73,37 +85,45 @@ class BlockMover:
             self._loads[request_id] = batch, blocks
 
     def start_saves(self, plan: StepPlan) -> None:
+        self._step = plan.step
+        self._finished |= plan.finished
+        if time.monotonic() < self._paused_until:
+            return
         for request_id, blocks in plan.saves.items():
             # A block is of use only with those before it, so the first are to be evicted last.
             keys, values = self._objects(reversed(blocks.items()))
             batch = self._store.batch_put_from_async(keys, values, replicas=self._options.replicas)
-            self._saves.setdefault(request_id, []).append(batch)
-        self._finished |= plan.finished
+            self._saves.append(_Save(plan.step, request_id, batch))
 
-    def wait_for_saves(self, request_ids: Iterable[str]) -> None:
-        for request_id in request_ids:
-            for batch in self._saves.pop(request_id, ()):
-                if not batch.cancel():
-                    self._check_save(batch)
+    @property
+    def saved_through(self) -> int:
+        return self._saves[0].step - 1 if self._saves else self._step
+
+    def end_saves(self, request_ids: set[str]) -> None:
+        theirs = [save for save in self._saves if save.request_id in request_ids]
+        for save in [each for each in theirs if not each.batch.cancel()]:
+            self._conclude(save.batch)
+        for save in theirs:
+            self._saves.remove(save)
 
     def take_saved(self) -> set[str]:
         """Returns the finished requests whose saves have all ended."""
-        saved = {
-            request_id
-            for request_id in self._finished
-            if all(batch.done() for batch in self._saves.get(request_id, ()))
-        }
+        while self._saves and self._saves[0].batch.done():
+            self._conclude(self._saves.popleft().batch)
+        saved = self._finished - {save.request_id for save in self._saves}
         self._finished -= saved
-        self.wait_for_saves(saved)
         return saved
 
     def take_loaded(self) -> set[str]:
         loaded = {request_id for request_id, (batch, _) in self._loads.items() if batch.done()}
         for request_id in loaded:
             batch, blocks = self._loads.pop(request_id)
+            if not (results := _results_of(batch)):
+                for other, _ in self._loads.values():
+                    other.cancel()
             arrived = {
                 block
-                for block, result in zip(blocks.values(), _results_of(batch), strict=False)
+                for block, result in zip(blocks.values(), results, strict=False)
                 if result and result.nbytes == self._block_bytes
             }
             self._failed_blocks |= set(blocks.values()) - arrived
@@ -121,11 +141,12 @@ class BlockMover:
         keys = [key_of(name, self._worker) for name, _ in named]
         return keys, [[layer[block] for layer in self._layers] for _, block in named]
 
-    def _check_save(self, batch: Batch) -> None:
-        if not _results_of(batch):
-            # Each would hold its request's blocks for a whole timeout.
-            for batches in self._saves.values():
-                for each in batches:
-                    each.cancel()
-        elif any(result.status == Status.STORE_FULL for result in batch.wait()):
+    def _conclude(self, save: Batch) -> None:
+        results = _results_of(save)
+        if not results:
+            # Each of the others would hold its request's blocks for a whole timeout.
+            self._paused_until = time.monotonic() + self._options.pause
+            for each in self._saves:
+                each.batch.cancel()
+        elif any(result.status == Status.STORE_FULL for result in results):
             _LOG.warning_once("The store has no room for KV blocks; see segment_size and replicas")

@@ -94,11 +94,16 @@ void Catalog::review_replicas(Entry& entry) {
   if (std::exchange(object.is_under_replicated, lacks) != lacks)
     under_replicated_ += lacks ? 1 : -1;
   if (!lacks || object.is_being_replicated) return;
-  // A holder that is leaving is held up only by the objects that would be lost with it.
+  // A holder that is leaving is held up only by the objects that may be lost with it.
+  const auto source = std::ranges::find_if(object.copies, [](const Replica& copy) {
+    return is_staying(copy) && copy.holder->is_connected;
+  });
+  if (source != object.copies.end()) {
+    source->holder->to_replicate.add(object, *source);
+    return;
+  }
   for (const Replica& copy : object.copies) {
-    if (staying > 0 ? !is_staying(copy) : copy.holder->state != SegmentRecord::kPresent) continue;
-    copy.holder->to_replicate.add(object, copy);
-    if (staying > 0) return;
+    if (copy.holder->state == SegmentRecord::kPresent) copy.holder->to_replicate.add(object, copy);
   }
 }
 
@@ -245,7 +250,8 @@ void Catalog::move(SegmentRecord& holder, Entry& entry, uint64_t offset) {
   copy.pinned_at = entry.second.pinned_at;
   holder.commands.push_back({journal_.latest(), from, record_of(entry, copy)});
   holder.last_drop = holder.last_move = holder.commands_given();
-  if (entry.second.is_under_replicated) holder.to_replicate.add(entry.second, copy);
+  // It has left the holder's replication queue, and may have jumped over a sweep.
+  sweep_copy(holder, entry);
 }
 
 void Catalog::command_holds(Entry& entry) {

@@ -21,7 +21,7 @@ Evictor::Evictor(Catalog& catalog, SegmentRecord& holder, uint64_t length)
 
 bool Evictor::step() {
   if (window_) return clear(*window_);
-  // Nothing is evicted in vain if large pinned objects leave no window.
+  // Nothing is evicted in vain if the pinned objects leave no window.
   const bool is_first = !std::exchange(has_begun_, true);
   if (is_first && holder_->unfixed.largest() < length_ && !choose_window()) return false;
   // Without moves, the gaps that many small objects leave would be of no use to this put.
@@ -76,13 +76,16 @@ std::optional<uint64_t> Evictor::cost_of(Range window, uint64_t limit) const {
     cost += last->second.copy_on(*holder_)->offset + length_of(*last) - window.end();
   }
   const auto& fixed = holder_->fixed;
+  uint64_t largest_pin = 0;
   for (auto next = fixed.lower_bound(window.end()); next != fixed.begin() && cost < limit;) {
     const auto& [offset, range] = *--next;
     if (offset + range.length <= window.start) break;
     if (!range.is_movable) return std::nullopt;
     cost += range.length;
+    largest_pin = std::max(largest_pin, range.length);
   }
-  return cost < limit ? std::optional(cost) : std::nullopt;
+  const bool can_move = largest_pin == 0 || holder_->unfixed.find_outside(window, largest_pin);
+  return cost < limit && can_move ? std::optional(cost) : std::nullopt;
 }
 
 bool Evictor::clear(Range window) {

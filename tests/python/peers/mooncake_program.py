@@ -1,7 +1,7 @@
 """A program for Mooncake's store, which prints the result of each call.
 
-The tests run it as it is, and with xfer.mooncake in the import. Its argument is the master's address.
-mooncake_program.txt has what it prints on Mooncake 0.3.13.
+The tests run it as it is, and with xfer.mooncake in the import. Its argument is the master's
+address. mooncake_program.txt has what it prints on Mooncake 0.3.13.
 """
 
 import sys

@@ -21,6 +21,8 @@ ON = {"XFER_VLLM": "1"}
 TEXTS = ["The capital of France is", "In a distant galaxy,", "def quicksort(items):"]
 LOADED = "vllm:external_prefix_cache_hits_total"
 BLOCK = 128
+# On CPUs, vLLM's pipelines fail with --enforce-eager. This traces the model and compiles nothing.
+PIPELINE = ["--pipeline-parallel-size=2", "--no-enforce-eager", '-cc={"mode":2,"backend":"eager"}']
 
 
 def wait_until(condition):
@@ -72,13 +74,13 @@ def tensor_parallel():
 
 
 def pipeline_parallel():
-    beside_stock(["--pipeline-parallel-size=2"])
+    beside_stock(PIPELINE)
 
 
 def compiled():
-    """The model is traced as one graph, which then runs without a compiler, to save minutes."""
+    """As vLLM runs by default."""
     flags = ["--tensor-parallel-size=2", "--no-enforce-eager"]
-    with Server(0, flags, {**ON, "VLLM_CPU_CI_ENV": "1"}) as server:
+    with Server(0, flags, ON) as server:
         with ready(server).request(
             "/detokenize", {"tokens": server.generate(["1, 2, 3, 4,"], 4)[0]}
         ) as text:
@@ -119,7 +121,7 @@ def connector():
         flag = connector_flag(address=store.address, segment_size="256MB", timeout=2)
         split = [flag, "--tensor-parallel-size=2"]
         with (
-            Server(0, split, ON) as first,
+            Server(0, split, {**ON, "VLLM_SERVER_DEV_MODE": "1"}) as first,
             Server(1, split, ON) as second,
             Server(2, [flag]) as whole,
         ):
@@ -141,11 +143,18 @@ def connector():
             assert store.stats().misses == misses
 
             # One worker's blocks are listed, and cannot be loaded.
-            for key in store.keys():
+            for key in store.keys("vllm/"):
                 if key.endswith("/0.1"):
                     store.upsert(key, b"too short")
             assert second.generate([prompts[2]], 12) == expected[2]
             assert "Recovered from KV load failure" in second.log()
+
+            # After a reset, the weights may be others.
+            loaded = first.metric(LOADED)
+            first.request("/reset_prefix_cache?reset_external=true", {}).close()
+            assert first.generate([prompts[4]], 12) == expected[4]
+            wait_until(lambda: len(store.keys("vllm/private/")) == 3 * 2)
+            assert first.metric(LOADED) == loaded
 
             directory.send_signal(signal.SIGSTOP)
             assert second.generate([prompts[3]], 12) == expected[3]
@@ -153,6 +162,23 @@ def connector():
             directory.send_signal(signal.SIGCONT)
     finally:
         directory.kill()
+
+
+def preemption():
+    """A pipeline whose cache is too small for all its requests at once."""
+    dice = random.Random(1)
+    prompts = [dice.choices(range(1000, 20000), k=2 * BLOCK - 4) for _ in range(4)]
+    with xfer.Store("127.0.0.1:0", 0, serve=True) as store:
+        flags = [connector_flag(address=store.address, segment_size="256MB")]
+        flags += [*PIPELINE, "--num-gpu-blocks-override=9", "--no-enable-prefix-caching"]
+        with Server(0, flags, ON) as server:
+            expected = [ready(server).generate([each], 12)[0] for each in prompts]
+            store.clear()
+            assert server.generate(prompts, 12) == expected
+            assert server.metric("vllm:num_preemptions_total") > 0
+            assert server.generate(prompts, 12) == expected
+            wait_until(lambda: server.metric(LOADED) >= 4 * BLOCK)
+            wait_until(lambda: server.metric("vllm:kv_cache_usage_perc") == 0)
 
 
 globals()[sys.argv[1]]()

@@ -11,7 +11,9 @@ JOBS, BENCH = Path(__file__).parent / "vllm_jobs.py", SOURCE / "bench/python"
 pytestmark = pytest.mark.timeout(2400)
 
 
-@pytest.mark.parametrize("job", ["tensor_parallel", "pipeline_parallel", "compiled", "connector"])
+@pytest.mark.parametrize(
+    "job", ["tensor_parallel", "pipeline_parallel", "compiled", "connector", "preemption"]
+)
 def test_on_one_host(vllm_python, job):
     command = [*ISOLATED, vllm_python, JOBS, job]
     assert output_of(*command, PYTHONPATH=python_path(BENCH), limit=1500).endswith("passed\n")

@@ -33,7 +33,7 @@ def test_keys_are_listed_as_they_can_be_passed_back(store):
     for key in ("b/é", "a", b"b/\xff"):
         store.put(key, b"value")
     assert store.keys(b"b/") == ["b/é".encode(), b"b/\xff"]
-    assert [store.get(key) for key in store.keys()] == [b"value"] * 3
+    assert [store.get(key) for key in store.keys("")] == [b"value"] * 3
     assert (store.remove_prefix("b/"), store.keys(), store.clear(), store.keys()) == (
         2,
         ["a"],

@@ -3,9 +3,11 @@
 import asyncio
 import os
 import signal
+import weakref
 from datetime import timedelta
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from ranks import FORK, run_processes, wait_until
@@ -118,6 +120,13 @@ def test_unregistered_memory_is_out_of_reach_until_it_is_registered_again(near, 
     near.write(view, exposed(far, theirs))
     assert theirs.tolist() == [1] * 4
 
+    array = np.ones(4, "f4")
+    memory, kept = near.register_memory(torch.from_numpy(array)), weakref.ref(array)
+    near.write(memory.to_view(), exposed(far, theirs))
+    near.unregister_memory(memory)
+    del array
+    wait_until(lambda: kept() is None)
+
 
 def test_a_timeout_leaves_a_transfer_pending_and_a_death_fails_only_that_peer():
     offers = FORK.Queue()
@@ -125,10 +134,13 @@ def test_a_timeout_leaves_a_transfer_pending_and_a_death_fails_only_that_peer():
     def body(rank):
         transport = new_transport()
         if rank > 0:
-            offers.put((rank, os.getpid(), transport.bind(), exposed(transport, torch.ones(9))))
+            buffers = [exposed(transport, torch.ones(9)) for _ in "ab"]
+            offers.put((rank, os.getpid(), transport.bind(), *buffers))
             transport.wait_notifications()
             return
-        (_, pid, url, remote), (_, _, other_url, other) = sorted(offers.get() for _ in "ab")
+        (_, pid, url, remote, unused), (_, _, other_url, other, _) = sorted(
+            offers.get() for _ in "ab"
+        )
         memory = transport.register_memory(torch.zeros(9))
         transport.connect(url)
         transport.connect(other_url)
@@ -137,6 +149,8 @@ def test_a_timeout_leaves_a_transfer_pending_and_a_death_fails_only_that_peer():
         wait_until(lambda: all(stat.rpartition(") ")[2][0] == "T" for stat in states_of(pid)))
         with pytest.raises(TimeoutError):
             transport.read(memory.to_mutable_view(), remote, timeout=0.05)
+        with pytest.raises(TimeoutError):
+            transport.read(memory.to_mutable_view(), unused, timeout=0.05)
         work = transport.read(memory.to_mutable_view(), remote, async_op=True)
         with pytest.raises(TimeoutError):
             work.wait(timedelta(milliseconds=10))

@@ -1,12 +1,14 @@
 """torch's Transport, on an Endpoint."""
 
 import asyncio
-import collections
 import contextlib
+import functools
 import math
 import secrets
 import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -20,13 +22,24 @@ from xfer._requests import Request
 from xfer._settings import Setting
 from xfer._tensor import Tensor
 from xfer.torch.transport._memory import Memory, MutableView, View, XferRemoteBuffer
+from xfer.torch.transport._peer import Peer
 from xfer.torch.transport._work import TransferWork
 
 _ID_LENGTH = 32
 _MAX_NOTIFICATION = 4096 - _ID_LENGTH  # Each starts with the id of its sender.
-# A peer does not say when it unregisters memory, so the least recently used attachments are dropped.
-_MAX_ATTACHMENTS = 1 << 14
 _FIRST_PRUNING = 64
+
+
+@functools.cache
+def _idle_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+def _apart_from_streams(tensor: torch.Tensor) -> contextlib.AbstractContextManager[Any]:
+    """A transfer follows the current stream, which torch may hold until that transfer ends."""
+    if not tensor.is_cuda:
+        return contextlib.nullcontext()
+    return torch.cuda.stream(_idle_stream(tensor.device))
 
 
 class XferTransport(Transport):
@@ -55,11 +68,9 @@ class XferTransport(Transport):
 
         self._lock = threading.RLock()
         self._is_closed = False
-        self._peers: dict[str, XferRemoteBuffer] = {}
+        self._peers: dict[str, Peer] = {}
         self._registered: dict[tuple[int, int], Memory] = {}
-        self._attached: collections.OrderedDict[bytes, tuple[str, Tensor]]
-        self._attached = collections.OrderedDict()
-        self._pending: list[tuple[Request, Memory | None]] = []
+        self._pending: list[tuple[TransferWork, Memory | None]] = []
         self._prune_at = _FIRST_PRUNING
 
     @staticmethod
@@ -78,12 +89,15 @@ class XferTransport(Transport):
         return self._url.serialize()
 
     def connect(self, peer_url: bytes, *, timeout: float | None = None) -> int:
-        """Connects to a peer, or raises an error within XFER_HEARTBEAT_TIMEOUT."""
-        self._seconds(timeout)
+        """Connects to a peer, and checks that it answers."""
+        seconds = self._seconds(timeout)
         self._require_open()
-        mailbox = XferRemoteBuffer.deserialize(peer_url)
-        self._attach(mailbox)
-        self._peers[mailbox.peer_id] = mailbox
+        url = XferRemoteBuffer.deserialize(peer_url)
+        peer = self._peers.get(url.peer_id) or Peer(self._endpoint, url.handle)
+        attached = peer.use(peer.mailbox, lambda _: None)
+        if isinstance(attached, Future):
+            attached.result(seconds)
+        self._peers[url.peer_id] = peer
         return 0
 
     def connected(self) -> bool:
@@ -114,10 +128,9 @@ class XferTransport(Transport):
             self._require_own(memory)
             if not memory.is_registered:
                 return
+            self._prune()
             views: list[Any] = self._cuda_stream_views()
-            if any(view.memory is memory for view in views) or any(
-                used is memory and not request.done() for request, used in self._pending
-            ):
+            if memory in [*(view.memory for view in views), *(used for _, used in self._pending)]:
                 raise RuntimeError("the memory has pending transfers; wait for them first")
             self._endpoint.revoke(memory.whole.handle, self._seconds(timeout))
             del self._registered[memory.address, memory.whole.length]
@@ -156,12 +169,14 @@ class XferTransport(Transport):
     ) -> dist.Work:
         """Sends `payload` to a connected peer. The Work completes once the peer has queued it."""
         seconds, text = self._seconds(timeout), self._signed(payload)
-        mailbox = self._attach(self._mailbox_of(peer))
-        with self._lock:
-            self._require_open()
-            return self._work(
-                mailbox.read(self._mailbox, 0, 0, 0, notify=text), None, peer, seconds
-            )
+        found = self._connected(peer)
+        return self._start(
+            found,
+            found.mailbox,
+            lambda box: box.read(self._mailbox, 0, 0, 0, notify=text),
+            None,
+            seconds,
+        )
 
     def wait_notifications(self, *, timeout: float | None = None) -> list[Notification]:
         """Returns the notifications that have arrived, and waits up to `timeout` for the first."""
@@ -179,15 +194,16 @@ class XferTransport(Transport):
         self._close_cuda_streams()
         with self._lock:
             self._is_closed = True
-            for request, _ in self._pending:
+            for work, _ in self._pending:
                 try:
-                    request.wait(max(deadline - time.monotonic(), 0))
+                    work.wait_seconds(max(deadline - time.monotonic(), 0))
                 except WaitTimeout:
                     raise
                 except Error:
                     continue  # Its Work reports this.
             self._pending.clear()
-            self._attached.clear()
+            while self._peers:
+                self._peers.popitem()[1].detach_all()
             self._endpoint.close()
             while self._registered:
                 self._registered.popitem()[1].release()
@@ -209,7 +225,7 @@ class XferTransport(Transport):
         if not isinstance(memory, Memory) or memory.whole.peer_id != self._id:
             raise TypeError("the memory was not registered with this transport")
 
-    def _mailbox_of(self, peer: str) -> XferRemoteBuffer:
+    def _connected(self, peer: str) -> Peer:
         self._require_open()
         if peer not in self._peers:
             raise ValueError(f"the peer {peer} is not connected")
@@ -225,7 +241,7 @@ class XferTransport(Transport):
         self._require_own(local_buffer.memory)
         if not isinstance(remote_buffer, XferRemoteBuffer):
             raise TypeError("the remote buffer does not come from the xfer transport")
-        self._mailbox_of(remote_buffer.peer_id)
+        self._connected(remote_buffer.peer_id)
         if local_buffer.length > remote_buffer.length:
             raise ValueError(
                 f"the local view has {local_buffer.length} bytes, "
@@ -244,42 +260,37 @@ class XferTransport(Transport):
         seconds = self._seconds(timeout)
         self._check_transfer(local, remote, mutable=reads)
         text = None if notification is None else self._signed(notification)
-        tensor = self._attach(remote)
-        post = tensor.read if reads else tensor.write
-        with self._lock:
-            self._require_open()
-            request = post(
-                local.memory.raw(), local.offset, remote.offset, local.length, notify=text
-            )
-            work = self._work(request, local.memory, remote.peer_id, seconds)
+        raw = local.memory.raw()
+
+        def post(tensor: Tensor) -> Request:
+            move = tensor.read if reads else tensor.write
+            with _apart_from_streams(raw):
+                return move(raw, local.offset, remote.offset, local.length, notify=text)
+
+        peer = self._connected(remote.peer_id)
+        work = self._start(peer, remote.handle, post, local.memory, seconds)
         if async_op:
             return work
         work.wait_seconds(seconds)
         return 0
 
-    def _attach(self, remote: XferRemoteBuffer) -> Tensor:
-        with self._lock, contextlib.suppress(KeyError):
-            self._attached.move_to_end(remote.handle)
-            return self._attached[remote.handle][1]
-        tensor = self._endpoint.attach(remote.handle)
-        with self._lock:
-            self._attached[remote.handle] = remote.peer_id, tensor
-            if len(self._attached) > _MAX_ATTACHMENTS:
-                self._attached.popitem(last=False)
-        return tensor
-
-    def _detach(self, peer: str) -> None:
-        """After a failure: frees what a dead peer has left, and lets a live one be reached anew."""
-        with self._lock:
-            for handle in [each for each, (owner, _) in self._attached.items() if owner == peer]:
-                del self._attached[handle]
-
-    def _work(
-        self, request: Request, memory: Memory | None, peer: str, seconds: float
+    def _start(
+        self,
+        peer: Peer,
+        handle: bytes,
+        post: Callable[[Tensor], Request],
+        memory: Memory | None,
+        seconds: float,
     ) -> TransferWork:
-        """Under the lock. Keeps the request, whose end would otherwise wait for the transfer."""
-        if len(self._pending) >= self._prune_at:
-            self._pending = [each for each in self._pending if not each[0].done()]
-            self._prune_at = _FIRST_PRUNING + 2 * len(self._pending)
-        self._pending.append((request, memory))
-        return TransferWork(request, seconds, lambda: self._detach(peer))
+        with self._lock:
+            self._require_open()
+            if len(self._pending) >= self._prune_at:
+                self._prune()
+            work = TransferWork(peer.use(handle, post), seconds, peer.detach_all)
+            # It is kept, because dropping a request waits for it.
+            self._pending.append((work, memory))
+        return work
+
+    def _prune(self) -> None:
+        self._pending = [each for each in self._pending if not each[0].is_completed()]
+        self._prune_at = _FIRST_PRUNING + 2 * len(self._pending)

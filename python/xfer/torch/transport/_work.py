@@ -1,6 +1,8 @@
 """A one-sided request as torch's Work."""
 
+import concurrent.futures
 import threading
+import time
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -8,24 +10,32 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from xfer._errors import Error, WaitTimeout
+from xfer._errors import Error, Status, WaitTimeout
 from xfer._requests import Request
+
+# A request, or the promise of one while the peer's memory is being attached.
+Posted = Request | concurrent.futures.Future[Request]
 
 
 class TransferWork(dist.Work):
     """`on_failure` is called when a wait finds that the request has failed."""
 
-    def __init__(self, request: Request, timeout: float, on_failure: Callable[[], object]) -> None:
+    def __init__(self, posted: Posted, timeout: float, on_failure: Callable[[], object]) -> None:
         super().__init__()
-        self._request = request
+        self._posted = posted
         self._timeout = timeout
         self._on_failure = on_failure
         self._future: torch.futures.Future[Any] | None = None
         self._lock = threading.Lock()
 
-    def wait_seconds(self, timeout: float) -> None:
+    def wait_seconds(self, timeout: float | None) -> None:
+        start, posted = time.monotonic(), self._posted
+        if not isinstance(posted, Request):
+            if not concurrent.futures.wait([posted], timeout).done:
+                raise WaitTimeout(f"the peer has not answered in {timeout:g} s", Status.TIMED_OUT)
+            posted = posted.result()
         try:
-            self._request.wait(timeout)
+            posted.wait(timeout and max(timeout - (time.monotonic() - start), 0))
         except WaitTimeout:
             raise
         except Error:
@@ -44,13 +54,22 @@ class TransferWork(dist.Work):
         return []
 
     def is_completed(self) -> bool:
-        return self._request.done()
+        posted = self._posted
+        if isinstance(posted, Request):
+            return posted.done()
+        return posted.done() and (posted.exception() is not None or posted.result().done())
 
     def is_success(self) -> bool:
         return self.is_completed() and self.exception() is None
 
-    def exception(self) -> Error | None:
-        return self._failure() if self.is_completed() else None
+    def exception(self) -> Exception | None:
+        if not self.is_completed():
+            return None
+        try:
+            self.wait_seconds(None)  # It waits only for a failed write to be out of doubt.
+        except Exception as error:
+            return error
+        return None
 
     def get_future(self) -> torch.futures.Future[Any]:
         with self._lock:
@@ -58,18 +77,14 @@ class TransferWork(dist.Work):
             future = self._future = self._future or torch.futures.Future()
 
         def settle() -> None:
-            failure = self._failure()
+            failure = self.exception()
             future.set_result([]) if failure is None else future.set_exception(failure)
 
-        if is_new:
-            self._request._native.on_done(settle)
-        return future
+        def follow(posted: concurrent.futures.Future[Request]) -> None:
+            settle() if posted.exception() else posted.result()._native.on_done(settle)
 
-    def _failure(self) -> Error | None:
-        """Once the request has ended. The wait is only for a failed write to be out of doubt."""
-        try:
-            self._request.wait()
-        except Error as error:
-            self._on_failure()
-            return error
-        return None
+        if is_new and isinstance(self._posted, Request):
+            self._posted._native.on_done(settle)
+        elif is_new and not isinstance(self._posted, Request):
+            self._posted.add_done_callback(follow)
+        return future

@@ -177,6 +177,16 @@ XFER_API xfer_status xfer_store_batch_upsert_from(xfer_store* store, xfer_object
 XFER_API xfer_status xfer_store_batch_get_into(xfer_store* store, xfer_object* objects,
                                                size_t count);
 
+/* Returns a buffer of `bytes` bytes for the object at `index` of a batch, or null to fail that
+ * object with XFER_OUT_OF_MEMORY. If a read has to be repeated, the function is called again for
+ * the same index, and the earlier buffer is no longer in use. */
+typedef void* (*xfer_allocate_fn)(size_t index, uint64_t bytes, void* context);
+
+/* Gets objects of unknown sizes in one round trip, into the buffers that `allocate` returns on the
+ * calling thread. Spans are ignored. */
+XFER_API xfer_status xfer_store_batch_get(xfer_store* store, xfer_object* objects, size_t count,
+                                          xfer_allocate_fn allocate, void* context);
+
 /* Runs xfer_store_object_size() for each object. Spans are ignored. */
 XFER_API xfer_status xfer_store_batch_object_size(xfer_store* store, xfer_object* objects,
                                                   size_t count);

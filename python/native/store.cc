@@ -75,6 +75,35 @@ nb::tuple post_batch(const Store& store, const Keys& keys, const Spans& spans, n
   return nb::make_tuple(adopt_request(request, std::move(kept)), batch);
 }
 
+/// Returns the results, the first failure among them, and the values as bytes.
+nb::tuple get_values(const Store& store, const Keys& keys) {
+  struct Values {
+    BlockingCall call;
+    std::vector<nb::object> each;
+  } values{BlockingCall(), std::vector<nb::object>(keys.size(), nb::none())};
+  const auto allocate = [](size_t index, uint64_t bytes, void* context) {
+    auto& into = *static_cast<Values*>(context);
+    void* data = nullptr;
+    into.call.call_back([&] {
+      PyObject* const made = PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(bytes));
+      if (made == nullptr) throw nb::python_error();
+      into.each[index] = nb::steal(made);
+      data = PyBytes_AsString(made);
+    });
+    return data;
+  };
+  StoreBatch batch(keys, {});
+  std::string text;
+  const std::shared_ptr<xfer_store> opened = store.open();
+  values.call.run([&] {
+    const xfer_status status =
+        batch.pass_to(xfer_store_batch_get, opened.get(), +allocate, &values);
+    text = xfer_last_error();
+    return status;
+  });
+  return nb::make_tuple(batch.results(), nb::bytes(text.data(), text.size()), values.each);
+}
+
 nb::list list_keys(const Store& store, const nb::bytes& prefix) {
   std::vector<std::string> found;
   const auto add = [](const char* key, size_t bytes, void* list) {
@@ -146,6 +175,7 @@ void bind_store(nb::module_& module) {
            [](const Store& self, const Keys& keys, const Spans& spans, nb::handle values) {
              return post_batch(self, keys, spans, values, xfer_store_batch_get_into_async);
            })
+      .def("get_values", get_values)
       .def("keys", list_keys)
       .def("remove_prefix",
            [](const Store& self, const nb::bytes& prefix) {

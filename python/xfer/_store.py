@@ -189,13 +189,8 @@ class Store:
     @checked
     def get(self, key: Key) -> bytes | None:
         """Returns a copy of the object's bytes, or None if the key does not exist."""
-        nbytes = self.object_size(key) or 0
-        while True:
-            room = np.empty(nbytes, np.uint8)
-            result = _only(self._get([key], [room]), Status.NOT_FOUND, Status.BUFFER_TOO_SMALL)
-            if result.status != Status.BUFFER_TOO_SMALL:
-                return room[: result.nbytes].tobytes() if result else None
-            nbytes = result.nbytes
+        results, failure, (value,) = self._native.get_values(_encode([key]))
+        return value if _only((results, failure), Status.NOT_FOUND) else None
 
     @checked
     def get_into(self, key: Key, value: Any) -> int | None:

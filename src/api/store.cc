@@ -166,7 +166,7 @@ auto pinning(int pinned) {
   };
 }
 
-constexpr auto kGet = std::mem_fn(&store::Store::get);
+constexpr auto kGet = [](store::Store& store, std::span<BatchItem> items) { store.get(items); };
 constexpr auto kLookUp = std::mem_fn(&store::Store::look_up);
 constexpr auto kRemove = std::mem_fn(&store::Store::remove);
 
@@ -289,6 +289,22 @@ xfer_status xfer_store_batch_upsert_from(xfer_store* store, xfer_object* objects
 
 xfer_status xfer_store_batch_get_into(xfer_store* store, xfer_object* objects, size_t count) {
   return run_batch(__func__, store, objects, count, true, kGet);
+}
+
+xfer_status xfer_store_batch_get(xfer_store* store, xfer_object* objects, size_t count,
+                                 xfer_allocate_fn allocate, void* context) {
+  const auto get = [=](store::Store& opened, std::span<BatchItem> items) {
+    if (allocate == nullptr) fail(XFER_INVALID_ARGUMENT, "allocate is null");
+    opened.get(items, [&](BatchItem& item) {
+      void* const data = allocate(&item - items.data(), item.bytes, context);
+      if (data == nullptr && item.bytes > 0) {
+        item.failure.emplace(XFER_OUT_OF_MEMORY, "there is no buffer for it");
+      } else {
+        item.spans = {locate("the allocated buffer", data, item.bytes)};
+      }
+    });
+  };
+  return run_batch(__func__, store, objects, count, false, get);
 }
 
 xfer_status xfer_store_batch_object_size(xfer_store* store, xfer_object* objects, size_t count) {

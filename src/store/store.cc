@@ -112,7 +112,8 @@ Items attempt_put(DirectoryClient& client, const Items& items, const PutOptions&
 }
 
 /// Returns the items to retry. The next attempt reads another replica of each.
-Items attempt_get(DirectoryClient& client, const Items& items, int number) {
+Items attempt_get(DirectoryClient& client, const Items& items, int number,
+                  const std::function<void(BatchItem&)>& allocate) {
   Query query = with_keys({}, items);
   query.set_kind(number == 0 ? Query::GET : Query::GET_AGAIN);
   const DirectoryClient::TermResponse reply = client.rpc(query);
@@ -124,6 +125,7 @@ Items attempt_get(DirectoryClient& client, const Items& items, int number) {
     BatchItem& item = **next++;
     item.bytes = result.bytes;
     item.failure = failure_for(result.locations.empty() ? XFER_NOT_FOUND : result.status);
+    if (allocate && !item.failure) allocate(item);
     if (const uint64_t room = bytes_in(item); !item.failure && room < item.bytes) {
       item.failure.emplace(XFER_BUFFER_TOO_SMALL,
                            fmt::format("it has {} bytes, and the buffer {}", item.bytes, room));
@@ -190,9 +192,9 @@ void Store::put(std::span<BatchItem> items, const PutOptions& options) {
       [&](const Items& some, int /*number*/) { return attempt_put(*client_, some, options); });
 }
 
-void Store::get(std::span<BatchItem> items) {
+void Store::get(std::span<BatchItem> items, const std::function<void(BatchItem&)>& allocate) {
   run("store_get", items,
-      [&](const Items& some, int number) { return attempt_get(*client_, some, number); });
+      [&](const Items& some, int number) { return attempt_get(*client_, some, number, allocate); });
 }
 
 void Store::query_each(std::string_view name, std::span<BatchItem> items, const Query& query) {

@@ -46,7 +46,8 @@ class Store {
   const std::string& address() const { return address_; }
 
   void put(std::span<BatchItem> items, const PutOptions& options);
-  void get(std::span<BatchItem> items);
+  /// If given, `allocate` sets the spans of an item that is found, once its size is known.
+  void get(std::span<BatchItem> items, const std::function<void(BatchItem&)>& allocate = nullptr);
   void look_up(std::span<BatchItem> items);
   void remove(std::span<BatchItem> items);
   void set_pinned(std::span<BatchItem> items, bool is_pinned);

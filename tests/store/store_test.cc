@@ -307,6 +307,23 @@ TEST(Store, HasCallsOnOneObjectInC) {
   });
 }
 
+TEST(Store, GetsObjectsOfUnknownSizesIntoAllocatedBuffers) {
+  run_ranks(1, [](Rank& rank) {
+    Store store = join_store(rank, kMiB);
+    store.put("a", std::string("first"));
+    store.put("c", std::string("refused"));
+    std::array<xfer_object, 3> objects = {{{"a", 1}, {"b", 1}, {"c", 1}}};
+    std::string value;
+    const auto allocate = [](size_t index, uint64_t bytes, void* into) -> void* {
+      return index == 0 ? static_cast<std::string*>(into)->assign(bytes, '.').data() : nullptr;
+    };
+    check(xfer_store_batch_get(store.get(), objects.data(), objects.size(), allocate, &value));
+    EXPECT_EQ(value, "first");
+    EXPECT_THAT((std::array{objects[0].status, objects[1].status, objects[2].status}),
+                testing::ElementsAre(XFER_OK, XFER_NOT_FOUND, XFER_OUT_OF_MEMORY));
+  });
+}
+
 TEST(Store, TakesBatchesOfAnyLength) {
   run_ranks(1, [](Rank& rank) {
     Store store = join_store(rank, kMiB);

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import logging
+import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -29,6 +30,7 @@ _CODES: dict[int, int] = {
     Status.IN_DOUBT: TRANSFER_FAILED,
 }
 _MAX_KEY, _MAX_REPLICAS = 1024, 16
+_SIZE = operator.itemgetter(1)
 _DEFAULT = ReplicateConfig()
 _LOG = logging.getLogger("xfer")
 
@@ -46,6 +48,12 @@ def _stored_key(key: str | bytes) -> bytes:
         return encoded
     digest = hashlib.sha256(encoded).hexdigest().encode()
     return encoded[: _MAX_KEY - len(digest)] + digest
+
+
+def _stored_keys(keys: Sequence[str]) -> list[bytes]:
+    if isinstance(keys, (str, bytes)):
+        raise TypeError("keys is one key; pass a list")
+    return list(map(_stored_key, keys))
 
 
 def _single(addresses: Addresses, sizes: Sequence[int]) -> list[Spans] | None:
@@ -262,7 +270,7 @@ class MooncakeDistributedStore:
 
     def get_batch(self, keys: Sequence[str]) -> list[bytes]:
         """Runs `get` for each key."""
-        return [bytes(each or b"") for each in self.batch_get_buffer(keys)]
+        return [each or b"" for each in self._get_values(keys)]
 
     def get_buffer(self, key: str) -> BufferHandle | None:
         """Returns a copy of the value, or None if it cannot be read."""
@@ -270,19 +278,7 @@ class MooncakeDistributedStore:
 
     def batch_get_buffer(self, keys: Sequence[str]) -> list[BufferHandle | None]:
         """Runs `get_buffer` for each key."""
-        found: list[BufferHandle | None] = [None] * len(keys)
-        sizes = {at: size for at, (code, size) in enumerate(self._look_up(keys)) if code == OK}
-        while sizes:  # An upsert may change a size meanwhile.
-            rooms = {at: BufferHandle(size) for at, size in sizes.items()}
-            spans = [[(room.ptr(), len(room))] for room in rooms.values()]
-            results, sizes = self._get([keys[at] for at in rooms], spans), {}
-            for (at, room), (code, size) in zip(rooms.items(), results, strict=True):
-                if code == OK:
-                    del room[size:]
-                    found[at] = room
-                elif code == INVALID and size > len(room):
-                    sizes[at] = size
-        return found
+        return [None if each is None else BufferHandle(each) for each in self._get_values(keys)]
 
     def get_into(self, key: str, buffer_ptr: int, size: int) -> int:
         """Reads the value to an address, and returns its size."""
@@ -351,9 +347,7 @@ class MooncakeDistributedStore:
 
     def _run(self, call: Callable[..., Any], keys: Sequence[str], *arguments: Any) -> Results:
         """Calls a method of the native store. No object has the empty key."""
-        if isinstance(keys, (str, bytes)):
-            raise TypeError("keys is one key; pass a list")
-        stored = list(map(_stored_key, keys))
+        stored = _stored_keys(keys)
         if self._member is None:
             return [(INVALID, 0)] * len(keys)
         try:
@@ -367,6 +361,17 @@ class MooncakeDistributedStore:
 
     def _look_up(self, keys: Sequence[str]) -> Results:
         return self._run(_native.Store.object_size, keys)
+
+    def _get_values(self, keys: Sequence[str]) -> list[bytes | None]:
+        stored = _stored_keys(keys)
+        try:
+            if self._member is not None:
+                results, _, values = self._member.store._native.get_values(stored)
+                pairs = zip(results, values, strict=True)
+                return [value if status == Status.OK else None for (status, _), value in pairs]
+        except Error as error:
+            _code_of(error)
+        return [None] * len(keys)
 
     def _get(self, keys: Sequence[str], spans: list[Spans] | None) -> Results:
         if spans is None or len(spans) != len(keys):
@@ -384,21 +389,25 @@ class MooncakeDistributedStore:
         for name in (config.preferred_segment, *config.preferred_segments):
             if self._member is not None and name not in ("", self._member.name):
                 refuse(f"the preferred_segment {name!r}", "a put prefers the caller's own")
-        if isinstance(keys, (str, bytes)):
-            raise TypeError("keys is one key; pass a list")
-        codes = [INVALID] * len(keys)
-        if spans is None or len(spans) != len(keys):
-            return codes
-        left = [at for at, key in enumerate(keys) if key and any(size for _, size in spans[at])]
-        for replicas in range(min(config.replica_num, _MAX_REPLICAS), 0, -1):
-            if not left:
-                break
-            options = replicas, bool(config.with_hard_pin), replaces
-            some_keys, some_spans = [keys[at] for at in left], [spans[at] for at in left]
-            results = self._run(_native.Store.put, some_keys, some_spans, *options)
-            for at, (code, _) in zip(left, results, strict=True):
+        if spans is None or len(spans) != len(keys) or config.replica_num < 1:
+            return [INVALID] * len(keys)
+        replicas = min(config.replica_num, _MAX_REPLICAS)
+        return self._put_replicas(keys, spans, replicas, bool(config.with_hard_pin), replaces)
+
+    def _put_replicas(
+        self, keys: Sequence[str], spans: list[Spans], replicas: int, *flags: bool
+    ) -> list[int]:
+        """Mooncake refuses an empty value like an empty key, and settles for fewer replicas."""
+        if not all(any(map(_SIZE, each)) for each in spans):
+            keys = [
+                key if any(map(_SIZE, each)) else "" for key, each in zip(keys, spans, strict=True)
+            ]
+        results = self._run(_native.Store.put, keys, spans, replicas, *flags)
+        codes = [INVALID if code == NOT_FOUND else code for code, _ in results]
+        if replicas > 1 and (left := [at for at, code in enumerate(codes) if code == NO_ROOM]):
+            some = [keys[at] for at in left], [spans[at] for at in left]
+            for at, code in zip(left, self._put_replicas(*some, replicas - 1, *flags), strict=True):
                 codes[at] = code
-            left = [at for at in left if codes[at] == NO_ROOM]
         return codes
 
     def _put_values(

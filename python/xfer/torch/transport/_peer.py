@@ -3,9 +3,10 @@
 import collections
 import contextlib
 import threading
+import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import Future
+from typing import Any, NamedTuple, TypeVar
 
 from xfer._endpoint import Endpoint
 from xfer._errors import Error, Status
@@ -15,6 +16,13 @@ R = TypeVar("R")
 
 # A peer does not say when it unregisters memory, so the least recently used are detached.
 _MAX_ATTACHMENTS = 1 << 14
+_LONGEST_ATTACHING = 0.05  # Seconds, before the transfers that are ready get their start.
+
+
+class _Waiting(NamedTuple):
+    handle: bytes
+    call: Callable[[Tensor], Any]
+    future: Future[Any]
 
 
 class Peer:
@@ -25,17 +33,18 @@ class Peer:
         self._endpoint = endpoint
         self._lock = threading.Lock()
         self._attached: collections.OrderedDict[bytes, Tensor] = collections.OrderedDict()
-        self._attacher: ThreadPoolExecutor | None = None
-        self._queued = 0
-        self._failure: Error | None = None  # It also fails the attachments that are queued.
+        self._waiting: collections.deque[_Waiting] = collections.deque()
+        self._is_attaching = False
 
     def use(self, handle: bytes, call: Callable[[Tensor], R]) -> R | Future[R]:
         """Passes `call` the attached memory: at once if possible, or else in the background."""
         with self._lock:
             if (tensor := self._find(handle)) is None:
-                self._attacher = self._attacher or ThreadPoolExecutor(1, "xfer-attach")
-                self._queued += 1
-                return self._attacher.submit(self._attach_and_use, handle, call)
+                if not self._is_attaching:
+                    threading.Thread(target=self._serve, name="xfer-attach").start()
+                    self._is_attaching = True
+                self._waiting.append(_Waiting(handle, call, Future()))
+                return self._waiting[-1].future
         return call(tensor)
 
     def detach_all(self) -> None:
@@ -48,28 +57,38 @@ class Peer:
             self._attached.move_to_end(handle)
         return self._attached.get(handle)
 
-    def _attach_and_use(self, handle: bytes, call: Callable[[Tensor], R]) -> R:
-        try:
-            return call(self._attach(handle))
-        finally:
+    def _serve(self) -> None:
+        while True:
             with self._lock:
-                self._queued -= 1
-                if self._queued == 0 and self._attacher is not None:
-                    self._attacher.shutdown(wait=False)
-                    self._attacher = self._failure = None
+                self._is_attaching = bool(self._waiting)
+                if not self._is_attaching:
+                    return
+            # Round trips are several times as slow once the transfers take the cores.
+            for waiting, tensor in self._attach_some():
+                try:
+                    waiting.future.set_result(waiting.call(tensor))
+                except Exception as error:
+                    waiting.future.set_exception(error)
+
+    def _attach_some(self) -> list[tuple[_Waiting, Tensor]]:
+        ready: list[tuple[_Waiting, Tensor]] = []
+        deadline = time.monotonic() + _LONGEST_ATTACHING
+        while self._waiting and time.monotonic() < deadline:
+            waiting = self._waiting.popleft()
+            try:
+                ready.append((waiting, self._attach(waiting.handle)))
+            except Error as error:
+                waiting.future.set_exception(error)
+                # Each of the others would take as long to fail.
+                while error.status in (Status.TIMED_OUT, Status.PEER_FAILED) and self._waiting:
+                    self._waiting.popleft().future.set_exception(Error(str(error), error.status))
+        return ready
 
     def _attach(self, handle: bytes) -> Tensor:
         with self._lock:
             if (tensor := self._find(handle)) is not None:
                 return tensor
-        if self._failure is not None:
-            raise Error(str(self._failure), self._failure.status)
-        try:
-            tensor = self._endpoint.attach(handle)
-        except Error as error:
-            if error.status in (Status.TIMED_OUT, Status.PEER_FAILED):
-                self._failure = error
-            raise
+        tensor = self._endpoint.attach(handle)
         with self._lock:
             self._attached[handle] = tensor
             if len(self._attached) > _MAX_ATTACHMENTS:

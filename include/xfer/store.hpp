@@ -78,6 +78,9 @@ class ObjectList {
 /// one cancels it or, if it has begun, waits for it.
 class [[nodiscard]] BatchRequest {
  public:
+  /// For Store, which starts batches.
+  BatchRequest(detail::ObjectList objects, Request request)
+      : objects_(std::move(objects)), request_(std::move(request)) {}
   /// Takes over the batch of `other`, which becomes empty.
   BatchRequest(BatchRequest&& other) noexcept = default;
   /// Destroys this batch, and takes over that of `other`.
@@ -101,10 +104,6 @@ class [[nodiscard]] BatchRequest {
   }
 
  private:
-  friend class Store;
-
-  explicit BatchRequest(std::span<Object> objects) : objects_(objects) {}
-
   detail::ObjectList objects_;
   Request request_;
 };
@@ -261,9 +260,10 @@ class Store {
 
   template <class Function, class... Args>
   BatchRequest start(Function function, std::span<Object> objects, Args... args) {
-    BatchRequest batch(objects);
-    check(function(get(), batch.objects_.data(), objects.size(), args..., batch.request_.renew()));
-    return batch;
+    detail::ObjectList list(objects);
+    Request request;
+    check(function(get(), list.data(), objects.size(), args..., request.renew()));
+    return {std::move(list), std::move(request)};
   }
 
   detail::Owner<xfer_store, xfer_store_close> handle_;

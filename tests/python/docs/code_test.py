@@ -4,6 +4,8 @@ shell_test.py has their commands, and ../frameworks/recipes_test.py has framewor
 A test claims a block, and is given its text. A block that none claims is a failure.
 """
 
+import importlib
+import json
 import os
 import pickle
 import re
@@ -14,6 +16,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from blocks import claim, covers, execute, unclaimed
+from directories import serving
 from groups import run_group
 from ranks import die, free_port, place_to_meet, run_processes, run_ranks, wait_until
 from running import BUILD, SOURCE, output_of, run
@@ -68,11 +71,31 @@ def test_the_readmes_code_is_an_excerpt_of_an_example(text, example):
 
 @pytest.mark.parametrize(
     "text",
-    [claim("one_sided.md", "import xfer"), claim("store.md", "import xfer")],
-    ids=["one_sided.md", "store.md"],
+    [
+        claim("one_sided.md", "import xfer"),
+        claim("store.md", "import xfer"),
+        claim("serving.md", "new_transport"),
+    ],
+    ids=["one_sided.md", "store.md", "serving.md"],
 )
 def test_the_whole_programs_run(text):
     assert output_of(sys.executable, "-c", text + "print('done')") == "done\n"
+
+
+@covers("migrating.md", "xfer.mooncake")
+def test_the_program_for_mooncake_runs(text):
+    with serving() as (_, address):
+        output_of(sys.executable, "-c", text.replace("127.0.0.1:50051", address))
+
+
+@covers("serving.md", "kv_connector")
+def test_the_connectors_config_is_the_one_that_vllm_is_tested_with(text, monkeypatch):
+    monkeypatch.syspath_prepend(SOURCE / "bench/python")
+    config = json.loads(text)
+    flag = importlib.import_module("vllm_server").connector_flag(
+        **config["kv_connector_extra_config"]
+    )
+    assert json.loads(flag.partition("=")[2]) == config
 
 
 @covers("python.md", "xfer.init()")

@@ -31,6 +31,7 @@ RUN_ELSEWHERE = {
     r"^scripts/bundle|^tar xf xfer-device-check": "commands/opencl_test.py",
     r"^torchrun .*/(train_ddp|collectives).py$|/ddp_step.py$": "python/examples/examples_test.py",
     r"/(fine_tune|model_step|healing|recovery).py": "python/examples/examples_test.py",
+    r"^XFER_VLLM=1 vllm serve": "python/peers/vllm_test.py",
     r"^torchrun .*/(groups|call_overhead).py": "python/examples/examples_test.py",
 }
 
@@ -158,6 +159,9 @@ def manual_of(words):
     if "torchrun" in words:
         (launcher,) = Path(sys.prefix).glob("lib/*/site-packages/torch/distributed/run.py")
         manual += launcher.read_text()
+    if "vllm" in words:  # The tests that run it have each flag.
+        for name in ("bench/python/vllm_server.py", "tests/python/peers/vllm_jobs.py"):
+            manual += (SOURCE / name).read_text()
     if "cmake" in words:
         manual += output_of("cmake", "--help") + (SOURCE / "CMakeLists.txt").read_text()
         presets = output_of("cmake", "--list-presets", cwd=SOURCE)

@@ -42,7 +42,7 @@ TEST_P(Replicas, AreMadeAnewWhileTheirHoldersDieOneAtATime) {
                 wait_until([&] {
                   const xfer_store_stats stats = store.stats();
                   return stats.capacity_bytes == left * kSegment &&
-                         stats.under_replicated == (left == 1 ? kObjects : 0);
+                         stats.under_replicated == (left == 1 ? uint64_t{kObjects} : 0);
                 });
                 EXPECT_EQ(store.stats().used_bytes, left == 1 ? used / 2 : used);
                 expect_all(store);

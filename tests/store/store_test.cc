@@ -234,6 +234,7 @@ TEST(Store, ListsAndRemovesByPrefix) {
 
     // Together they are longer than any message.
     std::vector<Object> batch;
+    batch.reserve(5000);
     for (int key = 0; key < 5000; ++key)
       batch.push_back({std::string(1000, 'k') + std::to_string(key)});
     store.batch_put_from(batch);

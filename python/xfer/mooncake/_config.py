@@ -132,7 +132,7 @@ class MooncakeConfig:
             given["metadata_server"],
             size_of("global_segment_size", str(given.get("global_segment_size", "3200M"))),
             size_of("local_buffer_size", str(given.get("local_buffer_size", "1G"))),
-            str(given.get("protocol", "tcp")).strip().lower(),
+            str(given.get("protocol") or "tcp").strip().lower(),
             given.get("device_name", ""),
             given["master_server_address"],
             is_on("enable_ssd_offload", given.get("enable_ssd_offload")),

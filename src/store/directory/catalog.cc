@@ -81,7 +81,7 @@ void Catalog::recount(Object& object) {
 void Catalog::review_replicas(Entry& entry) {
   Object& object = entry.second;
   if (object.replicas == 1) return;
-  auto staying = std::ranges::count_if(object.copies, is_staying);
+  auto staying = static_cast<size_t>(std::ranges::count_if(object.copies, is_staying));
   for (size_t at = object.copies.size(); at-- > 0 && staying > object.replicas;) {
     const auto copy = object.copies.begin() + static_cast<ptrdiff_t>(at);
     if (!copy->is_substitute || !is_staying(*copy)) continue;
@@ -226,7 +226,8 @@ void Catalog::list(const proto::Query& query, proto::Response& response,
     std::ranges::sort(keys, [](const auto* one, const auto* other) { return *one < *other; });
     for (const std::string* const key : keys) {
       response.add_keys(*key);
-      if ((bytes += key->size() + 2) < limits.listed_bytes) continue;
+      bytes += key->size() + 2;
+      if (bytes < limits.listed_bytes) continue;
       cursor.set_after(*key);
       response.set_has_more(true);
       return;

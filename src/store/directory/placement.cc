@@ -95,7 +95,7 @@ Placer::Reservation Placer::reserve(const Demand& demand, size_t& budget) {
   const auto later = std::ranges::count_if(catalog_.holders(), [&](const SegmentRecord& holder) {
     return could_fit_later(holder, length);
   });
-  return {later >= demand.replicas ? Reservation::kBusy : Reservation::kFull};
+  return {std::cmp_greater_equal(later, demand.replicas) ? Reservation::kBusy : Reservation::kFull};
 }
 
 Object Placer::allocate(const Demand& demand) {

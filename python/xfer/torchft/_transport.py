@@ -72,6 +72,7 @@ class CheckpointTransportXfer(CheckpointTransport[Any]):
     def recv_checkpoint(self, src_rank: int, metadata: str, step: int, timeout: timedelta) -> Any:
         """Waits until the other replica offers `step`, and returns its state dict."""
         deadline = time.monotonic() + seconds_of(timeout)
+        too_late = f"timed out after {seconds_of(timeout):g} s"
 
         def left() -> float:
             return max(deadline - time.monotonic(), 1e-3)
@@ -84,7 +85,7 @@ class CheckpointTransportXfer(CheckpointTransport[Any]):
                 raise ArgumentError("that replica does not use CheckpointTransportXfer")
             offers = self._endpoint.attach(bytes.fromhex(metadata))
             if not any(read(offers).view(_OFFER)["step"] == step for _ in polls(left())):
-                raise Error(f"timed out after {seconds_of(timeout):g} s", Status.TIMED_OUT)
+                raise Error(too_late, Status.TIMED_OUT)
             # The handle was written before the step, so only this second read is sure to have it.
             offer = read(offers).view(_OFFER)
             manifest = self._endpoint.attach(offer["manifest"].tobytes())
@@ -94,7 +95,10 @@ class CheckpointTransportXfer(CheckpointTransport[Any]):
             if offer["step"] != step or read(offers).tobytes() != offer.tobytes():
                 raise Error("it was withdrawn before it had been read", Status.REVOKED)
         except Error as error:
-            text = f"reading the checkpoint of step {step} from replica {src_rank}: {error}"
+            # The time may end within any read, whose own error gives only what was left of it.
+            is_late = error.status == Status.TIMED_OUT and time.monotonic() >= deadline
+            cause = too_late if is_late else error
+            text = f"reading the checkpoint of step {step} from replica {src_rank}: {cause}"
             raise type(error)(text, error.status) from None
         return unpack(outline, buffers)
 

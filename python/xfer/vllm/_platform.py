@@ -21,8 +21,8 @@ def compression_between_hosts() -> Compression | None:
 
 class XferCpuPlatform(CpuPlatform):  # type: ignore[misc]
     dist_backend = "xfer"
-    # Ray passes these on to its workers.
-    additional_env_vars = tuple(name for name in os.environ if name.startswith("XFER_"))
+    # Ray passes these on to its workers. Other settings may differ between hosts.
+    additional_env_vars = ("XFER_VLLM", "XFER_VLLM_COMPRESS", "XFER_TOKEN")
 
     @classmethod
     def check_and_update_config(cls, vllm_config: Any) -> None:

@@ -56,6 +56,7 @@ add_library(xfer_bench_objects OBJECT
   reports/json_report.cc
   reports/result.cc
   reports/table.cc
+  workloads/expert_workload.cc
   workloads/layout.cc
   workloads/lossy_data.cc
   workloads/one_sided.cc
@@ -68,7 +69,7 @@ add_library(xfer_bench_objects OBJECT
 target_link_libraries(xfer_bench_objects
   PUBLIC xfer_bench_options xfer_internal xfer_reference PRIVATE nlohmann_json::nlohmann_json)
 
-set(mpi_sources peers/mpi_call.cc command/mpi_job.cc)
+set(mpi_sources peers/mpi_call.cc peers/mpi_experts.cc command/mpi_job.cc)
 add_executable(xfer-bench ${mpi_sources})
 target_link_libraries(xfer-bench PRIVATE xfer_bench_objects MPI::MPI_CXX)
 

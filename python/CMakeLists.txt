@@ -8,6 +8,7 @@ nanobind_add_module(_native NB_SUPPRESS_WARNINGS NB_DOMAIN xfer
   native/collectives.cc
   native/local_calls.cc
   native/communicator.cc
+  native/experts.cc
   native/module.cc
   native/posted_call.cc
   native/store.cc

@@ -137,6 +137,9 @@ add_gtest(api
   device/cuda_graphs_test.cc
   device/cuda_streams_test.cc
   device/program_stream.cc
+  experts/calls_test.cc
+  experts/mixture.cc
+  experts/results_test.cc
   membership/heartbeat_test.cc
   membership/quorum_test.cc
   trace/trace_test.cc
@@ -152,6 +155,7 @@ add_gtest(api
   transport/tcp_connection_test.cc
   transport/peer_access_test.cc)
 
+set_source_files_properties(experts/mixture.cc PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 target_compile_definitions(api_tests PRIVATE XFER_COMMAND="$<TARGET_FILE:xfer_command>")
 add_dependencies(api_tests xfer_command)
 

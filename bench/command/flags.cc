@@ -31,7 +31,7 @@ std::optional<Flags> read_flags(std::vector<std::string> arguments) {
   add("--device_id", flags.device_id, "LIST",
       "A device, or one for each local rank [local rank modulo the devices]");
   add("--format", flags.format, "LIST",
-      "int8, int4, e4m3, e5m2, hif8, mxfp8, mxfp8_e5m2, mxfp4 or all [int8]");
+      "int8, int4, e4m3, e5m2, hif8, mxfp8, mxfp8_e5m2, mxfp4, nvfp4 or all [int8]");
   add("--output_dtype", flags.output_dtype, "LIST", "fp32, fp16, bf16 or all [fp32]");
   add("--compress", flags.compress, "LIST",
       "Formats in which floats travel; also shows bytes sent and SNR");
@@ -52,6 +52,14 @@ std::optional<Flags> read_flags(std::vector<std::string> arguments) {
   add("--keys", flags.keys, "N",
       "For store: also time look-ups among 1,000 keys and among so many");
 
+  app.option_defaults()->group("For dispatch and combine");
+  add("--tokens", flags.tokens, "LIST", "The tokens on each rank [128,512,2048]");
+  add("--hidden", flags.hidden, "N", "The elements of a token [7168]");
+  add("--top_k", flags.top_k, "N", "The experts of a token [8]");
+  add("--experts", flags.experts, "N", "The experts on all ranks [64]");
+  add("--skew", flags.skew, "X", "Expert i is chosen in proportion to 1 / (i + 1)^X [0]");
+  app.add_flag("--capacity", flags.capacity, "Route with a fixed capacity, as for decoding");
+
   app.option_defaults()->group("The job");
   add("--config", flags.config, "FILE",
       "A config file or rank table. With no operation, its cases are run");
@@ -71,7 +79,8 @@ std::optional<Flags> read_flags(std::vector<std::string> arguments) {
   add("-w,--warmup_iters", flags.warmup, "N", "Calls before the first round");
   add("-o,--op", flags.op, "LIST", "sum, prod, max, min, avg, band, bor, bxor or all");
   add("-d,--datatype", flags.datatype, "LIST",
-      "The type, or all [fp32]. In a quantized operation, a format or an output type");
+      "The type, or all [fp32; bf16 for tokens]. In a quantized operation, a format or an output "
+      "type");
   add("-r,--root", flags.root, "RANK", "The root, or all");
   add("-c,--check", flags.checks, "N", "Calls checked at each size, each on new data");
   add("-g,--ngpus", flags.devices_per_rank, "1", "Devices for each rank");

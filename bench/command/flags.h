@@ -40,6 +40,12 @@ struct Flags {
   std::string config;
   std::string pieces;
   std::string keys;
+  std::string tokens;
+  std::string hidden;
+  std::string top_k;
+  std::string experts;
+  std::string skew;
+  bool capacity = false;
   bool distributed = false;
   bool pairs = false;
   bool one_way = false;

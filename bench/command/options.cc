@@ -131,10 +131,12 @@ std::vector<impl::Reduction> plain_variants(const Flags& flags, const Operation&
     std::erase_if(types, [](xfer_dtype type) { return impl::bits_of(type) < 8; });
   }
   const bool compresses = !flags.compress.empty();
-  if (compresses) types.assign(impl::kQuantOutputs.begin(), impl::kQuantOutputs.end());
+  if (compresses || operation.is_routed())
+    types.assign(impl::kQuantOutputs.begin(), impl::kQuantOutputs.end());
   std::vector<impl::Reduction> variants;
+  const std::string usual = operation.is_routed() ? "bf16" : "fp32";
   for (const xfer_dtype type :
-       choose("-d", "type", flags.datatype.empty() ? "fp32" : flags.datatype, types)) {
+       choose("-d", "type", flags.datatype.empty() ? usual : flags.datatype, types)) {
     constexpr std::array kCompressedOps = {XFER_SUM, XFER_AVG, XFER_MAX, XFER_MIN};
     const std::span valid = compresses
                                 ? std::span(kCompressedOps).first(flags.rotation == "none" ? 4 : 2)
@@ -166,8 +168,8 @@ std::vector<impl::Compression> compressions(const Flags& flags, const Operation&
   }
   if (!operation.can_compress()) {
     fail(XFER_INVALID_ARGUMENT,
-         "--compress is for all_reduce, reduce_scatter, broadcast, all_gather, all_to_all and "
-         "all_to_allv");
+         "--compress is for all_reduce, reduce_scatter, broadcast, all_gather, all_to_all, "
+         "all_to_allv, dispatch and combine");
   }
   std::vector<impl::Compression> all;
   for (const auto& named : choose("--compress", "format", flags.compress, impl::kNamedFormats)) {
@@ -273,6 +275,39 @@ void check_one_sided(const Flags& flags, Options& options) {
   }
 }
 
+void check_mixture(const Flags& flags, Options& options) {
+  if (!options.operation.is_routed()) {
+    if (flags.capacity ||
+        !(flags.tokens + flags.hidden + flags.top_k + flags.experts + flags.skew).empty()) {
+      fail(XFER_INVALID_ARGUMENT,
+           "--tokens, --hidden, --top_k, --experts, --skew and --capacity are for dispatch and "
+           "combine");
+    }
+    return;
+  }
+  if (!(flags.min_bytes + flags.max_bytes + flags.step_bytes + flags.step_factor).empty() ||
+      options.shapes > 1) {
+    fail(XFER_INVALID_ARGUMENT, "{} takes its sizes from --tokens and --hidden", flags.operation);
+  }
+  if (options.has_peer() && options.versus != BaselineKind::kMpi)
+    fail(XFER_INVALID_ARGUMENT, "--vs: the only peer for {} is mpi", flags.operation);
+  auto& [tokens, hidden, top_k, experts, skew, has_capacity] = options.mixture;
+  if (!flags.tokens.empty()) {
+    tokens.clear();
+    for (const std::string_view item : impl::split(flags.tokens, ','))
+      tokens.push_back(integer("--tokens", item, 1, 1 << 22));
+  }
+  if (!flags.hidden.empty()) hidden = integer("--hidden", flags.hidden, 1, 1 << 24);
+  if (!flags.experts.empty())
+    experts = static_cast<int>(integer("--experts", flags.experts, 1, 1 << 16));
+  top_k = flags.top_k.empty()
+              ? std::min(top_k, experts)
+              : static_cast<int>(integer("--top_k", flags.top_k, 1, std::min(experts, 256)));
+  if (!flags.skew.empty())
+    skew = in_flag("--skew", [&] { return impl::parse_real(flags.skew, 0, 16); });
+  has_capacity = flags.capacity;
+}
+
 }  // namespace
 
 Options check_flags(const Flags& flags, int ranks, int local_ranks) {
@@ -309,6 +344,7 @@ Options check_flags(const Flags& flags, int ranks, int local_ranks) {
   options.pairs = flags.pairs;
   if (options.pairs) require_one_link(options, ranks);
   check_one_sided(flags, options);
+  check_mixture(flags, options);
   return options;
 }
 

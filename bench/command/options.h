@@ -35,6 +35,16 @@ struct TimingOptions {
   int64_t rounds = 0;
 };
 
+/// The mixture of experts that dispatch and combine serve.
+struct ExpertOptions {
+  std::vector<uint64_t> tokens = {128, 512, 2048};  ///< On each rank.
+  uint64_t hidden = 7168;
+  int top_k = 8;
+  int experts = 64;
+  double skew = 0;
+  bool has_capacity = false;
+};
+
 enum class BaselineKind : uint8_t { kMpi, kMemcpy, kUserBuffers, kNone };
 
 /// The validated options of one case.
@@ -57,6 +67,7 @@ struct Options {
   uint64_t pieces = 1;
   bool one_way = false;
   uint64_t keys = 0;
+  ExpertOptions mixture;
 };
 
 /// Throws an error that names the flag, the value and the choices.

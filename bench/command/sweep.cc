@@ -6,17 +6,24 @@
 namespace xfer::bench {
 namespace {
 
-Row measure_row(const Options& options, const Series& series, uint64_t bytes, Job& job,
+/// `size` is in bytes, or in tokens for dispatch and combine.
+Row measure_row(const Options& options, const Series& series, uint64_t size, Job& job,
                 Communicator& comm) {
   const auto placement = [&](bool on_device) {
     return BufferLocation{on_device ? comm.device() : XFER_HOST, options.user_buffers};
   };
+  if (options.operation.is_routed()) {
+    ExpertWorkload workload(comm, options, series.variant, size,
+                            placement(series.schema.input_on_device),
+                            placement(series.schema.output_on_device));
+    return measure(workload, options, job);
+  }
   // An element for each rank changes the count of every operation.
   const uint64_t step = series.variant.input.element_bytes(job.size());
   std::vector<Workload> shapes;
   shapes.reserve(options.shapes);
   for (int64_t i = 0; i < options.shapes; ++i) {
-    shapes.emplace_back(comm, options.operation, series.variant, bytes + (i * step),
+    shapes.emplace_back(comm, options.operation, series.variant, size + (i * step),
                         placement(series.schema.input_on_device),
                         placement(series.schema.output_on_device));
   }
@@ -53,8 +60,9 @@ std::vector<Series> sweep(const Options& options, Job& job, Communicator& comm) 
     for (const Variant& variant : options.variants) {
       Series& series = all.emplace_back(Series{schema, variant});
       if (prints) print_heading(options, series);
-      for (const uint64_t bytes : options.sizes) {
-        series.rows.push_back(measure_row(options, series, bytes, job, comm));
+      for (const uint64_t size :
+           options.operation.is_routed() ? options.mixture.tokens : options.sizes) {
+        series.rows.push_back(measure_row(options, series, size, job, comm));
         if (prints) print_row(options, series, series.rows.back());
       }
       if (prints) print_summary(options, series);

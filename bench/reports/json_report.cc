@@ -55,6 +55,7 @@ Json to_json(const Options& options, const Series& series) {
                             {"network_bytes", row.network_bytes},
                             {"out_of_place", to_json(row, row.out_of_place)},
                             {"in_place", row.in_place ? to_json(row, *row.in_place) : Json()}});
+    if (row.load) json["rows"].back()["load"] = *row.load;
   }
   return json;
 }
@@ -84,6 +85,13 @@ Json to_json(const CaseResults& report) {
                {"simd", run_info.simd},
                {"peer", options.has_peer() ? Json(run_info.peer) : Json()},
                {"rounds", options.timing.rounds}};
+  if (const ExpertOptions& mixture = options.mixture; options.operation.is_routed()) {
+    json["mixture"] = {{"hidden", mixture.hidden},
+                       {"top_k", mixture.top_k},
+                       {"experts", mixture.experts},
+                       {"skew", mixture.skew},
+                       {"capacity", mixture.has_capacity}};
+  }
   for (const Series& each : series) json["series"].push_back(to_json(options, each));
   for (const PairResult& pair : pairs) {
     json["pairs"].push_back({{"ranks", pair.ranks},

@@ -30,6 +30,8 @@ struct Row {
   // The payload that all ranks send in one call: in total, and other than through shared memory.
   uint64_t sent_bytes = 0;
   uint64_t network_bytes = 0;
+  /// For dispatch and combine: the rows of the busiest rank's experts, over the ranks' mean.
+  std::optional<double> load;
 
   /// In GB/s.
   double algorithm_bandwidth(const Measurement& measured) const {

@@ -73,6 +73,11 @@ void print_heading(const Options& options, const Series& series) {
     title += fmt::format(", {} in, {} out", impl::describe(series.variant.input),
                          impl::name_of(series.variant.output));
   }
+  if (const ExpertOptions& mixture = options.mixture; options.operation.is_routed()) {
+    title +=
+        fmt::format(", hidden {}, top {} of {}, skew {:g}{}", mixture.hidden, mixture.top_k,
+                    mixture.experts, mixture.skew, mixture.has_capacity ? ", fixed capacity" : "");
+  }
   const impl::Compression& compression = series.variant.compression;
   if (compression.is_on()) title += ", compressed to " + describe(compression);
   title += device_note(schema);
@@ -90,7 +95,9 @@ void print_heading(const Options& options, const Series& series) {
   print_titles(options, fmt::format(kLead, "size", "count", "type", "redop", "root"),
                fmt::format(kOwn, "time", "algbw", "busbw", "#wrong"),
                fmt::format(kPeer, "time", "ratio"), fmt::format(kLossy, "sent", "normal", "heavy"));
-  print_titles(options, fmt::format(kLead, "(B)", "(elements)", "", "", ""),
+  print_titles(options,
+               fmt::format(kLead, "(B)", options.operation.is_routed() ? "(tokens)" : "(elements)",
+                           "", "", ""),
                fmt::format(kOwn, "(us)", "(GB/s)", "(GB/s)", ""), fmt::format(kPeer, "(us)", "(x)"),
                fmt::format(kLossy, "(B)", "(dB)", "(dB)"));
 }
@@ -121,6 +128,10 @@ void print_summary(const Options& options, const Series& series) {
     fmt::print("# Latency {:.2f} us at {}; bandwidth {:.2f} GB/s each way at {}\n",
                first.out_of_place.time * kMicroseconds, impl::format_size(first.bytes),
                bandwidth(best), impl::format_size(best.bytes));
+  }
+  if (const Row& last = series.rows.back(); last.load) {
+    fmt::print("# With {} tokens, the busiest rank's experts have {:.2f} times the mean of rows\n",
+               last.count, *last.load);
   }
   if (const Row& last = series.rows.back(); last.network_bytes > 0) {
     fmt::print("# Sent over the network, by all ranks in one call of {}: {}\n",

@@ -55,30 +55,54 @@ reference::Bytes LossyData::make(int rank, uint64_t first, uint64_t count) const
   return bytes;
 }
 
+reference::Bytes LossyData::sum(std::span<const Term> terms, uint64_t count) const {
+  reference::Bytes bytes(reference::bytes(type_, count));
+  for (uint64_t i = 0; i < count; ++i) {
+    float total = -0.0F;
+    for (const auto& [rank, first, weight] : terms)
+      total += weight * static_cast<float>(sample(rank, first + i).value);
+    reference::set_code(bytes, type_, i, reference::encode(type_, total));
+  }
+  return bytes;
+}
+
 void LossyData::judge(std::span<const std::byte> found, const CallLayout::Piece& piece,
                       uint64_t done, const Variant& variant, int ranks, Accuracy& accuracy) const {
-  const impl::Compression& how = variant.compression;
-  const bool reduces = piece.source == CallLayout::kAllRanks;
-  const int first_rank = reduces ? 0 : piece.source;
-  const int end_rank = reduces ? ranks : piece.source + 1;
-  const double divisor = variant.op == XFER_AVG ? ranks : 1;
-  const double step = step_of(how);
-  const double allowed = 1.001 * (reduces ? step * (2 + step) : step);
+  const uint64_t first = piece.source_first + done;
+  if (piece.source != CallLayout::kAllRanks) {
+    judge(found, std::array{Term{piece.source, first}}, variant.compression, accuracy);
+    return;
+  }
+  std::vector<Term> terms;
+  terms.reserve(ranks);
+  for (int rank = 0; rank < ranks; ++rank) terms.push_back({rank, first});
+  const double step = step_of(variant.compression);
+  judge(found, terms, variant.op, variant.compression, step * (2 + step), accuracy);
+}
+
+void LossyData::judge(std::span<const std::byte> found, std::span<const Term> terms,
+                      const impl::Compression& how, Accuracy& accuracy) const {
+  judge(found, terms, XFER_SUM, how, step_of(how), accuracy);
+}
+
+void LossyData::judge(std::span<const std::byte> found, std::span<const Term> terms, xfer_op op,
+                      const impl::Compression& how, double allowed, Accuracy& accuracy) const {
+  const double divisor = op == XFER_AVG ? static_cast<double>(terms.size()) : 1;
   const uint64_t count = found.size() / reference::bytes(type_, 1);
   std::vector<double> exact;
   for (uint64_t first = 0; first < count; first += how.format.group) {
     exact.resize(std::min<uint64_t>(how.format.group, count - first));
     double size = 0;  // The sum of the operands' largest magnitudes, or 1-norms if rotated.
-    for (int rank = first_rank; rank < end_rank; ++rank) {
+    for (const Term& term : terms) {
       double own = 0;
       for (size_t i = 0; i < exact.size(); ++i) {
-        const double value = sample(rank, piece.source_first + done + first + i).value;
-        exact[i] = rank == first_rank ? value : combine(variant.op, exact[i], value);
+        const double value = term.weight * sample(term.rank, term.first + first + i).value;
+        exact[i] = &term == terms.data() ? value : combine(op, exact[i], value);
         own = how.rotates ? own + std::abs(value) : std::max(own, std::abs(value));
       }
       size += own / divisor;
     }
-    const double bound = size * allowed;
+    const double bound = 1.001 * size * allowed;
     for (size_t i = 0; i < exact.size(); ++i) {
       const double value = reference::decode(type_, reference::code_at(found, type_, first + i));
       const double error = std::abs(value - (exact[i] / divisor));

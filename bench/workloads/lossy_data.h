@@ -35,6 +35,19 @@ class LossyData {
   void judge(std::span<const std::byte> found, const CallLayout::Piece& piece, uint64_t done,
              const Variant& variant, int ranks, Accuracy& accuracy) const;
 
+  /// A run of one rank's elements, times a weight.
+  struct Term {
+    int rank;
+    uint64_t first;
+    float weight = 1;
+  };
+
+  /// The sum of `terms` as combine defines it.
+  reference::Bytes sum(std::span<const Term> terms, uint64_t count) const;
+  /// Compares `found` with the exact sum of `terms`, each of which was quantized once.
+  void judge(std::span<const std::byte> found, std::span<const Term> terms,
+             const impl::Compression& how, Accuracy& accuracy) const;
+
  private:
   struct Sample {
     uint64_t code;
@@ -42,6 +55,9 @@ class LossyData {
   };
 
   const Sample& sample(int rank, uint64_t index) const;
+  /// `allowed` is the error, relative to the sum of the terms' sizes.
+  void judge(std::span<const std::byte> found, std::span<const Term> terms, xfer_op op,
+             const impl::Compression& how, double allowed, Accuracy& accuracy) const;
 
   xfer_dtype type_;
   uint64_t key_;

@@ -20,6 +20,8 @@ enum class Pattern : uint8_t {
   kAllToAll,
   kRing,
   kBarrier,
+  kDispatch,
+  kCombine,
   // These need no communicator.
   kPut,
   kGet,
@@ -37,13 +39,14 @@ struct Operation {
 
   bool is_quantized() const { return form == kQuantized; }
   bool is_one_sided() const { return pattern >= Pattern::kPut; }
+  bool is_routed() const { return pattern == Pattern::kDispatch || pattern == Pattern::kCombine; }
   bool reduces() const { return pattern <= Pattern::kReduceScatter; }
   bool has_root() const {
     return pattern == Pattern::kReduce ||
            (pattern >= Pattern::kBroadcast && pattern <= Pattern::kScatter);
   }
   bool can_compress() const {
-    if (pattern == Pattern::kAllToAll) return true;
+    if (pattern == Pattern::kAllToAll || is_routed()) return true;
     return form == kPlain &&
            (pattern == Pattern::kAllReduce || pattern == Pattern::kReduceScatter ||
             pattern == Pattern::kBroadcast || pattern == Pattern::kAllGather);
@@ -51,7 +54,7 @@ struct Operation {
   bool has_in_place_form() const { return !is_quantized() && pattern < Pattern::kRing; }
 };
 
-inline constexpr std::array<Operation, 18> kOperations = {{
+inline constexpr std::array<Operation, 20> kOperations = {{
     {name_of(impl::Operation::kQuantAllReduce), Pattern::kAllReduce, Operation::kQuantized,
      "xfer's dequantize, then MPI_Allreduce, in place if that is faster"},
     {name_of(impl::Operation::kQuantReduceScatter), Pattern::kReduceScatter, Operation::kQuantized,
@@ -73,6 +76,10 @@ inline constexpr std::array<Operation, 18> kOperations = {{
      "MPI_Alltoallv"},
     {"sendrecv", Pattern::kRing, Operation::kPlain, "MPI_Sendrecv"},
     {name_of(impl::Operation::kBarrier), Pattern::kBarrier, Operation::kPlain, "MPI_Barrier"},
+    {name_of(impl::Operation::kDispatch), Pattern::kDispatch, Operation::kPlain,
+     "MPI_Alltoallv of the routes and of each token once for each rank, with xfer's kernels"},
+    {name_of(impl::Operation::kCombine), Pattern::kCombine, Operation::kPlain,
+     "MPI_Alltoallv of the rows, with xfer's kernels"},
     {"put", Pattern::kPut, Operation::kPlain, ""},
     {"get", Pattern::kGet, Operation::kPlain, ""},
     {"store", Pattern::kStore, Operation::kPlain, ""},

@@ -53,6 +53,17 @@ reference::Bytes random_floats(std::mt19937_64& random, xfer_dtype type, uint64_
   return bytes;
 }
 
+/// The tensor scale depends on the rank alone, so all blocks have the same.
+reference::Bytes random_nvfp4_scales(std::mt19937_64& random, int rank, uint64_t groups,
+                                     bool coarse) {
+  reference::Bytes scales(impl::kTensorScaleBytes);
+  reference::set_code(scales, XFER_FP32, 0,
+                      reference::encode(XFER_FP32, coarse ? 1 : 0.01 / (rank + 1)));
+  for (uint64_t group = 0; group < groups; ++group)  // From 1/2 to under 4.
+    scales.push_back(static_cast<std::byte>((0x30 + (random() % 24)) & (coarse ? 0x78 : 0x7f)));
+  return scales;
+}
+
 }  // namespace
 
 reference::Input random_block(const Variant& variant, uint64_t seed, int rank, uint64_t block,
@@ -71,8 +82,10 @@ reference::Input random_block(const Variant& variant, uint64_t seed, int rank, u
   // The scales have a generator of their own, so that they do not depend on the count.
   std::mt19937_64 random_for_scales(random());
   input.elements = random_bytes(random, encoding.element_bytes(count));
-  if (encoding.is_quantized()) {
-    const uint64_t groups = impl::divide_up(count, encoding.group);
+  const uint64_t groups = encoding.is_quantized() ? impl::divide_up(count, encoding.group) : 0;
+  if (encoding.is_nvfp4()) {
+    input.scales = random_nvfp4_scales(random_for_scales, rank, groups, coarse);
+  } else if (encoding.is_quantized()) {
     keep_within(input.elements, type, coarse ? 0x1p-3 : 0, coarse ? 0x1p5 : 0x1p100);
     input.scales = coarse ? random_floats(random_for_scales, encoding.scale, groups, 0.5, 2,
                                           Grid::kPowersOfTwo)
@@ -80,6 +93,16 @@ reference::Input random_block(const Variant& variant, uint64_t seed, int rank, u
                                           0x1p-5, Grid::kNone);
   }
   return input;
+}
+
+uint64_t count_differences(std::span<const std::byte> found, std::span<const std::byte> expected,
+                           xfer_dtype type, uint64_t count) {
+  if (std::ranges::equal(found, expected)) return 0;
+  uint64_t wrong = 0;
+  for (uint64_t i = 0; i < count; ++i) {
+    if (reference::code_at(found, type, i) != reference::code_at(expected, type, i)) ++wrong;
+  }
+  return wrong;
 }
 
 }  // namespace xfer::bench

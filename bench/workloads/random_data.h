@@ -14,4 +14,8 @@ inline constexpr uint64_t kBlockElements = 1 << 16;
 reference::Input random_block(const Variant& variant, uint64_t seed, int rank, uint64_t block,
                               uint64_t count);
 
+/// How many of `count` elements differ in any bit.
+uint64_t count_differences(std::span<const std::byte> found, std::span<const std::byte> expected,
+                           xfer_dtype type, uint64_t count);
+
 }  // namespace xfer::bench

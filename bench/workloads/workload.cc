@@ -3,26 +3,10 @@
 #include <algorithm>
 #include <array>
 
+#include "workloads/conversions.h"
 #include "workloads/random_data.h"
 
 namespace xfer::bench {
-namespace {
-
-xfer_quant format_of(const impl::Encoding& input) {
-  return {input.element, input.scale, input.group};
-}
-
-uint64_t count_differences(std::span<const std::byte> found, std::span<const std::byte> expected,
-                           xfer_dtype type, uint64_t count) {
-  if (std::ranges::equal(found, expected)) return 0;
-  uint64_t wrong = 0;
-  for (uint64_t i = 0; i < count; ++i) {
-    if (reference::code_at(found, type, i) != reference::code_at(expected, type, i)) ++wrong;
-  }
-  return wrong;
-}
-
-}  // namespace
 
 Workload::Workload(Communicator& comm, const Operation& operation, const Variant& variant,
                    uint64_t bytes, BufferLocation input, BufferLocation output)
@@ -78,7 +62,9 @@ void Workload::fill(uint64_t seed, bool in_place) {
         random_block(variant_, seed, rank_, first / kBlockElements,
                      std::min(kBlockElements, layout_.input_count - first));
     xfer::copy(to.input.subspan(input.element_bytes(first), block.elements.size()), block.elements);
-    xfer::copy(to.scales.subspan(input.scale_bytes(first), block.scales.size()), block.scales);
+    const auto scales = std::span(block.scales)
+                            .subspan(first > 0 && input.is_nvfp4() ? impl::kTensorScaleBytes : 0);
+    xfer::copy(to.scales.subspan(input.scale_bytes(first), scales.size()), scales);
   }
 }
 
@@ -110,16 +96,6 @@ Accuracy Workload::judge(const LossyData& data, bool in_place) const {
     }
   }
   return accuracy;
-}
-
-uint64_t Workload::sent_bytes(bool on_network) const {
-  uint64_t total = 0;
-  for (int rank = 0; rank < ranks_; ++rank) {
-    xfer_peer peer = XFER_PEER_INIT;
-    check(xfer_comm_peer(comm_->get(), rank, &peer));
-    if (!on_network || peer.transport != std::string_view("shm")) total += peer.bytes_sent;
-  }
-  return total;
 }
 
 xfer_status Workload::call(const Arrays& arrays) const {
@@ -159,9 +135,7 @@ xfer_status Workload::call(const Arrays& arrays) const {
 }
 
 xfer_status Workload::call_compressed(const Arrays& arrays) const {
-  Compression how(format_of(variant_.compression.format));
-  if (variant_.compression.is_stochastic) how = how.stochastic(1);
-  if (variant_.compression.rotates) how = how.rotated();
+  const Compression how = options_of(variant_.compression);
   void* const send = arrays.input.data();
   void* const recv = arrays.output.data();
   const uint64_t count = layout_.count;

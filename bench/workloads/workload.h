@@ -25,6 +25,7 @@ class Workload {
   /// The same call, on new user buffers.
   Workload on_user_buffers() const;
 
+  const Communicator& comm() const { return *comm_; }
   const Operation& operation() const { return operation_; }
   const Variant& variant() const { return variant_; }
   const CallLayout& layout() const { return layout_; }
@@ -41,8 +42,6 @@ class Workload {
   void run(bool in_place) { check(call(arrays(in_place))); }
   /// The arrays that are in host memory. The others are empty.
   Arrays host_arrays(bool in_place) const;
-  /// The bytes that this rank has sent so far: in total, or other than through shared memory.
-  uint64_t sent_bytes(bool on_network) const;
   /// How many elements of this rank's output differ in any bit from the reference's.
   uint64_t count_wrong(uint64_t seed, bool in_place) const;
 

@@ -160,14 +160,18 @@ typedef XFER_ENUM(xfer_op) {
 /* clang-format on */
 
 /* A quantized format, in which each group of `group_size` consecutive elements shares one scale.
- * Every combination of the values below is valid. The last group of an array may be shorter. */
+ * Every combination of the values below is valid. The last group of an array may be shorter.
+ *
+ * NVFP4 is {XFER_E2M1, XFER_E4M3, 16}. Its scale array begins with one float, the tensor scale,
+ * which multiplies the scales of all groups. Those follow it. */
 typedef struct xfer_quant {
   xfer_dtype element;  /* XFER_INT8, XFER_INT4, XFER_E2M1, XFER_E4M3, XFER_E5M2 or XFER_HIF8 */
   xfer_dtype scale;    /* XFER_FP32 or XFER_E8M0 */
   uint32_t group_size; /* 128 or 32 */
 } xfer_quant;
 
-/* Sets `*format` to a named format: int8, int4, e4m3, e5m2, hif8, mxfp8, mxfp8_e5m2 or mxfp4. */
+/* Sets `*format` to a named format: int8, int4, e4m3, e5m2, hif8, mxfp8, mxfp8_e5m2, mxfp4 or
+ * nvfp4. */
 XFER_API xfer_status xfer_quant_from_name(xfer_quant* format, const char* name);
 
 /* Computes the sizes in bytes of the element array and the scale array for `count` elements. */
@@ -199,7 +203,7 @@ typedef struct xfer_compression {
   size_t size;                /* sizeof(xfer_compression), set by the caller */
   xfer_quant format;          /* the format of the elements and the scales */
   xfer_rounding rounding;     /* how the elements are rounded */
-  xfer_scale_rule scale_rule; /* ignored for XFER_FP32 scales */
+  xfer_scale_rule scale_rule; /* only for XFER_E8M0 scales */
   xfer_rotation rotation;     /* the transform applied to each group */
   /* The seed of stochastic rounding. Change it on every step. Collectives mix in the rank. */
   uint64_t seed;
@@ -874,6 +878,123 @@ XFER_API xfer_status xfer_compressed_all_to_allv(const void* send, const uint64_
  * XFER_INVALID_ARGUMENT, with `reason` as the error message. If `comm` is null, the call only sets
  * the message. */
 XFER_API xfer_status xfer_comm_refuse(xfer_comm* comm, const char* reason);
+
+/* ---- Mixture of experts -------------------------------------------------------------------------
+ *
+ * Each rank has tokens, and holds some of the experts. xfer_route() says which experts each token
+ * goes to, xfer_dispatch() gives each expert its tokens as rows, and xfer_combine() brings the
+ * experts' outputs back and sums them. The results do not depend on which ranks hold the experts.
+ *
+ * These three are collectives, with the rules above. Whatever depends on the ids or on the state of
+ * the routing is checked when the call runs, and is rejected then.
+ */
+
+/* One rank's part of a routing of tokens to experts. It serves any number of calls, and can be
+ * given new ids. */
+typedef struct xfer_routing xfer_routing;
+
+/* The options of a routing. All but `counts` must be the same on all ranks. */
+typedef struct xfer_routing_options {
+  size_t size;     /* sizeof(xfer_routing_options), set by the caller */
+  int num_experts; /* 1 to 65536 */
+  int top_k;       /* the number of ids for each token, 1 to 256 */
+  /* For each expert, the rank that holds it, or -1 to leave it out. If it is null, rank r holds the
+   * r-th run of experts. The runs are equal, or else the first ones are longer by one. */
+  const int* placement;
+  /* The most tokens on any rank, or 0 for no limit. With a capacity, the number of rows is fixed
+   * and xfer_route() waits for no peer: the ids travel with the next xfer_dispatch(). */
+  uint64_t capacity;
+  /* Null, or an array in any memory that receives xfer_load's `counts` whenever they change. It
+   * must stay valid while the routing is in use. */
+  int64_t* counts;
+} xfer_routing_options;
+
+/* Initializes an xfer_routing_options. */
+#define XFER_ROUTING_OPTIONS_INIT {sizeof(xfer_routing_options), 0, 0, NULL, 0, NULL}
+
+/* Creates a routing for `comm`, without ids. It does not communicate. Free it with
+ * xfer_routing_destroy(). After a shrink or a grow, create a new one. */
+XFER_API xfer_status xfer_routing_create(xfer_routing** routing,
+                                         const xfer_routing_options* options, xfer_comm* comm);
+
+/* Frees the routing. Its pending calls go on. It may outlive its communicator. Null is ignored. */
+XFER_API xfer_status xfer_routing_destroy(xfer_routing* routing);
+
+/* Gives the routing `tokens * top_k` expert ids of XFER_INT32 or XFER_INT64, token by token. An id
+ * of -1 means no expert. Ranks may have different numbers of tokens. An id out of range, or more
+ * tokens than the capacity, is an invalid argument.
+ *
+ * Without a capacity, let the call complete before you make other calls on the routing, because it
+ * determines their number of rows. */
+XFER_API xfer_status xfer_route(const void* expert_ids, uint64_t tokens, xfer_dtype type,
+                                xfer_routing* routing, xfer_comm* comm, xfer_stream* stream);
+
+/* What a routing gives this rank's experts. */
+typedef struct xfer_load {
+  size_t size;       /* sizeof(xfer_load), set by the caller */
+  int local_experts; /* the length of `experts` and of `counts` */
+  /* Whether `counts` is known. It is after xfer_route(), or with a capacity after the
+   * xfer_dispatch() that follows it. */
+  int has_counts;
+  const int* experts;    /* this rank's experts in ascending order; valid while the routing is */
+  const int64_t* counts; /* the rows of each; valid until the next xfer_route() on the routing */
+  /* The rows in the arrays of xfer_dispatch() and xfer_combine(). It is the sum of `counts`. With a
+   * capacity it is `size * capacity * min(top_k, local_experts)`, and the rest are not used. */
+  uint64_t rows;
+  uint64_t missing; /* how many of this rank's ids name an expert that the placement leaves out */
+} xfer_load;
+
+/* Initializes an xfer_load. */
+#define XFER_LOAD_INIT {sizeof(xfer_load), 0, 0, NULL, NULL, 0, 0}
+
+/* Describes the routing in `*load`. No call on the routing may be pending. Does not block. */
+XFER_API xfer_status xfer_routing_load(const xfer_routing* routing, xfer_load* load);
+
+/* Where a row comes from. All three fields are -1 for a row that is not used. */
+typedef struct xfer_row_source {
+  int32_t rank;  /* the rank of the token */
+  int32_t token; /* the token's index on that rank */
+  int32_t slot;  /* the index of the row's expert among the token's ids */
+} xfer_row_source;
+
+/* Sets the source of each of xfer_load's `rows`, in host memory. The counts must be known, and no
+ * call on the routing may be pending. Does not block. */
+XFER_API xfer_status xfer_routing_sources(const xfer_routing* routing, xfer_row_source* sources);
+
+/* Sends each token to its experts. `send` has a row of `hidden` elements for each token. `recv`
+ * gets a row for each id that names an expert of this rank, ordered by expert, then by the token's
+ * rank, then by token. A token crosses to a rank once, and to another host once.
+ *
+ * Unless `how` is null, each row is quantized by itself and decoded again, even if it stays on its
+ * rank. `type` is then XFER_FP32, XFER_FP16 or XFER_BF16, and `how` has no residual. */
+XFER_API xfer_status xfer_dispatch(const void* send, void* recv, uint64_t hidden, xfer_dtype type,
+                                   const xfer_compression* how, xfer_routing* routing,
+                                   xfer_comm* comm, xfer_stream* stream);
+
+/* Like xfer_dispatch(), for rows that are quantized already and stay so. Each row begins a byte and
+ * a group, so its last byte or group may be short.
+ *
+ * With NVFP4, `scales` begins with one tensor scale, as from xfer_quantize(). The rows come from
+ * several tensors, so `recv_scales` begins with a tensor scale for each of xfer_load's `rows`. */
+XFER_API xfer_status xfer_quant_dispatch(const void* x, const void* scales, void* recv,
+                                         void* recv_scales, uint64_t hidden, xfer_quant format,
+                                         xfer_routing* routing, xfer_comm* comm,
+                                         xfer_stream* stream);
+
+/* Brings the rows of `send`, which are ordered as xfer_dispatch() delivers them, back to their
+ * tokens. With out(t, j) as the row of token t's j-th expert:
+ *
+ *     recv[t] = weights[t, 0] * out(t, 0) + weights[t, 1] * out(t, 1) + ...
+ *
+ * The products and the sums are rounded to fp32, in that order, and the result to `output`. An id
+ * of -1 or of an expert that is left out adds nothing, and a token with no expert gets zeros.
+ * `weights` has `top_k` floats for each token, in the same kind of memory as `recv`. If it is null,
+ * all weights are 1. Both types are XFER_FP32, XFER_FP16 or XFER_BF16. `how` is as for
+ * xfer_dispatch(). */
+XFER_API xfer_status xfer_combine(const void* send, const float* weights, void* recv,
+                                  uint64_t hidden, xfer_dtype type, xfer_dtype output,
+                                  const xfer_compression* how, xfer_routing* routing,
+                                  xfer_comm* comm, xfer_stream* stream);
 
 /* ---- Send and receive ---------------------------------------------------------------------------
  *

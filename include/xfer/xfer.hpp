@@ -56,6 +56,62 @@ struct Origin {
   uint64_t last_own_call = 0;     ///< The last old collective that this rank completed.
 };
 
+/// The options for Communicator::route(). They must be the same on all ranks.
+struct RoutingOptions {
+  /// The rank of each expert, or -1 to leave it out. If it is empty, rank r has the r-th run.
+  std::vector<int> placement{};  // NOLINT(readability-redundant-member-init): it may be omitted.
+  /// The most tokens on any rank, or 0 for no limit. It fixes the number of rows.
+  uint64_t capacity = 0;
+};
+
+/// Which experts this rank's tokens go to, and which rows its experts get. It serves any number of
+/// calls. No call on it may be pending when experts(), counts(), missing() or sources() is used.
+class Routing {
+ public:
+  /// Returns the C handle, which this object still owns.
+  xfer_routing* get() const { return handle_.get(); }
+  /// Returns the number of this rank's tokens.
+  uint64_t tokens() const { return tokens_; }
+  /// Returns the number of ids for each token.
+  int top_k() const { return top_k_; }
+  /// Returns the number of rows in dispatch's output and in combine's input.
+  uint64_t rows() const { return rows_; }
+  /// Returns this rank's experts, in ascending order.
+  std::span<const int> experts() const {
+    const xfer_load found = load();
+    return {found.experts, static_cast<size_t>(found.local_experts)};
+  }
+  /// Returns the rows of each of experts(). With a capacity, it is empty until the first dispatch.
+  std::span<const int64_t> counts() const {
+    const xfer_load found = load();
+    return {found.counts, static_cast<size_t>(found.has_counts != 0 ? found.local_experts : 0)};
+  }
+  /// Returns how many of this rank's ids name an expert that the placement leaves out.
+  uint64_t missing() const { return load().missing; }
+  /// Returns the rank, the token and the slot that each row comes from.
+  std::vector<xfer_row_source> sources() const {
+    std::vector<xfer_row_source> all(rows());
+    check(xfer_routing_sources(get(), all.data()));
+    return all;
+  }
+
+ private:
+  friend class Communicator;
+
+  Routing(xfer_routing* routing, int top_k) : handle_(routing), top_k_(top_k), rows_(load().rows) {}
+
+  xfer_load load() const {
+    xfer_load found = XFER_LOAD_INIT;
+    check(xfer_routing_load(get(), &found));
+    return found;
+  }
+
+  detail::Owner<xfer_routing, xfer_routing_destroy> handle_;
+  int top_k_;
+  uint64_t rows_;
+  uint64_t tokens_ = 0;
+};
+
 /// A group of processes, created by init() or one of its variants. The first failure of a
 /// communicator is propagated to every rank and is permanent.
 class Communicator {
@@ -341,6 +397,84 @@ class Communicator {
     check(xfer_compressed_all_to_allv(start(send), send_counts.data(), nullptr, start(recv),
                                       recv_counts.data(), nullptr, detail::kDtype<Send>, &how,
                                       get(), stream.get()));
+  }
+
+  /// Routes this rank's tokens. `expert_ids` has `top_k` ids of 32 or 64 bits for each token, with
+  /// -1 for none. Without a capacity, the call blocks and takes no `stream`, because the number of
+  /// rows is its result.
+  template <Array Ids>
+  Routing route(const Ids& expert_ids, int top_k, int num_experts, const RoutingOptions& with = {},
+                StreamRef stream = {}) {
+    xfer_routing_options options = XFER_ROUTING_OPTIONS_INIT;
+    options.num_experts = num_experts;
+    options.top_k = top_k;
+    options.capacity = with.capacity;
+    if (!with.placement.empty()) {
+      require("route", "the placement", with.placement.size(), "ranks",
+              static_cast<uint64_t>(num_experts));
+      options.placement = with.placement.data();
+    }
+    if (with.capacity == 0 && stream.get() != nullptr)
+      check(xfer_comm_refuse(get(), "route: only a routing with a capacity takes a stream"));
+    xfer_routing* made = nullptr;
+    if (xfer_routing_create(&made, &options, get()) != XFER_OK)
+      check(xfer_comm_refuse(get(), xfer_last_error()));
+    Routing routing(made, top_k);
+    routing.tokens_ = length(expert_ids) / static_cast<uint64_t>(top_k);
+    require_count("route", "expert_ids", expert_ids,
+                  routing.tokens_ * static_cast<uint64_t>(top_k));
+    check(xfer_route(start(expert_ids), routing.tokens_, detail::kDtype<Ids>, made, get(),
+                     stream.get()));
+    if (with.capacity == 0) routing.rows_ = routing.load().rows;
+    return routing;
+  }
+
+  /// Sends each token's row of `hidden` elements to its experts. `recv` has `routing.rows()` rows,
+  /// ordered by expert, then by the token's rank, then by token.
+  template <Array Send, SameType<Send> Recv>
+  void dispatch(const Send& send, Recv&& recv, uint64_t hidden, const Routing& routing,
+                const std::optional<Compression>& how = {}, StreamRef stream = {}) {
+    require_count("dispatch", "send", send, routing.tokens() * hidden);
+    require_count("dispatch", "recv", recv, routing.rows() * hidden);
+    check(xfer_dispatch(start(send), start(recv), hidden, detail::kDtype<Send>,
+                        how ? &*how : nullptr, routing.get(), get(), stream.get()));
+  }
+
+  /// Like dispatch(), for rows that are quantized already and stay so. See xfer_quant_dispatch().
+  template <Array X, Array Scales, Array Recv, Array RecvScales>
+  void quant_dispatch(const X& x, const Scales& scales, Recv&& recv, RecvScales&& recv_scales,
+                      uint64_t hidden, xfer_quant format, const Routing& routing,
+                      StreamRef stream = {}) {
+    // The collective itself rejects an invalid format.
+    if (QuantBytes row; xfer_quant_bytes(format, hidden, &row.elements, &row.scales) == XFER_OK) {
+      const uint64_t tokens = routing.tokens();
+      const uint64_t shared = format.scale == XFER_E4M3 && tokens > 0 ? sizeof(float) : 0;
+      require("dispatch", "x", detail::bytes_in(x), "bytes", tokens * row.elements);
+      require("dispatch", "scales", detail::bytes_in(scales), "bytes",
+              shared + (tokens * (row.scales - shared)));
+      require("dispatch", "recv", detail::bytes_in(recv), "bytes", routing.rows() * row.elements);
+      require("dispatch", "recv_scales", detail::bytes_in(recv_scales), "bytes",
+              routing.rows() * row.scales);
+    }
+    check(xfer_quant_dispatch(start(x), start(scales), start(recv), start(recv_scales), hidden,
+                              format, routing.get(), get(), stream.get()));
+  }
+
+  /// Brings the experts' rows in `send` back to their tokens, and sums them into `recv`. `weights`
+  /// has a float for each expert id, or is empty for a plain sum.
+  template <Array Send, Array Recv>
+  void combine(const Send& send, Recv&& recv, uint64_t hidden, const Routing& routing,
+               std::span<const float> weights = {}, const std::optional<Compression>& how = {},
+               StreamRef stream = {}) {
+    require_count("combine", "send", send, routing.rows() * hidden);
+    require_count("combine", "recv", recv, routing.tokens() * hidden);
+    if (!weights.empty()) {
+      require_count("combine", "weights", weights,
+                    routing.tokens() * static_cast<uint64_t>(routing.top_k()));
+    }
+    check(xfer_combine(start(send), weights.empty() ? nullptr : weights.data(), start(recv), hidden,
+                       detail::kDtype<Send>, detail::kDtype<Recv>, how ? &*how : nullptr,
+                       routing.get(), get(), stream.get()));
   }
 
   /// Sends `array` to `peer`. A small send may complete before the receive is posted; every other

@@ -152,6 +152,7 @@ void bind_posted_calls(nb::module_& module, nb::class_<Communicator>& communicat
 void bind_communicator(nb::module_& module, nb::class_<Communicator>& communicator);
 void bind_torch_all_reduce(nb::module_& module);
 void bind_collectives(nb::class_<Communicator>& communicator);
+void bind_experts(nb::module_& module, nb::class_<Communicator>& communicator);
 void bind_local_calls(nb::module_& module);
 void bind_streams(nb::module_& module);
 void bind_stream_timeouts(nb::module_& module);

@@ -13,6 +13,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_posted_calls(module, communicator);
   bind_communicator(module, communicator);
   bind_collectives(communicator);
+  bind_experts(module, communicator);
   bind_stream_timeouts(module);
   bind_torch_all_reduce(module);
   bind_tensors(module);

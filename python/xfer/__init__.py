@@ -9,9 +9,11 @@ from xfer._communicator import Communicator, Origin, Peer, find_communicator
 from xfer._device_array import DeviceArray
 from xfer._endpoint import Endpoint
 from xfer._errors import ArgumentError, Error, Status, WaitTimeout
+from xfer._experts import Routing
 from xfer._formats import Compression, CompressionLike, Format
 from xfer._future import Future
 from xfer._memory import copy, device_count, device_name, empty
+from xfer._nvfp4 import NVFP4Scales
 from xfer._operands import Array
 from xfer._quantized import dequantize, quantize
 from xfer._requests import Batch, Request
@@ -35,11 +37,13 @@ __all__ = [
     "Error",
     "Format",
     "Future",
+    "NVFP4Scales",
     "Op",
     "Origin",
     "Peer",
     "QuantOp",
     "Request",
+    "Routing",
     "Setting",
     "Status",
     "Store",

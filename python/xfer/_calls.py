@@ -20,7 +20,7 @@ _COLLECTIVES = int(Kinds.COLLECTIVES)
 class CommunicatorBase:
     """The state on which a Communicator's methods are built."""
 
-    _is_poster = False
+    _poster_for: "CommunicatorBase | None" = None  # Set in a stand-in that posts one call.
 
     def __init__(self, native: _native.Communicator) -> None:
         self._native = native
@@ -82,7 +82,7 @@ class CommunicatorBase:
         arguments wrong. Either has to happen in its turn, so the caller then submits it.
         """
         poster = object.__new__(type(self))
-        poster._is_poster, poster._rank, poster._size = True, self._rank, self._size
+        poster._poster_for, poster._rank, poster._size = self, self._rank, self._size
         poster._native = self._native.poster()
         future: Future[R] = Future(self._abort_pending)
         try:
@@ -105,7 +105,7 @@ class CommunicatorBase:
     def _collective(
         self, name: str, call: Callable[..., R], /, *arguments: Any, **keywords: Any
     ) -> R:
-        if self._is_poster:
+        if self._poster_for is not None:
             return call(*arguments, **keywords)
         if AnyThread.has_queued and QUEUEING.is_on:
             if QUEUEING.device is not None:

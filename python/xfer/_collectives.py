@@ -8,7 +8,7 @@ from xfer._errors import choose
 from xfer._formats import CompressionLike, Format, for_collective
 from xfer._operands import A, Array, Operand, Shape, output, source
 from xfer._parts import UnevenParts, divided, joined
-from xfer._quantized import QuantizedOperands
+from xfer._quantized import QuantizedOperands, Scales
 
 # The reduction operators. The last three are bitwise.
 Op = Literal["sum", "prod", "max", "min", "avg", "band", "bor", "bxor"]
@@ -208,7 +208,7 @@ class Collectives(CommunicatorBase):
     def quant_all_reduce(
         self,
         x: A,
-        scales: Array,
+        scales: Scales,
         format: str | Format | None = None,
         op: QuantOp = "sum",
         output_dtype: Any = None,
@@ -232,7 +232,7 @@ class Collectives(CommunicatorBase):
     def quant_reduce_scatter(
         self,
         x: A,
-        scales: Array,
+        scales: Scales,
         format: str | Format | None = None,
         op: QuantOp = "sum",
         output_dtype: Any = None,

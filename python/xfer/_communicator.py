@@ -10,6 +10,7 @@ from xfer import _native
 from xfer._calls import collective
 from xfer._collectives import Collectives
 from xfer._errors import ArgumentError, Error, checked
+from xfer._experts import Experts
 from xfer._settings import Path, Setting, make_config
 from xfer._transfers import Transfers
 
@@ -36,7 +37,7 @@ class Origin:
     last_own_call: int  # The old communicator's last collective that this rank completed.
 
 
-class Communicator(Collectives, Transfers):
+class Communicator(Collectives, Experts, Transfers):
     """A group of processes that communicate with each other. Create one with `xfer.init`.
 
     All ranks must call the same collectives in the same order. The first failure is reported on

@@ -16,11 +16,17 @@ _SCALES = {name: CODES[name] for name in ("fp32", "e8m0")}
 
 @dataclass(frozen=True)
 class Format:
-    """A quantized format, for combinations that have no name. Every combination is valid."""
+    """A quantized format, for combinations that have no name. Every combination is valid.
+
+    The format "nvfp4" is `Format("e2m1", "e4m3", 16)`. No other has those scales or groups.
+    """
 
     element: str  # int8, int4, e2m1, e4m3, e5m2 or hif8.
     scale: str  # fp32 or e8m0.
     group_size: int  # 128 or 32.
+
+
+NVFP4 = Format("e2m1", "e4m3", 16)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +63,8 @@ def format_of(format: str | Format) -> Format:
         return Format(NAMES[element], NAMES[scale], group_size)
     if not isinstance(format, Format):
         raise TypeError(f"{format!r} is no format; pass a name such as 'int8', or a Format")
+    if format == NVFP4:
+        return format
     choose("element", format.element, _ELEMENTS)
     choose("scale", format.scale, _SCALES)
     if format.group_size not in (128, 32):

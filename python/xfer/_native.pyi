@@ -119,8 +119,51 @@ class Communicator:
     def quant_reduce_scatter(
         self, x: int, scales: int, recv: int, count: int, output: int, op: int, how: Compression, /
     ) -> None: ...
+    def route(self, ids: int, tokens: int, type: int, routing: Routing, /) -> None: ...
+    def dispatch(
+        self, send: int, recv: int, hidden: int, type: int, routing: Routing, how: _How, /
+    ) -> None: ...
+    def quant_dispatch(
+        self,
+        x: int,
+        scales: int,
+        recv: int,
+        recv_scales: int,
+        hidden: int,
+        routing: Routing,
+        how: Compression,
+        /,
+    ) -> None: ...
+    def combine(
+        self,
+        send: int,
+        weights: int,
+        recv: int,
+        hidden: int,
+        type: int,
+        output: int,
+        routing: Routing,
+        how: _How,
+        /,
+    ) -> None: ...
     def transfer(self, batch: Sequence[tuple[bool, int, int, int, int, int]], /) -> None: ...
     def recv_any(self, buffer: int, count: int, type: int, tag: int, sender: int, /) -> None: ...
+
+@final
+class Routing:
+    def __init__(
+        self,
+        comm: Communicator,
+        experts: int,
+        top_k: int,
+        placement: Sequence[int] | None,
+        capacity: int,
+        counts: int,
+        /,
+    ) -> None: ...
+    def rows(self) -> int: ...
+    def missing(self) -> int: ...
+    def sources(self, to: int, /) -> None: ...
 
 _Shape = Sequence[int]
 _Options = tuple[float, bytes | None]

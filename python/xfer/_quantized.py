@@ -5,15 +5,17 @@ two agree if there is only one row, or if each row holds whole groups. Other arr
 before they are passed to the library.
 """
 
+import itertools
 import math
 from typing import Any
 
 import numpy as np
 
-from xfer import _native
+from xfer import _native, _nvfp4
 from xfer._dtypes import element_of
 from xfer._errors import checked
 from xfer._formats import (
+    NVFP4,
     Compression,
     CompressionLike,
     Format,
@@ -23,6 +25,7 @@ from xfer._formats import (
     require_floats,
     residual_of,
 )
+from xfer._nvfp4 import NVFP4Scales
 from xfer._operands import A, Array, Operand, Shape, output
 from xfer._posting import require_turn
 from xfer._streams import QUEUEING, gpu_to_queue_on, run_queued
@@ -37,6 +40,8 @@ _ELEMENTS = {
 }
 _UNPACKED = {"int4": "int4", "float4_e2m1fn": "e2m1"}  # ml_dtypes uses a byte per element.
 _SCALES = {"float32": "fp32", "float8_e8m0fnu": "e8m0"}
+
+Scales = Array | NVFP4Scales | tuple[Any, Any]
 
 
 def _divide_up(count: int, unit: int) -> int:
@@ -101,13 +106,24 @@ def element_type_of(x: Operand, stated: str | None = None) -> str:
 class QuantizedOperands:
     """Quantized elements and their scales, checked to match. `shape` is the dequantized shape."""
 
-    def __init__(self, x: Array, scales: Array, format: str | Format | None, out: Any) -> None:
+    def __init__(
+        self, x: Array, scales: Scales, format: str | Format | None, out: Any, *, pads: bool = True
+    ) -> None:
         self.like = elements = Operand("x", x)
-        self.scales = Operand("scales", scales).stage()
-        _require_axis(elements)
         stated = None if format is None else format_of(format)
+        self.tensor_scales: Operand | None = None
+        if isinstance(scales, tuple):
+            if stated not in (None, NVFP4):
+                raise TypeError("scales is a pair, which only nvfp4 has")
+            stated, (self.scales, self.tensor_scales) = NVFP4, _nvfp4.operands_of(scales)
+        else:
+            self.scales = Operand("scales", scales).stage()
+            if stated == NVFP4 or self.scales.element.name == "float8_e4m3fn":
+                raise TypeError("nvfp4 has two levels of scales; pass (group scales, tensor scale)")
+        _require_axis(elements)
         element = element_type_of(elements, stated.element if stated else None)
-        scale = _type_of(self.scales, _SCALES, stated.scale if stated else None)
+        types = {"float8_e4m3fn": "e4m3"} if stated == NVFP4 else _SCALES
+        scale = _type_of(self.scales, types, stated.scale if stated else None)
 
         *rows, width = elements.shape
         if elements.element.name in _UNPACKED:
@@ -126,7 +142,7 @@ class QuantizedOperands:
                 f"which needs {' or '.join(needs)}"
             )
         self.format = Format(element, scale, fitting[0])
-        self.width = _padded_width(self.shape, self.format)
+        self.width = _padded_width(self.shape, self.format) if pads else width
         self.elements = elements.stage(width=_divide_up(self.width, _per_byte(element)))
 
     def output(self, out: Any, dtype: Any, shapes: list[Shape]) -> Operand:
@@ -136,9 +152,15 @@ class QuantizedOperands:
         require_floats(floats)
         return floats.stage(reads=False, width=self.width if self.width != self.shape[-1] else None)
 
+    def scales_address(self) -> int:
+        if self.tensor_scales is None:
+            return self.scales.address
+        self._joined = _nvfp4.join(self.scales, self.tensor_scales)
+        return self._joined.address
+
     def arguments(self, floats: Operand) -> tuple[int, int, int, int, int]:
         """Returns the leading arguments of the library's calls that dequantize."""
-        addresses = (self.elements.address, self.scales.address, floats.address)
+        addresses = (self.elements.address, self.scales_address(), floats.address)
         return (*addresses, floats.count, floats.element.code)
 
     def for_library(self) -> _native.Compression:
@@ -146,11 +168,11 @@ class QuantizedOperands:
 
 
 @checked
-def quantize(a: A, format: CompressionLike = "int8") -> tuple[A, A]:
+def quantize(a: A, format: CompressionLike = "int8") -> tuple[A, Any]:
     """Quantizes `a` in groups along its last axis, and returns the elements and the scales.
 
     Both are the same kind of array as `a`. 4-bit elements are packed two per uint8, low nibble
-    first. HiFloat8 elements are also returned as uint8.
+    first. HiFloat8 elements are also returned as uint8. The scales of nvfp4 are an NVFP4Scales.
     """
     if QUEUEING.is_on and (gpu := gpu_to_queue_on(a)) is not None:
         return run_queued(gpu, quantize, a, format)
@@ -167,7 +189,12 @@ def quantize(a: A, format: CompressionLike = "int8") -> tuple[A, A]:
     name = _RAW if element in ("int4", "e2m1", "hif8") else element
     per_byte = _per_byte(element)
     x = output(None, floats, [(*rows, _divide_up(width, per_byte))], element_of(name))
-    scales = output(None, floats, [(*rows, _divide_up(width, group_size))], element_of(scale))
+    groups = (*rows, _divide_up(width, group_size))
+    scales = (
+        _nvfp4.ScalesOutput(None, floats, groups, ())
+        if found == NVFP4
+        else output(None, floats, [groups], element_of(scale))
+    )
     if residual := residual_of(how):
         if residual.shape != floats.shape:
             raise ValueError(f"the residual has the shape {residual.shape}, and a {floats.shape}")
@@ -183,15 +210,42 @@ def quantize(a: A, format: CompressionLike = "int8") -> tuple[A, A]:
         for_library(how, residual),
     )
     x.finish()
+    scales.finish()
     if residual:
         residual.finish()
     return x.array, scales.array
 
 
+def _dequantize_tensors(
+    given: QuantizedOperands, scales: Operand, floats: Operand, how: _native.Compression
+) -> None:
+    """Dequantizes NVFP4 rows that have a tensor scale each, one run of equal scales at a time."""
+    if scales.shape != (*given.shape[:-1], 1):
+        raise ValueError(
+            f"the tensor scale has the shape {scales.shape}; "
+            f"pass one, or {(*given.shape[:-1], 1)} for one in each row"
+        )
+    if QUEUEING.device is not None:
+        raise ValueError("on a stream, nvfp4 must have one tensor scale")
+    bits = np.empty(scales.count, np.uint32)
+    _native.memcpy(_native.address_of(bits), scales.address, scales.nbytes)
+    starts = [0, *(np.flatnonzero(bits[1:] != bits[:-1]) + 1).tolist(), scales.count]
+    for first, end in itertools.pairwise(starts if scales.count else []):
+        joined = _nvfp4.join(given.scales, scales, range(first, end))
+        _native.dequantize(
+            given.elements.address + first * given.width // 2,
+            joined.address,
+            floats.address + first * given.width * floats.element.itemsize,
+            (end - first) * given.width,
+            floats.element.code,
+            how,
+        )
+
+
 @checked
 def dequantize(
     x: A,
-    scales: Array,
+    scales: Scales,
     format: CompressionLike | None = None,
     dtype: Any = None,
     *,
@@ -210,7 +264,11 @@ def dequantize(
     if how:
         _require_whole_groups(how, given.shape, given.width)
     floats = given.output(out, dtype, [given.shape])
-    _native.dequantize(*given.arguments(floats), for_library(how) if how else given.for_library())
+    options = for_library(how) if how else given.for_library()
+    if given.tensor_scales is None or given.tensor_scales.count == 1:
+        _native.dequantize(*given.arguments(floats), options)
+    else:
+        _dequantize_tensors(given, given.tensor_scales, floats, options)
     floats.finish()
     result: A = floats.array
     return result

@@ -16,6 +16,7 @@ MODULES = [
     "xfer",
     "xfer.ascend",
     "xfer.torch",
+    "xfer.torch.token_switch",
     "xfer.torch.transport",
     "xfer.mooncake",
     "xfer.torchft",

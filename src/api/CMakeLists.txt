@@ -4,6 +4,7 @@ add_library(xfer SHARED
   config.cc
   endpoints.cc
   errors.cc
+  experts.cc
   formats.cc
   groups.cc
   memory.cc

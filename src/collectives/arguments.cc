@@ -10,14 +10,6 @@
 namespace xfer::impl {
 namespace {
 
-/// The parts of an array must start on whole bytes.
-constexpr std::array kMovableTypes = [] {
-  std::array<xfer_dtype, kAllTypes.size() - 2> types{};
-  std::ranges::copy_if(kAllTypes, types.begin(),
-                       [](xfer_dtype type) { return bits_of(type) >= 8; });
-  return types;
-}();
-
 CollectiveDesc plain_desc(Operation operation, const Arguments& arguments, int root = kNoRoot) {
   const xfer_dtype type = arguments.type;
   if (takes_op(operation)) {
@@ -208,7 +200,7 @@ Call compressed(Call call, const Topology& ranks, const xfer_compression* given)
   const xfer_compression how = read_sized("how", given, "XFER_COMPRESSION_INIT");
   CollectiveDesc& desc = call.desc;
   const auto& [input, type, op] = desc.reduction;
-  desc.compression = Compression::checked(&how);
+  desc.compression = Compression::checked(&how).on_wire();
   require_one_of("type for compression", type, kQuantOutputs);
   require_one_of("op for compression", op, kCompressedOps);
   call.seed = how.seed;

@@ -12,6 +12,14 @@
 
 namespace xfer::impl {
 
+/// The parts of an array must start on whole bytes.
+inline constexpr std::array kMovableTypes = [] {
+  std::array<xfer_dtype, kAllTypes.size() - 2> types{};
+  std::ranges::copy_if(kAllTypes, types.begin(),
+                       [](xfer_dtype type) { return bits_of(type) >= 8; });
+  return types;
+}();
+
 /// The arguments that the plain collectives share.
 struct Arguments {
   const void* send = nullptr;

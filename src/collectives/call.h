@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "core/operation.h"
@@ -15,7 +16,7 @@ namespace xfer::impl {
 struct CollectiveDesc {
   Operation operation = Operation::kBarrier;
   Reduction reduction;  ///< A plain sum for an operation that only moves data.
-  uint64_t count = 0;   ///< As the caller passed it. 0 where counts vary.
+  uint64_t count = 0;   ///< As the caller passed it, or a row's length. 0 where counts vary.
   int root = kNoRoot;
   Compression compression;
   bool feeds_back = false;  ///< For a compressed reduction: the ranks have residuals.
@@ -75,6 +76,20 @@ class Partition {
   std::vector<Extent> parts_;
 };
 
+struct Routing;
+
+/// What a route, a dispatch or a combine has beyond other calls.
+struct RoutedCall {
+  std::shared_ptr<Routing> routing;
+  // The sizes for which the buffers were checked.
+  uint64_t tokens = 0;
+  uint64_t rows = 0;
+  xfer_dtype id_type = XFER_INT64;     ///< For a route.
+  BufferView output_scales;            ///< For a dispatch of quantized rows.
+  BufferView weights;                  ///< For a combine.
+  xfer_dtype output_type = XFER_FP32;  ///< For a combine.
+};
+
 /// A collective whose arguments have been checked. A buffer that this rank does not use is empty.
 struct Call {
   CollectiveDesc desc;
@@ -87,6 +102,7 @@ struct Call {
   BufferView residual;
   uint64_t seed = 0;
   bool is_traced = true;
+  std::shared_ptr<const RoutedCall> routed;
 };
 
 /// Marks a call that the library makes for itself, so that traces leave it out.

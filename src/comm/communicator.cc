@@ -61,6 +61,11 @@ Communicator::~Communicator() {
   transport_->close(timeout());
 }
 
+uint64_t Communicator::take_serial() {
+  static std::atomic<uint64_t> last;
+  return ++last;
+}
+
 void Communicator::finish_posted() {
   for (;;) {
     try {

@@ -40,6 +40,8 @@ class Communicator {
   int device() const { return setup_.device; }
   /// An identifier that is the same on all ranks, and is not secret.
   std::string id() const;
+  /// No other communicator of this process has it.
+  uint64_t serial() const { return serial_; }
   /// Null unless its calls are traced.
   std::shared_ptr<TraceWriter> trace() const { return tracer_ ? tracer_->trace() : nullptr; }
   const ForkGuard& fork_guard() const { return fork_guard_; }
@@ -96,10 +98,12 @@ class Communicator {
       stream_calls_->poll_if_failed();
     }
   }
+  static uint64_t take_serial();
   void finish_posted();
   CallContext call_context() { return {setup_, errors_, *transport_, tracer_, timeout_}; }
 
   ForkGuard fork_guard_;
+  uint64_t serial_ = take_serial();
   Setup setup_;
   ErrorState errors_;
   std::unique_ptr<Transport> transport_;

@@ -24,12 +24,15 @@ enum class Operation : uint8_t {
   kAllToAllV,
   kGather,
   kScatter,
+  kRoute,
+  kDispatch,
+  kCombine,
   kStreamSetUp,  ///< The library makes it, before the first collective on an asynchronous stream.
 };
 
 /// The operation's name in errors, traces and xfer-bench.
 constexpr std::string_view name_of(Operation operation) {
-  constexpr std::array<std::string_view, 15> kNames = {"barrier",
+  constexpr std::array<std::string_view, 18> kNames = {"barrier",
                                                        "all_reduce",
                                                        "quant_all_reduce",
                                                        "quant_reduce_scatter",
@@ -43,6 +46,9 @@ constexpr std::string_view name_of(Operation operation) {
                                                        "all_to_allv",
                                                        "gather",
                                                        "scatter",
+                                                       "route",
+                                                       "dispatch",
+                                                       "combine",
                                                        "a collective on an asynchronous stream"};
   const auto index = static_cast<size_t>(operation);
   return index < kNames.size() ? kNames[index] : "an unknown operation";
@@ -56,6 +62,11 @@ constexpr bool takes_op(Operation operation) {
 constexpr bool reduces_whole_array(Operation operation) {
   return operation == Operation::kAllReduce || operation == Operation::kQuantAllReduce ||
          operation == Operation::kReduce;
+}
+
+/// Whether its messages are those that a routing of tokens to experts says.
+constexpr bool is_routed(Operation operation) {
+  return operation >= Operation::kRoute && operation <= Operation::kCombine;
 }
 
 /// Whether each message has a count of its own, on which only its two ends must agree.

@@ -8,6 +8,7 @@ add_layer(device SOURCES
   gpu/launches.cc
   gpu/module_loader.cc
   gpu/pinned_pages.cc
+  gpu/row_launches.cc
   gpu/unused_cuda.cc
   gpu/workspace.cc
   host/host_device.cc)

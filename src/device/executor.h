@@ -26,6 +26,8 @@ class Executor {
   virtual void reduce(const ReduceJob& job) = 0;
   virtual void encode(const EncodeJob& job) = 0;
   virtual void copy_strided(const StridedJob& job) = 0;
+  virtual void encode_rows(const RowEncodeJob& job) = 0;
+  virtual void sum_rows(const RowSumJob& job) = 0;
   virtual void fill(std::byte* to, size_t bytes, std::byte value) = 0;
 
   /// Takes now all that later work may need, so that the work never waits for the whole device. It

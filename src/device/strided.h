@@ -7,7 +7,7 @@
 #include <optional>
 #include <span>
 
-#include "quant/kernels.h"
+#include "quant/row_jobs.h"
 
 namespace xfer::impl {
 
@@ -27,10 +27,7 @@ struct StridedJob {
     int64_t from_stride = 0;
   };
 
-  struct Row {
-    int64_t to = 0;
-    int64_t from = 0;
-  };
+  using Row = RowOffsets;
 
   std::byte* to = nullptr;
   const std::byte* from = nullptr;
@@ -40,6 +37,8 @@ struct StridedJob {
   /// If set, the source is added to the destination as this plain type, with reduce()'s arithmetic.
   std::optional<xfer_dtype> added_as;
   Stores stores = Stores::kCached;
+  /// It is a copy without axes, and no two rows have the same destination.
+  bool is_row_copy = false;
 };
 
 /// Runs the job on host memory.

@@ -6,13 +6,19 @@ namespace xfer::impl {
 namespace {
 
 std::string describe_arguments(const Signature& signature) {
+  if (signature.operation == Operation::kRoute) {
+    return fmt::format("{} experts, {}", signature.count,
+                       signature.root == kNoRoot ? std::string("no capacity")
+                                                 : fmt::format("capacity {}", signature.root));
+  }
   const Encoding wire{xfer_dtype{signature.element}, xfer_dtype{signature.scale}, signature.group};
   const auto has = [&](Signature::Flag flag) { return (signature.flags & flag) != 0; };
   const Encoding input =
       has(Signature::kCompressed) ? Encoding::plain(xfer_dtype{signature.output}) : wire;
   std::string text = fmt::format("{} {} elements", signature.count, describe(input));
   if (takes_op(signature.operation)) text += fmt::format(", op {}", name_of(xfer_op{signature.op}));
-  if (input.is_quantized())
+  if (is_routed(signature.operation)) text = "rows of " + text;
+  if (input.is_quantized() && !is_routed(signature.operation))
     text += fmt::format(", output {}", name_of(xfer_dtype{signature.output}));
   if (has(Signature::kCompressed)) {
     text +=
@@ -20,7 +26,11 @@ std::string describe_arguments(const Signature& signature) {
                                                   has(Signature::kOcp), has(Signature::kRotated)});
     if (has(Signature::kFedBack)) text += ", with a residual";
   }
-  if (signature.root != kNoRoot) text += fmt::format(", root {}", signature.root);
+  if (is_routed(signature.operation)) {
+    text += ", the routing of " + call_name(Operation::kRoute, signature.root);
+  } else if (signature.root != kNoRoot) {
+    text += fmt::format(", root {}", signature.root);
+  }
   return text;
 }
 

@@ -17,6 +17,7 @@ struct Signature {
   uint64_t call = 0;  ///< The communicator's collectives are numbered from 1.
   uint64_t count = 0;
   uint32_t epoch = 0;  ///< The communicator's membership epoch.
+  /// For a route, the capacity. For a dispatch or a combine, the number of the route call.
   int32_t root = 0;
   Operation operation{};
   uint8_t element = 0;

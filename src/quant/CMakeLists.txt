@@ -17,6 +17,7 @@ add_layer(quant SOURCES
   compression.cc
   format.cc
   kernels.cc
+  row_jobs.cc
   slabs.cc
   splitting.cc
   ${kernel_sources}

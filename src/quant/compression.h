@@ -12,6 +12,7 @@ struct Compression {
   static Compression checked(const xfer_compression* how);
 
   bool is_on() const { return format.is_quantized(); }
+  Compression on_wire() const { return {format.on_wire(), is_stochastic, follows_ocp, rotates}; }
 
   Encoding format;
   bool is_stochastic = false;

@@ -6,6 +6,16 @@
 namespace xfer::impl {
 
 Encoding Encoding::quantized(xfer_quant format) {
+  if (format.scale == XFER_E4M3 || format.group_size == kNvfp4Group) {
+    if (format.element != XFER_E2M1 || format.scale != XFER_E4M3 ||
+        format.group_size != kNvfp4Group) {
+      fail(XFER_INVALID_ARGUMENT,
+           "the format has {} elements, {} scales and groups of {}; e4m3 scales and groups of 16 "
+           "are only for nvfp4, which has both, and e2m1 elements",
+           name_of(format.element), name_of(format.scale), format.group_size);
+    }
+    return {format.element, format.scale, format.group_size};
+  }
   require_one_of("element type", format.element, kQuantElements);
   require_one_of("scale type", format.scale, kQuantScales);
   if (format.group_size != kLargeGroup && format.group_size != kSmallGroup) {
@@ -18,7 +28,7 @@ Encoding Encoding::quantized(xfer_quant format) {
 std::string describe(const Encoding& encoding) {
   if (!encoding.is_quantized()) return std::string(name_of(encoding.element));
   for (const auto& [name, format] : kNamedFormats) {
-    if (encoding == Encoding::quantized(format)) return std::string(name);
+    if (encoding.on_wire() == Encoding::quantized(format).on_wire()) return std::string(name);
   }
   return fmt::format("{} ({} scales, groups of {})", name_of(encoding.element),
                      name_of(encoding.scale), encoding.group);

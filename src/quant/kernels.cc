@@ -38,7 +38,8 @@ Simd resolve(Simd level) {
 
 /// Reduces elements [first, end) of the sources, which lie within one block. It copies them into
 /// padded blocks, so that the kernel needs no variant for partial blocks.
-void reduce_partial_block(BlockKernel kernel, const ReduceJob& job, uint64_t first, uint64_t end) {
+void reduce_partial_block(BlockKernel kernel, const ReduceJob& job, const float* weights,
+                          uint64_t first, uint64_t end) {
   auto& [copies, sources] = per_thread<Padded>();
   copies.resize(job.sources.size());
   sources.resize(job.sources.size());
@@ -48,8 +49,17 @@ void reduce_partial_block(BlockKernel kernel, const ReduceJob& job, uint64_t fir
   for (size_t i = 0; i < sources.size(); ++i) {
     std::memcpy(copies[i].data(), job.sources[i].elements + input.element_bytes(start),
                 input.element_bytes(end - start));
-    sources[i] = {copies[i].data(),
-                  job.sources[i].scales + input.scale_bytes(start - input.offset_in_group(start))};
+    const std::byte* scales = job.sources[i].scales;
+    if (input.is_nvfp4()) {
+      const auto [tensor, groups] = nvfp4_scales_at(scales, input, start / kBlock);
+      std::byte* const copied = copies[i].data() + kBlock;
+      std::memcpy(copied, tensor, kTensorScaleBytes);
+      std::copy_n(groups, divide_up(end - start, kNvfp4Group), copied + kTensorScaleBytes);
+      scales = copied;
+    } else {
+      scales += input.scale_bytes(start - input.offset_in_group(start));
+    }
+    sources[i] = {copies[i].data(), scales};
   }
   BlockBytes result;
   const std::byte* partial = nullptr;
@@ -59,7 +69,7 @@ void reduce_partial_block(BlockKernel kernel, const ReduceJob& job, uint64_t fir
     std::memcpy(result.data(), job.partial + bytes_of(held, start), bytes_of(held, end - start));
     partial = result.data();
   }
-  kernel({job.reduction, sources, 0, 1, result.data(), false, average_of(job), partial});
+  kernel({job.reduction, sources, 0, 1, result.data(), false, average_of(job), partial, weights});
 
   const xfer_dtype type = job.reduction.output;
   std::memcpy(job.output + bytes_of(type, first - job.skip),
@@ -155,7 +165,7 @@ void Kernels::reduce_here(const ReduceJob& job) const {
   }
 }
 
-void Kernels::reduce_at_once(const ReduceJob& job) const {
+void Kernels::reduce_at_once(const ReduceJob& job, const float* weights) const {
   const xfer_dtype type = job.reduction.output;
   const BlockKernel kernel =
       is_plain_integer(type) || type == XFER_FP64 ? reduce_in_type_ : reduce_to_float_;
@@ -163,21 +173,22 @@ void Kernels::reduce_at_once(const ReduceJob& job) const {
   const uint64_t body = std::min(round_up(job.skip, kBlock), end);
   const uint64_t tail = std::max(round_down(end, kBlock), body);
 
-  if (job.skip < body) reduce_partial_block(kernel, job, job.skip, body);
+  if (job.skip < body) reduce_partial_block(kernel, job, weights, job.skip, body);
   if (body < tail) {
     std::byte* const output = job.output + bytes_of(type, body - job.skip);
     const bool stream = job.stores == Stores::kStreaming && !has_slow_streaming_stores() &&
                         reinterpret_cast<uintptr_t>(output) % 16 == 0;
-    const BlockJob blocks{job.reduction, job.sources, body / kBlock,   tail / kBlock,
-                          output,        stream,      average_of(job), job.partial};
-    if (reduce_ordinary_ != nullptr && job.partial == nullptr && has_shortcut(job.reduction)) {
+    const BlockJob blocks{job.reduction, job.sources,     body / kBlock, tail / kBlock, output,
+                          stream,        average_of(job), job.partial,   weights};
+    if (reduce_ordinary_ != nullptr && job.partial == nullptr && weights == nullptr &&
+        has_shortcut(job.reduction)) {
       reduce_by_tiles(blocks);
     } else {
       kernel(blocks);
     }
     if (stream) hwy::FlushStream();
   }
-  if (tail < end) reduce_partial_block(kernel, job, tail, end);
+  if (tail < end) reduce_partial_block(kernel, job, weights, tail, end);
 }
 
 }  // namespace xfer::impl

@@ -13,7 +13,7 @@
 
 namespace xfer::impl {
 
-/// One operand of a reduction. Both pointers are at the start of a group.
+/// One operand of a reduction. Both pointers are at the start of a group, or of an NVFP4 tensor.
 struct Source {
   const std::byte* elements = nullptr;
   const std::byte* scales = nullptr;
@@ -43,7 +43,7 @@ inline bool is_integer_average(const Reduction& reduction) {
 struct ReduceJob {
   Reduction reduction;
   std::span<const Source> sources;  ///< Reduced in this order.
-  uint32_t skip = 0;                ///< Leading elements of the sources to ignore.
+  uint64_t skip = 0;                ///< Leading elements of the sources to ignore.
   uint64_t count = 0;
   std::byte* output = nullptr;  ///< May alias a plain source's elements.
   Stores stores = Stores::kCached;
@@ -101,12 +101,18 @@ struct EncodeJob {
   /// by it before being added to the input.
   float factor = 1;
 
-  /// The job for at most `most` elements from `start` on, which begins a group.
+  /// If the array has one tensor scale: its value, once the first pass has found it.
+  float tensor_scale = 0;
+
+  /// The job for at most `most` elements from `start` on, which begins a group or a span.
   EncodeJob part(uint64_t start, uint64_t most) const;
 };
 
 struct BlockJob;
 struct CodecKernels;
+struct RowEncodeJob;
+struct RowOffsets;
+struct RowSumJob;
 
 /// The CPU kernels for one instruction set. They accept any alignment, and touch no byte outside
 /// their operands. A large job is split among the compute threads, and gives the same bits.
@@ -128,13 +134,20 @@ class Kernels {
   }
 
   void encode(const EncodeJob& job) const {
-    may_split(job.count * sizeof(float)) ? split_encode(job) : encode_here(job);
+    job.how.format.has_one_tensor_scale() ? encode_in_two_passes(job) : encode_in_one_pass(job);
   }
 
   void copy(std::byte* to, const std::byte* from, size_t bytes,
             Stores stores = Stores::kCached) const {
     may_split(bytes) ? split_copy(to, from, bytes, stores) : copy_(to, from, bytes, stores);
   }
+
+  // See row_jobs.h.
+  /// Copies `bytes` for each row. No two rows have the same destination.
+  void copy_rows(std::byte* to, const std::byte* from, std::span<const RowOffsets> rows,
+                 size_t bytes, Stores stores) const;
+  void encode_rows(const RowEncodeJob& job) const;
+  void sum_rows(const RowSumJob& job) const;
 
  private:
   /// Handing a piece to another thread costs about a tenth of the time for this many bytes.
@@ -146,17 +159,32 @@ class Kernels {
   void split(uint64_t count, size_t bytes, Run run) const;
   void split_reduce(const ReduceJob& job) const;
   void split_encode(const EncodeJob& job) const;
+  void encode_in_one_pass(const EncodeJob& job) const {
+    may_split(job.count * sizeof(float)) ? split_encode(job) : encode_here(job);
+  }
+  void encode_in_two_passes(EncodeJob job) const;
   void split_copy(std::byte* to, const std::byte* from, size_t bytes, Stores stores) const;
 
+  template <class Row, class Run>
+  void split_rows(std::span<const Row> rows, size_t bytes, Run run) const;
+
+  void sum_row(const RowSumJob& job, size_t offset, size_t first_term, size_t terms) const;
   void reduce_here(const ReduceJob& job) const;
   void encode_here(const EncodeJob& job) const;
   void reduce_by_tiles(BlockJob job) const;
-  void reduce_at_once(const ReduceJob& job) const;
+  /// `weights` multiply the sources of a sum of floats, if they are given.
+  void reduce_at_once(const ReduceJob& job, const float* weights = nullptr) const;
 
   // These take several passes, over slabs that stay in the L1 cache. See slabs.cc.
   void reduce_by_slabs(const ReduceJob& job) const;
+  const std::byte* load_slab(const EncodeJob& job) const;
+  const std::byte* rotate_slab(const EncodeJob& job, const std::byte* values) const;
   void encode_slab(const EncodeJob& job) const;
-  void feed_back(const EncodeJob& job) const;
+  void encode_groups_of_slab(const EncodeJob& job, const std::byte* values) const;
+  void encode_spans_of_slab(const EncodeJob& job, const std::byte* values) const;
+  /// The largest magnitude in the finite groups that an NVFP4 job encodes.
+  float largest_magnitude(const EncodeJob& job) const;
+  void feed_back(const EncodeJob& job, Source codes) const;
   void convert(Source source, const Encoding& from, std::byte* to, xfer_dtype type,
                uint64_t count) const;
 

@@ -2,6 +2,7 @@
 
 #include <xfer/xfer.h>
 
+#include <algorithm>
 #include <bit>
 #include <limits>
 
@@ -19,6 +20,12 @@ constexpr float largest_of(xfer_dtype type) {
 constexpr float limit_of(xfer_dtype type) {
   if (type == XFER_FP32) return largest_of(type);
   return std::bit_cast<float>(type == XFER_BF16 ? 0x7f7f7fff : 0x477fefff);
+}
+
+/// NVFP4's tensor scale, for a tensor whose `largest` magnitude is finite. The floor keeps its
+/// product with every group scale normal.
+constexpr float tensor_scale_for(float largest) {
+  return largest == 0 ? 0 : std::max(largest / (448.0F * 6), 0x1p-117F);
 }
 
 }  // namespace xfer::impl

@@ -1,10 +1,14 @@
-// Cuts large jobs into pieces for the compute threads. A piece begins a group, and groups are
+// Cuts large jobs into pieces for the compute threads. A piece begins a group and a span, which are
 // independent, so the bits do not depend on the cut.
 
 #include <algorithm>
+#include <cstring>
+#include <mutex>
 
 #include "core/os/per_thread.h"
+#include "quant/float_mode.h"
 #include "quant/kernels.h"
+#include "quant/limits.h"
 
 namespace xfer::impl {
 namespace {
@@ -17,6 +21,14 @@ struct PieceSources : std::vector<Source> {};
 }  // namespace
 
 ReduceJob ReduceJob::part(uint64_t start, uint64_t length, std::vector<Source>& storage) const {
+  if (reduction.input.is_nvfp4()) {
+    // The sources stay at the tensor scale.
+    ReduceJob job = *this;
+    job.skip = std::max(start, skip);
+    job.count = start + length - job.skip;
+    job.output += bytes_of(reduction.output, job.skip - skip);
+    return job;
+  }
   storage.clear();
   for (const auto& [elements, scales] : sources) {
     storage.push_back({elements + reduction.input.element_bytes(start),
@@ -39,7 +51,7 @@ EncodeJob EncodeJob::part(uint64_t start, uint64_t most) const {
   if (residual != nullptr) job.residual += start * sizeof(float);
   if (how.is_on()) {
     job.elements += how.format.element_bytes(start);
-    job.scales += how.format.scale_bytes(start);
+    job.scales += how.format.scale_offset(start);
   }
   return job;
 }
@@ -50,7 +62,7 @@ void Kernels::split(uint64_t count, size_t bytes, Run run) const {
   const int used = static_cast<int>(std::min<size_t>(threads(), bytes / kSmallestPiece));
   if (used <= 1) return run(0, count);
   const uint64_t length =
-      round_up(divide_up(count, std::max<size_t>(used, bytes / kLargestPiece)), kLargeGroup);
+      round_up(divide_up(count, std::max<size_t>(used, bytes / kLargestPiece)), kTensorSpan);
   const auto run_piece = [&](size_t piece) {
     run(piece * length, std::min(length, count - (piece * length)));
   };
@@ -69,6 +81,21 @@ void Kernels::split_encode(const EncodeJob& job) const {
   const size_t residual = job.residual == nullptr ? 0 : job.count * sizeof(float);
   split(job.count, bytes_of(job.type, job.count) + residual + job.count,
         [&](uint64_t start, uint64_t count) { encode_here(job.part(start, count)); });
+}
+
+void Kernels::encode_in_two_passes(EncodeJob job) const {
+  if (job.count == 0) return;
+  const DefaultFloatMode mode;
+  std::mutex mutex;
+  float largest = 0;
+  split(job.count, bytes_of(job.type, job.count), [&](uint64_t start, uint64_t count) {
+    const float found = largest_magnitude(job.part(start, count));
+    const std::scoped_lock lock(mutex);
+    largest = std::max(largest, found);
+  });
+  job.tensor_scale = tensor_scale_for(largest);
+  std::memcpy(job.scales, &job.tensor_scale, kTensorScaleBytes);
+  encode_in_one_pass(job);
 }
 
 void Kernels::split_copy(std::byte* to, const std::byte* from, size_t bytes, Stores stores) const {

@@ -27,6 +27,10 @@ struct TracedCall {
   int thread = 0;
   int keys = kNone;  ///< Of a call of the store.
   int failed_keys = 0;
+  // The load of a routed call.
+  int tokens = kNone;
+  int rows = kNone;
+  int missing = 0;
 };
 
 /// A FIFO of calls that wait to be printed, kept in an unlinked file. Storing a call there takes a

@@ -278,6 +278,9 @@ void TraceWriter::print(const TracedCall& call, const CycleScale& scale, std::st
   if (call.peer != TracedCall::kNone) {
     fields.add(call.tag == TracedCall::kNone ? ",\"root\":" : ",\"peer\":", call.peer);
   }
+  if (call.tokens != TracedCall::kNone) fields.add(",\"tokens\":", call.tokens);
+  if (call.rows != TracedCall::kNone) fields.add(",\"rows\":", call.rows);
+  if (call.missing > 0) fields.add(",\"missing\":", call.missing);
   if (call.keys != TracedCall::kNone) {
     fields.add(",\"keys\":", call.keys).add(",\"failed_keys\":", call.failed_keys);
   }

@@ -25,10 +25,6 @@ Floats part_of(const Floats& values, size_t first, size_t count) {
   return {part.begin(), part.end()};
 }
 
-Floats through(const Floats& values, xfer_quant format) {
-  return dequantized(quantized(values, format), values.size(), format);
-}
-
 Floats reduced(const std::vector<Floats>& operands, xfer_op op) {
   std::vector<Input> inputs;
   inputs.reserve(operands.size());
@@ -57,11 +53,11 @@ struct Trial {
         if (by_host ? hosts[rank] == hosts[leader] : rank == leader)
           mates.push_back(part_of(input_of(rank, length), first, count));
       }
-      operands.push_back(through(reduced(mates, partial_op), how.format));
+      operands.push_back(compressed(reduced(mates, partial_op), how.format));
     }
     Floats result = reduced(operands, partial_op);
     for (float& value : result) value /= op == XFER_AVG ? static_cast<float>(hosts.size()) : 1;
-    return is_for_all && operands.size() > 2 ? through(result, how.format) : result;
+    return is_for_all && operands.size() > 2 ? compressed(result, how.format) : result;
   }
 
   /// `in_place` is where in the longer array the shorter one may lie.
@@ -92,7 +88,9 @@ struct Trial {
   std::mt19937 random;
   uint64_t salt;
   size_t count = std::array{0, 1, 31, 33, 127, 129, 1000, 4099}[salt % 8];
-  Compression how{all_formats()[random() % all_formats().size()]};
+  // NVFP4 is cut at other places than the rest, so it gets more than its share of trials.
+  Compression how{salt % 5 == 2 || salt == 6 ? kNvfp4
+                                             : all_formats()[random() % all_formats().size()]};
   xfer_dtype type = kOutputs[random() % 3];
   xfer_op op = std::array{XFER_SUM, XFER_SUM, XFER_AVG, XFER_MAX, XFER_MIN}[random() % 5];
 };
@@ -138,11 +136,11 @@ TEST_P(Compressed, MovesGiveEveryRankEachPartQuantizedOnce) {
       const auto joined = [&](const std::function<Floats(size_t)>& part) {
         Floats all;
         for (size_t peer = 0; peer < size; ++peer)
-          std::ranges::copy(through(part(peer), t.how.format), std::back_inserter(all));
+          std::ranges::copy(compressed(part(peer), t.how.format), std::back_inserter(all));
         return all;
       };
       const auto root = static_cast<int>(t.random() % size);
-      t.expect(t.input_of(rank, t.count), through(t.input_of(root, t.count), t.how.format), 0,
+      t.expect(t.input_of(rank, t.count), compressed(t.input_of(root, t.count), t.how.format), 0,
                comm.rank(), [&](void* send, void* recv) {
                  return xfer_compressed_broadcast(send, recv, t.count, t.type, root, &t.how,
                                                   comm.get(), nullptr);
@@ -219,7 +217,7 @@ TEST(Compression, RelaysAsMuchAsAChannelHoldsOnUnevenHostsAndGoesDirectBeyondTha
 
 TEST_P(Compressed, ANonFiniteValueReachesAllRanksInItsOwnGroupAlone) {
   run_on(GetParam(), [](Communicator& comm) {
-    for (const char* const name : {"int8", "mxfp4"}) {
+    for (const char* const name : {"int8", "mxfp4", "nvfp4"}) {
       Floats values = normal_values(2000, comm.rank());
       Floats residual(values.size());
       if (comm.rank() == comm.size() - 1) values[700] = INFINITY;

@@ -49,7 +49,7 @@ class Reports(unittest.TestCase):
 
     def test_every_operation_schema_and_type_is_checked_beside_mpi(self):
         for arguments, variants in [
-            ("quant_all_reduce --format all --output_dtype all -o all", 72),
+            ("quant_all_reduce --format all --output_dtype all -o all", 81),
             ("quant_reduce_scatter --format int4,mxfp8 --output_dtype fp32,bf16 --buffers user", 4),
             ("all_reduce -d all -o all", 84),
             ("sendrecv -d int4,double --buffers user", 2),
@@ -69,6 +69,26 @@ class Reports(unittest.TestCase):
                 report = bench(3, f"{arguments} --schema all --vs mpi -b 3001 -e 3001 {QUICK}")
                 self.assert_all_right(report, 4 * variants)
                 self.assertEqual(report.count("over xfer's: geometric mean"), 4 * variants)
+
+    def test_dispatch_and_combine_are_checked_beside_mpi(self):
+        shape = "--tokens 1,37 --hidden 300 --top_k 3 --experts 7 --schema all --vs mpi"
+        for operation in ["dispatch", "combine"]:
+            for options in ["-d all", "--capacity --skew 2", "--compress e4m3,nvfp4,int4"]:
+                with self.subTest(f"{operation} {options}"):
+                    report = bench(3, f"{operation} {shape} {options} {QUICK}")
+                    self.assert_all_right(report, 8 if "capacity" in options else 24)
+                    self.assertEqual([row[1] for row in rows(report)[:2]], ["1", "37"])
+
+    def test_skew_loads_the_first_ranks(self):
+        loads = []
+        for skew in (0, 3):
+            with tempfile.NamedTemporaryFile("r") as file:
+                flags = f"--tokens 500 --hidden 8 --top_k 2 --skew {skew} --json {file.name}"
+                bench(4, f"dispatch {flags} {QUICK}")
+                report = json.load(file)
+            self.assertEqual(report["mixture"]["skew"], skew)
+            loads.append(report["series"][0]["rows"][0]["load"])
+        self.assertTrue(1 <= loads[0] < 1.1 and 3.9 < loads[1] <= 4, loads)
 
     def test_several_shapes_and_either_kind_of_input_are_checked_and_reported(self):
         for operation, kind in [("quant_all_reduce", "fresh"), ("all_gather", "unchanged")]:

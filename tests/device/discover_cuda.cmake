@@ -4,7 +4,7 @@
 # Of the tests labelled for a GPU, these take too long for CI.
 set(cuda_long "OnEverySimdLevel|/fabric$")
 # These use device memory, but have no label for a GPU.
-set(cuda_others AllReduce Cma Compressed Compression Conformance Departure Hosts QuantAllReduce
+set(cuda_others AllReduce Cma Compressed Compression Conformance Departure Experts Hosts QuantAllReduce
   QuantCollectives SendRecv SmallCalls Streams Transfers)
 list(JOIN cuda_others "|" cuda_others)
 # These hold streams, and set the stand-in's switches themselves. CI runs them all.

@@ -280,6 +280,31 @@ TEST_F(SameBits, WhenEncodingInEveryFormatUnderEveryOption) {
   }
 }
 
+TEST_F(SameBits, ForNvfp4InSpansAndInATensorOfManySpans) {
+  std::mt19937_64 random(8);
+  const Encoding whole = Encoding::quantized(kNvfp4);
+  for (int options = 0; options < 8; ++options) {
+    impl::EncodeJob job{{whole.on_wire(), (options & 1) != 0, false, (options & 2) != 0},
+                        kOutputs[options % 3]};
+    job.decoded_type = job.type;
+    const Floats values = hard_values(job.type, random() % 128, random());
+    EXPECT_TRUE(
+        agree_on(job, values, (options & 4) != 0 ? feed_back(job, values, random) : Floats()))
+        << "options " << options;
+  }
+  for (const uint64_t count : {5003, 70001}) {
+    const std::vector<Input> inputs(2, {random_bytes(whole.element_bytes(count), 1),
+                                        random_bytes(whole.on_wire().scale_bytes(count), 2)});
+    EXPECT_TRUE(agree_on({{whole.on_wire(), XFER_FP32, XFER_SUM}, {}, 0, count}, inputs));
+  }
+  // The search for the largest value has two levels from 512 spans on.
+  Floats values = normal_values((513 * 512) + 1, 9);
+  for (const size_t index : {size_t{0}, size_t{512} * 511, size_t{512} * 512, values.size() - 1}) {
+    values[index] = 10 + static_cast<float>(index);
+    EXPECT_TRUE(agree_on({{whole}, XFER_FP32}, values, {})) << index;
+  }
+}
+
 TEST_F(SameBits, WhenOnlyTheRoundingIsFedBack) {
   for (const xfer_dtype type : kOutputs) {
     impl::EncodeJob job;

@@ -241,9 +241,13 @@ Bytes quant_all_reduce(std::span<const Input> ranks, uint64_t count, xfer_quant 
   }
   std::vector<std::vector<float>> scales(ranks.size());
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    const std::span<const std::byte> all = ranks[rank].scales;
+    const size_t lead = tensor_scale_bytes(format, count);
     for (uint64_t group = 0; group * format.group_size < count; ++group) {
-      scales[rank].push_back(static_cast<float>(
-          decode(format.scale, code_at(ranks[rank].scales, format.scale, group))));
+      auto scale =
+          static_cast<float>(decode(format.scale, code_at(all.subspan(lead), format.scale, group)));
+      if (lead > 0) scale *= static_cast<float>(decode(XFER_FP32, code_at(all, XFER_FP32, 0)));
+      scales[rank].push_back(scale);
     }
   }
   return reduce_floats<float>(ranks, count, output, op, [&](const Input& input, uint64_t i) {

@@ -32,6 +32,11 @@ struct Input {
   Bytes scales;
 };
 
+/// The bytes that precede the groups' scales: NVFP4's tensor scale.
+inline size_t tensor_scale_bytes(xfer_quant format, uint64_t count) {
+  return format.scale == XFER_E4M3 && count > 0 ? 4 : 0;
+}
+
 Bytes all_reduce(std::span<const Input> ranks, uint64_t count, xfer_dtype type, xfer_op op);
 
 Bytes quant_all_reduce(std::span<const Input> ranks, uint64_t count, xfer_quant format,

@@ -17,10 +17,16 @@ uint64_t groups_in(uint64_t count, xfer_quant format) {
 }
 
 uint64_t nth_scale(xfer_dtype type, uint32_t index, uint32_t rank) {
-  if (type == XFER_E8M0) return index;
+  if (type != XFER_FP32) return index;
   // Zero, subnormals, every normal exponent, infinity and NaN, of both signs.
   const uint32_t mantissa = (index + rank) % 3 == 0 ? 0 : (index * 2654435761U) + (rank * 40503U);
   return ((index / 2) % 2 << 31) | (index << 23) | (mantissa & 0x7fffff);
+}
+
+void add_tensor_scale(Input& input, xfer_quant format, uint64_t count, double value) {
+  if (reference::tensor_scale_bytes(format, count) == 0) return;
+  input.scales.insert(input.scales.begin(), 4, std::byte{0});
+  reference::set_code(input.scales, XFER_FP32, 0, reference::encode(XFER_FP32, value));
 }
 
 }  // namespace
@@ -32,6 +38,7 @@ std::vector<xfer_quant> all_formats() {
       for (const uint32_t group : {128, 32}) formats.push_back({element, scale, group});
     }
   }
+  formats.push_back(kNvfp4);
   return formats;
 }
 
@@ -72,11 +79,12 @@ std::vector<Input> random_quantized(int ranks, xfer_quant format, uint64_t count
     input.elements = random_bytes(reference::bytes(format.element, count), random());
     input.scales.resize(reference::bytes(format.scale, groups_in(count, format)));
     for (uint64_t group = 0; group < groups_in(count, format); ++group) {
-      reference::set_code(input.scales, format.scale, group,
-                          format.scale == XFER_E8M0
-                              ? 124 + (random() % 6)
-                              : reference::encode(XFER_FP32, near_one(random)));
+      const uint64_t code = format.scale == XFER_FP32
+                                ? reference::encode(XFER_FP32, near_one(random))
+                                : (format.scale == XFER_E8M0 ? 124 : 0x35) + (random() % 6);
+      reference::set_code(input.scales, format.scale, group, code);
     }
+    add_tensor_scale(input, format, count, 0.7 + static_cast<double>(&input - inputs.data()));
   }
   return inputs;
 }
@@ -118,6 +126,8 @@ std::vector<Input> every_code(int ranks, xfer_quant format) {
       reference::set_code(input.scales, format.scale, group,
                           nth_scale(format.scale, group * format.group_size / 512, rank));
     }
+    // Its products with the groups' scales round, underflow and overflow.
+    add_tensor_scale(input, format, kEveryCodeCount, std::array{0.3, 3e-38, -1e37}[rank % 3]);
   }
   return inputs;
 }

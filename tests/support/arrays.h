@@ -24,8 +24,9 @@ inline constexpr std::array kElements = {XFER_INT8, XFER_INT4, XFER_E2M1,
 inline constexpr std::array kOutputs = {XFER_FP32, XFER_FP16, XFER_BF16};
 inline constexpr std::array kQuantOps = {XFER_SUM, XFER_MAX, XFER_MIN};
 inline constexpr xfer_quant kInt8 = {XFER_INT8, XFER_FP32, 128};
+inline constexpr xfer_quant kNvfp4 = {XFER_E2M1, XFER_E4M3, 16};
 
-/// Every combination of element type, scale type and group size.
+/// Every combination of element type, scale type and group size, and NVFP4.
 std::vector<xfer_quant> all_formats();
 /// Every plain type with every op that it takes.
 std::vector<std::pair<xfer_dtype, xfer_op>> all_plain_reductions();

@@ -43,6 +43,40 @@ uint64_t negated(uint64_t code, xfer_dtype element) {
   return element == XFER_HIF8 && code == 0 ? 0 : code + sign;
 }
 
+/// The largest magnitude, or NaN if one is not finite.
+float largest_in(std::span<const float> values) {
+  float largest = 0;
+  for (const float value : values) {
+    if (!std::isfinite(value)) return NAN;
+    largest = std::max(largest, std::abs(value));
+  }
+  return largest;
+}
+
+std::span<const float> run_of(std::span<const float> values, size_t first, size_t most) {
+  return values.subspan(first, std::min(most, values.size() - first));
+}
+
+float tensor_scale_of(std::span<const float> values) {
+  float largest = 0;
+  for (size_t first = 0; first < values.size(); first += kNvfp4.group_size)
+    largest = std::fmax(largest, largest_in(run_of(values, first, kNvfp4.group_size)));
+  return largest == 0 ? 0 : std::max(largest / 2688, 0x1p-117F);
+}
+
+/// A group's scale, and its code.
+std::pair<float, uint64_t> group_scale(float largest, float target, xfer_dtype type,
+                                       bool follows_ocp, float tensor_scale) {
+  if (type == XFER_E4M3) {
+    static const Codes kCodes = codes_of(XFER_E4M3);
+    if (largest == 0) return {0, 0};
+    const auto code = nearest(kCodes, std::max(largest / target / tensor_scale, 0x1p-9F), type);
+    return {tensor_scale * code->first, code->second};
+  }
+  const float scale = scale_for(largest, target, type, follows_ocp);
+  return {scale, type == XFER_FP32 ? reference::encode(XFER_FP32, scale) : std::ilogb(scale) + 127};
+}
+
 }  // namespace
 
 Floats magnitudes_of(xfer_dtype element) {
@@ -55,21 +89,25 @@ Input quantized(std::span<const float> values, xfer_quant format, xfer_dtype typ
                 bool follows_ocp) {
   const auto [element, scale_type, group] = format;
   const Codes codes = codes_of(element);
+  const size_t lead = reference::tensor_scale_bytes(format, values.size());
   Input result{Bytes(reference::bytes(element, values.size())),
-               Bytes(reference::bytes(scale_type, (values.size() + group - 1) / group))};
+               Bytes(lead + reference::bytes(scale_type, (values.size() + group - 1) / group))};
+  const float tensor_scale = lead > 0 ? tensor_scale_of(values) : 1;
+  if (lead > 0)
+    reference::set_code(result.scales, XFER_FP32, 0, reference::encode(XFER_FP32, tensor_scale));
+  const std::span scales = std::span(result.scales).subspan(lead);
   for (size_t first = 0; first < values.size(); first += group) {
-    const auto own = values.subspan(first, std::min<size_t>(group, values.size() - first));
-    if (!std::ranges::all_of(own, [](float value) { return std::isfinite(value); })) {
-      reference::set_code(result.scales, scale_type, first / group,
-                          scale_type == XFER_FP32 ? 0x7fc00000 : 0xff);
+    const auto own = run_of(values, first, group);
+    const float largest = largest_in(own);
+    if (std::isnan(largest)) {
+      const uint64_t byte = scale_type == XFER_E8M0 ? 0xff : 0x7f;
+      reference::set_code(scales, scale_type, first / group,
+                          scale_type == XFER_FP32 ? 0x7fc00000 : byte);
       continue;
     }
-    float largest = 0;
-    for (const float value : own) largest = std::max(largest, std::abs(value));
-    const float scale = scale_for(largest, codes.rbegin()->first, scale_type, follows_ocp);
-    reference::set_code(
-        result.scales, scale_type, first / group,
-        scale_type == XFER_FP32 ? reference::encode(XFER_FP32, scale) : std::ilogb(scale) + 127);
+    const auto [scale, scale_code] =
+        group_scale(largest, codes.rbegin()->first, scale_type, follows_ocp, tensor_scale);
+    reference::set_code(scales, scale_type, first / group, scale_code);
     for (size_t i = 0; i < own.size(); ++i) {
       auto code = nearest(codes, largest == 0 ? 0 : std::abs(own[i]) / scale, element);
       while (largest > 1e4 &&
@@ -85,6 +123,17 @@ Input quantized(std::span<const float> values, xfer_quant format, xfer_dtype typ
 Floats dequantized(const Input& input, size_t count, xfer_quant format) {
   return from_type(reference::quant_all_reduce({&input, 1}, count, format, XFER_FP32, XFER_SUM),
                    XFER_FP32);
+}
+
+Floats compressed(std::span<const float> values, xfer_quant format, xfer_dtype type) {
+  const size_t span = format.scale == XFER_E4M3 ? 512 : values.size();
+  Floats all;
+  for (size_t first = 0; first < values.size(); first += span) {
+    const auto own = run_of(values, first, span);
+    std::ranges::copy(dequantized(quantized(own, format, type), own.size(), format),
+                      std::back_inserter(all));
+  }
+  return all;
 }
 
 Bytes to_type(std::span<const float> values, xfer_dtype type) {

@@ -12,8 +12,8 @@ namespace xfer::test {
 
 using Floats = std::vector<float>;
 
-inline constexpr std::array kFormatNames = {"int8", "int4",  "e4m3",       "e5m2",
-                                            "hif8", "mxfp8", "mxfp8_e5m2", "mxfp4"};
+inline constexpr std::array kFormatNames = {"int8",  "int4",       "e4m3",  "e5m2", "hif8",
+                                            "mxfp8", "mxfp8_e5m2", "mxfp4", "nvfp4"};
 
 /// The magnitudes that the encoder may emit, in order.
 Floats magnitudes_of(xfer_dtype element);
@@ -23,6 +23,9 @@ Input quantized(std::span<const float> values, xfer_quant format, xfer_dtype typ
                 bool follows_ocp = false);
 
 Floats dequantized(const Input& input, size_t count, xfer_quant format);
+
+/// What a compressed call makes of `values`, in which each 512 elements are an NVFP4 tensor.
+Floats compressed(std::span<const float> values, xfer_quant format, xfer_dtype type = XFER_FP32);
 
 /// These round floats to `type`, and convert them back.
 Bytes to_type(std::span<const float> values, xfer_dtype type);

@@ -8,11 +8,11 @@ namespace {
 /// Each of the first `owners` members holds a share of `whole`, and sends it to all the others.
 void all_gather_shares(Schedule& schedule, const Team& team, int owners, Slice whole) {
   if (team.index() < owners) {
-    schedule.send(team.others(schedule), share_of(whole, team.index(), owners));
+    schedule.send(team.others(schedule), schedule.share_of(whole, team.index(), owners));
   }
   for (int i = 1; i < team.size(); ++i) {
     const int owner = team.wrap(team.index() + i);
-    if (owner < owners) schedule.copy(team.at(owner), share_of(whole, owner, owners));
+    if (owner < owners) schedule.copy(team.at(owner), schedule.share_of(whole, owner, owners));
   }
   schedule.end_round();
 }
@@ -22,7 +22,7 @@ void all_gather_shares(Schedule& schedule, const Team& team, int owners, Slice w
 void scatter_shares(Schedule& schedule, const Team& team, int owners, Slice whole) {
   for (int i = 1; i < team.size(); ++i) {
     const int owner = team.wrap(team.index() + i);
-    if (owner < owners) schedule.send(team.at(owner), share_of(whole, owner, owners));
+    if (owner < owners) schedule.send(team.at(owner), schedule.share_of(whole, owner, owners));
   }
 }
 
@@ -34,8 +34,8 @@ void one_shot(Schedule& schedule, const Team& team, Slice from, Slice to) {
 
 void two_shot(Schedule& schedule, const Team& team, Slice from, Slice to) {
   scatter_shares(schedule, team, team.size(), from);
-  schedule.reduce(team.members(), share_of(from, team.index(), team.size()),
-                  share_of(to, team.index(), team.size()));
+  schedule.reduce(team.members(), schedule.share_of(from, team.index(), team.size()),
+                  schedule.share_of(to, team.index(), team.size()));
   schedule.end_round();
   all_gather_shares(schedule, team, team.size(), to);
 }
@@ -67,14 +67,14 @@ void recursive_halving(Schedule& schedule, const Team& team, int core, Slice fro
                        int distance = 1) {
   const int partner = team.index() ^ distance;
   const int own = team.index() < partner ? 0 : 1;
-  const Slice half = share_of(to, own, 2);
+  const Slice half = schedule.share_of(to, own, 2);
   const bool is_last = 2 * distance == core;
-  schedule.send(team.at(partner), share_of(from, 1 - own, 2));
-  from = reduce_round(schedule, team.pair_with(schedule, partner), share_of(from, own, 2),
+  schedule.send(team.at(partner), schedule.share_of(from, 1 - own, 2));
+  from = reduce_round(schedule, team.pair_with(schedule, partner), schedule.share_of(from, own, 2),
                       is_last ? &half : nullptr);
   if (!is_last) recursive_halving(schedule, team, core, from, half, 2 * distance);
   schedule.send(team.at(partner), half);
-  schedule.copy(team.at(partner), share_of(to, 1 - own, 2));
+  schedule.copy(team.at(partner), schedule.share_of(to, 1 - own, 2));
   schedule.end_round();
 }
 
@@ -140,12 +140,12 @@ void within_hosts(Schedule& schedule, const Topology& ranks, int rails, uint64_t
   const Team host = Team::of_host(ranks);
   scatter_shares(schedule, host, rails, in({0, count}));
   if (host.index() < rails) {
-    const Slice operand = share_of(in({0, count}), host.index(), rails);
+    const Slice operand = schedule.share_of(in({0, count}), host.index(), rails);
     const Slice partial = schedule.scratch(Area::kPartial, operand);
     schedule.reduce(host.members(), operand, partial);
     schedule.end_round();
     const Team rail(Team::rail_peers_of(schedule, ranks, ranks.rank()), ranks.rank());
-    across(rail, partial, share_of(out({0, count}), host.index(), rails));
+    across(rail, partial, schedule.share_of(out({0, count}), host.index(), rails));
   } else {
     schedule.end_round(1 + rounds);
   }
@@ -156,8 +156,8 @@ void ordered_all_reduce_by_host(Schedule& schedule, const Topology& ranks, int r
                                 uint64_t count) {
   const Team host = Team::of_host(ranks);
   const auto piece = [&](Slice whole, int owner) {
-    return share_of(share_of(whole, ranks.local_rank_of(owner), rails), ranks.host_of(owner),
-                    ranks.hosts());
+    return schedule.share_of(schedule.share_of(whole, ranks.local_rank_of(owner), rails),
+                             ranks.host_of(owner), ranks.hosts());
   };
   for (const int owner : ranks.others()) {
     if (ranks.local_rank_of(owner) < rails)
@@ -168,7 +168,8 @@ void ordered_all_reduce_by_host(Schedule& schedule, const Topology& ranks, int r
                     piece(out({0, count}), ranks.rank()));
     schedule.end_round();
     const Team rail(Team::rail_peers_of(schedule, ranks, ranks.rank()), ranks.rank());
-    all_gather_shares(schedule, rail, rail.size(), share_of(out({0, count}), host.index(), rails));
+    all_gather_shares(schedule, rail, rail.size(),
+                      schedule.share_of(out({0, count}), host.index(), rails));
   } else {
     schedule.end_round(2);
   }
@@ -181,8 +182,8 @@ void chained_all_reduce(Schedule& schedule, const Topology& ranks, int rails, ui
   const int position = rail.index();
   const int last = rail.size() - 1;
   const bool is_rail = host.index() < rails;
-  const Slice operand = share_of(in({0, count}), host.index(), rails);
-  const Slice result = share_of(out({0, count}), host.index(), rails);
+  const Slice operand = schedule.share_of(in({0, count}), host.index(), rails);
+  const Slice result = schedule.share_of(out({0, count}), host.index(), rails);
 
   schedule.end_round(position);
   scatter_shares(schedule, host, rails, in({0, count}));

@@ -34,18 +34,19 @@ void compressed_all_reduce(Schedule& schedule, const CollectiveDesc& desc, Algor
     return;
   }
   for (int i = 1; i < size; ++i) {
-    schedule.send(team.at(index + i), schedule.encode(share_of(from, team.wrap(index + i), size)));
+    schedule.send(team.at(index + i),
+                  schedule.encode(schedule.share_of(from, team.wrap(index + i), size)));
   }
-  const Slice own = schedule.encode(share_of(from, index, size));
+  const Slice own = schedule.encode(schedule.share_of(from, index, size));
   const Slice exact = schedule.scratch(Area::kExact, own);
   schedule.reduce(team.members(), own, exact);
   schedule.end_round();
 
   const Slice result = schedule.encode(exact);
   schedule.send(team.others(schedule), result);
-  schedule.decode(team.at(index), result, share_of(to, index, size));
+  schedule.decode(team.at(index), result, schedule.share_of(to, index, size));
   for (int i = 1; i < size; ++i) {
-    schedule.decode(team.at(index + i), share_of(to, team.wrap(index + i), size));
+    schedule.decode(team.at(index + i), schedule.share_of(to, team.wrap(index + i), size));
   }
   schedule.end_round();
 }

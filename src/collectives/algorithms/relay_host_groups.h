@@ -14,6 +14,9 @@ namespace xfer::impl {
 /// one window at a time. The first window holds the host itself and the nearest around the ring.
 class RelayHostGroups {
  public:
+  /// Leaves room in a channel for a few other messages.
+  static constexpr int kMaxRelayed = (SendQueue::kCells / 2) - 8;
+
   explicit RelayHostGroups(const Topology& ranks)
       : ranks_(ranks),
         per_host_(static_cast<int>(divide_up(ranks.largest_host(), ranks.smallest_host()))),
@@ -37,9 +40,6 @@ class RelayHostGroups {
   }
 
  private:
-  /// Leaves room in a channel for a few other messages.
-  static constexpr int kMaxRelayed = (SendQueue::kCells / 2) - 8;
-
   int of_distance(int hosts) const {
     return hosts == 0 ? 0 : (((hosts + ranks_.hosts()) % ranks_.hosts()) - 1) / width_;
   }

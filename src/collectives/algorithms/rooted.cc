@@ -7,7 +7,7 @@ namespace {
 
 void two_shot_reduce(Schedule& schedule, const Team& team, int root, Slice from, Slice to) {
   const auto share = [&](Slice whole, int index) {
-    return share_of(whole, team.wrap(index), team.size());
+    return schedule.share_of(whole, team.wrap(index), team.size());
   };
   const int index = team.index();
   for (int i = 1; i < team.size(); ++i) schedule.send(team.at(index + i), share(from, index + i));

@@ -43,7 +43,23 @@ struct Slice {
 
 /// One operation of a Schedule.
 struct Step {
-  enum Kind : uint8_t { kSend, kReduce, kCopy, kLocalCopy, kEncode, kDecode };
+  enum Kind : uint8_t {
+    kSend,
+    kReduce,
+    kCopy,
+    kLocalCopy,
+    kEncode,
+    kDecode,
+    // The rest belong to the routed calls. Their slices count chunks. See algorithms/experts.h.
+    kSendRoutes,
+    kReceiveRoutes,
+    kUseRoutes,    ///< Plans the call again, with what has arrived of the peers' routes.
+    kSendTokens,   ///< Gathers a stream, and sends it.
+    kPickTokens,   ///< Receives a stream, and writes this rank's rows from it.
+    kRelayTokens,  ///< Likewise, and passes it on to the host's other ranks.
+    kSendRows,
+    kSumRows,
+  };
 
   Kind kind = kSend;
   std::span<const int> peers;
@@ -57,9 +73,13 @@ struct Step {
   bool announces = false;  ///< For a send: it carries only the signature. No peer waits for it.
   /// For a reduction: the first peer's message is a partial result, which the others continue.
   bool continues = false;
+  int source = 0;  ///< For a step that receives a stream: the rank whose tokens it has.
 
+  bool sends() const {
+    return kind == kSend || kind == kSendRoutes || kind == kSendTokens || kind == kSendRows;
+  }
   const Slice& moved() const { return kind == kSend ? from : to; }
-  bool is_in_first_round() const { return stage_offset == (kind == kSend ? 0U : 1U); }
+  bool is_in_first_round() const { return stage_offset == (sends() ? 0U : 1U); }
 };
 
 /// The steps that one rank takes in a collective, written as if each message were sent whole. The
@@ -71,23 +91,30 @@ struct Step {
 /// result that it continues.
 class Schedule {
  public:
-  /// Starts a new schedule, in which no message has more than `chunk` elements.
-  void clear(uint64_t chunk) {
+  /// Starts a new schedule, in which no message has more than `chunk` elements. Arrays are split
+  /// only at multiples of `unit`, which divides `chunk`.
+  void clear(uint64_t chunk, uint64_t unit) {
     steps_.clear();
     lists_used_ = 0;
     round_ = 0;
     chunk_ = chunk;
+    unit_ = unit;
     tile_ = 0;
     period_ = 1;
     scratch_ = next_offset_ = 0;
   }
 
   /// Makes the steps describe only the first tile of `count` elements; they repeat for the other
-  /// tiles. Returns the tile size, which is a multiple of `unit` and at most `chunks` chunks.
-  uint64_t cut_into_tiles(uint64_t count, uint64_t chunks, uint64_t unit) {
+  /// tiles. Returns the tile size, which is a multiple of the unit and at most `chunks` chunks.
+  uint64_t cut_into_tiles(uint64_t count, uint64_t chunks) {
     const uint64_t tiles = std::max<uint64_t>(1, divide_up(count, chunks * chunk_));
     total_ = count;
-    return tile_ = round_up(divide_up(count, tiles), unit);
+    return tile_ = round_up(divide_up(count, tiles), unit_);
+  }
+
+  /// Share `index` of a slice that is split among `parts` ranks.
+  Slice share_of(const Slice& slice, int index, int parts) const {
+    return slice.part(index, parts, unit_);
   }
 
   /// Makes each step handle a chunk only once per `period` pipeline steps. Rounds then take turns,
@@ -133,6 +160,17 @@ class Schedule {
     decode(peer, {Area::kPacked, to.first, to.count, Slice::kInMessage}, to);
   }
 
+  /// Adds a step of a routed call, in any round. In that round it follows the steps that were added
+  /// earlier, except that sends come first.
+  void add_routed(Step::Kind kind, std::span<const int> peers, uint64_t chunks, uint32_t round,
+                  int source = 0) {
+    Step step{kind, peers, {.count = chunks}, {.count = chunks}};
+    step.stage_offset = round + (step.sends() ? 0 : 1);
+    step.source = source;
+    const auto order = [](const Step& each) { return std::pair(each.stage_offset, each.sends()); };
+    steps_.insert(std::ranges::upper_bound(steps_, order(step), {}, order), step);
+  }
+
   void end_round(uint32_t rounds = 1) { round_ += rounds; }
 
   /// Allocates scratch for values computed from the elements of `source`.
@@ -164,7 +202,7 @@ class Schedule {
 
   bool first_round_has(bool sending, int peer) const {
     return std::ranges::any_of(steps_, [&](const Step& step) {
-      return (step.kind == Step::kSend) == sending && step.is_in_first_round() &&
+      return step.sends() == sending && step.is_in_first_round() &&
              std::ranges::find(step.peers, peer) != step.peers.end();
     });
   }
@@ -216,6 +254,7 @@ class Schedule {
   uint32_t round_ = 0;
   uint32_t period_ = 1;
   uint64_t chunk_ = 0;
+  uint64_t unit_ = 1;
   uint64_t tile_ = 0;
   uint64_t total_ = 0;
   uint64_t scratch_ = 0;

@@ -59,9 +59,4 @@ class Team {
   int index_;
 };
 
-/// Share `index` of a slice that is split among `parts` ranks, in whole quantization groups.
-inline Slice share_of(const Slice& slice, int index, int parts) {
-  return slice.part(index, parts, kLargeGroup);
-}
-
 }  // namespace xfer::impl

@@ -99,22 +99,24 @@ ChannelSet::Sent ChannelSet::send(std::span<const int> peers, const MessageHeade
   const bool reads_host =
       zero_copy.when == ZeroCopy::kIfPossible ||
       (zero_copy.when == ZeroCopy::kIfFaster && !would_stage(bytes, zero_copy.buffer_bytes));
-  if (reads_host && can_use_cma(peers, parts)) {
+  if (reads_host && zero_copy.includes_scales && can_use_cma(peers, parts)) {
     Channel& to = channel(peers[0]);
     std::erase_if(cma_sends_, [&](const auto& sent) { return sent.first == &to; });
     cma_sends_.emplace_back(&to, post(to, header, parts, Protocol::kCma));
     tuner_.note_direct();
     return Sent::kZcopy;
   }
-  return send_mapped(peers, header, parts, zero_copy.when != ZeroCopy::kNever, reads_host, staging);
+  return send_mapped(peers, header, parts, zero_copy, reads_host, staging);
 }
 
 ChannelSet::Sent ChannelSet::send_mapped(std::span<const int> peers, const MessageHeader& header,
-                                         Parts parts, bool may_zero_copy, bool reads_host,
+                                         Parts parts, ZeroCopy zero_copy, bool reads_host,
                                          const Staging& staging) {
   Protocol protocol = Protocol::kBcopy;
   std::array<size_t, kParts> staged{};
   for (size_t i = 0; i < kParts; ++i) {
+    const bool may_zero_copy =
+        zero_copy.when != ZeroCopy::kNever && (i == 0 || zero_copy.includes_scales);
     if (parts[i].bytes > 0 && may_zero_copy && can_zero_copy(peers, parts[i], reads_host)) {
       protocol = Protocol::kZcopy;
     } else {
@@ -126,17 +128,45 @@ ChannelSet::Sent ChannelSet::send_mapped(std::span<const int> peers, const Messa
   if (stages && ring == nullptr) return Sent::kNo;
   if (reads_host && staged[0] == 0 && is_tuned(peers, parts)) tuner_.note_direct();
 
+  post_to_all(peers, header, parts, protocol, ring, staging);
+  if (stages) ring->prepare_next(staged[0] + staged[1]);
+  return protocol == Protocol::kZcopy ? Sent::kZcopy : Sent::kCopied;
+}
+
+void ChannelSet::post_to_all(std::span<const int> peers, const MessageHeader& header,
+                             const Parts& parts, Protocol protocol, StagingRing* ring,
+                             const Staging& staging) {
   for (const int peer : peers) {
     Channel& to = channel(peer);
     const uint64_t number = post(to, header, parts, protocol);
-    if (!stages) continue;
+    if (ring == nullptr) continue;
     ring->add_reader(to, number);
     if (ring != staging.ring && to.stream_channel() == nullptr) {
       readers_->add(peer, number, [&] { return to.as_reader(); });
     }
   }
-  if (stages) ring->prepare_next(staged[0] + staged[1]);
-  return protocol == Protocol::kZcopy ? Sent::kZcopy : Sent::kCopied;
+}
+
+bool ChannelSet::send_filled(std::span<const int> peers, const MessageHeader& header,
+                             const BufferView& spare, const Staging& staging, bool is_copy,
+                             const Fill& fill) {
+  if (spare.bytes == 0) return send(peers, header, {}, {}, staging) != Sent::kNo;
+  if (!std::ranges::all_of(peers, [&](int peer) { return channel(peer).has_room(); })) return false;
+  const Slot slot = acquire_slot(spare.bytes, spare.on_device(), 0, peers, staging);
+  if (slot.ring == nullptr) return false;
+  BufferView payload{slot.data, spare.bytes, slot.ring->memory()};
+  if (slot.stays_on_device) payload = slot_for_device(payload, spare.device(), slot.used, peers);
+  if (payload.device() != spare.device()) {
+    fill(spare, Stores::kCached);
+    copier_on(spare.device()).copy(payload.data, spare.data, spare.bytes, Stores::kCached);
+  } else if (is_copy && is_tuned(peers, {spare})) {
+    tuner_.stage({payload.data, payload.bytes}, slot.used,
+                 [&](Stores stores) { fill(payload, stores); });
+  } else {
+    fill(payload, Stores::kCached);
+  }
+  post_to_all(peers, header, {payload}, Protocol::kBcopy, slot.ring, staging);
+  return true;
 }
 
 bool ChannelSet::send_staged(std::span<const int> peers, const MessageHeader& header,
@@ -187,26 +217,33 @@ StagingRing* ChannelSet::pooled_ring(size_t used, std::span<const int> peers) {
   return is_shared ? &*pooled_ring_ : nullptr;
 }
 
-StagingRing* ChannelSet::stage(Parts& parts, const std::array<size_t, kParts>& bytes,
-                               std::span<const int> peers, const Staging& staging) {
-  // The parts are contiguous, which saves a small message one cache line.
-  const size_t total = bytes[0] + bytes[1];
-  const size_t used = std::min(std::max(staging.window, total), options_.pooled_bytes);
-  const bool stays_on_device =
-      staging.may_stay_on_device && (parts[0].on_device() || parts[1].on_device());
+ChannelSet::Slot ChannelSet::acquire_slot(size_t bytes, bool is_from_device, size_t skew,
+                                          std::span<const int> peers, const Staging& staging) {
+  const size_t used = std::min(std::max(staging.window, bytes), options_.pooled_bytes);
+  const bool stays_on_device = staging.may_stay_on_device && is_from_device;
   StagingRing* const ring =
       staging.ring != nullptr && used <= staging.ring->capacity() && !stays_on_device
           ? staging.ring
           : pooled_ring(used, peers);
-  if (ring == nullptr) return nullptr;
-  const bool is_between_cores = is_tuned(peers, parts);
-  std::byte* slot = ring->acquire(total, peers.size(), staging.window,
-                                  is_between_cores ? tuner_.offset_in_slot(parts) : 0);
-  if (slot == nullptr) return nullptr;
+  if (ring == nullptr) return {};
+  std::byte* const data = ring->acquire(bytes, peers.size(), staging.window, skew);
+  if (data == nullptr) return {};
   for (const int peer : ring != staging.ring && !stays_on_device ? peers : std::span<const int>()) {
     if (StreamChannel* const stream = channel(peer).stream_channel())
       stream->register_memory(host_staging_.memory());
   }
+  return {ring, data, used, stays_on_device};
+}
+
+StagingRing* ChannelSet::stage(Parts& parts, const std::array<size_t, kParts>& bytes,
+                               std::span<const int> peers, const Staging& staging) {
+  // The parts are contiguous, which saves a small message one cache line.
+  const size_t total = bytes[0] + bytes[1];
+  const bool is_between_cores = is_tuned(peers, parts);
+  auto [ring, slot, used, stays_on_device] =
+      acquire_slot(total, parts[0].on_device() || parts[1].on_device(),
+                   is_between_cores ? tuner_.offset_in_slot(parts) : 0, peers, staging);
+  if (ring == nullptr) return nullptr;
 
   const Parts sources = parts;
   const std::span<const std::byte> whole_slot(slot, total);
@@ -219,7 +256,7 @@ StagingRing* ChannelSet::stage(Parts& parts, const std::array<size_t, kParts>& b
   const auto copy_parts = [&](Stores stores) {
     for (size_t i = 0; i < kParts; ++i) {
       if (bytes[i] > 0)
-        copier_of(sources[i]).copy(parts[i].data, sources[i].data, bytes[i], stores);
+        copier_on(sources[i].device()).copy(parts[i].data, sources[i].data, bytes[i], stores);
     }
   };
   is_between_cores ? tuner_.stage(whole_slot, used, copy_parts) : copy_parts(Stores::kCached);
@@ -270,30 +307,25 @@ void ChannelSet::reduce(ReduceJob job, const BufferView& partial, std::span<cons
   size_t fetched = 0;
   const auto local = [&](const BufferView& part) {
     if (part.bytes == 0 || part.device() == output.device()) return part.data;
-    const size_t offset = std::exchange(fetched, fetched + round_up(part.bytes, kCacheLine));
-    if (fetched > options_.scratch_bytes) fail(XFER_INTERNAL_ERROR, "a chunk outgrew the scratch");
-    const BufferView copied =
-        (reserved_scratch_ && reserved_scratch_->device() == output.device()
-             ? whole_of(*reserved_scratch_)
-             : take_scratch(scratch_, output.device(), options_.scratch_bytes, fetched))
-            .slice(offset, part.bytes);
-    copy(copied, part, Stores::kCached);
-    return copied.data;
+    return copy_to_scratch(part, output.device(), fetched);
   };
   sources_.clear();
   for (const Parts& operand : operands) sources_.push_back({local(operand[0]), local(operand[1])});
   job.sources = sources_;
   job.partial = local(partial);
   job.output = output.data;
-  Executor& executor = executor_on(output.device());
-  const PhaseTimer::Lap lap(phase_timer_, PhaseTimer::Work::kKernel);
-  executor.reduce(job);
+  run_kernel(output.device(), [&](Executor& executor) { executor.reduce(job); });
 }
 
-void ChannelSet::encode(const EncodeJob& job, int where) {
-  Executor& executor = executor_on(where);
-  const PhaseTimer::Lap lap(phase_timer_, PhaseTimer::Work::kKernel);
-  executor.encode(job);
+std::byte* ChannelSet::copy_to_scratch(const BufferView& operand, int device, size_t& used) {
+  const size_t offset = std::exchange(used, used + round_up(operand.bytes, kCacheLine));
+  if (used > options_.scratch_bytes) fail(XFER_INTERNAL_ERROR, "a chunk outgrew the scratch");
+  const BufferView copied = (reserved_scratch_ && reserved_scratch_->device() == device
+                                 ? whole_of(*reserved_scratch_)
+                                 : take_scratch(scratch_, device, options_.scratch_bytes, used))
+                                .slice(offset, operand.bytes);
+  copy(copied, operand, Stores::kCached);
+  return copied.data;
 }
 
 bool ChannelSet::fetch(Channel& channel, const BufferView& destination) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -49,6 +50,7 @@ class ChannelSet {
     When when = kNever;
     /// The length of the buffer that the message is a chunk of, or 0 if no length would pay.
     size_t buffer_bytes = 0;
+    bool includes_scales = true;
   };
 
   enum class Sent : uint8_t {
@@ -80,6 +82,14 @@ class ChannelSet {
   Sent send(std::span<const int> peers, const MessageHeader& header, const Parts& parts,
             ZeroCopy zero_copy, const Staging& staging);
 
+  /// Writes a payload into the memory that it is given.
+  using Fill = std::function<void(const BufferView&, Stores)>;
+  /// Sends one message of `spare.bytes` to all of `peers`, or to none. `fill` writes it straight
+  /// into the staging if that is where `spare` is, and otherwise into `spare`. `is_copy` says that
+  /// `fill` heeds the kind of stores.
+  bool send_filled(std::span<const int> peers, const MessageHeader& header, const BufferView& spare,
+                   const Staging& staging, bool is_copy, const Fill& fill);
+
   /// Whether `buffer` can be sent zero-copy to a peer that may copy it with a GPU.
   bool can_zero_copy_to_gpu(int peer, const BufferView& buffer) {
     return options_.has_gpus && channel(peer).stream_channel() == nullptr &&
@@ -96,8 +106,19 @@ class ChannelSet {
   void reduce(ReduceJob job, const BufferView& partial, std::span<const Parts> operands,
               const BufferView& output);
 
-  /// Runs `job` where its input lives, as all its other arrays must.
-  void encode(const EncodeJob& job, int where);
+  /// Passes `kernel` the executor of `where`, which must hold all its operands.
+  template <class Kernel>
+  void run_kernel(int where, Kernel kernel) {
+    Executor& executor = executor_on(where);
+    const PhaseTimer::Lap lap(phase_timer_, PhaseTimer::Work::kKernel);
+    kernel(executor);
+  }
+  /// Like run_kernel(), for work that only moves data.
+  Executor& copier_on(int where) { return where == XFER_HOST ? host() : device(where); }
+
+  /// Copies an operand to the scratch on `device`, after the `used` bytes that the same kernel's
+  /// other operands take there. Adds to `used`.
+  std::byte* copy_to_scratch(const BufferView& operand, int device, size_t& used);
 
   /// Whether the channel's oldest message can be read. A message that must first be fetched may be
   /// placed directly in `destination`, in which case copy() has nothing left to do.
@@ -184,6 +205,13 @@ class ChannelSet {
     Action action;
   };
 
+  struct Slot {
+    StagingRing* ring = nullptr;  ///< Null if there is no room yet.
+    std::byte* data = nullptr;
+    size_t used = 0;  ///< How much of the ring is in use.
+    bool stays_on_device = false;
+  };
+
   Channel& open(int peer);
   bool flush_streams();
   bool copy_failed_cma();
@@ -192,7 +220,7 @@ class ChannelSet {
   /// Sends zero-copy the parts that the peers can map, and stages the others. Mapped peers read
   /// host memory in place only with `reads_host`.
   Sent send_mapped(std::span<const int> peers, const MessageHeader& header, Parts parts,
-                   bool may_zero_copy, bool reads_host, const Staging& staging);
+                   ZeroCopy zero_copy, bool reads_host, const Staging& staging);
   bool send_staged(std::span<const int> peers, const MessageHeader& header, const Parts& parts,
                    StagingRing& ring, size_t window);
   /// Whether the CopyTuner applies: the parts are host memory, and the peers are mapped.
@@ -203,6 +231,12 @@ class ChannelSet {
   /// null if there is no room yet.
   StagingRing* stage(Parts& parts, const std::array<size_t, kParts>& bytes,
                      std::span<const int> peers, const Staging& staging);
+  /// The slot begins `skew` bytes into a cache line.
+  Slot acquire_slot(size_t bytes, bool is_from_device, size_t skew, std::span<const int> peers,
+                    const Staging& staging);
+  /// `ring` holds some of the parts, unless it is null.
+  void post_to_all(std::span<const int> peers, const MessageHeader& header, const Parts& parts,
+                   Protocol protocol, StagingRing* ring, const Staging& staging);
   /// Null while a peer cannot be given the ring's memory.
   StagingRing* pooled_ring(size_t used, std::span<const int> peers);
   /// Returns the matching slot of the device staging buffer on `device`, if the peers or the
@@ -211,9 +245,6 @@ class ChannelSet {
                              std::span<const int> peers);
   HostExecutor& host();
   Executor& device(int id);
-  Executor& copier_of(const BufferView& from) {
-    return from.on_device() ? device(from.device()) : host();
-  }
   /// The executor that runs a kernel on `where`.
   Executor& executor_on(int where);
   BufferView take_scratch(StagingPool::Lease& lease, int device, size_t capacity, size_t used);

@@ -23,19 +23,26 @@ Engine::Engine(const Topology& ranks, const Settings& settings, const StagingLay
                ChannelSet& channels, BufferView staging)
     : ranks_(ranks),
       settings_(settings),
+      layout_(layout),
       channels_(channels),
       staging_(staging, ranks.size() * SendQueue::kCells),
       previous_rank_(ranks.after(-1)),
       plans_(ranks, settings, layout),
+      row_mover_(ranks, channels, settings.streaming_size),
       sources_(ranks.size()),
       last_zero_copy_(ranks.size()) {
+  std::ranges::remove_copy(ranks.own_host(), std::back_inserter(local_peers_), ranks.rank());
   operands_.reserve(ranks.size());
   zero_copy_readers_.reserve(ranks.size());
 }
 
 void Engine::start(const Call& call, const MessageHeader& signature) {
-  plan_ = &plans_.plan_for(call);
-  if (plan_->schedule.scratch_size() > 0) {
+  if (call.routed) [[unlikely]] {
+    start_routed(call);
+  } else {
+    plan_ = &plans_.plan_for(call);
+  }
+  if (plan_->schedule.scratch_size() + plan_->scale_scratch_bytes > 0) {
     // Encoding reads the input and the residual, and so is done where they are.
     const bool encodes = call.desc.compression.is_on() && call.input[0].bytes > 0;
     scratch_ = channels_.partials((encodes ? call.input[0] : call.output).device(),
@@ -102,6 +109,7 @@ bool Engine::run(const Step& step, uint64_t chunk) {
     case Step::kEncode: encode(step, chunk); break;
     case Step::kCopy: return copy(step, chunk);
     case Step::kLocalCopy: local_copy(step, chunk); break;
+    default: return run_routed(step, chunk);
   }
   return true;
 }
@@ -121,12 +129,13 @@ bool Engine::send(const Step& step, uint64_t chunk) {
   const bool is_idle =
       call_->desc.operation == Operation::kBroadcast && call_->output.overlaps(call_->input[0]);
   const BufferView& whole = step.from.area == Area::kInput ? call_->input[0] : call_->output;
+  const ChunkLocation source = source_of(step, chunk);
   const ChannelSet::ZeroCopy zero_copy{
       may_zero_copy ? ChannelSet::ZeroCopy::kIfFaster : ChannelSet::ZeroCopy::kNever,
-      is_idle ? 0 : whole.bytes};
+      is_idle ? 0 : whole.bytes, !lacks_tensor_scale(source)};
   const ChannelSet::Sent sent =
-      channels_.send(step.peers, header_of(step.from.count), parts_of(source_of(step, chunk)),
-                     zero_copy, {&staging_, plan_->window});
+      channels_.send(step.peers, header_of(step.from.count), operand_at(source), zero_copy,
+                     {&staging_, plan_->window});
   if (sent == ChannelSet::Sent::kZcopy) {
     for (const int peer : step.peers) {
       if (last_zero_copy_[peer] == 0) zero_copy_readers_.push_back(peer);
@@ -152,6 +161,10 @@ bool Engine::reduce(const Step& step, uint64_t chunk) {
     } else {
       return false;
     }
+  }
+  if (lacks_tensor_scale(own)) [[unlikely]] {
+    const auto self = std::ranges::find(step.peers, ranks_.rank());
+    if (self != step.peers.end()) operands_[self - step.peers.begin()] = operand_at(own);
   }
   const bool is_packed = step.from.area == Area::kPacked;
   channels_.reduce({plan_->prepared[step_].reduction,
@@ -209,7 +222,7 @@ void Engine::encode(const Step& step, uint64_t chunk) {
     job.factor = Average::of(ranks_.size(), XFER_FP32).factor;
   job.weight = static_cast<float>(terms) / static_cast<float>(step.sharers) / job.factor;
   job.counts_rounding = job.is_result || !takes_op(desc.operation);
-  channels_.encode(job, input.device());
+  channels_.run_kernel(input.device(), [&](Executor& executor) { executor.encode(job); });
 }
 
 void Engine::local_copy(const Step& step, uint64_t chunk) {
@@ -254,16 +267,26 @@ bool Engine::check_announcements(uint64_t most) {
   return mismatch_check_.empty();
 }
 
-const Message* Engine::receive(const Step& step, int peer, const Parts& expected) {
+const Message* Engine::peek(const Step& step, int peer) {
   if (peer == previous_rank_ && !check_announcements()) return nullptr;
   Channel& channel = channels_.channel(peer);
-  if (const Message* const message = channel.peek()) {
-    const MessageHeader header = header_of(step.moved().count);
-    if (differ(message->header, header)) fail_mismatch(header, peer, message->header);
-    require_sizes(*message, expected, peer);
-    if (channels_.fetch(channel, step.kind == Step::kCopy ? expected[0] : BufferView()))
-      return message;
+  const Message* const message = channel.peek();
+  if (message == nullptr) {
+    require_open(channel);
+    return nullptr;
   }
+  const MessageHeader header = header_of(step.moved().count);
+  if (differ(message->header, header)) fail_mismatch(header, peer, message->header);
+  return message;
+}
+
+const Message* Engine::receive(const Step& step, int peer, const Parts& expected) {
+  const Message* const message = peek(step, peer);
+  if (message == nullptr) return nullptr;
+  require_sizes(*message, expected, peer);
+  Channel& channel = channels_.channel(peer);
+  if (channels_.fetch(channel, step.kind == Step::kCopy ? expected[0] : BufferView()))
+    return message;
   require_open(channel);
   return nullptr;
 }
@@ -272,7 +295,12 @@ std::vector<int> Engine::awaited() {
   if (announcement_due_) return {previous_rank_};
   const Step* const step =
       pipeline_step_ < plan_->pipeline_steps ? &plan_->schedule.steps()[step_] : nullptr;
-  const bool receiving = step != nullptr && step->kind != Step::kSend;
+  const bool receiving = step != nullptr && !step->sends() && !is_relaying_;
+  if (receiving && step->kind == Step::kSumRows) {
+    const auto chunk = plan_->schedule.chunk_due(*step, pipeline_step_);
+    const auto senders = row_mover_.senders(chunk.value_or(0));
+    if (operands_.size() < senders.size()) return {senders[operands_.size()].rank};
+  }
   std::vector<int> peers;
   for (const int peer : receiving ? step->peers.subspan(operands_.size()) : ranks_.everyone()) {
     if (peer == ranks_.rank()) continue;
@@ -322,6 +350,26 @@ Parts Engine::parts_of(const ChunkLocation& location) const {
         .slice(location.offsets[i], location.bytes[i]);
   };
   return {part(0), part(1)};
+}
+
+bool Engine::lacks_tensor_scale(const ChunkLocation& location) const {
+  return plan_->scale_scratch_bytes > 0 && location.base == ChunkLocation::kInput &&
+         location.offsets[1] > 0;
+}
+
+Parts Engine::operand_at(const ChunkLocation& location) {
+  Parts parts = parts_of(location);
+  if (lacks_tensor_scale(location)) [[unlikely]] {
+    const BufferView joined = scratch_.slice(
+        plan_->scratch_bytes(call_->desc) - plan_->scale_scratch_bytes, parts[1].bytes);
+    const size_t groups = joined.bytes - kTensorScaleBytes;
+    channels_.copy(joined.slice(0, kTensorScaleBytes), call_->input[1].slice(0, kTensorScaleBytes),
+                   Stores::kCached);
+    channels_.copy(joined.slice(kTensorScaleBytes, groups),
+                   parts[1].slice(kTensorScaleBytes, groups), Stores::kCached);
+    parts[1] = joined;
+  }
+  return parts;
 }
 
 // Only a sum over several ranks may overflow the output type.

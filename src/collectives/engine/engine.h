@@ -6,6 +6,7 @@
 #include "collectives/engine/channel_set.h"
 #include "collectives/engine/mismatch_check.h"
 #include "collectives/engine/plan_cache.h"
+#include "collectives/experts/row_mover.h"
 #include "membership/signature.h"
 #include "transport/worker/progress.h"
 
@@ -25,6 +26,9 @@ class Engine {
   Engine(const Topology& ranks, const Settings& settings, const StagingLayout& layout,
          ChannelSet& channels, BufferView staging);
 
+  /// Precedes start() for a routed call, which will have `number`. It reads a route's ids. If it
+  /// throws XFER_INVALID_ARGUMENT, nothing has been sent.
+  void check_routed(const Call& call, uint64_t number);
   /// `call` must stay valid until advance() says that it is done, or throws.
   void start(const Call& call, const MessageHeader& signature);
   Progress advance() { return is_straight_ ? advance_straight() : advance_pipeline(); }
@@ -56,6 +60,18 @@ class Engine {
   Outcome reduce_straight(const Step& step);
   Outcome receive_straight(int peer, const ChunkLocation& expected, const std::byte*& payload);
 
+  // The steps of the routed calls. See routed_steps.cc.
+  void read_ids(const Call& call);
+  void start_routed(const Call& call);
+  bool run_routed(const Step& step, uint64_t chunk);
+  bool send_routes(const Step& step, uint64_t chunk);
+  bool receive_routes(const Step& step);
+  void use_routes(uint64_t chunk);
+  bool send_rows(const Step& step, const BufferView& spare);
+  bool pick_tokens(const Step& step, uint64_t chunk);
+  bool sum_rows(const Step& step, uint64_t chunk);
+  Routing& routing() const { return *call_->routed->routing; }
+
   [[noreturn]] void fail_mismatch(const MessageHeader& mine, int peer, const MessageHeader& theirs);
   MessageHeader header_of(uint64_t count) const;
   /// Records this call in mismatch_check_. Returns false while that is full.
@@ -71,23 +87,34 @@ class Engine {
   void local_copy(const Step& step, uint64_t chunk);
   bool are_zero_copies_released();
 
-  /// The peer's next message, or null if none has arrived. Throws unless its sizes are `expected`.
+  /// The peer's next message, or null if none has arrived. It has yet to be fetched.
+  const Message* peek(const Step& step, int peer);
+  /// Like peek(), for a message that can be read. Throws unless its sizes are `expected`.
   const Message* receive(const Step& step, int peer, const Parts& expected);
   // For the current step.
   ChunkLocation source_of(const Step& step, uint64_t chunk) const;
   ChunkLocation destination_of(const Step& step, uint64_t chunk) const;
   Parts parts_of(const ChunkLocation& location) const;
+  bool lacks_tensor_scale(const ChunkLocation& location) const;
+  /// Like parts_of(), but scales that lack their tensor scale are joined to it in the scratch. They
+  /// last until the next call.
+  Parts operand_at(const ChunkLocation& location);
   std::optional<xfer_dtype> range_of_results() const;
   Stores stores_for(const Step& step) const;
 
   const Topology& ranks_;
   const Settings& settings_;
+  const StagingLayout& layout_;
   ChannelSet& channels_;
   StagingRing staging_;
   int previous_rank_;
+  std::vector<int> local_peers_;
   MismatchCheck mismatch_check_;
 
   PlanCache plans_;
+  Plan routed_plan_;
+  RowMover row_mover_;
+  std::vector<int64_t> ids_;
 
   const Plan* plan_ = nullptr;
   const Call* call_ = nullptr;
@@ -95,6 +122,7 @@ class Engine {
   BufferView scratch_;
   bool announcement_due_ = false;  ///< This call is not yet recorded in mismatch_check_.
   bool is_straight_ = false;
+  bool is_relaying_ = false;  ///< The current step has its message, and no room to pass it on.
   uint64_t pipeline_step_ = 0;
   size_t step_ = 0;
   std::vector<Parts> operands_;  ///< The current reduction's operands so far.

@@ -4,6 +4,7 @@
 
 #include "collectives/algorithms/all_reduce.h"
 #include "collectives/algorithms/compressed.h"
+#include "collectives/algorithms/experts.h"
 #include "collectives/algorithms/rooted.h"
 #include "collectives/algorithms/scatter_gather.h"
 
@@ -17,7 +18,7 @@ void write_all_reduce(Schedule& schedule, const CollectiveDesc& desc, const Topo
     compressed_all_reduce(schedule, desc, choice.algorithm, team, from, to);
   };
   const int rails = choice.chunks_in_a_tile(desc, ranks);
-  const uint64_t tile = schedule.cut_into_tiles(desc.count, rails, kLargeGroup);
+  const uint64_t tile = schedule.cut_into_tiles(desc.count, rails);
   if (!choice.by_host) {
     const Team all = Team::of_all(ranks);
     is_compressed ? compressed(all, in({0, tile}), out({0, tile}))
@@ -36,8 +37,7 @@ void write_all_reduce(Schedule& schedule, const CollectiveDesc& desc, const Topo
 
 void write_reduce(Schedule& schedule, const CollectiveDesc& desc, const Topology& ranks,
                   const AlgorithmChoice& choice) {
-  const uint64_t tile =
-      schedule.cut_into_tiles(desc.count, choice.chunks_in_a_tile(desc, ranks), kLargeGroup);
+  const uint64_t tile = schedule.cut_into_tiles(desc.count, choice.chunks_in_a_tile(desc, ranks));
   if (choice.by_host) {
     reduce_by_host(schedule, choice.algorithm, ranks, desc.root, tile);
   } else {
@@ -99,6 +99,9 @@ void write_schedule(Schedule& schedule, const Call& call, const Topology& ranks,
       break;
     case Operation::kGather: direct_gather(schedule, ranks, call.output_parts, root); break;
     case Operation::kScatter: direct_scatter(schedule, ranks, call.input_parts, root); break;
+    case Operation::kRoute:
+    case Operation::kDispatch:
+    case Operation::kCombine: break;  // See Plan::make_routed().
   }
 }
 
@@ -153,7 +156,7 @@ ChunkLocation Plan::location_of(const Slice& whole, uint64_t chunk,
   return {slice.area == Area::kInput ? ChunkLocation::kInput : ChunkLocation::kOutput,
           group_offset,
           slice.count,
-          {held.element_bytes(first), held.scale_bytes(first)},
+          {held.element_bytes(first), held.scale_offset(first)},
           {held.element_bytes(slice.count + group_offset),
            held.scale_bytes(slice.count + group_offset)}};
 }
@@ -161,25 +164,25 @@ ChunkLocation Plan::location_of(const Slice& whole, uint64_t chunk,
 void Plan::make(const Call& call, const Topology& ranks, const AlgorithmChoice& chosen,
                 uint64_t chunk, size_t ring_bytes) {
   choice = chosen;
-  schedule.clear(chunk);
+  schedule.clear(chunk, call.desc.compression.format.unit());
   (call.desc.compression.is_on() ? write_compressed : write_schedule)(schedule, call, ranks,
                                                                       choice);
-
-  if (ranks.size() > 1 && !schedule.first_round_has(true, ranks.after(1))) {
-    schedule.announce(ranks.only(ranks.after(1)));
-  }
-  expects_announcement = ranks.size() > 1 && !schedule.first_round_has(false, ranks.after(-1));
+  add_announcement(ranks);
 
   prepared.clear();
   is_one_chunk = true;
   pipeline_steps = 0;
   forwarded_stage_offset = 0;
+  const Encoding& input = call.desc.reduction.input;
+  scale_scratch_bytes = 0;
   size_t staged_per_pipeline_step = 0;
   for (const Step& step : schedule.steps()) {
     const Average average = average_of(step, call.desc, ranks.size(), choice.by_host);
     prepared.push_back({reduction_of(step, call.desc, average), average,
                         location_of(step.from, 0, call.desc), location_of(step.to, 0, call.desc)});
     if (schedule.chunks_in(step.moved()) > 1) is_one_chunk = false;
+    if (input.has_one_tensor_scale() && (!is_one_chunk || prepared.back().from.offsets[1] > 0))
+      scale_scratch_bytes = input.scale_bytes(chunk + kLargeGroup);
     pipeline_steps = std::max(pipeline_steps, schedule.pipeline_steps_for(step));
     if (step.kind != Step::kSend) continue;
     const uint64_t elements = prepared.back().from.count + kLargeGroup;
@@ -188,10 +191,50 @@ void Plan::make(const Call& call, const Topology& ranks, const AlgorithmChoice& 
     if (step.from.area == Area::kOutput) forwarded_stage_offset = step.stage_offset;
   }
   is_one_round = is_one_chunk && !has_varying_counts(call.desc.operation) &&
-                 !call.desc.compression.is_on() && schedule.scratch_size() == 0 &&
+                 !call.desc.compression.is_on() && scratch_bytes(call.desc) == 0 &&
                  !choice.is_chain() && std::ranges::all_of(schedule.steps(), [](const Step& step) {
                    return step.is_in_first_round() || step.kind == Step::kLocalCopy;
                  });
+  choose_window(staged_per_pipeline_step, ring_bytes);
+}
+
+void Plan::make_routed(const Call& call, const Topology& ranks, size_t ring_bytes) {
+  const Routing& routing = *call.routed->routing;
+  const Operation operation = call.desc.operation;
+  choice = {Algorithm::kOneShot, operation == Operation::kDispatch && ranks.is_hierarchical()};
+  schedule.clear(1, 1);
+  if (operation == Operation::kDispatch) {
+    dispatch(schedule, ranks, routing, rows, exchanges_routes);
+  } else if (operation == Operation::kCombine) {
+    combine(schedule, ranks, routing, rows);
+  } else if (exchanges_routes) {
+    exchange_routes(schedule, ranks, routing, rows);
+  }
+  add_announcement(ranks);
+
+  pipeline_steps = 0;
+  size_t staged = 0;
+  for (const Step& step : schedule.steps()) {
+    pipeline_steps = std::max(pipeline_steps, schedule.pipeline_steps_for(step));
+    if (step.kind == Step::kSendRoutes) {
+      const uint64_t pairs = routing.outgoing.list_for(step.peers[0]).header.pairs;
+      staged += (std::min(pairs, rows.pairs_in_chunk) * sizeof(RouteList::Pair)) +
+                (2 * kFalseSharingDistance);
+    } else if ((step.sends() || step.kind == Step::kRelayTokens) && step.from.count > 0) {
+      staged += rows.message_bytes + (2 * kFalseSharingDistance);
+    }
+  }
+  choose_window(staged, ring_bytes);
+}
+
+void Plan::add_announcement(const Topology& ranks) {
+  if (ranks.size() > 1 && !schedule.first_round_has(true, ranks.after(1))) {
+    schedule.announce(ranks.only(ranks.after(1)));
+  }
+  expects_announcement = ranks.size() > 1 && !schedule.first_round_has(false, ranks.after(-1));
+}
+
+void Plan::choose_window(size_t staged_per_pipeline_step, size_t ring_bytes) {
   const size_t needed =
       4 * divide_up(staged_per_pipeline_step, std::max(1U, schedule.period() - 1));
   window = needed <= kSmallestWindow

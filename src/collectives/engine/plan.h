@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "collectives/algorithms/schedule.h"
+#include "collectives/experts/row_layout.h"
 #include "collectives/tuning/algorithm_choice.h"
 
 namespace xfer::impl {
@@ -35,9 +36,14 @@ struct Plan {
   void make(const Call& call, const Topology& ranks, const AlgorithmChoice& chosen, uint64_t chunk,
             size_t ring_bytes);
 
-  /// The engine's scratch has two halves, which a slice's chunks use alternately.
+  /// For a routed call, with what its routing knows now. `rows` must have been set.
+  void make_routed(const Call& call, const Topology& ranks, size_t ring_bytes);
+
+  /// The engine's scratch has two halves, which a slice's chunks use alternately. The scratch for
+  /// scales follows them.
   size_t scratch_bytes(const CollectiveDesc& desc) const {
-    return 2 * bytes_of(partial_type_of(desc.reduction), schedule.scratch_size());
+    return (2 * bytes_of(partial_type_of(desc.reduction), schedule.scratch_size())) +
+           scale_scratch_bytes;
   }
 
   ChunkLocation location_of(const Slice& whole, uint64_t chunk, const CollectiveDesc& desc) const;
@@ -55,6 +61,8 @@ struct Plan {
   Schedule schedule;
   std::vector<Prepared> prepared;  ///< By step.
   uint64_t pipeline_steps = 0;
+  /// Room in which the scales of a chunk of NVFP4 input are joined to its tensor scale.
+  size_t scale_scratch_bytes = 0;
   bool is_one_chunk = false;  ///< No step has a second chunk.
   /// It has one round of one chunk, with fixed counts, and neither encodes nor needs scratch.
   bool is_one_round = false;
@@ -63,6 +71,14 @@ struct Plan {
   size_t window = 0;  ///< How much of the staging ring to cycle through.
   /// Steps up to this stage offset write output that is forwarded, and so should stay in the cache.
   uint32_t forwarded_stage_offset = 0;
+
+  // For a routed call.
+  RowLayout rows;
+  bool exchanges_routes = false;
+
+ private:
+  void add_announcement(const Topology& ranks);
+  void choose_window(size_t staged_per_pipeline_step, size_t ring_bytes);
 };
 
 }  // namespace xfer::impl

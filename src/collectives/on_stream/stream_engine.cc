@@ -93,6 +93,14 @@ class StreamEngine::Run {
     return staging_of(rank, engine_.send_area_, bytes);
   }
 
+  bool begins_with_tensor_scale(size_t part) const {
+    return part == 1 && call_.desc.reduction.input.has_one_tensor_scale();
+  }
+  /// Whether a kernel reads a part of this rank's own operand from the input.
+  bool is_read_in_place(size_t part) const {
+    return call_.input[part].on_device() && !begins_with_tensor_scale(part);
+  }
+
   void add_copy(const BufferView& to, const BufferView& from) {
     if (from.bytes > 0 && from.data != to.data) copies_.push_back({to, from});
   }
@@ -105,9 +113,12 @@ class StreamEngine::Run {
       if (!sends && (step.kind != Step::kReduce || is_own_operand_staged)) continue;
       const ChunkLocation from = location_of(step.from);
       for (size_t part = 0; part < kParts; ++part) {
-        // A kernel reads this rank's own operand in place, unless that is on the host.
-        if (!sends && call_.input[part].on_device()) continue;
-        add_copy(message(rank_, sends ? step.peers[0] : rank_, from, part), input_at(from, part));
+        if (!sends && is_read_in_place(part)) continue;
+        const BufferView to = message(rank_, sends ? step.peers[0] : rank_, from, part);
+        const size_t head = begins_with_tensor_scale(part) && to.bytes > 0 ? kTensorScaleBytes : 0;
+        add_copy(to.slice(0, head), call_.input[part].slice(0, head));
+        add_copy(to.slice(head, to.bytes - head),
+                 input_at(from, part).slice(head, to.bytes - head));
       }
       is_own_operand_staged = !is_personalized_;
     }
@@ -136,7 +147,7 @@ class StreamEngine::Run {
     sources.clear();
     for (const int peer : step.peers) {
       const auto operand = [&](size_t part) {
-        const bool is_in_place = peer == rank_ && call_.input[part].on_device();
+        const bool is_in_place = peer == rank_ && is_read_in_place(part);
         return (is_in_place ? input_at(own, part) : message(peer, rank_, own, part)).data;
       };
       sources.push_back({operand(0), operand(1)});

@@ -42,7 +42,8 @@ class StreamEngine {
 
   /// It depends only on what all ranks agree on.
   static bool can_run(const CollectiveDesc& desc) {
-    return !has_varying_counts(desc.operation) && !desc.compression.is_on();
+    return !has_varying_counts(desc.operation) && !is_routed(desc.operation) &&
+           !desc.compression.is_on();
   }
   static size_t staging_bytes(const Settings& settings, int ranks);
 

@@ -141,6 +141,9 @@ uint64_t AlgorithmChoice::chunk(const CollectiveDesc& desc, const Topology& rank
   }
   const uint64_t most =
       layout.message(chunks_per_pipeline_step(desc.operation, ranks)) / group_bytes * kLargeGroup;
+  // A message's slack makes room for one span, even of fp32.
+  if (desc.compression.format.has_spans && most > 0)
+    return std::max<uint64_t>(kTensorSpan, round_down(most, kTensorSpan));
   if (!is_chain()) return most;
   const uint64_t share =
       divide_up(tile_of_chain(desc.count, ranks.hosts()), chunks_in_a_tile(desc, ranks));

@@ -26,7 +26,24 @@ uint64_t CollectiveDriver::take_number() {
   return number;
 }
 
+// A routing changes as its calls run, so only then can they be checked against it.
+void CollectiveDriver::check_routed(const Call& call) {
+  try {
+    context_.errors.check();
+    engine_.check_routed(call, next_number());
+  } catch (...) {
+    const Error error = Error::current();
+    if (error.status() != XFER_INVALID_ARGUMENT || context_.errors.has_failed()) {
+      channels_.abandon();
+      throw context_.errors.raise(error);
+    }
+    reject(error);
+    throw error.within(name_of(call.desc.operation));
+  }
+}
+
 void CollectiveDriver::run(const Call& call) {
+  if (call.routed) check_routed(call);
   try {
     begin(call);
     for (Progress progress = attempt(); progress != Progress::kDone; progress = attempt()) {
@@ -41,6 +58,7 @@ void CollectiveDriver::run(const Call& call) {
 }
 
 void CollectiveDriver::start(const Call& call) {
+  if (call.routed) check_routed(call);
   try {
     begin(call);
   } catch (...) {
@@ -64,7 +82,9 @@ void CollectiveDriver::begin(const Call& call) {
   const ErrorState& errors = context_.errors;
   if (context_.tracer) context_.tracer->start(channels_.phase_timer());
   call_ = &call;
-  const Signature signature = signature_of(call.desc, take_number(), context_.setup.origin.epoch);
+  Signature signature = signature_of(call.desc, take_number(), context_.setup.origin.epoch);
+  if (call.routed && call.desc.operation != Operation::kRoute)
+    signature.root = static_cast<int32_t>(call.routed->routing->route_call & INT32_MAX);
   const MessageHeader header = signature.header();
   signature_ = signature;
   backoff_ =
@@ -85,7 +105,7 @@ void CollectiveDriver::begin(const Call& call) {
 // has yet to send.
 void CollectiveDriver::require_readers() const {
   for (const Step& step : engine_.steps()) {
-    if (step.kind != Step::kSend || step.from.count == 0) continue;
+    if (!step.sends() || step.from.count == 0) continue;
     for (const int peer : step.peers) {
       if (const auto absence = context_.errors.peer_table().error_if_gone(peer)) {
         throw Error(*absence);

@@ -17,7 +17,8 @@ class CollectiveDriver {
   void reject(const Error& reason) { context_.errors.reject(take_number(), reason); }
 
   // For a posted call, which must stay valid until it is done. Successive attempts may be on
-  // different threads. If one of these throws, the call has ended, and the communicator has failed.
+  // different threads. If one of these throws, the call has ended. The communicator has then
+  // failed, unless the call was rejected.
   void start(const Call& call);
   /// Returns the pause before the next attempt, or nothing if the call is done.
   std::optional<Pause> advance(Backoff::Sleeper sleeper);
@@ -31,6 +32,8 @@ class CollectiveDriver {
 
  private:
   uint64_t take_number();
+  /// Rejects the call, and throws, if it does not suit its routing.
+  void check_routed(const Call& call);
   void begin(const Call& call);
   void require_readers() const;
   Progress attempt();

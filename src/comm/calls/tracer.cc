@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "collectives/experts/routing.h"
+
 namespace xfer::impl {
 namespace {
 
@@ -19,6 +21,18 @@ std::string name_paths(unsigned paths) {
 
 std::string name_algorithm(const AlgorithmChoice& choice) {
   return fmt::format("{}{}", choice.by_host ? "hierarchical_" : "", name_of(choice.algorithm));
+}
+
+void add_load(const Call& call, TracedCall& traced) {
+  const Routing& routing = *call.routed->routing;
+  traced.peer = TracedCall::kNone;
+  traced.tokens = static_cast<int>(routing.outgoing.tokens());
+  traced.missing = static_cast<int>(routing.outgoing.missing());
+  if (routing.state != Routing::State::kExchanged) return;
+  traced.rows = static_cast<int>(routing.incoming.rows());
+  // With a capacity, the arrays are larger than what the call moves.
+  if (call.desc.operation != Operation::kRoute)
+    traced.bytes = routing.incoming.rows() * call.desc.reduction.input.bytes(call.desc.count);
 }
 
 }  // namespace
@@ -43,12 +57,12 @@ std::string Tracer::opening_of(const CollectiveKind& kind) const {
   Paths paths = 0;
   for (int peer = 0; peer < size_; ++peer) paths |= path_to(peer);
   std::string format = describe(compression.is_on() ? compression.format : reduction.input);
-  if (operation == Operation::kBarrier) format = "none";
+  if (operation == Operation::kBarrier || operation == Operation::kRoute) format = "none";
   std::string arguments =
       fmt::format(R"("group":"{}","format":"{}","algorithm":"{}","transport":"{}")", group_, format,
                   name_algorithm(kind.choice), name_paths(paths));
   if (takes_op(operation)) arguments += fmt::format(R"(,"op":"{}")", name_of(reduction.op));
-  if (compression.is_on() || reduction.input.is_quantized()) {
+  if (compression.is_on() || (reduction.input.is_quantized() && !is_routed(operation))) {
     arguments += fmt::format(R"(,"output_dtype":"{}")", name_of(reduction.output));
   }
   return trace_->opening(name_of(operation), arguments);
@@ -76,8 +90,10 @@ void Tracer::record(const Call& call, uint64_t number, const AlgorithmChoice& ch
   kind.desc.count = 0;
   kind.desc.root = kNoRoot;
   const size_t bytes = std::max(call.input[0].bytes + call.input[1].bytes, call.output.bytes);
-  trace_->record({find(collectives_, kind), number, bytes, times, has_failed, call.desc.root,
-                  TracedCall::kNone, is_posted});
+  TracedCall traced{find(collectives_, kind), number,   bytes, times, has_failed, call.desc.root,
+                    TracedCall::kNone,        is_posted};
+  if (call.routed) add_load(call, traced);
+  trace_->record(traced);
 }
 
 void Tracer::record(std::string_view name, std::span<const SendRecvRequest> batch,

@@ -17,6 +17,8 @@ constexpr Duration kTimeToFinish = std::chrono::seconds(1);
 std::vector<BufferView> outputs_of(const Call& call, int ranks) {
   const Operation operation = call.desc.operation;
   if (call.output.bytes == 0) return {};
+  if (call.routed && call.routed->output_scales.bytes > 0)
+    return {call.output, call.routed->output_scales};
   if (operation != Operation::kAllGatherV && operation != Operation::kAllToAllV)
     return {call.output};
   // The gaps between the parts are not the call's.
@@ -70,6 +72,7 @@ void StreamCalls::check(const Call& call, const AsyncStream& stream) const {
   for (const BufferView& buffer : {call.input[0], call.input[1], call.output}) {
     stream.require_reachable(buffer);
   }
+  if (call.routed) stream.require_reachable(call.routed->routing->counts);
   if (const int device = device_; device != kNoDeviceYet && device != stream.device()) {
     fail(XFER_INVALID_ARGUMENT, "the stream is of {}, and the communicator has used those of {}",
          find_device(stream.device()).name(), find_device(device).name());
@@ -192,7 +195,8 @@ void StreamCalls::prepare_twin(const Call& call, int device) {
     channels.prepare(device);
     twin_plans_.emplace(twin_->ranks(), twin_->setup().settings, twin_->setup().layout);
   }
-  if (const size_t bytes = twin_plans_->plan_for(call).scratch_bytes(call.desc);
+  if (const size_t bytes = call.routed ? twin_->setup().layout.largest_payload
+                                       : twin_plans_->plan_for(call).scratch_bytes(call.desc);
       bytes > partial_bytes_) {
     let_tasks_end();
     partial_bytes_ = std::bit_ceil(std::max(bytes, kHugePage));

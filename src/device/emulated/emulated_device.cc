@@ -101,12 +101,30 @@ class EmulatedExecutor final : public Executor {
     if (job.count == 0) return;
     Work& work = append();
     work.kind = Work::kEncode;
-    work.encoding = job;
-    work.encoding.input = operand(job.input);
-    for (std::byte** each :
-         {&work.encoding.elements, &work.encoding.scales, &work.encoding.residual}) {
-      if (*each != nullptr) *each = operand(*each);
-    }
+    work.encoding = translated(job);
+    ++queued_;
+  }
+
+  void encode_rows(const RowEncodeJob& job) override {
+    Work& work = append();
+    work.kind = Work::kEncodeRows;
+    work.encoding = translated(job.origin);
+    work.encoded_rows.assign(job.rows.begin(), job.rows.end());
+    ++queued_;
+  }
+
+  void sum_rows(const RowSumJob& job) override {
+    if (job.sources.size() > RowSumJob::kMaxSourcesOnDevice)
+      fail(XFER_INTERNAL_ERROR, "a device kernel was given {} arrays of rows", job.sources.size());
+    Work& work = append();
+    work.kind = Work::kSumRows;
+    work.summing = job;
+    work.summing.output = operand(job.output);
+    if (job.weights != nullptr) work.summing.weights = operand(job.weights);
+    work.row_sources.clear();
+    for (const std::byte* const source : job.sources) work.row_sources.push_back(operand(source));
+    work.terms.assign(job.terms.begin(), job.terms.end());
+    work.sums.assign(job.sums.begin(), job.sums.end());
     ++queued_;
   }
 
@@ -145,17 +163,30 @@ class EmulatedExecutor final : public Executor {
 
  private:
   struct Work {
-    enum Kind : uint8_t { kCopy, kReduce, kEncode, kStrided, kFill };
+    enum Kind : uint8_t { kCopy, kReduce, kEncode, kStrided, kEncodeRows, kSumRows, kFill };
 
     Kind kind = kCopy;
     ReduceJob job;  ///< A copy is of job.count bytes from the one source.
     std::byte value{};
     EncodeJob encoding;
     StridedJob strided;
+    RowSumJob summing;
     std::vector<Source> sources;
     std::vector<StridedJob::Axis> axes;
     std::vector<StridedJob::Row> rows;
+    std::vector<RowEncodeJob::Row> encoded_rows;
+    std::vector<const std::byte*> row_sources;
+    std::vector<RowSumJob::Term> terms;
+    std::vector<RowSumJob::Sum> sums;
   };
+
+  EncodeJob translated(EncodeJob job) {
+    job.input = operand(job.input);
+    for (std::byte** each : {&job.elements, &job.scales, &job.residual}) {
+      if (*each != nullptr) *each = operand(*each);
+    }
+    return job;
+  }
 
   std::byte* operand(const std::byte* address) {
     std::byte* const pages = space_.translate(address);
@@ -179,6 +210,9 @@ class EmulatedExecutor final : public Executor {
     work.job.sources = work.sources;
     work.strided.axes = work.axes;
     work.strided.rows = work.rows;
+    work.summing.sources = work.row_sources;
+    work.summing.terms = work.terms;
+    work.summing.sums = work.sums;
     switch (work.kind) {
       case Work::kCopy:
         kernels_.copy(work.job.output, work.sources[0].elements, work.job.count, work.job.stores);
@@ -186,6 +220,8 @@ class EmulatedExecutor final : public Executor {
       case Work::kReduce: kernels_.reduce(work.job); break;
       case Work::kEncode: kernels_.encode(work.encoding); break;
       case Work::kStrided: run_strided(kernels_, work.strided); break;
+      case Work::kEncodeRows: kernels_.encode_rows({work.encoding, work.encoded_rows}); break;
+      case Work::kSumRows: kernels_.sum_rows(work.summing); break;
       case Work::kFill: std::fill_n(work.job.output, work.job.count, work.value); break;
     }
   }

@@ -59,7 +59,7 @@ class Queue {
 class Driver {
  public:
   /// Increase this when this file, native_stream.h or kernels/parameters.h changes.
-  static constexpr int kVersion = 3;
+  static constexpr int kVersion = 4;
 
   struct DeviceInfo {
     std::string model;

@@ -115,6 +115,14 @@ class GpuDevice::GpuExecutor final : public Executor {
     if (job.added_as) require_arithmetic(*job.added_as);
     launch(*space_, job, kernels_);
   }
+  void encode_rows(const RowEncodeJob& job) override {
+    const DriverCall call;
+    launch(*space_, job, kernels_);
+  }
+  void sum_rows(const RowSumJob& job) override {
+    const DriverCall call;
+    launch(*space_, job, kernels_);
+  }
   void fill(std::byte* to, size_t bytes, std::byte value) override {
     const DriverCall call;
     if (bytes > 0) space_->queue().fill(to, bytes, value);

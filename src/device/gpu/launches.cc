@@ -1,9 +1,6 @@
 #include "device/gpu/launches.h"
 
 #include <algorithm>
-#include <bit>
-#include <utility>
-#include <vector>
 
 #include "quant/limits.h"
 
@@ -11,15 +8,10 @@ namespace xfer::impl {
 namespace {
 
 using kernel::Id;
-using Row = StridedJob::Row;
 
 static_assert(+kernel::kFp64 == +XFER_FP64 && +kernel::kE8m0 == +XFER_E8M0);
 static_assert(+kernel::kAvg == +XFER_AVG && +kernel::kBxor == +XFER_BXOR);
-static_assert(kernel::kMaxAxes == StridedJob::kMaxAxes);
-
-uint32_t group_shift_of(const Encoding& encoding) {
-  return encoding.is_quantized() ? std::countr_zero(encoding.group) : 0;
-}
+static_assert(1U << kernel::kSpanShift == kTensorSpan && kernel::kRun == kNvfp4Group);
 
 Id reducer_for(xfer_dtype element) {
   switch (element) {
@@ -81,6 +73,8 @@ void reduce_range(Queue& queue, const ReduceJob& job, std::byte* scratch, uint64
   parameters.element = input.element;
   parameters.scale = input.scale;
   parameters.group_shift = group_shift_of(input);
+  parameters.has_spans = input.has_spans ? 1 : 0;
+  if (input.is_nvfp4()) parameters.first_group = first / kNvfp4Group;
   parameters.output = XFER_FP32;
   parameters.op = op == XFER_AVG ? XFER_SUM : op;
   parameters.factor = op == XFER_MAX && !job.is_rotated ? -1 : average_of(job).factor;
@@ -94,7 +88,8 @@ void reduce_range(Queue& queue, const ReduceJob& job, std::byte* scratch, uint64
     for (uint32_t i = 0; i < parameters.sources; ++i) {
       operands[kernel::kSources + i] = rest[i].elements + input.element_bytes(first);
       if (input.is_quantized()) {
-        operands[kernel::kSourceScales + i] = rest[i].scales + input.scale_bytes(first);
+        operands[kernel::kSourceScales + i] =
+            rest[i].scales + (input.is_nvfp4() ? 0 : input.scale_bytes(first));
       }
     }
     rest = rest.subspan(parameters.sources);
@@ -130,20 +125,6 @@ Id encoder_for(const EncodeJob& job) {
   return job.residual != nullptr ? Id::encode_fed_back : Id::encode_plainly;
 }
 
-/// Returns the rows with offsets relative to the first row, stably sorted by destination.
-std::vector<Row> sorted_from_origin(std::span<const Row> rows) {
-  std::vector<std::pair<int64_t, size_t>> order;
-  order.reserve(rows.size());
-  for (const Row& row : rows) order.emplace_back(row.to, order.size());
-  if (!std::ranges::is_sorted(order)) std::ranges::sort(order);
-  std::vector<Row> table;
-  table.reserve(rows.size());
-  for (const auto& [to, index] : order) {
-    table.push_back({to - rows.front().to, rows[index].from - rows.front().from});
-  }
-  return table;
-}
-
 }  // namespace
 
 void launch(Queue& queue, const ReduceJob& job, std::byte* scratch) {
@@ -159,7 +140,7 @@ void launch(Queue& queue, const ReduceJob& job, std::byte* scratch) {
   }
 }
 
-void launch(Queue& queue, const EncodeJob& job) {
+kernel::Quantizing parameters_of(const EncodeJob& job) {
   const Encoding& format = job.how.format;
   kernel::Quantizing parameters{};
   parameters.count = job.count;
@@ -169,8 +150,10 @@ void launch(Queue& queue, const EncodeJob& job) {
   parameters.element = format.element;
   parameters.scale = format.scale;
   parameters.group_shift = group_shift_of(format);
+  parameters.has_spans = format.has_spans ? 1 : 0;
   parameters.is_stochastic = job.how.is_stochastic ? 1 : 0;
   parameters.follows_ocp = job.how.follows_ocp ? 1 : 0;
+  parameters.has_residual = job.residual != nullptr ? 1 : 0;
   parameters.is_result = job.is_result ? 1 : 0;
   parameters.rounded_to = job.counts_rounding ? job.decoded_type : XFER_FP32;
   parameters.largest = largest_code_of(format.element);
@@ -180,39 +163,23 @@ void launch(Queue& queue, const EncodeJob& job) {
       job.counts_rounding && !job.is_result ? largest_of(job.decoded_type) : kNoLimit;
   parameters.weight = job.weight;
   parameters.factor = job.factor;
-  launch(queue, encoder_for(job), divide_up(job.count, kernel::kRun), parameters,
-         {job.input, job.elements, job.scales, job.residual});
+  return parameters;
 }
 
-void launch(GpuWorkspace& space, const StridedJob& job, const Kernels& kernels) {
-  kernel::Striding parameters{};
-  parameters.run = job.run;
-  parameters.row_words = divide_up(job.run, kernel::kWordBytes);
-  parameters.type = job.added_as.value_or(XFER_UINT8);
-  for (size_t i = job.axes.size(); i-- > 0; ++parameters.axes) {
-    parameters.counts[parameters.axes] = job.axes[i].count;
-    parameters.to_strides[parameters.axes] = job.axes[i].to_stride;
-    parameters.from_strides[parameters.axes] = job.axes[i].from_stride;
-    parameters.row_words *= job.axes[i].count;
-  }
-  if (parameters.row_words == 0) return;
-
-  constexpr size_t kMaxRows = kGpuScratchBytes / sizeof(Row);
-  for (size_t done = 0; done < job.rows.size(); done += kMaxRows) {
-    const auto rows = job.rows.subspan(done, std::min(kMaxRows, job.rows.size() - done));
-    // The job's base addresses may lie outside its memory. A row's addresses never do.
-    const Row origin = rows.front();
-    kernel::Operands operands{job.to + origin.to, job.from + origin.from};
-    if (rows.size() > 1) {
-      const std::vector<Row> table = sorted_from_origin(rows);
-      const auto bytes = std::as_bytes(std::span(table));
-      space.upload(space.scratch(), bytes.data(), bytes.size(), kernels);
-      operands[kernel::kRows] = space.scratch();
+void launch(Queue& queue, const EncodeJob& job) {
+  const kernel::Quantizing parameters = parameters_of(job);
+  const kernel::Operands operands{job.input, job.elements, job.scales, job.residual};
+  const uint64_t runs = divide_up(job.count, kernel::kRun);
+  if (job.how.format.has_one_tensor_scale()) {
+    launch(queue, job.how.rotates ? Id::measure_rotated_tensor : Id::measure_tensor, runs,
+           parameters, operands);
+    for (kernel::Merging level{divide_up(job.count, kTensorSpan), 1};;
+         level = {divide_up(level.maxima, kTensorSpan), level.stride * kTensorSpan}) {
+      launch(queue, Id::merge_maxima, divide_up(level.maxima, kernel::kRun), level, operands);
+      if (level.maxima <= kTensorSpan) break;
     }
-    parameters.rows = rows.size();
-    launch(space.queue(), job.added_as ? Id::add_rows : Id::copy_rows,
-           rows.size() * parameters.row_words, parameters, operands);
   }
+  launch(queue, encoder_for(job), runs, parameters, operands);
 }
 
 }  // namespace xfer::impl

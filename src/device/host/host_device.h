@@ -19,6 +19,8 @@ class HostExecutor final : public Executor {
   void reduce(const ReduceJob& job) override { kernels_.reduce(job); }
   void encode(const EncodeJob& job) override { kernels_.encode(job); }
   void copy_strided(const StridedJob& job) override { run_strided(kernels_, job); }
+  void encode_rows(const RowEncodeJob& job) override { kernels_.encode_rows(job); }
+  void sum_rows(const RowSumJob& job) override { kernels_.sum_rows(job); }
   void fill(std::byte* to, size_t bytes, std::byte value) override {
     std::fill_n(to, bytes, value);
   }

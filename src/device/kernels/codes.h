@@ -76,10 +76,43 @@ INLINE void decode_run(uint32_t element, const uint32_t* parts, float scale, flo
   UNROLL for (int i = 0; i < kRun; ++i) values[i] *= scale;
 }
 
+INLINE float load_float(Bytes from) {
+  uint32_t parts[4];
+  load(from, 4, 4, parts);
+  return as_float(parts[0]);
+}
+
+INLINE void store_float(Bytes to, float value) {
+  const uint32_t bits = as_uint(value);
+  store(to, 0, 4, 4, &bits);
+}
+
+INLINE float nvfp4_scale(float tensor_scale, uint32_t code) {
+  float values[4];
+  decode_part(kE4m3, code, values);
+  return tensor_scale * values[0];
+}
+
+// The offset of the tensor scale in an NVFP4 scale array. Group `*group` of the array becomes a
+// group of that tensor.
+INLINE uint64_t find_tensor(uint32_t has_spans, uint64_t* group) {
+  const uint64_t span = has_spans ? *group / kTeam : 0;
+  *group -= span * kTeam;
+  return span * (4 + kTeam);
+}
+
+// For fp32 and e8m0.
 INLINE float scale_of(uint32_t type, uint32_t code) {
   if (type == kFp32) return as_float(code);
   if (code == 0xff) return as_float(NAN_BITS);
   return as_float(max(code << kMantissa, 1U << (kMantissa - 1)));
+}
+
+INLINE float load_scale(Bytes scales, uint32_t type, uint32_t has_spans, uint64_t group) {
+  if (type == kE8m0) return scale_of(kE8m0, scales[group]);
+  if (type == kFp32) return load_float(scales + 4 * group);
+  Bytes tensor = scales + find_tensor(has_spans, &group);
+  return nvfp4_scale(load_float(tensor), tensor[4 + group]);
 }
 
 // Divides `magnitude` by a power of two and rounds to an integer. `unit` is that power's exponent

@@ -3,23 +3,43 @@
 // A value is encoded as min(|value| / divisor, top), with its sign.
 typedef struct {
   uint32_t code;
+  float scale;
   float divisor;
   float top;  // Negative for a group that is not finite, whose codes are 0.
 } Scaling;
 
 // Returns the largest magnitude as bits, which order like the magnitudes, with NaN highest.
-INLINE uint32_t largest_in_group(const float* values, uint32_t group_shift, Tile tile) {
+INLINE uint32_t largest_in_run(const float* values) {
   uint32_t largest = 0;
   UNROLL for (int i = 0; i < kRun; ++i) largest = max(largest, as_uint(values[i]) & ~SIGN);
+  return largest;
+}
+
+// The greatest `value` among each `items` consecutive work items, which is at most a team.
+INLINE uint32_t greatest_among(uint32_t items, uint32_t value, Tile tile) {
   const uint32_t lane = item_in_block() % kTeam;
   LOCAL uint32_t* const own = (LOCAL uint32_t*)(tile + 4 * (item_in_block() - lane));
-  own[lane] = largest;
+  own[lane] = value;
   sync_team();
   UNROLL for (uint32_t other = 1; other < 8; ++other) {
-    if (other * kRun < 1U << group_shift) largest = max(largest, own[lane ^ other]);
+    if (other < items) value = max(value, own[lane ^ other]);
   }
+  NO_UNROLL for (uint32_t other = 8; other < items; ++other) value = max(value, own[lane ^ other]);
   sync_team();
-  return largest;
+  return value;
+}
+
+INLINE uint32_t if_finite(uint32_t magnitude) { return magnitude < INFINITE_BITS ? magnitude : 0; }
+
+INLINE float tensor_scale_for(uint32_t largest) {
+  return largest == 0 ? 0.0f : fmax(as_float(largest) / (448.0f * 6.0f), 0x1p-117f);
+}
+
+// It is rounded up for stochastic rounding, which clipping would bias.
+INLINE uint32_t nvfp4_scale_code(const Quantizing* job, uint32_t largest, float tensor_scale) {
+  if (largest == 0 || largest >= INFINITE_BITS) return largest == 0 ? 0 : 0x7f;
+  const float wanted = fmax(as_float(largest) / job->largest / tensor_scale, 0x1p-9f);
+  return code_of(kE4m3, wanted, 448.0f, job->is_stochastic != 0, (1 << kMantissa) - 1);
 }
 
 INLINE uint32_t scale_code(const Quantizing* job, int32_t largest) {
@@ -35,10 +55,17 @@ INLINE uint32_t scale_code(const Quantizing* job, int32_t largest) {
   return max(exponent + 127, 0);
 }
 
-INLINE Scaling scale_group(const Quantizing* job, uint32_t largest, float limit) {
+INLINE Scaling scale_group(const Quantizing* job, uint32_t largest, float tensor_scale,
+                           float limit) {
   Scaling scaling;
-  scaling.code = scale_code(job, (int32_t)largest);
-  scaling.divisor = scale_of(job->scale, scaling.code);
+  if (job->scale == kE4m3) {
+    scaling.code = nvfp4_scale_code(job, largest, tensor_scale);
+    scaling.scale = nvfp4_scale(tensor_scale, scaling.code);
+  } else {
+    scaling.code = scale_code(job, (int32_t)largest);
+    scaling.scale = scale_of(job->scale, scaling.code);
+  }
+  scaling.divisor = scaling.scale;
   scaling.top = job->largest;
   if (largest == 0 || largest >= INFINITE_BITS) {
     scaling.divisor = 1.0f;
@@ -107,16 +134,20 @@ INLINE void code_run(const Quantizing* job, uint64_t first, Scaling scaling, con
 }
 
 INLINE void store_codes(const Quantizing* job, const Bytes* at, uint64_t first, uint32_t scale,
-                        const uint32_t* parts) {
+                        float tensor_scale, const uint32_t* parts) {
   if (bits_of(job->element) == 8) {
     store_at(at[kElements], job->count, first, 16, parts);
   } else {
     store_at(at[kElements], (job->count + 1) / 2, first / 2, 8, parts);
   }
-  const uint64_t group = first >> job->group_shift;
+  uint64_t group = first >> job->group_shift;
   if (first >= job->count || group << job->group_shift != first) return;
   if (job->scale == kE8m0) {
     at[kScales][group] = (uint8_t)scale;
+  } else if (job->scale == kE4m3) {
+    Bytes tensor = at[kScales] + find_tensor(job->has_spans, &group);
+    tensor[4 + group] = (uint8_t)scale;
+    if (job->has_spans && group == 0) store_float(tensor, tensor_scale);
   } else {
     store(at[kScales] + 4 * group, 0, 4, 4, &scale);
   }
@@ -139,33 +170,52 @@ INLINE void feed_back(const Quantizing* job, Bytes residual, uint64_t first, con
   store_run(residual, kFp32, job->count, first, sums, false, tile);
 }
 
-INLINE void encode(const Quantizing* job, const Bytes* at, Tile tile, bool rotates,
-                   bool has_residual) {
-  const uint64_t first = item_index() * kRun;
+// Loads a run of the input and adds the residual to it.
+INLINE void load_input(const Quantizing* job, const Bytes* at, uint64_t first, bool has_residual,
+                       float* exact) {
+  load_run(at[kInput], job->input, job->count, first, exact);
+  if (has_residual && !job->is_result) {
+    float lost[kRun];
+    load_run(at[kResidual], kFp32, job->count, first, lost);
+    UNROLL for (int i = 0; i < kRun; ++i) {
+      exact[i] = clipped(exact[i] + lost[i] * job->factor, exact[i], job->input_limit);
+    }
+  }
+}
+
+// Encodes the run at element `first`. A team's runs are consecutive, and begin a span.
+INLINE void encode_run(const Quantizing* job, const Bytes* at, uint64_t first, Tile tile,
+                       bool rotates, bool has_residual) {
   const bool is_whole = is_in_whole_group(first, job->count, job->group_shift);
   float exact[kRun];
   float values[kRun];
-  load_run(at[kInput], job->input, job->count, first, exact);
-  if (has_residual && !job->is_result) {
-    load_run(at[kResidual], kFp32, job->count, first, values);
-    UNROLL for (int i = 0; i < kRun; ++i) {
-      exact[i] = clipped(exact[i] + values[i] * job->factor, exact[i], job->input_limit);
-    }
-  }
+  load_input(job, at, first, has_residual, exact);
   UNROLL for (int i = 0; i < kRun; ++i) values[i] = exact[i];
   if (rotates) rotate_run(values, is_whole, job->group_shift, tile);
 
-  const uint32_t largest = largest_in_group(values, job->group_shift, tile);
+  // An NVFP4 group is one run, so there the exchange serves the span.
+  const uint32_t own = largest_in_run(values);
+  const uint32_t shared = job->has_spans ? kTeam : (1U << job->group_shift) / kRun;
+  const uint32_t greatest = greatest_among(shared, job->has_spans ? if_finite(own) : own, tile);
   if (job->group_shift != 0) {
+    float tensor_scale = 0.0f;
+    if (job->scale == kE4m3) {
+      tensor_scale = job->has_spans ? tensor_scale_for(greatest) : load_float(at[kScales]);
+    }
     // Rotated values are clipped when they have been rotated back.
     const float limit = rotates && is_whole ? as_float(INFINITE_BITS - 1) : job->code_limit;
-    const Scaling scaling = scale_group(job, largest, limit);
+    const Scaling scaling = scale_group(job, job->has_spans ? own : greatest, tensor_scale, limit);
     uint32_t parts[4];
     code_run(job, first, scaling, values, parts);
-    store_codes(job, at, first, scaling.code, parts);
-    if (has_residual) decode_run(job->element, parts, scale_of(job->scale, scaling.code), values);
+    store_codes(job, at, first, scaling.code, tensor_scale, parts);
+    if (has_residual) decode_run(job->element, parts, scaling.scale, values);
   }
   if (!has_residual) return;
   if (rotates) rotate_run_back(values, is_whole, job->group_shift, job->rotation_limit, tile);
   feed_back(job, at[kResidual], first, exact, values, tile);
+}
+
+INLINE void encode(const Quantizing* job, const Bytes* at, Tile tile, bool rotates,
+                   bool has_residual) {
+  encode_run(job, at, item_index() * kRun, tile, rotates, has_residual);
 }

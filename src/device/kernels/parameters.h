@@ -37,8 +37,15 @@ namespace xfer::impl::kernel {
   X(encode_fed_back, Quantizing, encode(job, at, tile, false, true))                     \
   X(encode_rotated, Quantizing, encode(job, at, tile, true, false))                      \
   X(encode_rotated_fed_back, Quantizing, encode(job, at, tile, true, true))              \
+  X(measure_tensor, Quantizing, measure(job, at, tile, false))                           \
+  X(measure_rotated_tensor, Quantizing, measure(job, at, tile, true))                    \
+  X(merge_maxima, Merging, merge(job, at, tile))                                         \
   X(copy_rows, Striding, move_rows(job, at, false))                                      \
   X(add_rows, Striding, move_rows(job, at, true))                                        \
+  X(encode_rows, QuantizingRows, encode_row(job, at, tile, false))                       \
+  X(encode_rotated_rows, QuantizingRows, encode_row(job, at, tile, true))                \
+  X(sum_rows, SummingRows, sum_row(job, at, tile, false))                                \
+  X(sum_rotated_rows, SummingRows, sum_row(job, at, tile, true))                         \
   X(copy_for_call, Copying, copy_pieces(job, at))                                        \
   X(finish_call, Finishing, finish(job, at, tile))
 
@@ -52,6 +59,7 @@ enum {
   kBlockItems = 128,  // The work items of a block, or work-group.
   kWordBytes = 16,    // The bytes of a plain array that one work item processes.
   kRun = 16,          // The elements of a quantized array that one work item processes.
+  kSpanShift = 9,     // NVFP4's span has 2^9 elements, which is what a team processes.
   kMaxSources = 8,
   kMaxAxes = 8,
   kMaxPieces = 8,
@@ -64,19 +72,22 @@ enum {
 enum { kOutput, kCarry, kSources, kSourceScales = 2 + kMaxSources };
 enum { kInput, kElements, kScales, kResidual };
 enum { kTo, kFrom, kRows };
+enum { kWeights = 1, kRowTable = 2, kRowSources };
 enum { kAllFlags = 1, kOwnFlags = 2 * kMaxPieces, kStreamFailure };
 enum { kOperands = 2 + (2 * kMaxSources) };
 
 // The parameters of a reduction. More than kMaxSources sources take several launches, each
 // continuing from the previous launch's partial result (the carry).
 typedef struct {
-  uint64_t count;  // Elements in each source, including the skipped ones.
+  uint64_t count;        // Elements in each source, including the skipped ones.
+  uint64_t first_group;  // NVFP4's scales begin this many groups before the elements do.
   uint32_t skip;
   uint32_t sources;
   uint32_t has_carry;  // The carry is fp32, or the element type if that is the accumulator.
   uint32_t element;
   uint32_t scale;
   uint32_t group_shift;
+  uint32_t has_spans;
   uint32_t output;
   uint32_t op;   // Never kAvg: an average is a sum with a factor for each term, and a divisor.
   float factor;  // For kMax it is -1, which negates the terms.
@@ -93,8 +104,10 @@ typedef struct {
   uint32_t element;
   uint32_t scale;
   uint32_t group_shift;  // 0 if only the residual is written.
+  uint32_t has_spans;
   uint32_t is_stochastic;
   uint32_t follows_ocp;
+  uint32_t has_residual;
   uint32_t is_result;
   uint32_t rounded_to;  // The type whose rounding counts as error.
   float largest;        // The element type's largest value.
@@ -104,6 +117,12 @@ typedef struct {
   float weight;
   float factor;  // Multiplies the residual as it is added to the input.
 } Quantizing;
+
+// The parameters of one level in the search for an NVFP4 tensor's largest magnitude.
+typedef struct {
+  uint64_t maxima;
+  uint64_t stride;  // In spans.
+} Merging;
 
 // The parameters of a strided copy. The operand kRows is a table of (to, from) offsets, sorted by
 // `to`. A single row needs no table.
@@ -117,6 +136,31 @@ typedef struct {
   uint32_t axes;
   uint32_t type;
 } Striding;
+
+// The parameters of a RowEncodeJob, in quant/row_jobs.h. The operand kRowTable holds its rows, and
+// kRowSources is its input.
+typedef struct {
+  Quantizing each;
+  uint64_t row_blocks;
+  uint64_t output_stride;
+  uint64_t scales_offset;
+} QuantizingRows;
+
+// The parameters of a RowSumJob. The operand kRowTable holds `sums` sums, and then their terms.
+typedef struct {
+  uint64_t width;
+  uint64_t row_blocks;
+  uint64_t scales_offset;
+  uint32_t sums;
+  uint32_t first_term;  // The index of the table's first term.
+  uint32_t element;
+  uint32_t scale;
+  uint32_t group_shift;  // 0 for plain rows.
+  uint32_t has_spans;
+  uint32_t has_weights;
+  uint32_t output;
+  float limit;
+} SummingRows;
 
 // What a rank shows its peers of its collectives on streams. It is in shared host memory. See
 // collectives/on_stream/stream_flags.h.

@@ -21,10 +21,9 @@ INLINE void fold(uint32_t op, bool may_multiply, const float* terms, int count, 
 }
 
 INLINE void fold_run(const Reducing* job, uint32_t element, uint32_t op, const uint32_t* codes,
-                     uint32_t scale_code, float* totals) {
-  const float scale = scale_of(job->scale, scale_code) * job->factor;
+                     float scale, float* totals) {
   float terms[kRun];
-  decode_run(element, codes, scale, terms);
+  decode_run(element, codes, scale * job->factor, terms);
   fold(op, false, terms, kRun, totals);
 }
 
@@ -42,6 +41,7 @@ INLINE void reduce_regular(const Reducing* job, const Bytes* at, Tile tile, uint
   // Work items past the end repeat the last run, and store nothing.
   const uint64_t run = min(item_index(), job->count / kRun - 1);
   const uint64_t group = run * kRun >> job->group_shift;
+  const bool is_nvfp4 = element == kE2m1 && job->scale == kE4m3;
   float totals[kRun];
   UNROLL for (int i = 0; i < kRun; ++i) totals[i] = identity_of(job->op);
   NO_UNROLL for (uint32_t next = 0; next < job->sources; next += kInFlight) {
@@ -51,11 +51,16 @@ INLINE void reduce_regular(const Reducing* job, const Bytes* at, Tile tile, uint
       if (next + i >= job->sources) break;
       load_aligned(at[kSources + next + i], run, kRun * bits_of(element) / 8, codes[i]);
       Bytes own = at[kSourceScales + next + i];
-      scales[i] = job->scale == kE8m0 ? own[group] : ((GLOBAL const uint32_t*)own)[group];
+      if (is_nvfp4) {
+        scales[i] = as_uint(load_scale(own, kE4m3, job->has_spans, job->first_group + group));
+      } else {
+        scales[i] = job->scale == kE8m0 ? own[group] : ((GLOBAL const uint32_t*)own)[group];
+      }
     }
     UNROLL for (int i = 0; i < kInFlight; ++i) {
       if (next + i >= job->sources) break;
-      fold_run(job, element, job->op, codes[i], scales[i], totals);
+      fold_run(job, element, job->op, codes[i], scale_of(is_nvfp4 ? kFp32 : job->scale, scales[i]),
+               totals);
     }
   }
   negate_for(job->op, totals, kRun);
@@ -67,7 +72,7 @@ INLINE void reduce_regular(const Reducing* job, const Bytes* at, Tile tile, uint
 INLINE void reduce_quantized(const Reducing* job, const Bytes* at, Tile tile, bool is_rotated) {
   const int64_t count = job->count;
   const int64_t first = item_index() * kRun;
-  const uint64_t group = first >> job->group_shift;
+  const uint64_t group = job->first_group + (first >> job->group_shift);
   const int32_t bits = bits_of(job->element);
   const int64_t offset = first * bits >> 3;
   const int32_t bytes = bytes_before((count * bits + 7) >> 3, offset, kRun * bits / 8);
@@ -81,14 +86,9 @@ INLINE void reduce_quantized(const Reducing* job, const Bytes* at, Tile tile, bo
   }
   NO_UNROLL for (uint32_t next = 0; bytes > 0 && next < job->sources; ++next) {
     uint32_t codes[4];
-    uint32_t scale[4];
     load(at[kSources + next] + offset, bytes, kWordBytes, codes);
-    if (job->scale == kE8m0) {
-      scale[0] = at[kSourceScales + next][group];
-    } else {
-      load(at[kSourceScales + next] + 4 * group, 4, 4, scale);
-    }
-    fold_run(job, job->element, op, codes, scale[0], totals);
+    fold_run(job, job->element, op, codes,
+             load_scale(at[kSourceScales + next], job->scale, job->has_spans, group), totals);
   }
   negate_for(op, totals, kRun);
   if (is_rotated) {

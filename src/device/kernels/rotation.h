@@ -1,4 +1,4 @@
-// The Hadamard rotation within groups. A group's runs belong to 2 or 8 work items of a team. The
+// The Hadamard rotation within groups. A group's runs belong to 1, 2 or 8 work items of a team. The
 // butterfly stages run in the same order as on the host.
 
 // One stage between the work items that are `distance` apart, if they share a group.

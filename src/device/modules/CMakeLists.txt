@@ -7,7 +7,8 @@ option(XFER_BUILD_CUDA "Build the CUDA module if nvcc is found" ON)
 set(XFER_CUDA_ARCHITECTURES "80;90" CACHE STRING
     "The GPUs that get machine code. The driver compiles the kernels for later ones.")
 
-set(kernel_sources parameters dialect words floats codes rotation reduce encode rows calls)
+set(kernel_sources parameters dialect words floats codes rotation reduce encode tensor_scale
+  rows experts calls)
 list(TRANSFORM kernel_sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/device/kernels/\\0.h")
 
 add_library(xfer_module_core STATIC ../../core/error.cc ../../core/os/mapping.cc ../../core/text.cc)

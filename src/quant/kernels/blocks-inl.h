@@ -59,6 +59,17 @@ inline constexpr std::array<float, 256> kE8m0 = [] {
   return values;
 }();
 
+inline constexpr std::array<float, 256> kE4m3 = [] {
+  std::array<float, 256> values{};
+  for (uint32_t code = 0; code < 127; ++code) {
+    values[code] = code < 8 ? static_cast<float>(code) * 0x1p-9F
+                            : std::bit_cast<float>((code + (120 << 3)) << 20);
+    values[code + 128] = -values[code];
+  }
+  values[127] = values[255] = std::numeric_limits<float>::quiet_NaN();
+  return values;
+}();
+
 HWY_INLINE float read_scale(const std::byte* scales, size_t group, bool e8m0) {
   if (e8m0) return kE8m0[std::to_integer<uint8_t>(scales[group])];
   float scale = 0;
@@ -81,6 +92,14 @@ XFER_BLOCK_INLINE Block decode_block(const Decoder& decode, const std::byte* fro
 XFER_BLOCK_INLINE void scale_block(Block& block, hn::Vec<Floats> scale) {
   for_each_pair([&](size_t i) XFER_STEP {
     block[i] = {hn::Mul(block[i].low, scale), hn::Mul(block[i].high, scale)};
+  });
+}
+
+/// With one scale for each half of the block.
+XFER_BLOCK_INLINE void scale_block(Block& block, hn::Vec<Floats> first, hn::Vec<Floats> second) {
+  for_each_pair([&](size_t i) XFER_STEP {
+    block[i] = {hn::Mul(block[i].low, 2 * i < kPairs ? first : second),
+                hn::Mul(block[i].high, (2 * i) + 1 < kPairs ? first : second)};
   });
 }
 

@@ -22,14 +22,60 @@ namespace xfer::impl::HWY_NAMESPACE {
 using Integers = hn::Vec<Ints>;
 
 inline constexpr int kMantissa = 23;
+inline constexpr int32_t kInfinity = 0xff << kMantissa;
 
 HWY_INLINE Integers integer(int32_t value) { return hn::Set(Ints(), value); }
 HWY_INLINE Integers bits_in(hn::Vec<Floats> value) { return hn::BitCast(Ints(), value); }
 HWY_INLINE hn::Vec<Shorts> shorts(int16_t value) { return hn::Set(Shorts(), value); }
 
+HWY_INLINE Integers magnitude_bits(hn::Vec<Floats> value) {
+  return hn::And(bits_in(value), integer(INT32_MAX));
+}
+
+HWY_INLINE int32_t greatest_lane(Integers values) {
+  return hn::GetLane(hn::MaxOfLanes(Ints(), values));
+}
+
 struct Randoms {
   Integers low, high;
 };
+
+/// 23 random bits for each element from `index` on, from two keyed rounds of multiply and
+/// xor-shift.
+HWY_INLINE Integers random_bits(uint64_t key, uint32_t index) {
+  auto word = hn::Add(lane_indices(), bits(index + static_cast<uint32_t>(key)));
+  word = hn::Mul(hn::Xor(word, hn::ShiftRight<16>(word)), bits(0x7feb352d));
+  word = hn::Xor(word, bits(static_cast<uint32_t>(key >> 32)));
+  word = hn::Mul(hn::Xor(word, hn::ShiftRight<15>(word)), bits(0x846ca68b));
+  return hn::BitCast(Ints(),
+                     hn::ShiftRight<32 - kMantissa>(hn::Xor(word, hn::ShiftRight<16>(word))));
+}
+
+/// Takes the codes in narrow()'s order.
+template <size_t kBits>
+HWY_INLINE void store_codes(hn::Vec<Shorts> codes, std::byte* to) {
+  if constexpr (kBits == 8) {
+    // Narrowing first leaves one permutation across blocks, which is slow.
+    alignas(16) static constexpr ByteTable kLowBytes = {0, 2, 4, 6, 8, 10, 12, 14,
+                                                        0, 2, 4, 6, 8, 10, 12, 14};
+    auto quads =
+        hn::BitCast(Ints(), hn::TableLookupBytes(hn::BitCast(Bytes(), codes),
+                                                 hn::LoadDup128(Bytes(), kLowBytes.data())));
+    if constexpr (kLanes > 4) {
+      static constexpr auto kOrder = kLanes == 8
+                                         ? std::array<int32_t, 16>{0, 4, 1, 5}
+                                         : std::array<int32_t, 16>{0, 4, 8, 12, 1, 5, 9, 13};
+      quads = hn::TableLookupLanes(quads, hn::SetTableIndices(Ints(), kOrder.data()));
+    }
+    const hn::Half<Bytes> d;
+    hn::StoreU(hn::LowerHalf(d, hn::BitCast(Bytes(), quads)), d, reinterpret_cast<uint8_t*>(to));
+  } else {
+    const hn::Rebind<uint8_t, Bits> d;
+    const auto pairs = hn::And(hn::BitCast(Bits(), in_order(codes)), bits(0x000f000f));
+    hn::StoreU(hn::TruncateTo(d, hn::Or(pairs, hn::ShiftRight<12>(pairs))), d,
+               reinterpret_cast<uint8_t*>(to));
+  }
+}
 
 /// Narrows with saturation. The lanes come in whichever order is cheapest.
 HWY_INLINE hn::Vec<Shorts> narrow(Integers low, Integers high) {

@@ -11,6 +11,7 @@
 
 #include "quant/kernels/blocks-inl.h"
 #include "quant/kernels/coders-inl.h"
+#include "quant/kernels/nvfp4-inl.h"
 #include "quant/kernels/rotation-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -19,7 +20,6 @@ namespace {
 
 /// Scales are computed for this many groups at once, so that their long dependency chains overlap.
 constexpr size_t kGroupsAtOnce = 16;
-constexpr int32_t kInfinity = 0xff << kMantissa;
 
 /// A value is encoded as min(|value| / divisor, top), with its sign.
 struct Scaling {
@@ -29,14 +29,6 @@ struct Scaling {
 
 /// Magnitudes as bits, which order like the magnitudes, with NaN highest.
 using Magnitudes = std::array<int32_t, kGroupsAtOnce>;
-
-HWY_INLINE Integers magnitude_bits(hn::Vec<Floats> value) {
-  return hn::And(bits_in(value), integer(INT32_MAX));
-}
-
-HWY_INLINE int32_t greatest_lane(Integers values) {
-  return hn::GetLane(hn::MaxOfLanes(Ints(), values));
-}
 
 /// Finds the largest magnitude in each of `count` groups, from group `first` on.
 template <class Decoder, uint32_t kGroup>
@@ -146,43 +138,6 @@ HWY_INLINE Scaling scale_group(const GroupJob& job, size_t index, int32_t larges
   if (largest >= kInfinity) return {1, -1};
   const bool is_free = job.may_overflow && std::bit_cast<float>(largest) > job.limit;
   return {scale, is_free ? Coder::kLargest : Coder::at_most(double{job.limit} / scale)};
-}
-
-/// 23 random bits for each element from `index` on, from two keyed rounds of multiply and
-/// xor-shift.
-HWY_INLINE Integers random_bits(uint64_t key, uint32_t index) {
-  auto word = hn::Add(lane_indices(), bits(index + static_cast<uint32_t>(key)));
-  word = hn::Mul(hn::Xor(word, hn::ShiftRight<16>(word)), bits(0x7feb352d));
-  word = hn::Xor(word, bits(static_cast<uint32_t>(key >> 32)));
-  word = hn::Mul(hn::Xor(word, hn::ShiftRight<15>(word)), bits(0x846ca68b));
-  return hn::BitCast(Ints(),
-                     hn::ShiftRight<32 - kMantissa>(hn::Xor(word, hn::ShiftRight<16>(word))));
-}
-
-/// Takes the codes in narrow()'s order.
-template <size_t kBits>
-HWY_INLINE void store_codes(hn::Vec<Shorts> codes, std::byte* to) {
-  if constexpr (kBits == 8) {
-    // Narrowing first leaves one permutation across blocks, which is slow.
-    alignas(16) static constexpr ByteTable kLowBytes = {0, 2, 4, 6, 8, 10, 12, 14,
-                                                        0, 2, 4, 6, 8, 10, 12, 14};
-    auto quads =
-        hn::BitCast(Ints(), hn::TableLookupBytes(hn::BitCast(Bytes(), codes),
-                                                 hn::LoadDup128(Bytes(), kLowBytes.data())));
-    if constexpr (kLanes > 4) {
-      static constexpr auto kOrder = kLanes == 8
-                                         ? std::array<int32_t, 16>{0, 4, 1, 5}
-                                         : std::array<int32_t, 16>{0, 4, 8, 12, 1, 5, 9, 13};
-      quads = hn::TableLookupLanes(quads, hn::SetTableIndices(Ints(), kOrder.data()));
-    }
-    const hn::Half<Bytes> d;
-    hn::StoreU(hn::LowerHalf(d, hn::BitCast(Bytes(), quads)), d, reinterpret_cast<uint8_t*>(to));
-  } else {
-    const hn::Rebind<uint8_t, Bits> d;
-    const auto pairs = hn::And(hn::BitCast(Bits(), in_order(codes)), bits(0x000f000f));
-    hn::StoreU(hn::TruncateTo(d, hn::Or(pairs, hn::ShiftRight<12>(pairs))), d,
-               reinterpret_cast<uint8_t*>(to));
-  }
 }
 
 /// base + weight * (exact - decoded), or 0 if that is not finite.
@@ -353,7 +308,8 @@ void add_error(std::byte* residual, const std::byte* exact, const std::byte* dec
 }
 
 const CodecKernels* codec() {
-  static constexpr CodecKernels kAll{encode, rotate, rotate_back, divide, add, add_error};
+  static constexpr CodecKernels kAll{encode,      measure_span, encode_span, rotate,
+                                     rotate_back, divide,       add,         add_error};
   return &kAll;
 }
 

@@ -193,7 +193,7 @@ namespace xfer::impl {
 
 bool has_shortcut(const Reduction& reduction) {
   const Encoding& input = reduction.input;
-  if (!input.is_quantized()) return false;
+  if (!input.is_quantized() || input.is_nvfp4()) return false;
   return std::ranges::any_of(kNamedFormats, [&](const NamedFormat& named) {
     return input == Encoding{named.format.element, named.format.scale, named.format.group_size};
   });

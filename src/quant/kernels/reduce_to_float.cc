@@ -15,6 +15,8 @@ namespace {
 template <class Decoder>
 constexpr bool kIsQuantized = Decoder::kBits <= 8;
 
+struct Nvfp4 : Nibbles {};
+
 template <xfer_op kOp, class Decoder>
 HWY_INLINE Block read_terms(const Decoder& decode, const BlockJob& job, const Source& source,
                             size_t block) {
@@ -23,7 +25,15 @@ HWY_INLINE Block read_terms(const Decoder& decode, const BlockJob& job, const So
   const std::byte* const from = source.elements + (block * kBlockBytes);
   prefetch_ahead<kBlockBytes>(from, (job.end - block) * kBlockBytes);
   Block terms = decode_block(decode, from);
-  if constexpr (kIsQuantized<Decoder>) {
+  if constexpr (std::is_same_v<Decoder, Nvfp4>) {
+    const auto addresses = nvfp4_scales_at(source.scales, input, block);
+    const float tensor_scale = read_scale(addresses.first, 0, false);
+    const auto scale_of = [&](size_t group) XFER_STEP {
+      const float scale = tensor_scale * kE4m3[std::to_integer<uint8_t>(addresses.second[group])];
+      return hn::Set(Floats(), kOp == XFER_AVG ? scale * job.average.factor : scale);
+    };
+    scale_block(terms, scale_of(0), scale_of(1));
+  } else if constexpr (kIsQuantized<Decoder>) {
     const size_t group = block >> (input.group == kLargeGroup ? 2 : 0);
     const float scale = read_scale(source.scales, group, input.scale == XFER_E8M0);
     scale_block(terms, hn::Set(Floats(), kOp == XFER_AVG ? scale * job.average.factor : scale));
@@ -77,7 +87,25 @@ HWY_NOINLINE void reduce_blocks(const BlockJob job, Decoder decode) {
 }
 
 template <class Decoder>
+HWY_NOINLINE void sum_weighted_blocks(const BlockJob job, Decoder decode) {
+  BlockWriter output(job);
+  for (size_t block = job.first; block < job.end; ++block) {
+    const auto terms_of = [&](size_t source) XFER_STEP {
+      Block terms = read_terms<XFER_SUM>(decode, job, job.sources[source], block);
+      scale_block(terms, hn::Set(Floats(), job.weights[source]));
+      return terms;
+    };
+    Block total = terms_of(0);
+    for (size_t source = 1; source < job.sources.size(); ++source)
+      fold_block<XFER_SUM>(total, terms_of(source));
+    make_nans_canonical(total);
+    output.write(total);
+  }
+}
+
+template <class Decoder>
 void reduce_with(const BlockJob& job, Decoder decode) {
+  if (job.weights != nullptr) return sum_weighted_blocks(job, decode);
   const xfer_op op = job.reduction.op;
   if constexpr (!kIsQuantized<Decoder>) {
     if (op == XFER_PROD) return reduce_blocks<XFER_PROD>(job, decode);
@@ -93,6 +121,7 @@ void reduce_with(const BlockJob& job, Decoder decode) {
 }
 
 void reduce_to_float(const BlockJob& job) {
+  if (job.reduction.input.is_nvfp4()) return reduce_with(job, Nvfp4{{Nibbles::kE2m1}});
   switch (job.reduction.input.element) {
     case XFER_INT8: reduce_with(job, Int8()); break;
     case XFER_INT4: reduce_with(job, Nibbles{Nibbles::kInt4}); break;

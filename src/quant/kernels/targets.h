@@ -10,15 +10,28 @@
 // sources are compiled with the vectorizer off.
 #define HWY_BROKEN_EMU128 0  // NOLINT(modernize-macro-to-enum)
 
+#include <array>
+#include <utility>
+
 #include "quant/kernels.h"
 
 namespace xfer::impl {
 
-/// Kernels work on whole blocks, each within one group.
+/// Kernels work on whole blocks. Each lies within one group, or is two groups of NVFP4.
 inline constexpr size_t kBlock = kSmallGroup;
 
 /// A tile is as many blocks as the larger group has.
 inline constexpr size_t kTileBlocks = kLargeGroup / kBlock;
+
+/// The addresses of the tensor scale and of the two group scales of an NVFP4 block.
+inline std::pair<const std::byte*, const std::byte*> nvfp4_scales_at(const std::byte* scales,
+                                                                     const Encoding& encoding,
+                                                                     size_t block) {
+  constexpr size_t kSpanBlocks = kTensorSpan / kBlock;
+  const size_t span = encoding.has_spans ? block / kSpanBlocks : 0;
+  const std::byte* const tensor = scales + (span * kSpanScaleBytes);
+  return {tensor, tensor + kTensorScaleBytes + (2 * (block - (span * kSpanBlocks)))};
+}
 
 /// A reduction of whole blocks, as the kernels take it.
 struct BlockJob {
@@ -30,6 +43,7 @@ struct BlockJob {
   bool stream = false;          ///< Needs `output` 16-byte aligned, and a FlushStream() after.
   Average average;
   const std::byte* partial = nullptr;  ///< As in ReduceJob. It starts where the sources do.
+  const float* weights = nullptr;      ///< For a sum of floats: a factor for each source.
 };
 
 using BlockKernel = void (*)(const BlockJob&);
@@ -58,10 +72,26 @@ struct GroupJob {
   float input_limit = 0;  ///< Clips the input plus its residual.
 };
 
+/// The largest magnitude of each NVFP4 group of a span, as bits. They order like the magnitudes,
+/// with NaN highest.
+using SpanMaxima = std::array<int32_t, kTensorSpan / kNvfp4Group>;
+
+/// An encoding of one span into NVFP4.
+struct SpanJob {
+  /// Its input is fp32. It has no error feedback, and `groups` counts those that are rotated, and
+  /// so are exempt from `limit`.
+  GroupJob groups;
+  const SpanMaxima* maxima = nullptr;
+  float tensor_scale = 0;
+};
+
 /// The kernels for quantization and error feedback. Except in encode(), all arrays are fp32. The
 /// last three kernels take whole blocks.
 struct CodecKernels {
   void (*encode)(const GroupJob& job);
+  /// Returns the largest of the finite maxima.
+  float (*measure_span)(const std::byte* values, SpanMaxima& maxima);
+  void (*encode_span)(const SpanJob& job);
   /// On whole groups.
   void (*rotate)(std::byte* to, const std::byte* from, size_t count, uint32_t group);
   /// Clips results, including those that overflow from finite values, to `limit`, which may be

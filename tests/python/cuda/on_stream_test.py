@@ -119,3 +119,28 @@ def test_an_exception_that_leaves_the_communicator_ends_its_queued_calls():
         has_left.set()
 
     run_ranks(2, body, timeout=600)
+
+
+@on_ranks(2)
+def test_an_expert_layer_with_a_capacity_is_captured_and_replayed(comm):
+    def layer(x, ids, weights):
+        routing = comm.route(ids, 4, capacity=8)
+        rows = comm.dispatch(x, routing, "e4m3")
+        return comm.combine(rows, routing, weights), routing.counts
+
+    def step(number):
+        ids = (torch.arange(16).view(8, 2) * (2 * number + 1) + comm.rank) % 5 - 1
+        ids[ids[:, 0] == ids[:, 1]] = -1
+        return values(2 * number + comm.rank, 8, 256), ids, values(number, 8, 2)
+
+    given, graph = [each.cuda() for each in step(0)], torch.cuda.CUDAGraph()
+    with xfer.on_stream():
+        layer(*given)
+        with torch.cuda.graph(graph):
+            results = layer(*given)
+    for number in range(1, 4):
+        for each, own in zip(given, step(number), strict=True):
+            each.copy_(own)
+        graph.replay()
+        found = [each.cpu() for each in results]
+        torch.testing.assert_close(found, list(layer(*step(number))), rtol=0, atol=0)

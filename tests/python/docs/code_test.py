@@ -131,6 +131,45 @@ def gradient_of(model):
     return next(model.parameters()).grad
 
 
+@covers("experts.md", "comm.dispatch(x, routing)")
+def test_each_token_gets_its_experts_weighted_sum(text):
+    def body(comm):
+        ids, x = np.array([[0, 3], [2, -1]]), np.full((2, 8), comm.rank + 1, "f")
+        experts = [lambda rows, e=e: rows * 10**e for e in range(4)]
+        names = {"expert_ids": ids, "num_experts": 4, "experts": experts, "weights": x[:, :2]}
+        y = execute(text, np=np, comm=comm, x=x, **names)["y"]
+        assert (y == x * x * [[1001], [100]]).all()
+
+    run_ranks(2, body)
+
+
+@covers("experts.md", "comm.shrink()")
+def test_a_dead_ranks_experts_are_left_out(text):
+    def body(comm):
+        names = {"expert_ids": np.array([[0, 1, 2]]), "num_experts": 3}
+        routing = comm.route(*names.values())
+        if comm.rank == 1:
+            die()
+        after = execute(text, comm=comm, routing=routing, **names)
+        with after["comm"]:
+            assert (after["routing"].placement, after["routing"].missing) == ((0, -1, 1), 1)
+
+    run_ranks(3, body, killed=[1])
+
+
+@covers("experts.md", "xfer.torch.dispatch")
+def test_the_differentiable_calls_give_gradients(text):
+    def body(_):
+        x, weights = torch.ones(1, 128, requires_grad=True), torch.ones(1, 2, requires_grad=True)
+        names = {"expert_ids": torch.tensor([[0, 1]]), "num_experts": 2, "group": None}
+        names |= {"run_experts": lambda rows, _: rows * 3, "x": x, "weights": weights}
+        execute(text, xfer=xfer, **names)["y"].sum().backward()
+        assert (x.grad == 6).all()
+        assert torch.allclose(weights.grad, torch.tensor(3.0 * 128))
+
+    run_group(2, body)
+
+
 @covers("pytorch.md", "init_process_group")
 def test_the_backend_starts_from_the_environment(text):
     place = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}

@@ -37,6 +37,18 @@ def test_training_survives_a_killed_rank():
     assert float(lines[-1].split()[-1]) < float(lines[0].split()[-1]) - 0.5
 
 
+def test_an_expert_layer_equals_one_process_before_and_after_a_killed_rank():
+    lines = output_of(sys.executable, EXAMPLES / "experts.py", XFER_INTERFACE="lo").splitlines()
+    assert lines[0] == "step 0 on 3 ranks equals one process; 0 ids missed"
+    assert "lost rank 1; the placement is now [0, -1, 1, 0, -1, 1, 0, -1]" in lines
+    assert re.fullmatch(r"step 5 on 2 ranks equals one process; [1-9]\d* ids missed", lines[-1])
+
+
+def test_the_benchmark_of_experts_checks_and_times_every_side():
+    table = torchrun(BENCH / "experts.py", "--rounds=1", "--tokens=16", "--hidden=256")
+    assert len(figures(table, r"(?m)^  .* (\S+)$")) == 6
+
+
 def test_the_kv_cache_reaches_the_decode_process():
     printed = output_of(sys.executable, EXAMPLES / "kv_handoff.py")
     assert printed == "decode has 640 tokens in 8 layers\n"

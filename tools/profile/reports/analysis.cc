@@ -15,7 +15,7 @@ namespace {
 double bus_factor(std::string_view name, double ranks) {
   const double others = ranks > 0 ? (ranks - 1) / ranks : 0;
   if (name.ends_with("all_reduce")) return 2 * others;
-  for (const char* parted : {"gather", "scatter", "all_to_all"}) {
+  for (const char* parted : {"gather", "scatter", "all_to_all", "dispatch", "combine"}) {
     if (name.find(parted) != std::string_view::npos) return others;
   }
   return 1;

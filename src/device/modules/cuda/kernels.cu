@@ -12,7 +12,9 @@ namespace xfer::impl::kernel::cuda {
 #include "device/kernels/rotation.h"
 #include "device/kernels/reduce.h"
 #include "device/kernels/encode.h"
+#include "device/kernels/tensor_scale.h"
 #include "device/kernels/rows.h"
+#include "device/kernels/experts.h"
 #include "device/kernels/calls.h"
 // clang-format on
 

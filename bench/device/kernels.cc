@@ -145,7 +145,7 @@ void time_kernels(size_t count) {
   KernelBenchmark times(count);
   for (const NamedFormat& format : kNamedFormats) times.fused(format);
   for (const xfer_dtype type : {XFER_FP32, XFER_BF16, XFER_INT32}) times.plain(type);
-  for (const char* const name : {"int8", "hif8", "mxfp8", "mxfp4"})
+  for (const char* const name : {"int8", "hif8", "mxfp8", "mxfp4", "nvfp4"})
     times.encode(name, false, false);
   times.encode("int8", false, true);
   times.encode("mxfp4", true, false);

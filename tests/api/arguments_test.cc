@@ -199,7 +199,8 @@ TEST(Formats, HaveTheirDocumentedSizes) {
                                                {"hif8", 257U, 12U},
                                                {"int4", 129U, 12U},
                                                {"mxfp8_e5m2", 257U, 9U},
-                                               {"mxfp4", 129U, 9U}}) {
+                                               {"mxfp4", 129U, 9U},
+                                               {"nvfp4", 129U, 21U}}) {
     EXPECT_EQ(quant_bytes(quant(name), 257).elements, elements) << name;
     EXPECT_EQ(quant_bytes(quant(name), 257).scales, scales) << name;
   }

@@ -83,11 +83,13 @@ void expect_as_oracle(const Floats& values, xfer_quant format, const Options& op
   EXPECT_TRUE(same_bits(found.elements, expected.elements, format.element));
 }
 
-/// Starts every 32 elements with `largest`, which thus sets all scales.
+constexpr size_t kSmallestGroup = 16;
+
+/// Starts every group with `largest`, which thus sets all scales.
 Floats led_by(float largest, const Floats& values) {
   Floats led;
   for (const float value : values) {
-    if (led.size() % 32 == 0) led.push_back(largest);
+    if (led.size() % kSmallestGroup == 0) led.push_back(largest);
     if (std::abs(value) <= largest) led.push_back(value);
   }
   return led;
@@ -167,36 +169,63 @@ TEST(Encoders, TakeAnyFormatAndCountInAnyRoundingMode) {
   }
 }
 
+TEST(Encoders, AgreeWithTheOracleAtEveryRoundingBoundaryOfNvfp4sScales) {
+  const Floats scales = magnitudes_of(XFER_E4M3);
+  for (const float tensor_scale : {1.0F, 0.3F, 0x1p-117F, 0x1.8p-125F, 0x1.8p116F}) {
+    Floats groups(kSmallestGroup, 2688 * tensor_scale);
+    for (size_t i = 1; i < scales.size(); ++i) {
+      const float point = 3 * (scales[i - 1] + scales[i]) * tensor_scale;
+      for (int steps = -2; steps <= 2; ++steps) {
+        groups.resize(groups.size() + kSmallestGroup, point / 3);
+        groups.back() = -std::bit_cast<float>(std::bit_cast<int32_t>(point) + steps);
+      }
+    }
+    expect_as_oracle(groups, kNvfp4);
+  }
+}
+
+double largest_of(std::span<const float> values) {
+  return std::abs(std::ranges::max(values, {}, [](float value) { return std::abs(value); }));
+}
+
 /// The table of docs/quantization.md, for rounding to nearest.
-double error_bound(std::string_view name, double value, double largest) {
-  const std::map<std::string_view, std::pair<double, double>> bounds = {
-      {"int8", {0, 1 / 254.0}},         {"int4", {0, 1 / 14.0}},
-      {"e4m3", {1 / 16.0, 2.2e-6}},     {"mxfp8", {1 / 16.0, 4.4e-6}},
-      {"e5m2", {1 / 8.0, 1.4e-10}},     {"mxfp8_e5m2", {1 / 8.0, 2.7e-10}},
-      {"hif8", {1 / 16.0, 1 / 1920.0}}, {"mxfp4", {1 / 4.0, 1 / 12.0}}};
-  const auto [of_value, of_largest] = bounds.at(name);
-  return std::max(of_value * std::abs(value), of_largest * std::max(largest, 0x1p-110)) * 1.0001;
+double error_bound(std::string_view name, double value, double in_group, double in_tensor) {
+  const std::map<std::string_view, std::array<double, 3>> bounds = {
+      {"int8", {0, 1 / 254.0}},
+      {"int4", {0, 1 / 14.0}},
+      {"e4m3", {1 / 16.0, 2.2e-6}},
+      {"mxfp8", {1 / 16.0, 4.4e-6}},
+      {"e5m2", {1 / 8.0, 1.4e-10}},
+      {"mxfp8_e5m2", {1 / 8.0, 2.7e-10}},
+      {"hif8", {1 / 16.0, 1 / 1920.0}},
+      {"mxfp4", {1 / 4.0, 1 / 12.0}},
+      {"nvfp4", {1 / 4.0, 1 / 21.0, 2.2e-6}}};
+  const auto [of_value, of_group, of_tensor] = bounds.at(name);
+  return 1.0001 * std::max({of_value * std::abs(value), of_group * std::max(in_group, 0x1p-110),
+                            of_tensor * std::max(in_tensor, 0x1p-105)});
 }
 
 TEST_P(Encoder, KeepsItsErrorBoundAtEveryMagnitude) {
   std::mt19937 random(2);
-  Floats values;
-  for (int exponent = -149; exponent < 124; ++exponent) {
-    const unsigned spread = 1U << random() % 6;
-    for (const float value : normal_values(format_.group_size, exponent + 200)) {
-      values.push_back(std::ldexp(value, exponent - static_cast<int>(random() % spread)));
+  // The groups of a tensor are spread over more than the range of NVFP4's scales.
+  for (int top = -149; top < 124; top += 4) {
+    Floats values;
+    for (int exponent = top - 24; exponent <= top; ++exponent) {
+      const unsigned spread = 1U << random() % 6;
+      for (const float value : normal_values(format_.group_size, random()))
+        values.push_back(std::ldexp(value, exponent - static_cast<int>(random() % spread)));
     }
-  }
-  for (const bool is_stochastic : {false, true}) {
-    const Floats found = round_trip(values, format_, {.is_stochastic = is_stochastic});
-    for (size_t first = 0; first < values.size(); first += format_.group_size) {
-      const auto group = std::span(values).subspan(first, format_.group_size);
-      const double largest =
-          std::abs(std::ranges::max(group, {}, [](float value) { return std::abs(value); }));
-      for (size_t i = first; i < first + group.size(); ++i) {
-        ASSERT_LE(std::abs(double{found[i]} - values[i]),
-                  (is_stochastic ? 2 : 1) * error_bound(GetParam(), values[i], largest))
-            << values[i] << " beside " << largest;
+    const double in_tensor = largest_of(values);
+    for (const bool is_stochastic : {false, true}) {
+      const Floats found = round_trip(values, format_, {.is_stochastic = is_stochastic});
+      for (size_t first = 0; first < values.size(); first += format_.group_size) {
+        const double in_group = largest_of(std::span(values).subspan(first, format_.group_size));
+        for (size_t i = first; i < first + format_.group_size; ++i) {
+          ASSERT_LE(
+              std::abs(double{found[i]} - values[i]),
+              (is_stochastic ? 2 : 1) * error_bound(GetParam(), values[i], in_group, in_tensor))
+              << values[i] << " beside " << in_group << " and " << in_tensor;
+        }
       }
     }
   }
@@ -227,6 +256,7 @@ TEST_P(Encoder, SpoilsOnlyTheGroupOfANanOrAnInfinityAndZeroesItsResidual) {
   for (const float bad : {NAN, INFINITY, -INFINITY}) {
     for (const bool rotates : {false, true}) {
       Floats values = normal_values(3 * group, 3);
+      values[0] = 50;  // It sets NVFP4's tensor scale.
       Floats expected_residual(values.size(), 0.01F);
       Floats residual = expected_residual;
       const Floats expected = round_trip(values, format_, {.rotates = rotates}, &expected_residual);
@@ -253,13 +283,14 @@ TEST_P(Encoder, RoundsStochasticallyToANeighbourWithoutBiasAndByPlaceAlone) {
         round_trip(values, format_, {.is_stochastic = true, .key = impl::random_key(i, 0)});
     int ups = 0;
     for (size_t at = 0; at < found.size(); ++at) {
-      if (at % 32 == 0) continue;
+      if (at % kSmallestGroup == 0) continue;
       ASSERT_THAT(sign * found[at], testing::AnyOf(low, high));
       ups += sign * found[at] == high ? 1 : 0;
     }
     EXPECT_NEAR(ups, 0.3 * kDraws, 135) << "between " << low << " and " << high;  // 4.6 sigma.
   }
-  const Floats values = normal_values(4000, 4);
+  Floats values = normal_values(4000, 4);
+  values.back() = 6;  // It sets NVFP4's tensor scale.
   const Floats whole = round_trip(values, format_, {.is_stochastic = true, .key = 9});
   EXPECT_NE(round_trip(values, format_, {.is_stochastic = true, .key = impl::random_key(9, 0)}),
             whole);

@@ -162,6 +162,33 @@ def test_each_row_is_quantized_as_if_it_were_alone(name, shape):
         )
 
 
+@pytest.mark.parametrize("shape", [(3, 256), (2, 3, 45), (1,), (129,), (0, 128), (2, 0)])
+def test_nvfp4_has_one_tensor_scale_and_groups_within_each_row(shape):
+    a = normal(0, shape) * 10 ** normal(1, (*shape[:-1], 1))
+    q, (groups, tensor) = xfer.quantize(np.asfortranarray(a), "nvfp4")
+    assert (groups.dtype, groups.shape) == ("float8_e4m3fn", (*shape[:-1], -(-shape[-1] // 16)))
+    assert tensor == abs(a).max(initial=0) / np.float32(2688)
+    codes = np.stack([q & 15, q >> 4], -1).reshape(*q.shape[:-1], 2 * q.shape[-1])
+    elements = codes[..., : shape[-1]].view("float4_e2m1fn")
+    back = xfer.dequantize(q, (groups, tensor), out=np.empty_like(a))
+    assert_array_equal(back, terms(elements, tensor * groups.astype("f"), 16))
+    assert_array_equal(xfer.dequantize(elements, (groups, float(tensor))), back)
+    assert np.all(abs(back - a) <= abs(a).max(-1, initial=0, keepdims=True) / 4)
+
+
+def test_wrong_nvfp4_scales_are_named():
+    q, (groups, tensor) = xfer.quantize(normal(0, (2, 32)), "nvfp4")
+    for text, scales, name in [
+        ("two levels of scales", groups, None),
+        ("only nvfp4 has", (groups, tensor), "mxfp4"),
+        ("3 parts", (groups, tensor, tensor), None),
+        ("make it float32", (groups, tensor.astype("d")), None),
+        (r"pass one, or \(2, 1\)", (groups, np.ones(3, "f")), None),
+    ]:
+        with pytest.raises(xfer.ArgumentError, match=text):
+            xfer.dequantize(q, scales, name)
+
+
 def test_quantized_arrays_have_the_types_of_ml_dtypes():
     a = normal(1, (4, 128)).astype("bfloat16")
     q, scales = xfer.quantize(a, "mxfp8")

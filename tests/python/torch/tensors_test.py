@@ -8,7 +8,7 @@ from ranks import on_ranks
 import xfer
 
 
-@pytest.mark.parametrize("name", ["int8", "e4m3", "mxfp8", "mxfp8_e5m2", "mxfp4", "hif8"])
+@pytest.mark.parametrize("name", ["int8", "e4m3", "mxfp8", "mxfp8_e5m2", "mxfp4", "nvfp4", "hif8"])
 @on_ranks(2)
 def test_tensors_give_the_bits_that_arrays_do(comm, name):
     a = np.random.default_rng(comm.rank).normal(size=(256, 4)).astype("f").T

@@ -1,6 +1,7 @@
 // Memory and quantizing: the calls that need no communicator.
 
 #include <nanobind/stl/tuple.h>
+#include <sys/mman.h>
 
 #include <tuple>
 
@@ -40,6 +41,14 @@ Address address_of(nb::handle array) {
   return address;
 }
 
+/// Only the huge pages that lie wholly within the range are asked for.
+void advise_huge_pages(Address address, size_t bytes) {
+  constexpr Address kHugePage = Address{1} << 21;
+  const Address first = (address + kHugePage - 1) & -kHugePage;
+  const Address end = (address + bytes) & -kHugePage;
+  if (first < end) ::madvise(at(first), end - first, MADV_HUGEPAGE);
+}
+
 void make_compression(xfer_compression* self, const Format& format, int rounding, int scale_rule,
                       int rotation, uint64_t seed, Address residual, uint64_t residual_count) {
   const auto [element, scale, group_size] = format;
@@ -62,6 +71,7 @@ void bind_local_calls(nb::module_& module) {
   nb::class_<xfer_compression>(module, "Compression").def("__init__", make_compression);
 
   module.def("address_of", address_of);
+  module.def("advise_huge_pages", advise_huge_pages);
   module.def("device_count", [] {
     int count = 0;
     check(xfer_device_count(&count));

@@ -17,6 +17,10 @@ from xfer._streams import QUEUEING, AnyThread
 
 Shape = tuple[int, ...]
 
+# Faulting in a large result by small pages takes longer than the call that fills it. NumPy asks for
+# huge pages from this size on, and torch does not.
+_HUGE_PAGES_FROM = 4 << 20
+
 
 class Array(Protocol):
     """A NumPy array, a torch tensor on the CPU or a CUDA GPU, or a DeviceArray."""
@@ -199,7 +203,10 @@ class Operand:
                     raise MemoryError(str(error)) from None
             return np.empty(shape, dtype)
         torch = sys.modules["torch"]
-        return torch.empty(shape, dtype=getattr(torch, element.name), device=self.array.device)
+        made = torch.empty(shape, dtype=getattr(torch, element.name), device=self.array.device)
+        if made.nbytes >= _HUGE_PAGES_FROM and made.is_cpu:
+            _native.advise_huge_pages(made.data_ptr(), made.nbytes)
+        return made
 
 
 def _raw(tensor: Any) -> Any:

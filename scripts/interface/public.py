@@ -100,7 +100,7 @@ def is_public(cursor: Cursor) -> bool:
         return False  # In `typedef struct x {...} x`, the struct stands for both.
     return (
         (cursor.kind.is_declaration() or kind == "MACRO_DEFINITION")
-        and not kind.endswith(("_PARAMETER", "ACCESS_SPEC_DECL"))
+        and not kind.endswith(("_PARAMETER", "ACCESS_SPEC_DECL", "FRIEND_DECL"))
         and cursor.access_specifier.name not in ("PRIVATE", "PROTECTED")
         and not INTERNAL_NAMES.fullmatch(cursor.spelling)
     )

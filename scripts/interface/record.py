@@ -22,7 +22,7 @@ from public import MODULES, PROTOCOLS, ROOT, Declaration, read_headers
 COMMANDS = ["", "info", "check", "status", "store serve", "store stats", "compare", "analyze"]
 # Their constructors are private: programs get them from xfer's functions.
 MADE_BY_XFER = {"Batch", "Communicator", "CompressionState", "DeviceArray", "Future", "Request"}
-MADE_BY_XFER |= {"Array", "Origin", "Peer", "StoreResult", "StoreStats"}
+MADE_BY_XFER |= {"Array", "Origin", "Peer", "Routing", "StoreResult", "StoreStats"}
 
 
 def output_of(*command: str | Path) -> str:

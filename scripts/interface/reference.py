@@ -88,7 +88,7 @@ def class_members(owner: griffe.Class) -> Iterator[str]:
         member = owner[name]
         if name == "__init__" and member.lineno and not member.inherited:
             # Only the package can call a constructor that takes one of its private objects.
-            if not re.search(r"_native\.|Queue", member.signature()):
+            if not re.search(r"_native\.|Queue|Operand", member.signature()):
                 yield python_entry(member, owner.name, default_text="")
         elif name in PROTOCOLS or not name.startswith("_"):
             needs_text = member.is_function or "property" in member.labels

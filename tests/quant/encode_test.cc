@@ -303,7 +303,7 @@ TEST_P(Encoder, RotatesByTheDocumentedMatrixButNotAShortGroup) {
   constexpr std::array<uint64_t, 2> kFlips = {0x243f6a8885a308d3, 0x13198a2e03707344};
   const size_t group = format_.group_size;
   // Whole numbers, so that no order of adding rounds.
-  Floats values = normal_values((90 * group) + 20, 5);
+  Floats values = normal_values((90 * group) + 13, 5);
   for (float& value : values) value = std::round(value * 1000);
   Floats rotated = values;
   for (size_t i = 0; i < 90 * group; ++i) {

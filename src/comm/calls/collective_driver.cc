@@ -138,6 +138,11 @@ void CollectiveDriver::check_stall() {
     }
   }
   if (backoff_.has_stalled_long()) errors.compare_calls(context_.ranks().rank(), signature_);
+  // A route with a capacity succeeds without the peers, so its dispatch learns of their refusals.
+  if (call_->routed) {
+    if (const auto rejection = errors.rejection_of(call_->routed->routing->route_call))
+      throw Error(*rejection);
+  }
   errors.check_can_complete(signature_.call, polls_in_doubt_ >= kPollsInDoubt);
   if (backoff_.timed_out()) throw timeout_error().within(describe_timeout(backoff_.timeout()));
   context_.prepare_to_sleep(backoff_, channels_);

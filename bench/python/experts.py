@@ -28,7 +28,7 @@ def with_xfer(experts: int, compress: str | None, capacity: int | None = None) -
 
     def layer(x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
         routing = comm.route(ids, experts, capacity=capacity)
-        return comm.combine(comm.dispatch(x, routing, compress), routing, weights)
+        return comm.combine(comm.dispatch(x, routing, compress=compress), routing, weights)
 
     return layer
 

@@ -207,8 +207,8 @@ class Experts(CommunicatorBase):
         self,
         x: A,
         routing: Routing,
-        compress: CompressionLike | None = None,
         *,
+        compress: CompressionLike | None = None,
         out: A | None = None,
     ) -> A:
         """Sends each token's row of `x` to its experts, and returns the rows for this rank's.
@@ -275,8 +275,8 @@ class Experts(CommunicatorBase):
         outputs: A,
         routing: Routing,
         weights: Array | None = None,
-        compress: CompressionLike | None = None,
         *,
+        compress: CompressionLike | None = None,
         output_dtype: Any = None,
         out: A | None = None,
     ) -> A:

@@ -153,7 +153,7 @@ class Reports(unittest.TestCase):
 
         for operation in ["reduce_scatter -o avg", "broadcast", "all_gather", "all_to_allv"]:
             options = "--compress all -d all --rounding stochastic --rotation hadamard"
-            self.assert_all_right(bench(3, f"{operation} {options} -b 9K -e 9K {QUICK}"), 24)
+            self.assert_all_right(bench(3, f"{operation} {options} -b 9K -e 9K {QUICK}"), 27)
 
         preload = ["-x", f"LD_PRELOAD={BUILD / 'lib/libwrong_result.so'}"]
         arguments = f"all_reduce --compress int8 --schema h2h -b 4K -e 4K {QUICK}"

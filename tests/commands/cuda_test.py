@@ -40,9 +40,11 @@ class Kernels(unittest.TestCase):
         for name, code in zip(parts[::2], parts[1::2], strict=True):
             # A run of 4-bit elements is 8 bytes long.
             width = 64 if name in ("reduce_int4", "reduce_e2m1") else 128
-            self.assertTrue("STG.E.128" in code, name)
-            # The last kernel of a call reads only flags.
-            self.assertTrue(f"LDG.E.{width}" in code or name == "finish_call", name)
+            # These write or read only flags, or one maximum for each 512 elements.
+            writes_little = name.startswith("measure") or name == "merge_maxima"
+            reads_little = name in ("finish_call", "merge_maxima")
+            self.assertTrue("STG.E.128" in code or writes_little, name)
+            self.assertTrue(f"LDG.E.{width}" in code or reads_little, name)
             self.assertIsNone(re.search(r"\b(LDL|STL)\b", code), name)
         # With an explicit rounding, the assembler may not fuse them either.
         ptx = dump("--dump-ptx").partition(".entry reduce_int8")[2].partition(".entry")[0]

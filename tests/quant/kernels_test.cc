@@ -128,10 +128,9 @@ TEST_P(Kernels, AverageEveryCodeUnderEveryScale) {
       const uint64_t groups = kEveryCodeCount / format.group_size;
       for (Input& input : scaled) {
         Bytes scales(reference::bytes(XFER_FP32, groups));
-        for (uint64_t i = 0; i < groups; ++i) {
-          const double scale =
-              reference::decode(format.scale, reference::code_at(input.scales, format.scale, i));
-          reference::set_code(scales, XFER_FP32, i,
+        for (uint64_t i = 0;
+             const double scale : reference::group_scales(input.scales, kEveryCodeCount, format)) {
+          reference::set_code(scales, XFER_FP32, i++,
                               reference::encode(XFER_FP32, scale / (sources == 2 ? 2 : 4)));
         }
         input.scales = scales;

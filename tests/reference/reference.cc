@@ -232,6 +232,19 @@ Bytes all_reduce(std::span<const Input> ranks, uint64_t count, xfer_dtype type, 
   return result;
 }
 
+std::vector<float> group_scales(std::span<const std::byte> stored, uint64_t count,
+                                xfer_quant format) {
+  const size_t lead = tensor_scale_bytes(format, count);
+  std::vector<float> scales;
+  for (uint64_t group = 0; group * format.group_size < count; ++group) {
+    scales.push_back(static_cast<float>(
+        decode(format.scale, code_at(stored.subspan(lead), format.scale, group))));
+    if (lead > 0)
+      scales.back() *= static_cast<float>(decode(XFER_FP32, code_at(stored, XFER_FP32, 0)));
+  }
+  return scales;
+}
+
 Bytes quant_all_reduce(std::span<const Input> ranks, uint64_t count, xfer_quant format,
                        xfer_dtype output, xfer_op op) {
   // Decoding is slow, so each code and each scale is decoded once.
@@ -239,17 +252,9 @@ Bytes quant_all_reduce(std::span<const Input> ranks, uint64_t count, xfer_quant 
   for (uint64_t code = 0; code < (bits(format.element) == 4 ? 16U : 256U); ++code) {
     values[code] = static_cast<float>(decode(format.element, code));
   }
-  std::vector<std::vector<float>> scales(ranks.size());
-  for (size_t rank = 0; rank < ranks.size(); ++rank) {
-    const std::span<const std::byte> all = ranks[rank].scales;
-    const size_t lead = tensor_scale_bytes(format, count);
-    for (uint64_t group = 0; group * format.group_size < count; ++group) {
-      auto scale =
-          static_cast<float>(decode(format.scale, code_at(all.subspan(lead), format.scale, group)));
-      if (lead > 0) scale *= static_cast<float>(decode(XFER_FP32, code_at(all, XFER_FP32, 0)));
-      scales[rank].push_back(scale);
-    }
-  }
+  std::vector<std::vector<float>> scales;
+  scales.reserve(ranks.size());
+  for (const Input& input : ranks) scales.push_back(group_scales(input.scales, count, format));
   return reduce_floats<float>(ranks, count, output, op, [&](const Input& input, uint64_t i) {
     return values[code_at(input.elements, format.element, i)] *
            scales[&input - ranks.data()][i / format.group_size];

@@ -37,6 +37,10 @@ inline size_t tensor_scale_bytes(xfer_quant format, uint64_t count) {
   return format.scale == XFER_E4M3 && count > 0 ? 4 : 0;
 }
 
+/// What each group's elements are multiplied by.
+std::vector<float> group_scales(std::span<const std::byte> stored, uint64_t count,
+                                xfer_quant format);
+
 Bytes all_reduce(std::span<const Input> ranks, uint64_t count, xfer_dtype type, xfer_op op);
 
 Bytes quant_all_reduce(std::span<const Input> ranks, uint64_t count, xfer_quant format,

@@ -30,7 +30,7 @@ def _dispatched(x: Tensor, routing: Routing, compress: _Compress = None) -> Tens
     # What is left in unused rows would reach the gradients of the experts' parameters.
     is_padded = routing._capacity is not None and x.dim() > 0
     out = x.new_zeros(routing.rows, *x.shape[1:]) if is_padded else None
-    return _comm_of(routing).dispatch(x, routing, compress, out=out)
+    return _comm_of(routing).dispatch(x, routing, compress=compress, out=out)
 
 
 def slots_of(routing: Routing, device: torch.device) -> Tensor:
@@ -62,7 +62,7 @@ class _Dispatch(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
         routing = context.routing
         with _as_in_forward(context):
-            summed = _comm_of(routing).combine(gradient, routing, None, context.compress)
+            summed = _comm_of(routing).combine(gradient, routing, compress=context.compress)
         return summed, None, None, None
 
 
@@ -78,7 +78,7 @@ class _Combine(torch.autograd.Function):
     ) -> Tensor:
         context.routing, context.compress, context.is_queued = routing, backward, QUEUEING.is_on
         context.save_for_backward(outputs if context.needs_input_grad[1] else None, weights)
-        return _comm_of(routing).combine(outputs, routing, weights, compress)
+        return _comm_of(routing).combine(outputs, routing, weights, compress=compress)
 
     @staticmethod
     @once_differentiable
@@ -118,8 +118,8 @@ def _apply_weights(
 def dispatch(
     x: Tensor,
     routing: Routing,
-    compress: CompressionLike | None = None,
     *,
+    compress: CompressionLike | None = None,
     compress_backward: CompressionLike | None = None,
 ) -> Tensor:
     """Like `Communicator.dispatch`, with a gradient for `x`. Rows that are not used are zeros.
@@ -135,8 +135,8 @@ def combine(
     outputs: Tensor,
     routing: Routing,
     weights: Tensor | None = None,
-    compress: CompressionLike | None = None,
     *,
+    compress: CompressionLike | None = None,
     compress_backward: CompressionLike | None = None,
 ) -> Tensor:
     """Like `Communicator.combine`, with gradients for `outputs` and `weights`.

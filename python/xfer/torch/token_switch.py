@@ -154,7 +154,7 @@ class TokenSwitchXfer(TokenSwitch):
             outputs["out_topk_idx"] = out_topk_idx
         rows, weights, *ids = self._used_rows("dispatch", routing, **outputs)
         handle = _handle_of(routing)
-        self._comm.dispatch(tokens, handle.routing, self._compress, out=rows)
+        self._comm.dispatch(tokens, handle.routing, compress=self._compress, out=rows)
         with torch.no_grad():
             if routing.layout == "flat":
                 weights.copy_(self._comm.dispatch(topk_weights, handle.routing))

@@ -72,7 +72,7 @@ def test_a_layer_equals_one_process(size, capacity):
 @on_ranks(3)
 def test_arrays_may_be_strided_of_any_type_and_shape_and_calls_may_be_posted(comm):
     x, ids, weights = batch(comm.rank)
-    routing = comm.route_async(np.asfortranarray(ids.astype("i4")), EXPERTS).result()
+    routing = comm.route_async(np.asfortranarray(ids.astype("i4")), EXPERTS).wait()
     expected = rows_of(comm, routing.experts)
     out = np.zeros((HIDDEN, routing.rows), x.dtype).T
     futures = [
@@ -81,7 +81,7 @@ def test_arrays_may_be_strided_of_any_type_and_shape_and_calls_may_be_posted(com
         comm.dispatch_async(x.astype("complex64").reshape(-1, 4, HIDDEN // 4), routing),
         comm.combine_async(expected, routing, weights.astype("float16")),
     ]
-    plain, strided, shaped, summed = (each.result() for each in futures)
+    plain, strided, shaped, summed = (each.wait() for each in futures)
     assert strided is out
     assert shaped.shape == (routing.rows, 4, HIDDEN // 4)
     for each in (plain, strided, shaped.real.reshape(-1, HIDDEN).astype(x.dtype)):
@@ -107,7 +107,7 @@ def test_rows_travel_compressed_or_stay_quantized(comm):
             found = xfer.dequantize(rows, scales, name, x.dtype)
             assert_array_equal(found if given is x else found.numpy(), expected, name)
         by_row = [rounded(row) for row in rows_of(comm, routing.experts)]
-        assert_array_equal(comm.dispatch(x, routing, name), by_row, name)
+        assert_array_equal(comm.dispatch(x, routing, compress=name), by_row, name)
 
 
 @on_ranks(2)
@@ -137,7 +137,7 @@ def test_wrong_arguments_are_named_and_leave_the_communicator_usable(comm):
         "no counts until its first dispatch": lambda: fixed.counts,
         r"\(1, 4\), for 2 tokens": lambda: comm.dispatch(x[:1], routing),
         "routing is a ndarray": lambda: comm.dispatch(x, ids),
-        "x is of int64": lambda: comm.dispatch(ids, routing, "int8"),
+        "x is of int64": lambda: comm.dispatch(ids, routing, compress="int8"),
         r"\(2, 4\), for 4 rows": lambda: comm.combine(x, routing),
         r"weights has the shape \(2, 4\)": lambda: comm.combine(rows, routing, x),
         "different kinds of memory": lambda: comm.combine(rows, routing, on_device(x[:, :2])),

@@ -125,7 +125,7 @@ def test_an_exception_that_leaves_the_communicator_ends_its_queued_calls():
 def test_an_expert_layer_with_a_capacity_is_captured_and_replayed(comm):
     def layer(x, ids, weights):
         routing = comm.route(ids, 4, capacity=8)
-        rows = comm.dispatch(x, routing, "e4m3")
+        rows = comm.dispatch(x, routing, compress="e4m3")
         return comm.combine(rows, routing, weights), routing.counts
 
     def step(number):

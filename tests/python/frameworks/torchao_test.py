@@ -18,7 +18,7 @@ def assert_same_bits(found, expected):
 
 def heavy_tailed(seed):
     torch.manual_seed(seed)
-    return torch.distributions.StudentT(3.0).sample((64, 1024)) * torch.logspace(-3, 0, 64)[:, None]
+    return torch.distributions.StudentT(3.0).sample((64, 1024)) * torch.logspace(-5, 0, 64)[:, None]
 
 
 def by_torchao(a):

@@ -79,8 +79,10 @@ def test_gradients_pass_straight_through_compression_and_may_be_compressed_too(r
     exact = upstream.float() * (constants.float() * (ids >= 0)).sum(1, keepdim=True)
     errors = []
     for backward in (None, "int4"):
-        rows = xfer.torch.dispatch(half, routing, "e4m3", compress_backward=backward)
-        y = xfer.torch.combine(rows, routing, constants, "nvfp4", compress_backward=backward)
+        rows = xfer.torch.dispatch(half, routing, compress="e4m3", compress_backward=backward)
+        y = xfer.torch.combine(
+            rows, routing, constants, compress="nvfp4", compress_backward=backward
+        )
         (gradient,) = torch.autograd.grad(y, half, upstream)
         errors.append((gradient - exact).norm() / exact.norm())
     assert rank == 1 or errors[0] < 0.01 < errors[1] < 0.3

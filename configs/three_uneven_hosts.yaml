@@ -20,3 +20,5 @@ cases:
   - {<<: *sweep, operation: gather, root: 1}
   - {<<: *sweep, operation: scatter, root: 2}
   - {<<: *sweep, operation: barrier}
+  - &mixture {operation: dispatch, tokens: [3, 200], hidden: 1000, top_k: 4, experts: 16, skew: 0.5, capacity: true, iters: 2, warmup_iters: 1, rounds: 1}
+  - {<<: *mixture, operation: combine, capacity: false, compress: nvfp4}

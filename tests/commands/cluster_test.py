@@ -52,7 +52,7 @@ class EveryCluster(Hosts):
     def test_three_uneven_hosts_under_mpirun(self):
         name = "three_uneven_hosts.yaml"
         result = self.start(name).mpirun([BENCH, "--config", CONFIGS / name], timeout=250)
-        report = self.assert_right([result], 11)
+        report = self.assert_right([result], 13)
         hosts = re.findall(r"Pid +\d+ on (\w+)", report)[:6]
         self.assertEqual(hosts, ["big", "small", "middle", "big", "big", "middle"])
 

@@ -38,7 +38,9 @@ def test_training_survives_a_killed_rank():
 
 
 def test_an_expert_layer_equals_one_process_before_and_after_a_killed_rank():
-    lines = output_of(sys.executable, EXAMPLES / "experts.py", XFER_INTERFACE="lo").splitlines()
+    lines = output_of(
+        sys.executable, EXAMPLES / "expert_layer.py", XFER_INTERFACE="lo"
+    ).splitlines()
     assert lines[0] == "step 0 on 3 ranks equals one process; 0 ids missed"
     assert "lost rank 1; the placement is now [0, -1, 1, 0, -1, 1, 0, -1]" in lines
     assert re.fullmatch(r"step 5 on 2 ranks equals one process; [1-9]\d* ids missed", lines[-1])

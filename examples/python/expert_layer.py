@@ -1,6 +1,6 @@
 """A mixture-of-experts layer that is spread over the ranks, and outlives one of them.
 
-python examples/python/experts.py
+python examples/python/expert_layer.py
 
 Each step compares the layer's output and gradients with those of one process that has all experts.
 The script starts its own processes, because torchrun stops all workers when one dies.
@@ -45,7 +45,7 @@ class Layer(nn.Module):
         weights, ids = self.gate(x).softmax(1).topk(TOP_K)
         outputs = torch.stack([expert(x) for expert in self.experts], 1)
         chosen = outputs[torch.arange(len(x))[:, None], ids]
-        return (chosen * (weights * (torch.tensor(placement)[ids] >= 0))[..., None]).sum(1)
+        return torch.sum(chosen * (weights * (torch.tensor(placement)[ids] >= 0))[..., None], 1)
 
 
 def check_step(layer: Layer, comm: xfer.Communicator, placement: list[int], step: int) -> int:

@@ -64,8 +64,10 @@ void run_strided(const Kernels& kernels, const StridedJob& job) {
     case 4: copy_elements<4>(job); break;
     case 8: copy_elements<8>(job); break;
     default:
-      if (job.is_row_copy)
-        return kernels.copy_rows(job.to, job.from, job.rows, job.run, job.stores);
+      if (job.is_row_copy) {
+        kernels.copy_rows(job.to, job.from, job.rows, job.run, job.stores);
+        break;
+      }
       for_each_run(job, [&](std::byte* to, const std::byte* from) {
         kernels.copy(to, from, job.run, job.stores);
       });

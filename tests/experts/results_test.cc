@@ -1,5 +1,7 @@
 // What dispatch and combine compute, and what they send.
 
+#include <fmt/format.h>
+
 #include "experts/mixture.h"
 #include "support/labels.h"
 

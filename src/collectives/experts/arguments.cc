@@ -59,9 +59,9 @@ std::shared_ptr<Routing> make_routing(const xfer_routing_options* given, uint64_
                      RowLayout::window_pairs(options.top_k, ranks.size(), staging)};
   const size_t counts = options.counts != nullptr ? shape.placement.own_experts().size() : 0;
   const uint64_t rows = ranks.size() * shape.max_pairs_to(ranks.rank());
-  return std::shared_ptr<Routing>(
-      new Routing{communicator, std::move(shape),
-                  locate("counts", options.counts, counts * sizeof(int64_t)), 0, rows});
+  return std::make_shared<Routing>(communicator, std::move(shape),
+                                   locate("counts", options.counts, counts * sizeof(int64_t)), 0,
+                                   rows);
 }
 
 Call route_call(const std::shared_ptr<Routing>& routing, const Arguments& arguments) {

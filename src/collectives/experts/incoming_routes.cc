@@ -56,7 +56,7 @@ void IncomingRoutes::add(int peer, const RouteList::Header& header,
 void IncomingRoutes::require_well_formed(int peer, const RoutingShape& shape) const {
   const auto& [header, pairs] = lists_[peer];
   if (shape.capacity > 0 && pairs.size() > shape.max_pairs_to(own_rank_)) fail_malformed(peer);
-  const int experts = shape.placement.experts_on(own_rank_);
+  const auto experts = static_cast<uint32_t>(shape.placement.experts_on(own_rank_));
   for (size_t i = 0; i < pairs.size(); ++i) {
     const RouteList::Pair& pair = pairs[i];
     const RouteList::Pair& previous = pairs[i - (i > 0 ? 1 : 0)];

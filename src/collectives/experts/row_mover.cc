@@ -51,8 +51,8 @@ std::pair<size_t, size_t> RowMover::pairs_in(const RowLayout::Chunk& chunk, int 
   return {index_of(chunk.first), index_of(chunk.end)};
 }
 
-BufferView RowMover::select_tokens(std::span<const uint32_t> stream, uint64_t chunk) {
-  selected_chunk_ = layout_->chunk(chunk);
+BufferView RowMover::select_tokens(std::span<const uint32_t> stream, uint64_t index) {
+  selected_chunk_ = layout_->chunk(index);
   selected_key_ = random_key(call_->seed, 2UL * ranks_.rank());
   selected_.clear();
   for (size_t i = selected_chunk_.first; i < std::min(selected_chunk_.end, stream.size()); ++i)
@@ -61,8 +61,8 @@ BufferView RowMover::select_tokens(std::span<const uint32_t> stream, uint64_t ch
 }
 
 // The random numbers go by the token's rank, so that they do not depend on the placement.
-BufferView RowMover::select_rows_for(int rank, uint64_t chunk) {
-  selected_chunk_ = layout_->chunk(chunk);
+BufferView RowMover::select_rows_for(int rank, uint64_t index) {
+  selected_chunk_ = layout_->chunk(index);
   selected_key_ = random_key(call_->seed, (2UL * rank) + 1);
   selected_.clear();
   const std::vector<Pair>& pairs = routing_->incoming.list_from(rank).pairs;
@@ -139,8 +139,8 @@ Stores RowMover::output_stores(size_t row_bytes) const {
              : Stores::kCached;
 }
 
-size_t RowMover::stream_bytes(int source, uint64_t chunk) const {
-  const auto [first, end, column, width, stride] = layout_->chunk(chunk);
+size_t RowMover::stream_bytes(int source, uint64_t index) const {
+  const auto [first, end, column, width, stride] = layout_->chunk(index);
   const uint64_t streamed = routing_->incoming.list_from(source).header.streamed;
   return (std::min(end, streamed) - std::min(first, streamed)) * stride;
 }

@@ -24,21 +24,23 @@ class RowMover {
   /// The arguments must last until the call ends.
   void start(const Call& call, const RowLayout& layout);
 
+  // An `index` is that of a chunk.
+
   // These choose the rows for gather(), and return the memory in which it can be done outside the
   // staging. That has the size of the message.
-  BufferView select_tokens(std::span<const uint32_t> stream, uint64_t chunk);
-  BufferView select_rows_for(int rank, uint64_t chunk);
+  BufferView select_tokens(std::span<const uint32_t> stream, uint64_t index);
+  BufferView select_rows_for(int rank, uint64_t index);
   void gather(const BufferView& to, Stores stores);
 
-  size_t stream_bytes(int source, uint64_t chunk) const;
+  size_t stream_bytes(int source, uint64_t index) const;
   /// Writes the rows that this rank needs from a chunk of `source`'s stream.
-  void pick(int source, uint64_t chunk, const BufferView& message);
-  void pick_own(uint64_t chunk);
+  void pick(int source, uint64_t index, const BufferView& message);
+  void pick_own(uint64_t index);
 
   /// The other ranks that send a message for a chunk of combine. For the first chunk, all do.
-  std::span<const Sender> senders(uint64_t chunk);
+  std::span<const Sender> senders(uint64_t index);
   /// `messages` are those of senders().
-  void sum(uint64_t chunk, std::span<const Parts> messages);
+  void sum(uint64_t index, std::span<const Parts> messages);
 
  private:
   /// A run of bytes in each row, which is copied as it is.

@@ -121,11 +121,13 @@ void reduce_with(const BlockJob& job, Decoder decode) {
 }
 
 void reduce_to_float(const BlockJob& job) {
-  if (job.reduction.input.is_nvfp4()) return reduce_with(job, Nvfp4{{Nibbles::kE2m1}});
   switch (job.reduction.input.element) {
     case XFER_INT8: reduce_with(job, Int8()); break;
     case XFER_INT4: reduce_with(job, Nibbles{Nibbles::kInt4}); break;
-    case XFER_E2M1: reduce_with(job, Nibbles{Nibbles::kE2m1}); break;
+    case XFER_E2M1:
+      job.reduction.input.is_nvfp4() ? reduce_with(job, Nvfp4{{Nibbles::kE2m1}})
+                                     : reduce_with(job, Nibbles{Nibbles::kE2m1});
+      break;
     case XFER_E4M3: reduce_with(job, E4m3()); break;
     case XFER_E5M2: reduce_with(job, E5m2()); break;
     case XFER_HIF8: reduce_with(job, Hif8()); break;

@@ -136,14 +136,19 @@ void rotate_groups_back(std::byte* values, size_t count, float limit) {
 }
 
 inline void rotate(std::byte* to, const std::byte* from, size_t count, uint32_t group) {
-  if (group == kNvfp4Group) return rotate_groups<kNvfp4Group>(to, from, count);
-  (group == kSmallGroup ? rotate_groups<kSmallGroup> : rotate_groups<kLargeGroup>)(to, from, count);
+  switch (group) {
+    case kNvfp4Group: rotate_groups<kNvfp4Group>(to, from, count); break;
+    case kSmallGroup: rotate_groups<kSmallGroup>(to, from, count); break;
+    default: rotate_groups<kLargeGroup>(to, from, count);
+  }
 }
 
 inline void rotate_back(std::byte* values, size_t count, uint32_t group, float limit) {
-  if (group == kNvfp4Group) return rotate_groups_back<kNvfp4Group>(values, count, limit);
-  (group == kSmallGroup ? rotate_groups_back<kSmallGroup>
-                        : rotate_groups_back<kLargeGroup>)(values, count, limit);
+  switch (group) {
+    case kNvfp4Group: rotate_groups_back<kNvfp4Group>(values, count, limit); break;
+    case kSmallGroup: rotate_groups_back<kSmallGroup>(values, count, limit); break;
+    default: rotate_groups_back<kLargeGroup>(values, count, limit);
+  }
 }
 
 }  // namespace xfer::impl::HWY_NAMESPACE

@@ -80,7 +80,7 @@ void MpiExperts::route() {
   incoming_.reset(outgoing_.list_for(own), own, size);
   for (const int peer : ranks_.others()) {
     const auto list = std::span(arrived).subspan(received_.starts[peer], received_.counts[peer]);
-    incoming_.add(peer, headers[peer], std::as_bytes(list), shape_);
+    incoming_.add(peer, headers[peer], std::as_bytes(list), list.size(), shape_);
   }
   incoming_.number_rows(shape_);
 

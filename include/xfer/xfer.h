@@ -886,7 +886,8 @@ XFER_API xfer_status xfer_comm_refuse(xfer_comm* comm, const char* reason);
  * experts' outputs back and sums them. The results do not depend on which ranks hold the experts.
  *
  * These three are collectives, with the rules above. Whatever depends on the ids or on the state of
- * the routing is checked when the call runs, and is rejected then.
+ * the routing is checked when the call runs, and is rejected then. A route, and with a capacity the
+ * next dispatch, change the routing. Let them complete before you use it on another stream.
  */
 
 /* One rank's part of a routing of tokens to experts. It serves any number of calls, and can be

@@ -3,13 +3,14 @@
 import functools
 import math
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xfer import _native, _nvfp4
+from xfer import _cuda, _native, _nvfp4
 from xfer._calls import CommunicatorBase, collective, in_background
 from xfer._dtypes import element_of
 from xfer._errors import ArgumentError
@@ -56,8 +57,9 @@ class Routing:
         self._placement = placement
         self._capacity = capacity
         self._has_counts = capacity is None
+        self._is_queued = self._is_captured = False  # Whether any of its calls has been.
         local = placement.count(comm.rank)
-        self._counts = source("counts", ids.make_like((local,), element_of("int64")))
+        self._counts = source("the routing", ids.make_like((local,), element_of("int64")))
         self._native = _native.Routing(
             comm._native,
             len(placement),
@@ -68,6 +70,7 @@ class Routing:
         )
         # Without a capacity, it is known only once the call has run.
         self._rows = None if capacity is None else self._native.rows()
+        self._before_call()
 
     @property
     def tokens(self) -> int:
@@ -126,9 +129,24 @@ class Routing:
         self._native.sources(_native.address_of(found))
         return found
 
+    # With a capacity, the route and the first dispatch change the routing while they run.
     def _wait(self) -> None:
         if self._capacity is not None:
             self._comm._pending.drain(Kinds.COLLECTIVES)
+            if self._is_captured:  # A graph may be replaying on any stream.
+                sys.modules["torch"].cuda.synchronize(self._counts.device)
+
+    def _before_call(self) -> "Routing":
+        if self._capacity is None:
+            return self
+        self._counts.stage()
+        if (gpu := QUEUEING.device) is not None:
+            self._is_queued = True
+            self._is_captured = self._is_captured or _cuda.is_capturing(gpu)
+        elif self._is_queued:
+            require_turn()
+            self._wait()
+        return self
 
     def __repr__(self) -> str:
         return f"Routing({self._tokens} tokens, top {self._top_k} of {len(self._placement)})"
@@ -137,7 +155,7 @@ class Routing:
 def _checked(routing: object) -> Routing:
     if not isinstance(routing, Routing):
         raise TypeError(f"routing is a {type(routing).__name__}; pass the result of route")
-    return routing
+    return routing._before_call()
 
 
 def _row_shape(array: Operand, rows: int, of_what: str) -> Shape:
@@ -251,7 +269,13 @@ class Experts(CommunicatorBase):
         recv = output(out_rows, given.elements, [(rows, given.elements.shape[1])]).stage()
         groups = (rows, *given.scales.shape[1:])
         recv_scales = (
-            _nvfp4.ScalesOutput(out_scales, given.scales, groups, (rows, 1))
+            _nvfp4.ScalesOutput(
+                out_scales,
+                given.scales,
+                groups,
+                (rows, 1),
+                is_partial=routing._capacity is not None,
+            )
             if given.format == NVFP4
             else output(out_scales, given.scales, [groups]).stage()
         )

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xfer import _native
+from xfer._device_array import DeviceArray
 from xfer._dtypes import element_of
 from xfer._operands import Operand, Shape, output
 from xfer._posting import require_turn
 
 TENSOR_SCALE_BYTES = 4
+TENSOR_SPAN = 512  # In a compressed call, this many elements share a tensor scale.
 
 
 class NVFP4Scales(NamedTuple):
@@ -43,6 +45,14 @@ def _joined_like(groups: Operand, size: int) -> Operand:
     return Operand("scales", groups.make_like((size,), element_of("uint8"))).stage(reads=False)
 
 
+def _clear(made: Operand) -> None:
+    if isinstance(made.array, DeviceArray):
+        zeros = np.zeros(made.nbytes, np.uint8)
+        _native.memcpy(made.address, _native.address_of(zeros), made.nbytes)
+    else:
+        made.array[...] = 0
+
+
 def join(groups: Operand, tensor: Operand, rows: range | None = None) -> Operand:
     """Returns the library's array: for all groups, or for `rows` if each has a tensor scale."""
     if rows is None and tensor.count != 1:
@@ -58,23 +68,28 @@ def join(groups: Operand, tensor: Operand, rows: range | None = None) -> Operand
 class ScalesOutput:
     """The library's array for scales that it writes, and the arrays that they go to from there."""
 
-    def __init__(self, out: Any, like: Operand, groups: Shape, tensor: Shape) -> None:
-        given = (None, None) if out is None else out
-        self._groups = output(given[0], like, [groups], element_of("e4m3")).stage(reads=False)
-        self._tensor = output(given[1], like, [tensor], element_of("fp32")).stage(reads=False)
+    def __init__(
+        self, out: Any, like: Operand, groups: Shape, tensor: Shape, *, is_partial: bool = False
+    ) -> None:
+        """With `is_partial`, the library leaves some rows alone. Without `out`, those are zeros."""
+        given, keeps = (None, None) if out is None else out, is_partial and out is not None
+        self._groups = output(given[0], like, [groups], element_of("e4m3")).stage(reads=keeps)
+        self._tensor = output(given[1], like, [tensor], element_of("fp32")).stage(reads=keeps)
         self._joined = _joined_like(self._groups, self._tensor.nbytes + math.prod(groups))
         self.address = self._joined.address
-        if self._groups.count == 0 and self._tensor.count > 0:  # The library writes nothing.
-            zero = np.zeros((), np.float32)
-            _native.memcpy(self.address, _native.address_of(zero), zero.nbytes)
+        if keeps:
+            for part, address in self._parts():
+                _native.memcpy(address, part.address, part.nbytes)
+        elif is_partial or self._groups.count == 0:
+            _clear(self._joined)
+
+    def _parts(self) -> list[tuple[Operand, int]]:
+        return [(self._tensor, self.address), (self._groups, self.address + self._tensor.nbytes)]
 
     def finish(self) -> None:
-        _native.memcpy(self._tensor.address, self.address, self._tensor.nbytes)
-        _native.memcpy(
-            self._groups.address, self.address + self._tensor.nbytes, self._groups.nbytes
-        )
-        self._tensor.finish()
-        self._groups.finish()
+        for part, address in self._parts():
+            _native.memcpy(part.address, address, part.nbytes)
+            part.finish()
 
     @property
     def array(self) -> NVFP4Scales:

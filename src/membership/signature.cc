@@ -28,6 +28,7 @@ std::string describe_arguments(const Signature& signature) {
   }
   if (is_routed(signature.operation)) {
     text += ", the routing of " + call_name(Operation::kRoute, signature.root);
+    if (has(Signature::kRoutedApart)) text += " on another kind of stream";
   } else if (signature.root != kNoRoot) {
     text += fmt::format(", root {}", signature.root);
   }

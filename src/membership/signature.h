@@ -27,8 +27,15 @@ struct Signature {
   uint8_t op = 0;
   uint8_t flags = 0;
 
-  /// Flags of a compressed call, whose `element`, `scale` and `group` describe the wire format.
-  enum Flag : uint8_t { kCompressed = 1, kStochastic = 2, kOcp = 4, kRotated = 8, kFedBack = 16 };
+  enum Flag : uint8_t {
+    // For a compressed call, whose `element`, `scale` and `group` describe the wire format.
+    kCompressed = 1,
+    kStochastic = 2,
+    kOcp = 4,
+    kRotated = 8,
+    kFedBack = 16,
+    kRoutedApart = 32,  ///< Only one of this call and its route is on an asynchronous stream.
+  };
 
   static Signature from(const MessageHeader& header) { return std::bit_cast<Signature>(header); }
   /// The same bytes. Reading them as whole words would stall behind the stores of the fields.

@@ -1,6 +1,7 @@
 // The life of a routing: its order among other calls, its errors, and failures.
 
 #include <csignal>
+#include <thread>
 
 #include "device/program_stream.h"
 #include "experts/mixture.h"
@@ -249,6 +250,47 @@ TEST(Routing, FailsIfTheRanksDisagree) {
       });
     }
   }
+}
+
+TEST(Routing, FailsIfARankThatIsNoNeighbourHasAnotherCapacity) {
+  for (const size_t tokens : {8, 20000}) {
+    run_ranks(4, [&](Rank& rank) {
+      Communicator comm = rank.connect();
+      const size_t own = comm.rank() == 2 ? tokens : 4;
+      const Error error = error_of([&] {
+        const Routing routing = comm.route(std::vector(own, 1), 1, 4, {.capacity = own});
+        Floats rows(routing.rows());
+        comm.dispatch(Floats(own), rows, 1, routing);
+      });
+      EXPECT_THAT(error,
+                  is_error(XFER_MISMATCH, {"capacity 4", "capacity " + std::to_string(tokens)}));
+      rank.meet();
+    });
+  }
+}
+
+// Calls on asynchronous streams are numbered apart from the others.
+TEST(AsyncStreamOfExperts, IsNotFailedByARejectionWithTheNumberOfItsRoute) {
+  run_connected(2, [](Communicator& comm) {
+    ProgramStream stream(comm.device());
+    const Mixture mixture(2, 2, 1, 4, 1);
+    const Layer layer;
+    for (int call = 0; call < 12; ++call) check(xfer_barrier(comm.get(), stream.get()));
+    stream.wrapper().synchronize();
+    EXPECT_EQ(xfer_route(nullptr, 0, XFER_INT32, nullptr, comm.get(), nullptr),
+              XFER_INVALID_ARGUMENT);
+    // One of these routes has the number that the rejection has on the stream.
+    for (int call = 0; call < 14; ++call) {
+      const Routing routing = mixture.route(comm);
+      const LayerArrays arrays(comm, mixture, layer, routing.rows(), Where::kDevice,
+                               Where::kDevice);
+      if (comm.rank() == 1) std::this_thread::sleep_for(std::chrono::milliseconds(30));
+      arrays.dispatch(routing.get(), stream.get());
+      arrays.combine(routing.get(), stream.get());
+      stream.wrapper().synchronize();
+      arrays.expect_as_in_one_process();
+    }
+  });
 }
 
 TEST(Routing, IsNotTakenForAnotherWithTheSameCounts) {

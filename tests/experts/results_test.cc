@@ -118,6 +118,7 @@ TEST_P(Experts, DeliverQuantizedRowsAsTheyAre) {
                           routing);
 
       std::vector<Input> inputs;
+      inputs.reserve(comm.size());
       for (int rank = 0; rank < comm.size(); ++rank) inputs.push_back(input_of(rank));
       const size_t groups = row.scales - lead;
       for (size_t i = 0; const auto& [rank, token, slot] : mixture.sources_on(comm.rank())) {
@@ -202,6 +203,17 @@ TEST(ManyExperts, OnMoreRanksThanADevicesKernelTakesOrARelayPassesOnAtOnce) {
       }
     });
   }
+}
+
+TEST(ManyExperts, WhoseTokensAllComeInOneOfTheRelaysTurns) {
+  // Each of host b's two ranks relays six streams in a turn, and there are six turns.
+  constexpr Hosts kHosts = "aaaaaaaaaaabbcdefghijkl";
+  run_ranks(kHosts.size(), [&](Rank& rank) {
+    Communicator comm = rank.connect({{"host_id", {kHosts[rank.rank()]}}});
+    Mixture mixture(comm.size(), comm.size(), 1, 0, 1);
+    for (int source = 0; source < 6; ++source) mixture.ids[source] = {11};
+    expect_as_in_one_process(comm, mixture, mixture.route(comm), {25000, XFER_FP32});
+  });
 }
 
 LABEL("ManyTokens", kAnyTransport | kThreads);

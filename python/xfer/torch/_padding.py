@@ -1,7 +1,7 @@
 """Pads parameters so that no quantization group holds elements of two parameters.
 
 A group has one scale. Small values that shared it with another parameter's large values would be
-rounded away.
+rounded away. In NVFP4, the same goes for the elements that share a tensor scale.
 """
 
 from collections.abc import Sequence
@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from xfer._formats import Compression, format_of
+from xfer._formats import NVFP4, Compression, format_of
+from xfer._nvfp4 import TENSOR_SPAN
 
 
 class PaddedLayout:
@@ -20,7 +21,8 @@ class PaddedLayout:
     """
 
     def __init__(self, counts: Sequence[int], how: Compression) -> None:
-        group_size = format_of(how.format).group_size
+        found = format_of(how.format)
+        group_size = TENSOR_SPAN if found == NVFP4 else found.group_size
         # The last parameter needs no gap, because the library ends each row with a short group.
         gaps = [*(-count % group_size for count in counts[:-1]), 0]
         self.width = sum(counts)

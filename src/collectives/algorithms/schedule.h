@@ -160,15 +160,18 @@ class Schedule {
     decode(peer, {Area::kPacked, to.first, to.count, Slice::kInMessage}, to);
   }
 
-  /// Adds a step of a routed call, in any round. In that round it follows the steps that were added
-  /// earlier, except that sends come first.
+  /// Adds a step of a routed call, in any round. Call order_routed() after the last.
   void add_routed(Step::Kind kind, std::span<const int> peers, uint64_t chunks, uint32_t round,
                   int source = 0) {
-    Step step{kind, peers, {.count = chunks}, {.count = chunks}};
+    Step& step = steps_.emplace_back(Step{kind, peers, {.count = chunks}, {.count = chunks}});
     step.stage_offset = round + (step.sends() ? 0 : 1);
     step.source = source;
-    const auto order = [](const Step& each) { return std::pair(each.stage_offset, each.sends()); };
-    steps_.insert(std::ranges::upper_bound(steps_, order(step), {}, order), step);
+  }
+
+  /// Within a round, the steps keep the order in which they were added, but sends come first.
+  void order_routed() {
+    std::ranges::stable_sort(
+        steps_, {}, [](const Step& step) { return std::pair(step.stage_offset, step.sends()); });
   }
 
   void end_round(uint32_t rounds = 1) { round_ += rounds; }

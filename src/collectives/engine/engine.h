@@ -26,9 +26,9 @@ class Engine {
   Engine(const Topology& ranks, const Settings& settings, const StagingLayout& layout,
          ChannelSet& channels, BufferView staging);
 
-  /// Precedes start() for a routed call, which will have `number`. It reads a route's ids. If it
-  /// throws XFER_INVALID_ARGUMENT, nothing has been sent.
-  void check_routed(const Call& call, uint64_t number);
+  /// Precedes start() for a routed call. It reads a route's ids. If it throws
+  /// XFER_INVALID_ARGUMENT, nothing has been sent.
+  void check_routed(const Call& call);
   /// `call` must stay valid until advance() says that it is done, or throws.
   void start(const Call& call, const MessageHeader& signature);
   Progress advance() { return is_straight_ ? advance_straight() : advance_pipeline(); }

@@ -195,7 +195,8 @@ void Plan::make(const Call& call, const Topology& ranks, const AlgorithmChoice& 
                  !choice.is_chain() && std::ranges::all_of(schedule.steps(), [](const Step& step) {
                    return step.is_in_first_round() || step.kind == Step::kLocalCopy;
                  });
-  choose_window(staged_per_pipeline_step, ring_bytes);
+  choose_window(divide_up(staged_per_pipeline_step, std::max(1U, schedule.period() - 1)),
+                ring_bytes);
 }
 
 void Plan::make_routed(const Call& call, const Topology& ranks, size_t ring_bytes) {
@@ -210,12 +211,15 @@ void Plan::make_routed(const Call& call, const Topology& ranks, size_t ring_byte
   } else if (exchanges_routes) {
     exchange_routes(schedule, ranks, routing, rows);
   }
+  schedule.order_routed();
   add_announcement(ranks);
 
   pipeline_steps = 0;
-  size_t staged = 0;
+  // All the load may fall in one turn.
+  std::vector<size_t> staged_in_turn(schedule.period());
   for (const Step& step : schedule.steps()) {
     pipeline_steps = std::max(pipeline_steps, schedule.pipeline_steps_for(step));
+    size_t& staged = staged_in_turn[step.stage_offset % schedule.period()];
     if (step.kind == Step::kSendRoutes) {
       const uint64_t pairs = routing.outgoing.list_for(step.peers[0]).header.pairs;
       staged += (std::min(pairs, rows.pairs_in_chunk) * sizeof(RouteList::Pair)) +
@@ -224,7 +228,7 @@ void Plan::make_routed(const Call& call, const Topology& ranks, size_t ring_byte
       staged += rows.message_bytes + (2 * kFalseSharingDistance);
     }
   }
-  choose_window(staged, ring_bytes);
+  choose_window(std::ranges::max(staged_in_turn), ring_bytes);
 }
 
 void Plan::add_announcement(const Topology& ranks) {
@@ -235,8 +239,7 @@ void Plan::add_announcement(const Topology& ranks) {
 }
 
 void Plan::choose_window(size_t staged_per_pipeline_step, size_t ring_bytes) {
-  const size_t needed =
-      4 * divide_up(staged_per_pipeline_step, std::max(1U, schedule.period() - 1));
+  const size_t needed = 4 * staged_per_pipeline_step;
   window = needed <= kSmallestWindow
                ? kSmallestWindow
                : std::max(needed, std::min(kSmallestPooledWindow, ring_bytes));

@@ -30,7 +30,7 @@ void require_usable(const RoutedCall& call, Operation operation) {
 
 }  // namespace
 
-void Engine::check_routed(const Call& call, uint64_t number) {
+void Engine::check_routed(const Call& call) {
   Routing& routing = *call.routed->routing;
   routed_plan_.rows = RowLayout(call.desc, routing.shape, ranks_, layout_);
   if (call.desc.operation != Operation::kRoute) {
@@ -40,7 +40,6 @@ void Engine::check_routed(const Call& call, uint64_t number) {
   routing.state = Routing::State::kEmpty;
   read_ids(call);
   routing.outgoing.assign(ids_, routing.shape, ranks_);
-  routing.route_call = number;
   routing.state = Routing::State::kAssigned;
 }
 
@@ -107,7 +106,8 @@ bool Engine::receive_routes(const Step& step) {
   if (message == nullptr) return false;
   const auto& [head, pairs] = message->parts;
   std::memcpy(&header, head.data, sizeof header);
-  routing().incoming.add(peer, header, {pairs.data, pairs.bytes}, routing().shape);
+  routing().incoming.add(peer, header, {pairs.data, pairs.bytes}, plan_->rows.pairs_in_chunk,
+                         routing().shape);
   channels_.consume(channels_.channel(peer));
   return true;
 }

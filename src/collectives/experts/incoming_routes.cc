@@ -27,7 +27,8 @@ void IncomingRoutes::reset(const RouteList& own, int own_rank, int ranks) {
 }
 
 void IncomingRoutes::add(int peer, const RouteList::Header& header,
-                         std::span<const std::byte> pairs, const RoutingShape& shape) {
+                         std::span<const std::byte> pairs, uint64_t pairs_in_piece,
+                         const RoutingShape& shape) {
   const auto mismatch = [&](const std::string& text) {
     return Error(XFER_MISMATCH, text, {std::min(peer, own_rank_), std::max(peer, own_rank_)});
   };
@@ -35,15 +36,22 @@ void IncomingRoutes::add(int peer, const RouteList::Header& header,
     throw mismatch(fmt::format("rank {} gives each token {} experts; rank {} gives it {}", peer,
                                header.top_k, own_rank_, shape.top_k));
   }
+  if (header.capacity != shape.capacity) {
+    throw mismatch(fmt::format("rank {} routes with the capacity {}; rank {} with the capacity {}",
+                               peer, header.capacity, own_rank_, shape.capacity));
+  }
   if (header.placement != shape.placement.digest()) {
     throw mismatch(fmt::format("rank {} and rank {} have different placements of the experts", peer,
                                own_rank_));
   }
   RouteList& list = lists_[peer];
   const size_t held = list.pairs.size();
-  const size_t added = pairs.size() / sizeof(RouteList::Pair);
-  if (pairs.size() % sizeof(RouteList::Pair) != 0 || held + added > header.pairs)
+  // The schedule counts on the list being whole after the number of pieces that its header implies.
+  const size_t added = std::min(pairs_in_piece, header.pairs - held);
+  if ((held > 0 && header != list.header) || pairs.size() != added * sizeof(RouteList::Pair) ||
+      (shape.capacity > 0 && header.pairs > shape.max_pairs_to(own_rank_))) {
     fail_malformed(peer);
+  }
   list.header = header;
   list.pairs.resize(held + added);
   if (added > 0) std::memcpy(&list.pairs[held], pairs.data(), pairs.size());
@@ -55,7 +63,6 @@ void IncomingRoutes::add(int peer, const RouteList::Header& header,
 // Whatever a list says, no call may then reach outside its buffers.
 void IncomingRoutes::require_well_formed(int peer, const RoutingShape& shape) const {
   const auto& [header, pairs] = lists_[peer];
-  if (shape.capacity > 0 && pairs.size() > shape.max_pairs_to(own_rank_)) fail_malformed(peer);
   const auto experts = static_cast<uint32_t>(shape.placement.experts_on(own_rank_));
   for (size_t i = 0; i < pairs.size(); ++i) {
     const RouteList::Pair& pair = pairs[i];

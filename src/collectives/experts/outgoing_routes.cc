@@ -43,9 +43,9 @@ void OutgoingRoutes::assign(std::span<const int64_t> ids, const RoutingShape& sh
            "give no token the same expert twice, or raise the capacity",
            rank, pairs.size(), shape.capacity, shape.max_pairs_to(rank));
     }
-    header = {shape.placement.digest(), static_cast<uint32_t>(shape.top_k),
-              static_cast<uint32_t>(stream_for(rank).size()), static_cast<uint32_t>(windows()),
-              static_cast<uint32_t>(pairs.size())};
+    header = {shape.placement.digest(),           shape.capacity,
+              static_cast<uint32_t>(shape.top_k), static_cast<uint32_t>(stream_for(rank).size()),
+              static_cast<uint32_t>(windows()),   static_cast<uint32_t>(pairs.size())};
   }
 }
 

@@ -17,10 +17,13 @@ namespace xfer::impl {
 struct RouteList {
   struct Header {
     uint64_t placement = 0;  ///< Its digest.
+    uint64_t capacity = 0;
     uint32_t top_k = 0;
     uint32_t streamed = 0;  ///< The tokens in the stream from which the receiver picks.
     uint32_t windows = 0;
     uint32_t pairs = 0;
+
+    bool operator==(const Header&) const = default;
   };
 
   struct Pair {

@@ -11,6 +11,8 @@
 
 namespace xfer::impl {
 
+class ErrorState;
+
 /// What does not change when a routing is given other tokens. It is the same on all ranks.
 struct RoutingShape {
   static constexpr int kMaxTopK = 256;
@@ -64,9 +66,10 @@ class OutgoingRoutes {
 class IncomingRoutes {
  public:
   void reset(const RouteList& own, int own_rank, int ranks);
-  /// Takes the next piece of `peer`'s list. Throws if the peer has another shape.
+  /// Takes the next piece of `peer`'s list. All but the last have `pairs_in_piece`. Throws if the
+  /// peer has another shape.
   void add(int peer, const RouteList::Header& header, std::span<const std::byte> pairs,
-           const RoutingShape& shape);
+           uint64_t pairs_in_piece, const RoutingShape& shape);
   bool has_all_lists() const { return incomplete_ == 0; }
   /// Numbers the rows: by expert, then by rank, then as the lists are. Requires has_all_lists().
   void number_rows(const RoutingShape& shape);
@@ -113,7 +116,10 @@ struct Routing {
   std::atomic<uint64_t> rows{0};
 
   State state = State::kEmpty;
-  uint64_t route_call = 0;  ///< The number of the call that gave it its ids.
+  // The call that gave it its ids. Calls on asynchronous streams are numbered apart from the
+  // others, and have an ErrorState of their own.
+  uint64_t route_call = 0;
+  const ErrorState* route_errors = nullptr;
   OutgoingRoutes outgoing;
   IncomingRoutes incoming;
 };

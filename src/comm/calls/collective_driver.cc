@@ -30,7 +30,11 @@ uint64_t CollectiveDriver::take_number() {
 void CollectiveDriver::check_routed(const Call& call) {
   try {
     context_.errors.check();
-    engine_.check_routed(call, next_number());
+    engine_.check_routed(call);
+    if (call.desc.operation == Operation::kRoute) {
+      call.routed->routing->route_call = next_number();
+      call.routed->routing->route_errors = &context_.errors;
+    }
   } catch (...) {
     const Error error = Error::current();
     if (error.status() != XFER_INVALID_ARGUMENT || context_.errors.has_failed()) {
@@ -83,8 +87,11 @@ void CollectiveDriver::begin(const Call& call) {
   if (context_.tracer) context_.tracer->start(channels_.phase_timer());
   call_ = &call;
   Signature signature = signature_of(call.desc, take_number(), context_.setup.origin.epoch);
-  if (call.routed && call.desc.operation != Operation::kRoute)
-    signature.root = static_cast<int32_t>(call.routed->routing->route_call & INT32_MAX);
+  if (call.routed && call.desc.operation != Operation::kRoute) {
+    const Routing& routing = *call.routed->routing;
+    signature.root = static_cast<int32_t>(routing.route_call & INT32_MAX);
+    if (routing.route_errors != &errors) signature.flags |= Signature::kRoutedApart;
+  }
   const MessageHeader header = signature.header();
   signature_ = signature;
   backoff_ =
@@ -140,7 +147,8 @@ void CollectiveDriver::check_stall() {
   if (backoff_.has_stalled_long()) errors.compare_calls(context_.ranks().rank(), signature_);
   // A route with a capacity succeeds without the peers, so its dispatch learns of their refusals.
   if (call_->routed) {
-    if (const auto rejection = errors.rejection_of(call_->routed->routing->route_call))
+    const Routing& routing = *call_->routed->routing;
+    if (const auto rejection = routing.route_errors->rejection_of(routing.route_call))
       throw Error(*rejection);
   }
   errors.check_can_complete(signature_.call, polls_in_doubt_ >= kPollsInDoubt);

@@ -110,6 +110,22 @@ def test_rows_travel_compressed_or_stay_quantized(comm):
         assert_array_equal(comm.dispatch(x, routing, compress=name), by_row, name)
 
 
+@pytest.mark.parametrize("place", [np.array, on_device])
+@on_ranks(1)
+def test_the_nvfp4_scales_of_unused_rows_stay_as_they_were_or_are_zeros(comm, place):
+    def on_host(a):
+        return a.numpy() if place is on_device else a
+
+    routing = comm.route(np.array([[0]]), 1, capacity=300)
+    x, scales = xfer.quantize(place(np.full((1, 32), 2688, "f")), "nvfp4")
+    given = np.ones((300, 2), "float8_e4m3fn"), np.ones((300, 1), "f")
+    out = place(np.zeros((300, 16), "u1")), tuple(map(place, given))
+    for chosen, unused in [(out, 1), (None, 0)]:
+        groups, tensor = map(on_host, comm.quant_dispatch(x, scales, routing, out=chosen)[1])
+        assert groups.tolist() == [[448, 448]] + [[unused, unused]] * 299
+        assert tensor.tolist() == [[1]] + [[unused]] * 299
+
+
 @on_ranks(2)
 def test_ids_of_experts_that_are_left_out_are_counted(comm):
     ids = np.array([[0, 1], [2, -1], [1, 3]])

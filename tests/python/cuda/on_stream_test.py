@@ -126,7 +126,7 @@ def test_an_expert_layer_with_a_capacity_is_captured_and_replayed(comm):
     def layer(x, ids, weights):
         routing = comm.route(ids, 4, capacity=8)
         rows = comm.dispatch(x, routing, compress="e4m3")
-        return comm.combine(rows, routing, weights), routing.counts
+        return comm.combine(rows, routing, weights), routing
 
     def step(number):
         ids = (torch.arange(16).view(8, 2) * (2 * number + 1) + comm.rank) % 5 - 1
@@ -137,10 +137,23 @@ def test_an_expert_layer_with_a_capacity_is_captured_and_replayed(comm):
     with xfer.on_stream():
         layer(*given)
         with torch.cuda.graph(graph):
-            results = layer(*given)
+            y, routing = layer(*given)
     for number in range(1, 4):
         for each, own in zip(given, step(number), strict=True):
             each.copy_(own)
         graph.replay()
-        found = [each.cpu() for each in results]
-        torch.testing.assert_close(found, list(layer(*step(number))), rtol=0, atol=0)
+        sources = routing.sources()
+        expected, on_host = layer(*step(number))
+        assert sources.tolist() == on_host.sources().tolist()
+        assert torch.equal(y.cpu(), expected)
+        assert torch.equal(routing.counts.cpu(), on_host.counts)
+
+
+@on_ranks(1)
+def test_a_routing_with_a_capacity_is_not_written_behind_the_hosts_back(comm):
+    ids, x = torch.zeros(4, 1, dtype=torch.int64), values(0, 4, 8)
+    with xfer.on_stream():
+        on_host = comm.route(ids, 1, capacity=4)
+        with pytest.raises(xfer.ArgumentError, match="the routing is on the host"):
+            comm.dispatch(x.cuda(), on_host)
+        assert torch.equal(comm.dispatch(x, comm.route(ids.cuda(), 1, capacity=4)), x)

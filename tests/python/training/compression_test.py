@@ -62,7 +62,7 @@ def test_adam_moves_a_parameter_whose_neighbours_gradients_are_far_larger(rank, 
 def test_each_parameter_has_an_error_of_its_own_size(rank):
     counts = (100, 28, 256, 1, 300, 33)
     for wrap in (ddp, python_reducer, fsdp):
-        for format, bound in [("int8", 0.03), (ROTATED, 0.03), ("mxfp4", 0.5)]:
+        for format, bound in [("int8", 0.03), (ROTATED, 0.03), ("mxfp4", 0.5), ("nvfp4", 0.5)]:
             model, _ = wrap(Given(*counts), format)
             for step in range(3):  # DDP regroups its buckets after the first.
                 sizes = [1e4 ** (index % 3 - 1) for index in range(len(counts))]

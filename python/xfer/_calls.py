@@ -1,6 +1,7 @@
 """What all calls on a communicator share: their order, and the rejection of bad arguments."""
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -150,6 +151,24 @@ def collective(method: Callable[Concatenate[M, P], R]) -> Callable[Concatenate[M
         return self._collective(method.__name__, method, self, *arguments, **keywords)
 
     return call
+
+
+def untraced(call: Callable[P, R]) -> Callable[P, R]:
+    """Makes torch.compile break its graph at `call`, without importing the compiler."""
+    disabled: list[Callable[P, R]] = []
+
+    # The compiler may skip this frame and yet trace those under it, so is_compiling() will not do.
+    @functools.wraps(call)
+    def outside_graph(*arguments: P.args, **keywords: P.kwargs) -> R:
+        if "torch._dynamo" not in sys.modules:
+            return call(*arguments, **keywords)
+        if not disabled:
+            disabled.append(sys.modules["torch"].compiler.disable(call))
+        return disabled[0](*arguments, **keywords)
+
+    # It limits the compilations of each code object, so the wrappers must not share one.
+    outside_graph.__code__ = outside_graph.__code__.replace(co_name=call.__name__)
+    return outside_graph
 
 
 def in_background(method: Callable[Concatenate[M, P], R]) -> Callable[Concatenate[M, P], Future[R]]:

@@ -4,14 +4,14 @@ import functools
 import math
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xfer import _cuda, _native, _nvfp4
-from xfer._calls import CommunicatorBase, collective, in_background
+from xfer._calls import CommunicatorBase, collective, in_background, untraced
 from xfer._dtypes import element_of
 from xfer._errors import ArgumentError
 from xfer._formats import NVFP4, CompressionLike, Format, for_collective, require_floats
@@ -30,6 +30,8 @@ def checked_placement(given: Any, experts: int, ranks: int) -> tuple[int, ...]:
         raise ValueError(f"num_experts is {experts}; choose 1 to {_MAX_EXPERTS}")
     if given is None:
         return _runs_of(experts, ranks)
+    if isinstance(given, (Mapping, Set)):
+        raise TypeError(f"the placement is a {type(given).__name__}; pass a list of ranks")
     listed = given.tolist() if hasattr(given, "tolist") else given
     placement = tuple(_NOWHERE if rank is None else operator.index(rank) for rank in listed)
     if len(placement) != experts:
@@ -152,10 +154,10 @@ class Routing:
         return f"Routing({self._tokens} tokens, top {self._top_k} of {len(self._placement)})"
 
 
-def _checked(routing: object) -> Routing:
+def checked_routing(routing: object) -> Routing:
     if not isinstance(routing, Routing):
         raise TypeError(f"routing is a {type(routing).__name__}; pass the result of route")
-    return routing._before_call()
+    return routing
 
 
 def _row_shape(array: Operand, rows: int, of_what: str) -> Shape:
@@ -181,6 +183,7 @@ def _fp32_beside(weights: Array, recv: Operand) -> Operand:
 
 
 class Experts(CommunicatorBase):
+    @untraced
     def route(
         self,
         expert_ids: Array,
@@ -214,12 +217,15 @@ class Experts(CommunicatorBase):
         if len(ids.shape) != 2:
             raise ValueError(f"expert_ids has the shape {ids.shape}; pass (tokens, k)")
         if capacity is not None and not 0 < (capacity := operator.index(capacity)) < 1 << 31:
-            raise ValueError(f"the capacity is {capacity}; pass the most tokens on a rank, or None")
+            raise ValueError(
+                f"the capacity is {capacity}; pass the most tokens on a rank (under 2^31), or None"
+            )
         ranks = checked_placement(placement, operator.index(num_experts), self._size)
         routing = Routing(self._poster_for or self, ids, ranks, capacity)
         self._native.route(ids.address, routing.tokens, ids.element.code, routing._native)
         return routing
 
+    @untraced
     @collective
     def dispatch(
         self,
@@ -236,10 +242,11 @@ class Experts(CommunicatorBase):
         stays on its rank.
         """
         send = source("x", x)
-        shape = _row_shape(send, _checked(routing).tokens, "tokens")
+        shape = _row_shape(send, checked_routing(routing)._before_call().tokens, "tokens")
         recv = output(out, send, [(routing.rows, *shape)]).stage(
             reads=routing._capacity is not None
         )
+        send.keep_apart(recv, None)
         hidden, how = math.prod(shape) * send.element.lanes, for_collective(compress, send)
         self._native.dispatch(
             send.address, recv.address, hidden, send.element.code, routing._native, how
@@ -248,6 +255,7 @@ class Experts(CommunicatorBase):
         recv.finish()
         return cast(A, recv.array)
 
+    @untraced
     @collective
     def quant_dispatch(
         self,
@@ -263,10 +271,14 @@ class Experts(CommunicatorBase):
         The format is inferred as in `quant_all_reduce`.
         """
         given = QuantizedOperands(x, scales, format, None, pads=False)
-        if len(_row_shape(given.like, _checked(routing).tokens, "tokens")) != 1:
+        if (
+            len(_row_shape(given.like, checked_routing(routing)._before_call().tokens, "tokens"))
+            != 1
+        ):
             raise ValueError(f"x has the shape {given.like.shape}; pass (tokens, hidden)")
         rows, (out_rows, out_scales) = routing.rows, out or (None, None)
         recv = output(out_rows, given.elements, [(rows, given.elements.shape[1])]).stage()
+        given.elements.keep_apart(recv, None)
         groups = (rows, *given.scales.shape[1:])
         recv_scales = (
             _nvfp4.ScalesOutput(
@@ -293,6 +305,7 @@ class Experts(CommunicatorBase):
         recv_scales.finish()
         return recv.array, recv_scales.array
 
+    @untraced
     @collective
     def combine(
         self,
@@ -314,11 +327,12 @@ class Experts(CommunicatorBase):
         """
         send = source("outputs", outputs)
         require_floats(send)
-        shape = _row_shape(send, _checked(routing).rows, "rows")
+        shape = _row_shape(send, checked_routing(routing)._before_call().rows, "rows")
         if output_dtype is None:
             output_dtype = (send if out is None else Operand("out", out)).array.dtype
         recv = output(out, send, [(routing.tokens, *shape)], element_of(output_dtype))
         require_floats(recv.stage(reads=False))
+        send.keep_apart(recv, None)
         factors = None if weights is None else _fp32_beside(weights, recv)
         if factors and factors.shape != (ids := (routing.tokens, routing.top_k)):
             raise ValueError(f"weights has the shape {factors.shape}, and the expert ids {ids}")

@@ -204,8 +204,8 @@ class Operand:
             return np.empty(shape, dtype)
         torch = sys.modules["torch"]
         made = torch.empty(shape, dtype=getattr(torch, element.name), device=self.array.device)
-        if made.nbytes >= _HUGE_PAGES_FROM and made.is_cpu:
-            _native.advise_huge_pages(made.data_ptr(), made.nbytes)
+        if (nbytes := math.prod(shape) * element.itemsize) >= _HUGE_PAGES_FROM and made.is_cpu:
+            _native.advise_huge_pages(made.data_ptr(), nbytes)
         return made
 
 

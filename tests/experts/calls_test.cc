@@ -205,11 +205,11 @@ TEST(Routing, NamesWhatIsInvalidAndLeavesTheCommunicatorUsableIfAllRanksAgree) {
 
 LABEL("Routing.TellsThePeersOfOneRanksInvalidId", kAnyTransport);
 TEST(Routing, TellsThePeersOfOneRanksInvalidId) {
-  for (const uint64_t capacity : {0, 8}) {
+  for (int variant = 0; variant < 12; ++variant) {
     run_ranks(3, [&](Rank& rank) {
       Communicator comm = rank.connect();
       Mixture mixture = decoding_step(3, 1);
-      mixture.options.capacity = capacity;
+      mixture.options.capacity = variant % 2 * 8;
       mixture.ids[1][5] = 9;
       const Error error = error_of([&] {
         const Routing routing = mixture.route(comm);
@@ -218,7 +218,7 @@ TEST(Routing, TellsThePeersOfOneRanksInvalidId) {
       });
       EXPECT_THAT(error, is_error(rank.rank() == 1 ? XFER_INVALID_ARGUMENT : XFER_PEER_FAILED,
                                   {"expert_ids[2, 1] is 9"}));
-      rank.meet();
+      if (variant < 2) rank.meet();  // Otherwise rank 1 leaves at once.
     });
   }
 }

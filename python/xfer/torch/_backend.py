@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
+from xfer._calls import untraced
 from xfer._communicator import Communicator
 from xfer._errors import ArgumentError, checked
 from xfer._memory import device_count
@@ -114,6 +115,7 @@ def set_default_group(comm: Communicator, **options: Any) -> None:
     )
 
 
+@untraced
 def communicator(group: dist.ProcessGroup | None = None) -> Communicator:
     """Returns the communicator of an xfer process group, by default of torch's default group.
 

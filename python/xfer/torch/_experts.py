@@ -5,11 +5,13 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
+from xfer._calls import untraced
 from xfer._communicator import Communicator
-from xfer._experts import Routing
-from xfer._formats import CompressionLike
+from xfer._errors import checked
+from xfer._experts import Routing, checked_routing
+from xfer._formats import CompressionLike, for_collective, require_floats
+from xfer._operands import Operand
 from xfer._streams import QUEUEING, on_stream
 
 _Compress = CompressionLike | None
@@ -18,19 +20,12 @@ _SLAB = 1 << 18  # Elements. The backward pass holds this many in fp32 at a time
 
 
 def _comm_of(routing: Routing) -> Communicator:
-    return cast(Communicator, routing._comm)
+    return cast(Communicator, checked_routing(routing)._comm)
 
 
 def _as_in_forward(context: Any) -> contextlib.AbstractContextManager[None]:
     """The backward pass runs outside the forward pass's `on_stream` block."""
     return on_stream() if context.is_queued else contextlib.nullcontext()
-
-
-def _dispatched(x: Tensor, routing: Routing, compress: _Compress = None) -> Tensor:
-    # What is left in unused rows would reach the gradients of the experts' parameters.
-    is_padded = routing._capacity is not None and x.dim() > 0
-    out = x.new_zeros(routing.rows, *x.shape[1:]) if is_padded else None
-    return _comm_of(routing).dispatch(x, routing, compress=compress, out=out)
 
 
 def slots_of(routing: Routing, device: torch.device) -> Tensor:
@@ -40,13 +35,13 @@ def slots_of(routing: Routing, device: torch.device) -> Tensor:
 
 def weights_of_rows(weights: Tensor, routing: Routing, slots: Tensor) -> Tensor:
     """Returns a column that has each row's weight."""
-    return _dispatched(weights, routing).gather(1, slots)
+    return dispatch(weights, routing).gather(1, slots)
 
 
 def weights_of_tokens(column: Tensor, routing: Routing, slots: Tensor) -> Tensor:
     """The reverse of `weights_of_rows`. An id that reaches no expert gets 0."""
     spread = column.new_zeros(routing.rows, routing.top_k).scatter_(1, slots, column)
-    return _comm_of(routing).combine(spread, routing)
+    return combine(spread, routing)
 
 
 class _Dispatch(torch.autograd.Function):
@@ -55,15 +50,15 @@ class _Dispatch(torch.autograd.Function):
         context: Any, x: Tensor, routing: Routing, compress: _Compress, backward: _Compress
     ) -> Tensor:
         context.routing, context.compress, context.is_queued = routing, backward, QUEUEING.is_on
-        return _dispatched(x, routing, compress)
+        # What is left in unused rows would reach the gradients of the experts' parameters.
+        is_padded = routing._capacity is not None and x.dim() > 0
+        out = x.new_zeros(routing.rows, *x.shape[1:]) if is_padded else None
+        return _comm_of(routing).dispatch(x, routing, compress=compress, out=out)
 
     @staticmethod
-    @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        routing = context.routing
         with _as_in_forward(context):
-            summed = _comm_of(routing).combine(gradient, routing, compress=context.compress)
-        return summed, None, None, None
+            return combine(gradient, context.routing, compress=context.compress), None, None, None
 
 
 class _Combine(torch.autograd.Function):
@@ -81,40 +76,49 @@ class _Combine(torch.autograd.Function):
         return _comm_of(routing).combine(outputs, routing, weights, compress=compress)
 
     @staticmethod
-    @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None, None, None]:
         with _as_in_forward(context):
-            rows = _dispatched(gradient, context.routing, context.compress)
+            rows = dispatch(gradient, context.routing, compress=context.compress)
             outputs, weights = context.saved_tensors
             if weights is None:
                 return rows, None, None, None, None
-            return rows, _apply_weights(rows, outputs, weights, context.routing), None, None, None
+            return *_weighted(rows, outputs, weights, context.routing), None, None, None
 
 
-def _apply_weights(
+def _weighted(
     rows: Tensor, outputs: Tensor | None, weights: Tensor, routing: Routing
-) -> Tensor | None:
-    """Multiplies the gradient's `rows` by their weights. With `outputs`, returns those' gradient.
+) -> tuple[Tensor, Tensor | None]:
+    """Returns the gradient's `rows` times their weights and, with `outputs`, the weights' gradient.
 
-    The experts' ranks do both, so that a token's gradient crosses to each of them only once.
+    The experts' ranks compute both, so that a token's gradient crosses to each of them only once.
     """
     slots = slots_of(routing, rows.device)
     factors = weights_of_rows(weights.float(), routing, slots)
-    products = torch.empty_like(factors)
     width = rows.shape[1:].numel()
-    step = max(1, _SLAB // width)
-    for first in range(0, len(rows), step):
+    flat, products = rows.view(-1, width), torch.empty_like(factors)
+    # For a second derivative, autograd needs the rows as they were.
+    scaled = torch.empty_like(flat) if torch.is_grad_enabled() else flat
+    step = max(1, len(rows) if torch.is_grad_enabled() else _SLAB // width)
+    for first in range(0, max(1, len(rows)), step):
         part = slice(first, first + step)
-        own = rows[part].view(-1, width)
-        exact = own.float()
+        exact = flat[part].float()
         if outputs is not None:
             products[part, 0] = (exact * outputs[part].reshape(-1, width)).sum(1)
-        own.copy_(exact * factors[part])
-    return (
-        None if outputs is None else weights_of_tokens(products, routing, slots).to(weights.dtype)
-    )
+        scaled[part] = exact * factors[part]
+    if outputs is None:
+        return scaled.view_as(rows), None
+    return scaled.view_as(rows), weights_of_tokens(products, routing, slots).to(weights.dtype)
 
 
+def _check(name: str, rows: Tensor, backward: _Compress) -> None:
+    """Rejects at once what only the backward pass would stumble on."""
+    if torch.is_grad_enabled() and rows.requires_grad:
+        require_floats(operand := Operand(name, rows))
+        for_collective(backward, operand)
+
+
+@untraced
+@checked
 def dispatch(
     x: Tensor,
     routing: Routing,
@@ -128,9 +132,12 @@ def dispatch(
     and every rank's loss must depend on its result, even if that has no rows. The gradient passes
     straight through `compress`, and travels compressed only with `compress_backward`.
     """
+    _comm_of(routing)._attempt("dispatch", _check, "x", x, compress_backward)
     return cast(Tensor, _Dispatch.apply(x, routing, compress, compress_backward))
 
 
+@untraced
+@checked
 def combine(
     outputs: Tensor,
     routing: Routing,
@@ -143,4 +150,5 @@ def combine(
 
     The rules of `xfer.torch.dispatch` apply.
     """
+    _comm_of(routing)._attempt("combine", _check, "outputs", outputs, compress_backward)
     return cast(Tensor, _Combine.apply(outputs, weights, routing, compress, compress_backward))

@@ -38,6 +38,12 @@ def _used(name: str, tensor: Tensor | None, rows: int) -> Tensor:
     return tensor[:rows]
 
 
+def _check_weights(weights: Tensor, routing: Routing) -> None:
+    if weights.shape != routing.topk_idx.shape:
+        found, wanted = tuple(weights.shape), tuple(routing.topk_idx.shape)
+        raise ValueError(f"topk_weights has the shape {found}, and topk_idx {wanted}")
+
+
 class TokenSwitchXfer(TokenSwitch):
     """A TokenSwitch for CPU and CUDA tensors, on a process group whose backend is xfer.
 
@@ -149,6 +155,7 @@ class TokenSwitchXfer(TokenSwitch):
         out_topk_weights: Tensor | None,
         out_topk_idx: Tensor | None,
     ) -> None:
+        self._comm._attempt("dispatch", _check_weights, topk_weights, routing)
         outputs = {"out_tokens": out_tokens, "out_topk_weights": out_topk_weights}
         if routing.layout == "flat":
             outputs["out_topk_idx"] = out_topk_idx

@@ -77,8 +77,9 @@ RowLayout::RowLayout(const CollectiveDesc& desc, const RoutingShape& shape, cons
   if (unit_bytes > share) {
     fail(XFER_INVALID_ARGUMENT,
          "with {} ranks and {} experts for each token, a message of {} needs {} bytes and has room "
-         "for {}; raise XFER_STAGING_SIZE or XFER_CHUNK_SIZE",
-         ranks.size(), shape.top_k, describe(wire), unit_bytes, share);
+         "for {}; raise {}",
+         ranks.size(), shape.top_k, describe(wire), unit_bytes, share,
+         share == staging.largest_payload ? "XFER_CHUNK_SIZE" : "XFER_STAGING_SIZE");
   }
   units_in_chunk = std::max<uint64_t>(1, usual / unit_bytes);
   message_bytes = units_in_chunk * unit_bytes;

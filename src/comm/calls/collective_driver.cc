@@ -145,15 +145,17 @@ void CollectiveDriver::check_stall() {
     }
   }
   if (backoff_.has_stalled_long()) errors.compare_calls(context_.ranks().rank(), signature_);
-  // A route with a capacity succeeds without the peers, so its dispatch learns of their refusals.
-  if (call_->routed) {
-    const Routing& routing = *call_->routed->routing;
-    if (const auto rejection = routing.route_errors->rejection_of(routing.route_call))
-      throw Error(*rejection);
-  }
+  if (const auto rejection = rejection_of_route()) throw Error(*rejection);
   errors.check_can_complete(signature_.call, polls_in_doubt_ >= kPollsInDoubt);
   if (backoff_.timed_out()) throw timeout_error().within(describe_timeout(backoff_.timeout()));
   context_.prepare_to_sleep(backoff_, channels_);
+}
+
+// A route with a capacity succeeds without the peers, so its dispatch learns of their refusals.
+std::optional<Error> CollectiveDriver::rejection_of_route() const {
+  if (!call_->routed) return std::nullopt;
+  const Routing& routing = *call_->routed->routing;
+  return routing.route_errors->rejection_of(routing.route_call);
 }
 
 Pause CollectiveDriver::pause_after(Progress progress, Backoff::Sleeper sleeper) {
@@ -188,6 +190,7 @@ void CollectiveDriver::fail_call(bool is_posted) {
   if (const auto disputed = engine_.disputed_call();
       disputed || error.status() == XFER_PEER_FAILED) {
     error = errors.rejection_of(disputed.value_or(number)).value_or(error);
+    error = rejection_of_route().value_or(error);
   }
   error = errors.raise(error.within(call_name(call_->desc.operation, number)));
   channels_.abandon();

@@ -38,6 +38,7 @@ class CollectiveDriver {
   void require_readers() const;
   Progress attempt();
   void check_stall();
+  std::optional<Error> rejection_of_route() const;
   Pause pause_after(Progress progress, Backoff::Sleeper sleeper);
   Error timeout_error();
   void succeed(bool is_posted);

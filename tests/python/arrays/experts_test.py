@@ -88,6 +88,12 @@ def test_arrays_may_be_strided_of_any_type_and_shape_and_calls_may_be_posted(com
         assert_array_equal(each, expected)
     assert_array_equal(summed, comm.combine(expected, routing, weights.astype("f2").astype("f")))
     assert_array_equal(comm.dispatch(x[:, 0], routing), expected[:, 0])
+    shared = np.concatenate([x, expected])
+    rows = comm.dispatch(shared[: len(x)], routing, out=shared[: routing.rows])
+    assert_array_equal(rows, expected)
+    assert_array_equal(
+        comm.combine(rows, routing, weights.astype("f2"), out=shared[: len(x)]), summed
+    )
     placed = comm.route(on_device(ids), EXPERTS)
     assert_array_equal(placed.counts.numpy(), routing.counts)
 
@@ -149,6 +155,7 @@ def test_wrong_arguments_are_named_and_leave_the_communicator_usable(comm):
         "each token has 0 experts": lambda: comm.route(ids[:, :0], 2),
         "num_experts is -1": lambda: comm.route(ids, -1),
         "3 ranks, for 2 experts": lambda: comm.route(ids, 2, placement=[0, 0, 0]),
+        "the placement is a dict": lambda: comm.route(ids, 2, placement={0: 1, 1: 0}),
         "puts expert 1 on rank 5": lambda: comm.route(ids, 2, placement=[0, 5]),
         "no counts until its first dispatch": lambda: fixed.counts,
         r"\(1, 4\), for 2 tokens": lambda: comm.dispatch(x[:1], routing),

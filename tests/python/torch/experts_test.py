@@ -70,6 +70,37 @@ def test_a_layer_has_one_processs_outputs_and_gradients(size, capacity):
     run_group(size, lambda _: check_layer(layer))
 
 
+@pytest.mark.parametrize("capacity", [None, MOST_TOKENS])
+@in_group(3)
+def test_a_penalty_on_the_gradients_has_one_processs_gradients(rank, capacity):
+    def penalized(y, x, weights):
+        gradients = torch.autograd.grad(y.square().sum(), (x, weights), create_graph=True)
+        return torch.autograd.grad(sum(g.square().sum() for g in gradients), (x, weights))
+
+    x, ids, weights = batch(rank)
+    # Rank 2 has no experts.
+    placement, comm = [0, 1, 0, 1, 0, 1, 0], xfer.torch.communicator()
+    routing = comm.route(ids, EXPERTS, placement=placement, capacity=capacity)
+    y = xfer.torch.combine(xfer.torch.dispatch(x, routing).tanh(), routing, weights)
+    whole = x.tanh() * (weights * (ids >= 0)).sum(1, keepdim=True)
+    found, expected = penalized(y, x, weights), penalized(whole, x, weights)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-3)
+
+
+@in_group(1)
+def test_what_the_backward_pass_cannot_do_is_refused_in_the_forward_pass(_):
+    x, ids, weights = batch(0)
+    routing = xfer.torch.communicator().route(ids, EXPERTS)
+    for text, call in {
+        "dispatch: x is of float64": lambda: xfer.torch.dispatch(x.double(), routing),
+        "typo": lambda: xfer.torch.dispatch(x, routing, compress_backward="typo"),
+        "routing is a Tensor": lambda: xfer.torch.combine(x, weights, routing),
+    }.items():
+        with pytest.raises(xfer.ArgumentError, match=text):
+            call()
+    assert xfer.torch.dispatch(x.detach().double(), routing).dtype == torch.float64
+
+
 @in_group(3)
 def test_gradients_pass_straight_through_compression_and_may_be_compressed_too(rank):
     x, ids, weights = batch(rank)
@@ -122,5 +153,7 @@ def test_the_token_switch_drops_no_token_for_want_of_room(rank):
     with pytest.raises(xfer.ArgumentError, match="4 tokens, and max_dispatch_tokens_per_rank is 3"):
         switch.create_routing(ids, layout="flat")
     routing = switch.create_routing(ids[:3], layout="flat")
+    with pytest.raises(xfer.ArgumentError, match=r"topk_weights has the shape \(2, 1\)"):
+        switch.dispatch(routing, x[:3], torch.ones(2, 1), 6)
     with pytest.raises(xfer.Error, match="out_tokens has 5 rows, and this rank receives 6"):
         switch.dispatch(routing, x[:3], torch.ones(3, 1), 5)

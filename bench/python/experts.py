@@ -1,10 +1,11 @@
 """Times an expert layer's route, dispatch and combine, beside the same work in PyTorch.
 
-torchrun --nproc-per-node 2 bench/python/experts.py
+THP_MEM_ALLOC_ENABLE=1 torchrun --nproc-per-node 2 bench/python/experts.py
 
 PyTorch's side sorts and indexes the tokens, calls all_to_all_single on Gloo or on xfer, and adds
 the weighted rows with index_add_. The experts are the identity. All sides allocate their results,
-take input that was just written, and run in interleaved rounds.
+take input that was just written, and run in interleaved rounds. The variable gives PyTorch's side
+huge pages, which xfer's results have anyway.
 """
 
 import argparse

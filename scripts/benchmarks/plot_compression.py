@@ -33,9 +33,10 @@ def main() -> None:
             gain = plain["rows"][0]["out_of_place"]["time_us"] / result["time_us"]
             errors = [100 * 10 ** (-result["snr_db"][data] / 20) for data in ("normal", "heavy")]
             name = how["format"] + (", rotated" if how["rotation"] != "none" else "")
-            panel.plot([gain, gain], errors, color=f"C{index}", linewidth=0.8)
-            panel.plot(gain, errors[0], "o", color=f"C{index}", label=name)
-            panel.plot(gain, errors[1], "x", color=f"C{index}")
+            color = pyplot.colormaps["tab20"](2 * index % 19)
+            panel.plot([gain, gain], errors, color=color, linewidth=0.8)
+            panel.plot(gain, errors[0], "o", color=color, label=name)
+            panel.plot(gain, errors[1], "x", color=color)
         panel.set(title=title, xlabel="speed, in multiples of xfer's fp32 all-reduce", yscale="log")
         panel.set_xlim(left=0)
         panel.yaxis.set_major_formatter("{x:g}%")

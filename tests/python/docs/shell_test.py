@@ -58,6 +58,7 @@ RUN_AS = {
     r"/train_ddp.py": "{} --steps 1",
     r"/convergence.py": "{} --steps 1 --seeds 1",
     r"/profiles.py": "{} --scale 0.001",
+    r"/experts\.(py|yaml)|^scripts/run dispatch": "{} --tokens 4 --hidden 128 --rounds 1",
     r" --keys ": f"{{}} {SMALL} --keys 2000",
     r"scripts/run|xfer-bench |scripts/cluster.py(?!.* --run )": f"{{}} {SMALL}",
 }

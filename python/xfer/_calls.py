@@ -158,7 +158,6 @@ def untraced(call: Callable[P, R]) -> Callable[P, R]:
     disabled: list[Callable[P, R]] = []
 
     # The compiler may skip this frame and yet trace those under it, so is_compiling() will not do.
-    @functools.wraps(call)
     def outside_graph(*arguments: P.args, **keywords: P.kwargs) -> R:
         if "torch._dynamo" not in sys.modules:
             return call(*arguments, **keywords)
@@ -168,7 +167,7 @@ def untraced(call: Callable[P, R]) -> Callable[P, R]:
 
     # It limits the compilations of each code object, so the wrappers must not share one.
     outside_graph.__code__ = outside_graph.__code__.replace(co_name=call.__name__)
-    return outside_graph
+    return functools.wraps(call)(outside_graph)
 
 
 def in_background(method: Callable[Concatenate[M, P], R]) -> Callable[Concatenate[M, P], Future[R]]:

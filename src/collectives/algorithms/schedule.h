@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <tuple>
 #include <vector>
 
 #include "core/sizes.h"
@@ -73,7 +74,8 @@ struct Step {
   bool announces = false;  ///< For a send: it carries only the signature. No peer waits for it.
   /// For a reduction: the first peer's message is a partial result, which the others continue.
   bool continues = false;
-  int source = 0;  ///< For a step that receives a stream: the rank whose tokens it has.
+  int source = 0;         ///< For a step that receives a stream: the rank whose tokens it has.
+  uint32_t sequence = 0;  ///< For a routed step: the order in which it was added.
 
   bool sends() const {
     return kind == kSend || kind == kSendRoutes || kind == kSendTokens || kind == kSendRows;
@@ -166,12 +168,14 @@ class Schedule {
     Step& step = steps_.emplace_back(Step{kind, peers, {.count = chunks}, {.count = chunks}});
     step.stage_offset = round + (step.sends() ? 0 : 1);
     step.source = source;
+    step.sequence = steps_.size();
   }
 
   /// Within a round, the steps keep the order in which they were added, but sends come first.
   void order_routed() {
-    std::ranges::stable_sort(
-        steps_, {}, [](const Step& step) { return std::pair(step.stage_offset, step.sends()); });
+    std::ranges::sort(steps_, {}, [](const Step& step) {
+      return std::tuple(step.stage_offset, step.sends(), step.sequence);
+    });
   }
 
   void end_round(uint32_t rounds = 1) { round_ += rounds; }

@@ -6,12 +6,11 @@
 
 #include "collectives/experts/placement.h"
 #include "collectives/experts/route_list.h"
+#include "membership/error_state.h"
 #include "membership/topology.h"
 #include "memory/buffer_view.h"
 
 namespace xfer::impl {
-
-class ErrorState;
 
 /// What does not change when a routing is given other tokens. It is the same on all ranks.
 struct RoutingShape {

@@ -13,10 +13,10 @@ using How = const std::optional<xfer_compression>&;
 
 class Routing {
  public:
-  Routing(Self comm, int num_experts, int top_k, const std::optional<std::vector<int>>& placement,
+  Routing(Self comm, int num_experts, int top_k, const std::vector<int>& placement,
           uint64_t capacity, Address counts) {
     const xfer_routing_options options{sizeof options, num_experts,
-                                       top_k,          placement ? placement->data() : nullptr,
+                                       top_k,          placement.data(),
                                        capacity,       static_cast<int64_t*>(at(counts))};
     // Not an xfer.Error, so that the Python side rejects the route that was to follow.
     if (xfer_routing_create(&routing_, &options, comm.open().get()) != XFER_OK)
@@ -72,7 +72,7 @@ void combine(Self self, Address send, Address weights, Address recv, uint64_t hi
 
 void bind_experts(nb::module_& module, nb::class_<Communicator>& communicator) {
   nb::class_<Routing>(module, "Routing")
-      .def(nb::init<Self, int, int, const std::optional<std::vector<int>>&, uint64_t, Address>())
+      .def(nb::init<Self, int, int, const std::vector<int>&, uint64_t, Address>())
       .def("rows", [](const Routing& self) { return self.load().rows; })
       .def("missing", [](const Routing& self) { return self.load().missing; })
       .def("sources", [](const Routing& self, Address to) {

@@ -138,9 +138,9 @@ class Routing:
             if self._is_captured:  # A graph may be replaying on any stream.
                 sys.modules["torch"].cuda.synchronize(self._counts.device)
 
-    def _before_call(self) -> "Routing":
+    def _before_call(self) -> None:
         if self._capacity is None:
-            return self
+            return
         self._counts.stage()
         if (gpu := QUEUEING.device) is not None:
             self._is_queued = True
@@ -148,7 +148,6 @@ class Routing:
         elif self._is_queued:
             require_turn()
             self._wait()
-        return self
 
     def __repr__(self) -> str:
         return f"Routing({self._tokens} tokens, top {self._top_k} of {len(self._placement)})"
@@ -242,7 +241,8 @@ class Experts(CommunicatorBase):
         stays on its rank.
         """
         send = source("x", x)
-        shape = _row_shape(send, checked_routing(routing)._before_call().tokens, "tokens")
+        checked_routing(routing)._before_call()
+        shape = _row_shape(send, routing.tokens, "tokens")
         recv = output(out, send, [(routing.rows, *shape)]).stage(
             reads=routing._capacity is not None
         )
@@ -271,10 +271,8 @@ class Experts(CommunicatorBase):
         The format is inferred as in `quant_all_reduce`.
         """
         given = QuantizedOperands(x, scales, format, None, pads=False)
-        if (
-            len(_row_shape(given.like, checked_routing(routing)._before_call().tokens, "tokens"))
-            != 1
-        ):
+        checked_routing(routing)._before_call()
+        if len(_row_shape(given.like, routing.tokens, "tokens")) != 1:
             raise ValueError(f"x has the shape {given.like.shape}; pass (tokens, hidden)")
         rows, (out_rows, out_scales) = routing.rows, out or (None, None)
         recv = output(out_rows, given.elements, [(rows, given.elements.shape[1])]).stage()
@@ -327,7 +325,8 @@ class Experts(CommunicatorBase):
         """
         send = source("outputs", outputs)
         require_floats(send)
-        shape = _row_shape(send, checked_routing(routing)._before_call().rows, "rows")
+        checked_routing(routing)._before_call()
+        shape = _row_shape(send, routing.rows, "rows")
         if output_dtype is None:
             output_dtype = (send if out is None else Operand("out", out)).array.dtype
         recv = output(out, send, [(routing.tokens, *shape)], element_of(output_dtype))

@@ -156,7 +156,7 @@ class Routing:
         comm: Communicator,
         experts: int,
         top_k: int,
-        placement: Sequence[int] | None,
+        placement: Sequence[int],
         capacity: int,
         counts: int,
         /,

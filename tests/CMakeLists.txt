@@ -80,6 +80,7 @@ add_gtest(unit
   collectives/scaling_test.cc
   collectives/schedule_test.cc
   config/job_file_test.cc
+  config/rank_table_test.cc
   core/compute_pool_test.cc
   core/limits_test.cc
   core/settings_test.cc
@@ -257,6 +258,7 @@ if(XFER_BUILD_BENCH)
   target_link_libraries(conformance PRIVATE test_support xfer MPI::MPI_CXX)
 
   add_command_test(bench)
+  add_command_test(rank_table)
   add_command_test(conformance slow)
   add_command_test(cluster)
   if(NOT XFER_SANITIZE)

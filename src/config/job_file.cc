@@ -8,6 +8,7 @@
 #include "config/mooncake_store_config.h"
 #include "config/rank_table.h"
 #include "core/crypto.h"
+#include "core/log.h"
 
 namespace xfer::impl {
 namespace {
@@ -48,6 +49,7 @@ JobFile JobFile::load(const std::string& path) {
     const std::string bytes = read_document(path);
     JobFile file = parse(bytes);
     file.path = path;
+    for (const std::string& warning : file.warnings) log(LogLevel::kWarn, "{}: {}", path, warning);
     std::error_code ignored;  // A pipe has no real path.
     file.identity = hmac(std::filesystem::canonical(path, ignored).string(), bytes);
     return file;

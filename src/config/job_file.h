@@ -61,7 +61,8 @@ struct JobFile {
   std::optional<Distributed> distributed;
   std::optional<Mooncake> mooncake;
   std::optional<StoreMember> store;
-  std::vector<Node> cases;  ///< Maps from xfer-bench's flags to their values.
+  std::vector<Node> cases;            ///< Maps from xfer-bench's flags to their values.
+  std::vector<std::string> warnings;  ///< Flaws that leave the file usable. load() logs them.
 
   std::optional<int> world_size() const;
   const Host* host_of(int rank) const;

@@ -1,12 +1,6 @@
 #include "config/job_file.h"
 
-#include <unistd.h>
-
-#include <filesystem>
-#include <fstream>
-#include <regex>
-
-#include "support/internal.h"
+#include "config/job_files.h"
 
 namespace xfer::test {
 namespace {
@@ -31,55 +25,10 @@ cases:
     schema: [h2h, d2d]
 )";
 
-constexpr std::string_view kTable = R"({
-  "status": "completed",
-  "version": "1.2",
-  "server_count": "2",
-  "server_list": [
-    {"server_id": "node_0", "host_ip": "10.77.0.9", "host_nic_ip": "reserve",
-     "device": [{"device_id": "6", "device_ip": "", "super_device_id": "6", "rank_id": "2"}]},
-    {"server_id": "10.77.0.1", "host_ip": "x.x.x.x",
-     "device": [{"device_id": 0, "device_ip": "192.168.*.*", "rank_id": 0},
-                {"device_id": 3, "rank_id": 1}]}
-  ],
-  "super_pod_list": [{"super_pod_id": "0", "server_list": [{"server_id": "node_0"}]}]
-}
-)";
-
-JobFile load(std::string_view text) {
-  const auto path = std::filesystem::temp_directory_path() / fmt::format("xfer-job-{}", ::getpid());
-  std::ofstream(path, std::ios::binary) << text;
-  const std::shared_ptr<void> remover(nullptr, [&](void*) { std::filesystem::remove(path); });
-  return JobFile::load(path);
-}
-
-std::string edited(std::string_view text, const std::string& pattern, const std::string& to) {
-  std::string result = std::regex_replace(std::string(text), std::regex(pattern), to);
-  EXPECT_NE(result, text) << pattern;
-  return result;
-}
-
 std::string as_utf16(std::string_view text) {
   std::string wide = "\xff\xfe";
   for (const char letter : text) wide += {letter, '\0'};
   return wide;
-}
-
-/// All that a job takes from a file.
-std::string meaning_of(std::string_view text) {
-  const JobFile file = load(text);
-  std::string meaning = file.rendezvous_host().value_or(impl::HostPort()).text();
-  for (int rank = 0; rank < file.world_size(); ++rank) {
-    const impl::Settings settings = file.settings_for(rank).resolve();
-    meaning += fmt::format("; {} {} {} {:g}", settings.host_id, settings.device_id.value_or(-1),
-                           settings.interface, impl::to_seconds(settings.timeout));
-  }
-  for (const impl::Node& each : file.cases) meaning += "; " + each.at("schema").text();
-  return meaning;
-}
-
-void expect_refused(std::string_view text, const std::vector<std::string>& pieces) {
-  EXPECT_THAT(inner_error_of([&] { load(text); }), is_error(XFER_INVALID_ARGUMENT, pieces));
 }
 
 TEST(ConfigFile, GivesEachRankItsHostsSettingsOverTheFiles) {
@@ -229,37 +178,6 @@ TEST(ConfigFile, IsBeatenByTheEnvironmentWhichTheProgramBeats) {
     EXPECT_THAT(inner_error_of([&] { config.for_rank(0, 4); }),
                 is_error(XFER_INVALID_ARGUMENT, {"lists 3 ranks, and the job has 4"}));
   });
-}
-
-TEST(RankTable, TakesNumbersOrStringsMasksAndKeysOfItsOwn) {
-  const std::string meaning = "10.77.0.1:29650; 10.77.0.1 0  600; 10.77.0.1 3  600; node_0 6  600";
-  for (const std::string& text :
-       {std::string(kTable), edited(kTable, "\"([\\d]|1\\.2)\"", "$1"),
-        edited(kTable, "1\\.2", "1.0"), edited(kTable, ",\n", ", // as in the manual\r\n"),
-        edited(kTable, "x.x.x.x", ""), "\xef\xbb\xbf" + edited(kTable, "\\s", "")}) {
-    EXPECT_EQ(meaning_of(text), meaning) << text;
-  }
-}
-
-TEST(RankTable, MeetsAtRankZerosHostIpOrElseItsServerId) {
-  EXPECT_EQ(load(edited(kTable, "x.x.x.x", "fd77::1"))
-                .rendezvous_host()
-                .value_or(impl::HostPort())
-                .text(),
-            "[fd77::1]:29650");
-  for (const char* no_address : {"10.xx.xx.1", "0", "my server"}) {
-    EXPECT_FALSE(load(edited(kTable, "10.77.0.1", no_address)).rendezvous_host()) << no_address;
-  }
-}
-
-TEST(RankTable, AMistakeIsNamedWithItsLine) {
-  expect_refused(edited(kTable, "completed", "initializing"), {"line 2: status", "'initializing'"});
-  expect_refused(edited(kTable, "1\\.2", "2.0"), {"line 3", "1.0 and 1.2"});
-  expect_refused(edited(kTable, "count\": \"2", "count\": \"3"), {"line 4", "server_list has 2"});
-  expect_refused(edited(kTable, "rank_id\": 1", "rank_id\": 2"), {"line 10: rank 2 is on line 7"});
-  expect_refused(edited(kTable, "rank_id\": 1", "rank_id\": 3"), {"rank 1 is missing"});
-  expect_refused(edited(kTable, "rank_id\": 1", "rankid\": 1"), {"line 10", "rank_id is missing"});
-  expect_refused(edited(kTable, "\"6\"", "\"six\""), {"line 7: device_id: 'six'"});
 }
 
 }  // namespace

@@ -14,6 +14,15 @@ std::vector<std::string> xfer::test::fuzz_seeds() {
     seeds.push_back(read_document(file.path()));
   }
   std::ranges::sort(seeds);
+  // The forms of rank table that configs/ lacks.
+  seeds.emplace_back(R"({"group_count": 1, "group_list": [{"device_count": 2, "instance_list": [
+      {"pod_name": "a", "devices": [{"device_id": 0}, {"device_id": 1}]}]}]})");
+  seeds.emplace_back(R"({"group_list": [{"device_num": 1, "instance_count": 1, "instance_list": [
+      {"rank_id": 0, "server_id": "10.77.0.1", "devices": [{"device_id": 3}]}]}]})");
+  seeds.emplace_back(R"({"version": "1.1", "node_list": [
+      {"node_addr": "10.77.0.1", "ranks": [{"rank_id": 0, "device_id": -1}]}]})");
+  seeds.emplace_back(R"({"version": "2.0", "rank_count": 1, "rank_list": [{"rank_id": 0,
+      "local_id": 9, "device_id": 1, "level_list": [{"net_layer": 0, "net_instance_id": "a"}]}]})");
   return seeds;
 }
 

@@ -58,6 +58,13 @@ RendezvousAddress::RendezvousAddress(const JobFile* file, const LaunchEnv& launc
   std::optional<HostPort> host_port = settings.rendezvous;
   if (!host_port) host_port = address_in_file(file);
   if (!host_port) host_port = launch.rendezvous;
+  if (const JobFile::Host* const first = file != nullptr ? file->host_of(0) : nullptr;
+      !host_port && first != nullptr) {
+    fail(XFER_INVALID_ARGUMENT,
+         "{} has {} hosts, and no address for '{}', the host of rank 0; set "
+         "XFER_RENDEZVOUS=HOST:{} on all ranks, where HOST is that host's name or IP address",
+         file->path, file->hosts.size(), first->name, kDefaultPort);
+  }
   if (!host_port) {
     fail(XFER_INVALID_ARGUMENT,
          "the ranks are on several hosts, and nothing says where they meet; set XFER_RENDEZVOUS "

@@ -1,6 +1,6 @@
 # xfer-bench's flags, with which `xfer check` checks a file's cases too.
 find_package(CLI11 REQUIRED)
-add_library(xfer_bench_options STATIC command/flags.cc command/options.cc)
+add_library(xfer_bench_options STATIC command/flags.cc command/nccl_flags.cc command/options.cc)
 target_include_directories(xfer_bench_options PUBLIC .)
 target_link_libraries(xfer_bench_options PUBLIC xfer xfer_internal PRIVATE CLI11::CLI11)
 # Not worth the time that optimizing CLI11 and the JSON library takes.

@@ -223,6 +223,10 @@ target_link_libraries(store_chaos_worker PRIVATE xfer fmt::fmt)
 add_library(wrong_result MODULE commands/wrong_result.cc)
 target_link_libraries(wrong_result PRIVATE xfer ${CMAKE_DL_LIBS})
 
+# Shows the calls that the benchmark makes, and delays ranks.
+add_library(watched_calls MODULE commands/watched_calls.cc)
+target_link_libraries(watched_calls PRIVATE xfer ${CMAKE_DL_LIBS})
+
 foreach(name project command model compare trace_files analyze)
   add_command_test(${name})
 endforeach()
@@ -258,6 +262,7 @@ if(XFER_BUILD_BENCH)
   target_link_libraries(conformance PRIVATE test_support xfer MPI::MPI_CXX)
 
   add_command_test(bench)
+  add_command_test(bench_flags)
   add_command_test(rank_table)
   add_command_test(conformance slow)
   add_command_test(cluster)

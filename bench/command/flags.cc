@@ -43,7 +43,7 @@ std::optional<Flags> read_flags(std::vector<std::string> arguments) {
       "fresh: write the input before each timed call, and read the output after it. Or unchanged");
   add("--shapes", flags.shapes, "N", "Alternate among so many counts, from each size up");
   add("--rounds", flags.rounds, "N", "Timed rounds, whose median is reported");
-  add("--json", flags.json, "FILE", "Also write the results there");
+  add("-J,--json,--output_file", flags.json, "FILE", "Also write the results there");
   app.add_flag("--pairs", flags.pairs, "For sendrecv: time each pair, and name the slowest link");
   add("--pieces", flags.pieces, "N",
       "For put and get: scatter each transfer in so many pieces [1]");
@@ -86,6 +86,28 @@ std::optional<Flags> read_flags(std::vector<std::string> arguments) {
   add("-g,--ngpus", flags.devices_per_rank, "1", "Devices for each rank");
   add("-t,--nthreads", flags.threads, "1", "Threads for each rank");
   add("-p,--npus", flags.devices_per_host, "N", "Devices to use on a host; 0 for all");
+  add("-a,--average", flags.average, "0-3",
+      "Whose time counts. 0: rank 0's, 1: the mean, 2: the shortest, 3: the longest");
+  add("-m,--agg_iters", flags.aggregated, "N", "Post so many calls in each iteration, then wait");
+  add("-z,--blocking", flags.blocking, "0-3",
+      "1: a wait and a barrier after each call. 2: a wait. 3: an untimed barrier after each "
+      "iteration");
+  add("-N,--run_cycles", flags.cycles, "N", "Run everything so many times; 0 for no end");
+  add("-T,--timeout", flags.timeout, "SECONDS", "The setting timeout; 0 leaves it as it is");
+  add("-u,--unalign", flags.unalign, "N", "Start the input and the output so many elements late");
+  add("-S,--report_timestamps", flags.timestamps, "0-1", "End each row with the time of day");
+  add("-R,--local_register", flags.local_register, "0-2",
+      "0: user buffers. 1 or 2: xfer's. Beats --buffers");
+  add("--zero_copy", flags.zero_copy, "0-1", "As -R");
+  add("--symmetric_memory", flags.symmetric_memory, "0-1", "As -R");
+
+  app.option_defaults()->group("Accepted from nccl-tests and hccl_test, without effect");
+  for (size_t i = 0; i < kInertFlags.size(); ++i) {
+    const auto& [names, lowest, highest, reason] = kInertFlags[i];
+    const std::string values =
+        std::to_string(lowest) + (highest > lowest ? "-" + std::to_string(highest) : "");
+    add(names, flags.inert[i], values.c_str(), reason);
+  }
 
   try {
     std::ranges::reverse(arguments);  // As CLI11 takes them.

@@ -75,10 +75,11 @@ void allow_for_order(Options& options, const impl::Settings& settings, const Com
   }
 }
 
-CaseResults run(Options options, const RunPlan& plan, Job& job, Communicator& comm) {
+CaseResults run(Options options, int64_t cycle, const RunPlan& plan, Job& job, Communicator& comm) {
   const impl::Settings settings = plan.settings(job.rank(), job.size());
   allow_for_order(options, settings, comm);
   CaseResults report{options, run_info_of(options, settings, job, comm)};
+  report.run_info.cycle = cycle;
   if (job.rank() == 0) print_preamble(options, report.run_info);
   if (options.operation.is_one_sided()) {
     const OneSidedContext context{options, job, comm.device(), settings, plan.file()};
@@ -123,24 +124,30 @@ ExitCode run_all(const RunPlan& plan, Job& job) {
   };
   if (!succeeds_everywhere(job, check_options)) return kCannotStart;
 
-  std::vector<CaseResults> reports;
-  for (const Options& options : cases) {
-    Communicator comm(nullptr);
-    if (!succeeds_everywhere(job, [&, local_rank = local_rank] {
-          comm = connect(plan, options, local_rank, job);
-        })) {
-      return kCannotStart;
+  Communicator comm(nullptr);
+  const int64_t cycles = cases.front().cycles;
+  for (int64_t cycle = 1; cycles == 0 || cycle <= cycles; ++cycle) {
+    std::vector<CaseResults> reports;
+    for (const Options& options : cases) {
+      const auto reconnect = [&, local_rank = local_rank] {
+        comm = Communicator(nullptr);
+        comm = connect(plan, options, local_rank, job);
+      };
+      // A single case keeps its communicator, so that a long run shows how that ages.
+      if ((cycle == 1 || cases.size() > 1) && !succeeds_everywhere(job, reconnect))
+        return kCannotStart;
+      try {
+        reports.push_back(run(options, cycle, plan, job, comm));
+        if (job.rank() == 0 && !json.empty()) write_json(json, reports, cases.size() > 1);
+      } catch (const std::exception& error) {
+        std::fflush(stdout);
+        fmt::print(stderr, "xfer-bench: rank {}: {}\n", job.rank(), error.what());
+        job.abort(kFailed);
+      }
     }
-    try {
-      reports.push_back(run(options, plan, job, comm));
-      if (job.rank() == 0 && !json.empty()) write_json(json, reports, cases.size() > 1);
-    } catch (const std::exception& error) {
-      std::fflush(stdout);
-      fmt::print(stderr, "xfer-bench: rank {}: {}\n", job.rank(), error.what());
-      job.abort(kFailed);
-    }
+    if (std::ranges::any_of(reports, &CaseResults::wrong)) return kWrongResult;
   }
-  return std::ranges::any_of(reports, &CaseResults::wrong) ? kWrongResult : kRight;
+  return kRight;
 }
 
 ExitCode start(int argc, char** argv) {

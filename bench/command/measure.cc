@@ -95,7 +95,10 @@ void count_sent_bytes(const Communicator& comm, Job& job, Row& row, Call call) {
 template <class Side>
 class TimedCalls {
  public:
-  TimedCalls(bool in_place, bool fresh_input) : in_place_(in_place), fresh_input_(fresh_input) {}
+  TimedCalls(bool in_place, const Options& options)
+      : in_place_(in_place),
+        fresh_input_(options.fresh_input),
+        together_(options.timing.posted_together()) {}
 
   void add(Side& side, const Workload::Arrays& on_host) {
     shapes_.emplace_back(&side, fresh_input_ ? on_host : Workload::Arrays());
@@ -105,7 +108,7 @@ class TimedCalls {
     const auto& [side, arrays] = shapes_[next_];
     write_each_line(arrays.input);
     write_each_line(arrays.scales);
-    side->run(in_place_);
+    together_ == 1 ? side->run(in_place_) : side->run_together(in_place_, together_);
     read_each_line(arrays.output);
     if (++next_ == shapes_.size()) next_ = 0;
   }
@@ -113,6 +116,7 @@ class TimedCalls {
  private:
   bool in_place_;
   bool fresh_input_;
+  int64_t together_;
   std::vector<std::pair<Side*, Workload::Arrays>> shapes_;
   size_t next_ = 0;
 };
@@ -122,8 +126,8 @@ Measurement measure_one_way(std::span<Workload> shapes,
                             std::span<const std::unique_ptr<Baseline>> peers, bool in_place,
                             const Options& options, Job& job) {
   Measurement result;
-  TimedCalls<Workload> own_calls(in_place, options.fresh_input);
-  TimedCalls<Baseline> peer_calls(in_place, options.fresh_input);
+  TimedCalls<Workload> own_calls(in_place, options);
+  TimedCalls<Baseline> peer_calls(in_place, options);
   for (size_t i = 0; i < shapes.size(); ++i) {
     Workload& workload = shapes[i];
     const uint64_t wrong_before = result.wrong.value_or(0);

@@ -4,6 +4,8 @@
 #include <array>
 #include <climits>
 
+#include "command/flag_values.h"
+#include "command/nccl_flags.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "device/device.h"
@@ -35,20 +37,6 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 14> kTypeAli
 }};
 
 constexpr size_t kMaxSizes = 100'000;
-
-/// Runs `parse`, and puts the flag's name before its errors.
-template <class Parse>
-auto in_flag(std::string_view flag, Parse parse) {
-  try {
-    return parse();
-  } catch (const impl::Error& error) {
-    throw error.within(flag);
-  }
-}
-
-int64_t integer(std::string_view flag, std::string_view text, int64_t lowest, int64_t highest) {
-  return in_flag(flag, [&] { return impl::parse_integer(text, lowest, highest); });
-}
 
 uint64_t size(std::string_view flag, const std::string& text, uint64_t otherwise) {
   return text.empty() ? otherwise : in_flag(flag, [&] { return impl::parse_size(text); });
@@ -316,7 +304,8 @@ Options check_flags(const Flags& flags, int ranks, int local_ranks) {
   if (flags.operation.empty()) {
     fail(XFER_INVALID_ARGUMENT, "name an operation: {}", impl::list_choices(names));
   }
-  if (flags.devices_per_rank != "1" || flags.threads != "1") {
+  // In hccl_test, -t is a switch that is off by default.
+  if (flags.devices_per_rank != "1" || (flags.threads != "1" && flags.threads != "0")) {
     fail(XFER_INVALID_ARGUMENT,
          "-g {} -t {}: a rank is a process with one device, so only 1 is valid; start more ranks "
          "with mpirun -n",
@@ -345,6 +334,7 @@ Options check_flags(const Flags& flags, int ranks, int local_ranks) {
   if (options.pairs) require_one_link(options, ranks);
   check_one_sided(flags, options);
   check_mixture(flags, options);
+  check_nccl_flags(flags, options);
   return options;
 }
 

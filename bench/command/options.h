@@ -2,6 +2,7 @@
 
 #include <xfer/xfer.h>
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -29,10 +30,32 @@ struct Schema {
   bool output_on_device = false;
 };
 
+/// How the ranks' times become one. The values are those of -a.
+enum class Average : uint8_t { kRankZero, kMean, kShortest, kLongest };
+
+constexpr std::string_view name_of(Average average) {
+  constexpr std::array kNames = {"rank0", "avg", "min", "max"};
+  return kNames[static_cast<size_t>(average)];
+}
+
+/// What separates the timed calls. The values are those of -z.
+enum class Blocking : uint8_t { kNone, kWaitAndBarrier, kWait, kUntimedBarrier };
+
 struct TimingOptions {
+  /// How many of an iteration's calls are posted before the first is waited for.
+  int64_t posted_together() const {
+    return blocking == Blocking::kWaitAndBarrier || blocking == Blocking::kWait ? 1 : aggregated;
+  }
+  bool has_barriers() const {
+    return blocking == Blocking::kWaitAndBarrier || blocking == Blocking::kUntimedBarrier;
+  }
+
   std::optional<int64_t> iterations;
   int64_t warmup = 0;
   int64_t rounds = 0;
+  int64_t aggregated = 1;  ///< The calls in an iteration.
+  Average average = Average::kLongest;
+  Blocking blocking = Blocking::kNone;
 };
 
 /// The mixture of experts that dispatch and combine serve.
@@ -63,6 +86,9 @@ struct Options {
   BaselineKind versus = BaselineKind::kNone;
   TimingOptions timing;
   int64_t checks = 0;
+  int64_t cycles = 1;    ///< 0 for no end.
+  uint64_t unalign = 0;  ///< In elements.
+  bool timestamps = false;
   bool pairs = false;
   uint64_t pieces = 1;
   bool one_way = false;

@@ -1,6 +1,7 @@
 #include "command/run_plan.h"
 
 #include "bootstrap/from_config.h"
+#include "command/flag_values.h"
 #include "config/launcher.h"
 
 namespace xfer::bench {
@@ -10,11 +11,7 @@ using impl::fail;
 
 std::optional<int> number_in(std::string_view flag, const std::string& text, int lowest) {
   if (text.empty()) return std::nullopt;
-  try {
-    return static_cast<int>(impl::parse_integer(text, lowest, impl::kMaxRanks));
-  } catch (const impl::Error& error) {
-    throw error.within(flag);
-  }
+  return static_cast<int>(integer(flag, text, lowest, impl::kMaxRanks));
 }
 
 std::optional<int> first_of(std::initializer_list<std::optional<int>> sources) {
@@ -35,12 +32,16 @@ std::optional<RunPlan> RunPlan::read(int argc, char** argv) {
   const std::string path =
       flags->config.empty() ? impl::environment("RANK_TABLE_FILE").value_or("") : flags->config;
   if (!path.empty()) plan.job_.file = std::make_shared<impl::JobFile>(impl::JobFile::load(path));
+  if (!flags->timeout.empty() && flags->timeout != "0")
+    in_flag("-T", [&] { plan.job_.values.set("timeout", flags->timeout); });
   return plan;
 }
 
 Config RunPlan::config() const {
   Config config;
   if (job_.file) config.load(job_.file->path);
+  for (const auto& [setting, value] : job_.values.given())
+    config.set(std::string(setting->key), value);
   return config;
 }
 

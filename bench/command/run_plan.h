@@ -28,7 +28,7 @@ class RunPlan {
 
   /// Null if there is no config file.
   const impl::JobFile* file() const { return job_.file.get(); }
-  /// A config with the file loaded, as the library will read it.
+  /// A config with the file loaded and the flags' settings, as the library will read it.
   Config config() const;
   impl::Settings settings(int rank, int size) const { return job_.for_rank(rank, size).resolve(); }
 

@@ -9,13 +9,14 @@ namespace {
 /// `size` is in bytes, or in tokens for dispatch and combine.
 Row measure_row(const Options& options, const Series& series, uint64_t size, Job& job,
                 Communicator& comm) {
-  const auto placement = [&](bool on_device) {
-    return BufferLocation{on_device ? comm.device() : XFER_HOST, options.user_buffers};
-  };
+  const BufferLocation input{series.schema.input_on_device ? comm.device() : XFER_HOST,
+                             options.user_buffers,
+                             series.variant.input.element_bytes(options.unalign)};
+  const BufferLocation output{series.schema.output_on_device ? comm.device() : XFER_HOST,
+                              options.user_buffers,
+                              impl::bytes_of(series.variant.output, options.unalign)};
   if (options.operation.is_routed()) {
-    ExpertWorkload workload(comm, options, series.variant, size,
-                            placement(series.schema.input_on_device),
-                            placement(series.schema.output_on_device));
+    ExpertWorkload workload(comm, options, series.variant, size, input, output);
     return measure(workload, options, job);
   }
   // An element for each rank changes the count of every operation.
@@ -23,9 +24,7 @@ Row measure_row(const Options& options, const Series& series, uint64_t size, Job
   std::vector<Workload> shapes;
   shapes.reserve(options.shapes);
   for (int64_t i = 0; i < options.shapes; ++i) {
-    shapes.emplace_back(comm, options.operation, series.variant, size + (i * step),
-                        placement(series.schema.input_on_device),
-                        placement(series.schema.output_on_device));
+    shapes.emplace_back(comm, options.operation, series.variant, size + (i * step), input, output);
   }
   return measure(shapes, options, job);
 }
@@ -79,7 +78,7 @@ std::vector<PairResult> sweep_pairs(const Options& options, Job& job, Communicat
   for (int first = 0; first < job.size(); ++first) {
     for (int second = first + 1; second < job.size(); ++second) {
       pairs.push_back(measure_pair(options, first, second, job, comm));
-      if (prints) print_pair(pairs.back());
+      if (prints) print_pair(options, pairs.back());
     }
   }
   if (prints) print_slowest(options, pairs);

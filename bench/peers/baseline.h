@@ -20,6 +20,10 @@ class Baseline {
   /// Times each of its methods, if it has several, and keeps the fastest. All ranks call it.
   virtual void choose_method(Job& /*job*/) {}
   virtual void run(bool in_place) = 0;
+  /// The counterpart of Workload::run_together().
+  virtual void run_together(bool in_place, int64_t calls) {
+    for (int64_t i = 0; i < calls; ++i) run(in_place);
+  }
   /// Readies and returns what it reads and writes in host memory, where that is not the workload's
   /// arrays.
   virtual std::optional<Workload::Arrays> prepare_own_arrays(bool /*in_place*/) {
@@ -54,6 +58,9 @@ class UserBuffersBaseline final : public Baseline {
   explicit UserBuffersBaseline(const Workload& workload) : workload_(workload.on_user_buffers()) {}
 
   void run(bool in_place) override { workload_.run(in_place); }
+  void run_together(bool in_place, int64_t calls) override {
+    workload_.run_together(in_place, calls);
+  }
   std::optional<Workload::Arrays> prepare_own_arrays(bool in_place) override {
     workload_.fill(0, in_place);
     if (workload_.variant().compression.is_on() && in_place) workload_.zero_input(in_place);

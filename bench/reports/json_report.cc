@@ -84,7 +84,12 @@ Json to_json(const CaseResults& report) {
                {"device", run_info.device},
                {"simd", run_info.simd},
                {"peer", options.has_peer() ? Json(run_info.peer) : Json()},
-               {"rounds", options.timing.rounds}};
+               {"rounds", options.timing.rounds},
+               {"average", name_of(options.timing.average)},
+               {"agg_iters", options.timing.aggregated},
+               {"blocking", static_cast<int>(options.timing.blocking)},
+               {"unalign", options.unalign},
+               {"cycle", run_info.cycle}};
   if (const ExpertOptions& mixture = options.mixture; options.operation.is_routed()) {
     json["mixture"] = {{"hidden", mixture.hidden},
                        {"top_k", mixture.top_k},

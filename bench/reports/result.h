@@ -10,7 +10,7 @@
 
 namespace xfer::bench {
 
-/// The out-of-place or in-place result of a row. Times are seconds per call, on the slowest rank.
+/// The out-of-place or in-place result of a row. Times are seconds per call, combined as -a says.
 struct Measurement {
   double time = 0;                  ///< The median of the rounds.
   std::optional<uint64_t> wrong;    ///< Wrong elements, over all ranks and checks.
@@ -68,6 +68,7 @@ struct RunInfo {
   std::string device;
   std::string simd;
   std::string peer;  ///< Empty if there is none.
+  int64_t cycle = 1;
 };
 
 /// The result for two ranks that send to each other at once, while the other ranks wait.
@@ -80,7 +81,7 @@ struct PairResult {
   uint64_t wrong = 0;
 };
 
-/// The result of put, get or a store workload. Times are medians in seconds, on the slowest rank.
+/// The result of put, get or a store workload. Times are medians in seconds.
 struct TransferResult {
   std::string_view schema;
   std::string load;  ///< Such as "put" or "blocks get".

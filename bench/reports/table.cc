@@ -1,9 +1,11 @@
 #include "reports/table.h"
 
+#include <fmt/chrono.h>
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <ctime>
 #include <xfer/resources.hpp>
 
 #include "core/text.h"
@@ -39,6 +41,17 @@ void print_titles(const Options& options, const std::string& lead, const std::st
              options.variants.front().compression.is_on() ? lossy : "");
 }
 
+void end_row(const Options& options) {
+  if (options.timestamps) {
+    const std::time_t now = std::time(nullptr);
+    std::tm local{};
+    ::localtime_r(&now, &local);
+    fmt::print("  {:%Y-%m-%d %H:%M:%S}", local);
+  }
+  fmt::print("\n");
+  std::fflush(stdout);
+}
+
 std::string device_note(const Schema& schema) {
   if (!schema.input_on_device && !schema.output_on_device) return "";
   return device_name(0).starts_with("emulated") ? ", on emulated devices"
@@ -49,6 +62,7 @@ std::string device_note(const Schema& schema) {
 
 void print_preamble(const Options& options, const RunInfo& run_info) {
   const TimingOptions& timing = options.timing;
+  if (options.cycles != 1) fmt::print("# cycle {}\n", run_info.cycle);
   if (!options.name.empty()) fmt::print("# case {}\n", options.name);
   fmt::print("# xfer-bench {}: {} on {} rank{}, {} kernels\n", xfer_version(),
              options.operation.name, run_info.ranks.size(), run_info.ranks.size() == 1 ? "" : "s",
@@ -56,6 +70,8 @@ void print_preamble(const Options& options, const RunInfo& run_info) {
   fmt::print("# warmup iters: {} iters: {} rounds: {} validation: {}\n", timing.warmup,
              timing.iterations ? std::to_string(*timing.iterations) : "auto", timing.rounds,
              options.checks);
+  fmt::print("# agg iters: {} blocking: {} unalign: {} time over ranks: {}\n", timing.aggregated,
+             static_cast<int>(timing.blocking), options.unalign, name_of(timing.average));
   fmt::print("# input: {}{}\n",
              options.fresh_input ? "fresh; the times include writing it and reading the output"
                                  : "unchanged",
@@ -116,8 +132,7 @@ void print_row(const Options& options, const Series& series, const Row& row) {
                snr ? fmt::format("  {:7.1f}  {:7.1f}", (*snr)[0], (*snr)[1])
                    : fmt::format("  {0:>7}  {0:>7}", "N/A"));
   }
-  fmt::print("\n");
-  std::fflush(stdout);
+  end_row(options);
 }
 
 void print_summary(const Options& options, const Series& series) {
@@ -171,11 +186,11 @@ void print_pairs_heading(const Options& options) {
              "(us)", "(GB/s)", "#wrong");
 }
 
-void print_pair(const PairResult& pair) {
-  fmt::print("{:6} {:5}  {:>9}  {:9.2f}  {:7.3f} {:6}  {} {}\n", pair.ranks[0], pair.ranks[1],
+void print_pair(const Options& options, const PairResult& pair) {
+  fmt::print("{:6} {:5}  {:>9}  {:9.2f}  {:7.3f} {:6}  {} {}", pair.ranks[0], pair.ranks[1],
              pair.transport, pair.latency * kMicroseconds, pair.bandwidth, pair.wrong,
              pair.hosts[0], pair.hosts[1]);
-  std::fflush(stdout);
+  end_row(options);
 }
 
 void print_slowest(const Options& options, std::span<const PairResult> pairs) {
@@ -205,14 +220,14 @@ void print_transfers_heading(const CaseResults& report, const Schema& schema) {
   fmt::print(kTitles, "(B)", "", "", "", "(us)", "(GB/s)", "(GB/s)", "", "(us)", "(B)");
 }
 
-void print_transfer(const TransferResult& result) {
+void print_transfer(const Options& options, const TransferResult& result) {
   const double gigabytes = static_cast<double>(result.bytes) / 1e9;
-  fmt::print("{:12}  {:7}  {:>10}  {:>6}  {:10.2f}  {:7.2f}  {:7.2f}  {:6.2f}  {:>8}  {:>6}\n",
+  fmt::print("{:12}  {:7}  {:>10}  {:>6}  {:10.2f}  {:7.2f}  {:7.2f}  {:6.2f}  {:>8}  {:>6}",
              result.bytes, result.pieces, result.load, result.path, result.time * kMicroseconds,
              gigabytes / result.time, gigabytes / result.memcpy_time, result.ratio,
              result.post_time ? fmt::format("{:.1f}", *result.post_time * kMicroseconds) : "N/A",
              result.wrong ? std::to_string(*result.wrong) : "N/A");
-  std::fflush(stdout);
+  end_row(options);
 }
 
 void print_look_ups(std::span<const LookUpResult> results) {

@@ -9,7 +9,8 @@
 
 namespace xfer::bench {
 
-BenchBuffer::BenchBuffer(size_t bytes, BufferLocation placement) {
+BenchBuffer::BenchBuffer(size_t bytes, BufferLocation placement) : offset_(placement.offset) {
+  bytes += offset_;
   if (placement.on_device() || !placement.user) {
     from_xfer_ = Buffer<std::byte>(bytes, placement.device);
   } else if (bytes > impl::free_memory()) {

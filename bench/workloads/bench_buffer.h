@@ -11,6 +11,7 @@ namespace xfer::bench {
 struct BufferLocation {
   int device = XFER_HOST;
   bool user = false;  ///< Whether host memory comes from the heap, and not from xfer_alloc.
+  size_t offset = 0;  ///< The bytes between the start of the allocation and the array.
 
   bool on_device() const { return device != XFER_HOST; }
 };
@@ -22,7 +23,8 @@ class BenchBuffer {
   BenchBuffer(size_t bytes, BufferLocation placement);
 
   std::span<std::byte> span() {
-    return from_heap_.empty() ? std::span<std::byte>(from_xfer_) : std::span(from_heap_);
+    return (from_heap_.empty() ? std::span<std::byte>(from_xfer_) : std::span(from_heap_))
+        .subspan(offset_);
   }
 
   /// Fills the array with bytes that no correct result consists of.
@@ -31,6 +33,7 @@ class BenchBuffer {
  private:
   std::vector<std::byte> from_heap_;
   Buffer<std::byte> from_xfer_;
+  size_t offset_ = 0;
 };
 
 }  // namespace xfer::bench

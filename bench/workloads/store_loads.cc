@@ -140,11 +140,12 @@ class StoreBenchmark {
           batch.push_back({key(context_.next_rank(), random() % share)});
       };
       draw();
-      alone.push_back(time_everywhere(job_, [&] {
+      alone.push_back(time_everywhere(job_, context_.options.timing.average, [&] {
         for (const Object& object : batch) result.wrong += store_.exists(object.key) ? 0 : 1;
       }));
       draw();
-      together.push_back(time_everywhere(job_, [&] { store_.batch_object_size(batch); }));
+      together.push_back(time_everywhere(job_, context_.options.timing.average,
+                                         [&] { store_.batch_object_size(batch); }));
       result.wrong += kBatch - std::ranges::count(batch, sizeof keys, &Object::bytes);
     }
     result.alone = median(alone) / kBatch;
@@ -199,14 +200,19 @@ class StoreBenchmark {
     const uint64_t seed = ++rounds_run_ * job_.size();
     fill_bytes(buffers.from.span(), seed);
     buffers.to.poison();
-    const double of_memcpy =
-        time_everywhere(job_, [&] { copy_plainly(buffers.to.span(), buffers.from.span()); });
+    const double of_memcpy = time_everywhere(job_, context_.options.timing.average, [&] {
+      copy_plainly(buffers.to.span(), buffers.from.span());
+    });
 
     fill_bytes(buffers.input.span(), seed + job_.rank());
-    rounds.puts.add(time_everywhere(job_, [&] { store_.batch_put_from(puts); }), of_memcpy);
+    rounds.puts.add(time_everywhere(job_, context_.options.timing.average,
+                                    [&] { store_.batch_put_from(puts); }),
+                    of_memcpy);
     require_done(puts);
     buffers.output.poison();
-    rounds.gets.add(time_everywhere(job_, [&] { store_.batch_get_into(gets); }), of_memcpy);
+    rounds.gets.add(time_everywhere(job_, context_.options.timing.average,
+                                    [&] { store_.batch_get_into(gets); }),
+                    of_memcpy);
     require_done(gets);
     if (context_.options.checks == 0) return;
     rounds.wrong = rounds.wrong.value_or(0) +
@@ -277,7 +283,7 @@ void run_store(const OneSidedContext& context, CaseResults& report) {
     for (const auto load : {&StoreBenchmark::run_layers, &StoreBenchmark::run_blocks}) {
       for (TransferResult& result : (benchmark.*load)(schema)) {
         result.schema = schema.name;
-        if (prints) print_transfer(result);
+        if (prints) print_transfer(report.options, result);
         report.transfers.push_back(std::move(result));
       }
     }

@@ -151,7 +151,7 @@ void run_transfers(const OneSidedContext& context, CaseResults& report) {
       TransferResult& result = report.transfers.emplace_back(
           TransferBenchmark(context, endpoint, schema, bytes).measure(alone ? &*alone : nullptr));
       result.schema = schema.name;
-      if (context.job.rank() == 0) print_transfer(result);
+      if (context.job.rank() == 0) print_transfer(report.options, result);
     }
   }
 }

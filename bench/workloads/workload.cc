@@ -20,7 +20,7 @@ Workload::Workload(Communicator& comm, const Operation& operation, const Variant
       input_placement_(input),
       output_placement_(output),
       elements_(variant.input.element_bytes(layout_.input_count), input),
-      scales_(variant.input.scale_bytes(layout_.input_count), input),
+      scales_(variant.input.scale_bytes(layout_.input_count), {input.device, input.user}),
       output_(impl::bytes_of(variant.output, layout_.output_count), output),
       out_of_place_{elements_.span(), scales_.span(), output_.span()},
       in_place_(out_of_place_) {
@@ -38,8 +38,8 @@ Workload Workload::on_user_buffers() const {
           operation_,
           variant_,
           bytes(),
-          {input_placement_.device, true},
-          {output_placement_.device, true}};
+          {input_placement_.device, true, input_placement_.offset},
+          {output_placement_.device, true, output_placement_.offset}};
 }
 
 bool Workload::can_run_in_place() const {
@@ -98,10 +98,21 @@ Accuracy Workload::judge(const LossyData& data, bool in_place) const {
   return accuracy;
 }
 
-xfer_status Workload::call(const Arrays& arrays) const {
-  if (variant_.compression.is_on()) return call_compressed(arrays);
-  if (operation_.form == Operation::kQuantized) return call_quantized(arrays);
-  if (operation_.form == Operation::kVarying) return call_varying(arrays);
+void Workload::run_together(bool in_place, int64_t calls) {
+  std::vector<Request> requests;
+  requests.reserve(calls);
+  for (int64_t i = 0; i < calls; ++i) {
+    xfer_request* request = nullptr;
+    check(call(arrays(in_place), xfer_post(&request)));
+    requests.emplace_back(request);
+  }
+  for (Request& request : requests) request.wait();
+}
+
+xfer_status Workload::call(const Arrays& arrays, xfer_stream* stream) const {
+  if (variant_.compression.is_on()) return call_compressed(arrays, stream);
+  if (operation_.form == Operation::kQuantized) return call_quantized(arrays, stream);
+  if (operation_.form == Operation::kVarying) return call_varying(arrays, stream);
   void* const send = arrays.input.data();
   void* const recv = arrays.output.data();
   const uint64_t count = layout_.count;
@@ -110,31 +121,30 @@ xfer_status Workload::call(const Arrays& arrays) const {
   const int root = variant_.root;
   switch (operation_.pattern) {
     case Pattern::kAllReduce:
-      return xfer_all_reduce(send, recv, count, type, op, comm_->get(), nullptr);
+      return xfer_all_reduce(send, recv, count, type, op, comm_->get(), stream);
     case Pattern::kReduce:
-      return xfer_reduce(send, recv, count, type, op, root, comm_->get(), nullptr);
+      return xfer_reduce(send, recv, count, type, op, root, comm_->get(), stream);
     case Pattern::kReduceScatter:
-      return xfer_reduce_scatter(send, recv, count, type, op, comm_->get(), nullptr);
+      return xfer_reduce_scatter(send, recv, count, type, op, comm_->get(), stream);
     case Pattern::kBroadcast:
-      return xfer_broadcast(send, recv, count, type, root, comm_->get(), nullptr);
-    case Pattern::kGather: return xfer_gather(send, recv, count, type, root, comm_->get(), nullptr);
+      return xfer_broadcast(send, recv, count, type, root, comm_->get(), stream);
+    case Pattern::kGather: return xfer_gather(send, recv, count, type, root, comm_->get(), stream);
     case Pattern::kScatter:
-      return xfer_scatter(send, recv, count, type, root, comm_->get(), nullptr);
-    case Pattern::kAllGather:
-      return xfer_all_gather(send, recv, count, type, comm_->get(), nullptr);
-    case Pattern::kAllToAll: return xfer_all_to_all(send, recv, count, type, comm_->get(), nullptr);
+      return xfer_scatter(send, recv, count, type, root, comm_->get(), stream);
+    case Pattern::kAllGather: return xfer_all_gather(send, recv, count, type, comm_->get(), stream);
+    case Pattern::kAllToAll: return xfer_all_to_all(send, recv, count, type, comm_->get(), stream);
     case Pattern::kRing: {
       const std::array<xfer_transfer, 2> ring = {
           {{XFER_SEND, send, count, type, (rank_ + 1) % ranks_, 0},
            {XFER_RECV, recv, count, type, (rank_ + ranks_ - 1) % ranks_, 0}}};
-      return xfer_send_recv_batch(ring.data(), ring.size(), comm_->get(), nullptr);
+      return xfer_send_recv_batch(ring.data(), ring.size(), comm_->get(), stream);
     }
     default: break;
   }
-  return xfer_barrier(comm_->get(), nullptr);
+  return xfer_barrier(comm_->get(), stream);
 }
 
-xfer_status Workload::call_compressed(const Arrays& arrays) const {
+xfer_status Workload::call_compressed(const Arrays& arrays, xfer_stream* stream) const {
   const Compression how = options_of(variant_.compression);
   void* const send = arrays.input.data();
   void* const recv = arrays.output.data();
@@ -144,44 +154,43 @@ xfer_status Workload::call_compressed(const Arrays& arrays) const {
   switch (operation_.pattern) {
     case Pattern::kAllReduce:
       return xfer_compressed_all_reduce(send, recv, count, type, variant_.op, &how, comm_->get(),
-                                        nullptr);
+                                        stream);
     case Pattern::kReduceScatter:
       return xfer_compressed_reduce_scatter(send, recv, count, type, variant_.op, &how,
-                                            comm_->get(), nullptr);
+                                            comm_->get(), stream);
     case Pattern::kBroadcast:
       return xfer_compressed_broadcast(send, recv, count, type, variant_.root, &how, comm_->get(),
-                                       nullptr);
+                                       stream);
     case Pattern::kAllGather:
-      return xfer_compressed_all_gather(send, recv, count, type, &how, comm_->get(), nullptr);
+      return xfer_compressed_all_gather(send, recv, count, type, &how, comm_->get(), stream);
     default: break;
   }
   if (operation_.form == Operation::kPlain)
-    return xfer_compressed_all_to_all(send, recv, count, type, &how, comm_->get(), nullptr);
+    return xfer_compressed_all_to_all(send, recv, count, type, &how, comm_->get(), stream);
   return xfer_compressed_all_to_allv(send, counts, nullptr, recv, counts, nullptr, type, &how,
-                                     comm_->get(), nullptr);
+                                     comm_->get(), stream);
 }
 
-xfer_status Workload::call_quantized(const Arrays& arrays) const {
+xfer_status Workload::call_quantized(const Arrays& arrays, xfer_stream* stream) const {
   const auto function =
       operation_.pattern == Pattern::kAllReduce ? xfer_quant_all_reduce : xfer_quant_reduce_scatter;
   return function(arrays.input.data(), arrays.scales.data(), arrays.output.data(), layout_.count,
-                  format_of(variant_.input), variant_.output, variant_.op, comm_->get(), nullptr);
+                  format_of(variant_.input), variant_.output, variant_.op, comm_->get(), stream);
 }
 
-xfer_status Workload::call_varying(const Arrays& arrays) const {
+xfer_status Workload::call_varying(const Arrays& arrays, xfer_stream* stream) const {
   void* const send = arrays.input.data();
   void* const recv = arrays.output.data();
   const uint64_t* const counts = layout_.counts.data();
   const xfer_dtype type = variant_.output;
   if (operation_.pattern == Pattern::kReduceScatter) {
     return xfer_reduce_scatterv(send, counts, nullptr, recv, type, variant_.op, comm_->get(),
-                                nullptr);
+                                stream);
   }
   if (operation_.pattern == Pattern::kAllGather) {
-    return xfer_all_gatherv(send, recv, counts, nullptr, type, comm_->get(), nullptr);
+    return xfer_all_gatherv(send, recv, counts, nullptr, type, comm_->get(), stream);
   }
-  return xfer_all_to_allv(send, counts, nullptr, recv, counts, nullptr, type, comm_->get(),
-                          nullptr);
+  return xfer_all_to_allv(send, counts, nullptr, recv, counts, nullptr, type, comm_->get(), stream);
 }
 
 std::vector<std::byte> Workload::expected_block(uint64_t seed, int source, uint64_t block,

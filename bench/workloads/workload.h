@@ -39,7 +39,9 @@ class Workload {
 
   /// Gives this rank new random input.
   void fill(uint64_t seed, bool in_place);
-  void run(bool in_place) { check(call(arrays(in_place))); }
+  void run(bool in_place) { check(call(arrays(in_place), nullptr)); }
+  /// Posts the call so many times, and then waits for all.
+  void run_together(bool in_place, int64_t calls);
   /// The arrays that are in host memory. The others are empty.
   Arrays host_arrays(bool in_place) const;
   /// How many elements of this rank's output differ in any bit from the reference's.
@@ -52,10 +54,10 @@ class Workload {
   void zero_input(bool in_place);
 
  private:
-  xfer_status call_compressed(const Arrays& arrays) const;
-  xfer_status call(const Arrays& arrays) const;
-  xfer_status call_quantized(const Arrays& arrays) const;
-  xfer_status call_varying(const Arrays& arrays) const;
+  xfer_status call_compressed(const Arrays& arrays, xfer_stream* stream) const;
+  xfer_status call(const Arrays& arrays, xfer_stream* stream) const;
+  xfer_status call_quantized(const Arrays& arrays, xfer_stream* stream) const;
+  xfer_status call_varying(const Arrays& arrays, xfer_stream* stream) const;
   std::vector<std::byte> expected_block(uint64_t seed, int source, uint64_t block,
                                         uint64_t count) const;
 

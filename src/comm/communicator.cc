@@ -45,7 +45,7 @@ Communicator::Communicator(const Setup& setup, const MakeTransport& make_transpo
     tracer_.emplace(
         setup.settings,
         TraceWriter::Member{id(), rank(), size(), setup.origin.epoch, setup.host_names[rank()]},
-        setup.parent_trace, *transport_);
+        setup.parent_trace, ranks(), *transport_);
   }
   transport_->start();
 }

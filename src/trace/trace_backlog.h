@@ -31,6 +31,12 @@ struct TracedCall {
   int tokens = kNone;
   int rows = kNone;
   int missing = 0;
+  /// It is no call, but tells of the `bytes` that came from `peer` since the last such record.
+  /// `times.waiting` is how long they stalled on the link, and `sent` how many came in that time.
+  bool is_link_sample = false;
+  /// What the rank sent to all peers, and the part of it that went to other hosts.
+  uint64_t sent = 0;
+  uint64_t sent_remote = 0;
 };
 
 /// A FIFO of calls that wait to be printed, kept in an unlinked file. Storing a call there takes a

@@ -12,8 +12,10 @@ namespace xfer::impl {
 /// A Chrome trace file. It is valid JSON after every write, so a killed rank leaves a usable trace.
 class TraceFile {
  public:
-  /// The version of the format in docs/profiling.md.
+  /// The version of the format in docs/tracing.md.
   static constexpr int kVersion = 1;
+  /// Posted calls have made-up thread ids from this one, which is above all that Linux gives.
+  static constexpr int kFirstPostedTrack = 1 << 22;
 
   /// How the name of a trace without a rank starts.
   static constexpr std::string_view kAccessPrefix = "access-";

@@ -172,7 +172,13 @@ Duration TraceWriter::local_clock_offset() {
 
 Duration TraceWriter::align_clock(Duration offset) {
   const std::scoped_lock lock(file_mutex_);
-  if (!std::exchange(is_aligned_, true)) clock_offset_ = offset;
+  if (std::exchange(is_aligned_, true)) return clock_offset_;
+  // Other profilers use this host's clock, and can be aligned by the same shift.
+  file_.append(
+      fmt::format(",\n"
+                  R"({{"ph":"M","name":"xfer_clock","pid":{},"args":{{"shift_ns":{}}}}})",
+                  process_, (offset - local_clock_offset()).count()));
+  clock_offset_ = offset;
   return clock_offset_;
 }
 
@@ -181,6 +187,13 @@ std::string TraceWriter::opening(std::string_view name, std::string_view argumen
       ",\n"
       R"({{"ph":"X","cat":"xfer","name":"{}","pid":{},"args":{{{})",
       name, process_, arguments);
+}
+
+std::string TraceWriter::link_opening(std::string_view group) const {
+  return fmt::format(
+      ",\n"
+      R"({{"ph":"i","cat":"xfer_link","name":"received","pid":{},"args":{{"group":"{}")",
+      process_, group);
 }
 
 void TraceWriter::record(const TracedCall& call) {
@@ -196,11 +209,10 @@ void TraceWriter::record(const TracedCall& call) {
 }
 
 int TraceWriter::track_for(const PhaseTimer::Times& times) {
-  constexpr int kFirstTrack = 1 << 22;  // Above every thread id of Linux.
   auto track = std::ranges::find_if(track_ends_, [&](uint64_t end) { return end <= times.begin; });
   if (track == track_ends_.end()) track = track_ends_.emplace(track);
   *track = times.end;
-  return kFirstTrack + static_cast<int>(track - track_ends_.begin());
+  return TraceFile::kFirstPostedTrack + static_cast<int>(track - track_ends_.begin());
 }
 
 void TraceWriter::write_in_background() {
@@ -261,19 +273,29 @@ void TraceWriter::print(const TracedCall& call, const CycleScale& scale, std::st
   const auto length_of = [&](uint64_t cycles) {
     return std::max(scale.length_of(static_cast<int64_t>(cycles)), Duration{});
   };
+  Duration begin =
+      scale.time_of(times.begin).time_since_epoch() + clock_offset_ - Duration(file_.base_time());
+  Fields fields;
+  if (call.is_link_sample) {
+    fields.add(",\"peer\":", call.peer).add(",\"bytes\":", static_cast<int64_t>(call.bytes));
+    fields.add(",\"stall_us\":", length_of(times.waiting));
+    fields.add(",\"stall_bytes\":", static_cast<int64_t>(call.sent));
+    fields.add("},\"tid\":", call.thread).add(",\"ts\":", begin).add("}");
+    text.append(*call.opening).append(fields.text());
+    return;
+  }
+
   const Duration length = length_of(times.end - times.begin);
   const Duration waiting = std::min(length_of(times.waiting), length);
   const Duration kernel = std::min(length_of(times.kernel), length - waiting);
   const Duration transfer = length - waiting - kernel;
-  Duration begin =
-      scale.time_of(times.begin).time_since_epoch() + clock_offset_ - Duration(file_.base_time());
-
-  Fields fields;
   fields.add(",\"seq\":", static_cast<int64_t>(call.number))
       .add(",\"bytes\":", static_cast<int64_t>(call.bytes))
       .add(",\"wait_us\":", waiting)
       .add(",\"transfer_us\":", transfer)
       .add(",\"kernel_us\":", kernel);
+  if (has_rank_) fields.add(",\"sent\":", static_cast<int64_t>(call.sent));
+  if (call.sent_remote > 0) fields.add(",\"sent_remote\":", static_cast<int64_t>(call.sent_remote));
   if (call.tag != TracedCall::kNone) fields.add(",\"tag\":", call.tag);
   if (call.peer != TracedCall::kNone) {
     fields.add(call.tag == TracedCall::kNone ? ",\"root\":" : ",\"peer\":", call.peer);

@@ -57,6 +57,9 @@ class TraceWriter {
   /// Returns the prefix of all events of one kind. `arguments` are members of a JSON object.
   std::string opening(std::string_view name, std::string_view arguments) const;
 
+  /// Returns the prefix of a group's link samples.
+  std::string link_opening(std::string_view group) const;
+
   void record(const TracedCall& call);
 
  private:

@@ -74,6 +74,8 @@ TEST_F(Tracing, DescribesEachCallAndSplitsItsTime) {
   EXPECT_EQ(calls[2]["name"], "send");
   EXPECT_EQ(calls[2]["args"]["peer"], 1);
   EXPECT_EQ(calls[2]["args"]["tag"], 7);
+  EXPECT_EQ(first["sent"], 400'000);
+  EXPECT_FALSE(first.contains("sent_remote"));
 }
 
 TEST_F(Tracing, GivesTheFormatAndTheOutputTypeOfQuantizedData) {
@@ -87,6 +89,37 @@ TEST_F(Tracing, GivesTheFormatAndTheOutputTypeOfQuantizedData) {
   const json arguments = calls_of(0).at(0)["args"];
   EXPECT_EQ(arguments.value("format", ""), "mxfp8");
   EXPECT_EQ(arguments.value("output_dtype", ""), "fp32");
+}
+
+TEST_F(Tracing, CountsTheBytesThatWereReallySentAndSamplesTheLinks) {
+  constexpr int kCount = 1 << 16;
+  run_ranks(3, [&](Rank& rank) {
+    Communicator comm = rank.connect(
+        traced().set("host_id", std::to_string(rank.rank())).set("algorithm", "one_shot"));
+    std::vector<float> values(kCount, 1);
+    const Compression how("mxfp8");
+    check(xfer_compressed_all_reduce(values.data(), values.data(), values.size(), XFER_FP32,
+                                     XFER_SUM, &how, comm.get(), nullptr));
+    if (rank.rank() == 0) comm.send(values, 1);
+    if (rank.rank() == 1) comm.recv(values, 0);
+  });
+  const std::vector<json> calls = calls_of(0);
+  ASSERT_EQ(calls.size(), 2);
+  // To each of two peers, a byte for each element and one for each 32.
+  constexpr int kEncoded = kCount + (kCount / 32);
+  EXPECT_EQ(calls[0]["args"]["bytes"], 4 * kCount);
+  EXPECT_EQ(calls[0]["args"]["sent"], 2 * kEncoded);
+  EXPECT_EQ(calls[0]["args"]["sent_remote"], 2 * kEncoded);
+  EXPECT_EQ(calls[1]["args"]["sent"], 4 * kCount);
+  EXPECT_EQ(calls_of(1)[1]["args"]["sent"], 0);
+
+  std::map<int, int> received;
+  const json trace = trace_in("rank2.json");
+  for (const json& event : trace["traceEvents"]) {
+    if (event.value("cat", "") != "xfer_link") continue;
+    received[event["args"]["peer"]] += event["args"]["bytes"].get<int>();
+  }
+  EXPECT_THAT(received, ElementsAre(testing::Pair(0, kEncoded), testing::Pair(1, kEncoded)));
 }
 
 LABEL("Tracing.TakesTheCallsOfSeveralGroupsAndThreads", kThreads);

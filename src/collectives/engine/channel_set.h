@@ -74,6 +74,8 @@ class ChannelSet {
   uint64_t bytes_sent_to(int peer) const {
     return bytes_sent_[peer].load(std::memory_order_relaxed);
   }
+  /// The channels to peers that cannot map this rank's memory.
+  std::span<Channel* const> streamed() const { return streamed_; }
   DoorbellRef doorbell() const { return doorbell_; }
   /// Accumulates the time spent in kernels and in waiting for a device.
   PhaseTimer& phase_timer() { return phase_timer_; }

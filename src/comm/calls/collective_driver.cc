@@ -174,16 +174,14 @@ Error CollectiveDriver::timeout_error() {
 void CollectiveDriver::succeed(bool is_posted) {
   state_.completed.store(signature_.call, std::memory_order_release);
   if (!context_.tracer) return;
-  context_.tracer->record(*call_, signature_.call, engine_.choice(), channels_.phase_timer(), false,
-                          is_posted);
+  context_.tracer->record(*call_, signature_.call, engine_.choice(), channels_, false, is_posted);
 }
 
 void CollectiveDriver::fail_call(bool is_posted) {
   ErrorState& errors = context_.errors;
   const uint64_t number = signature_.call;
   if (context_.tracer) {
-    context_.tracer->record(*call_, number, engine_.choice(), channels_.phase_timer(), true,
-                            is_posted);
+    context_.tracer->record(*call_, number, engine_.choice(), channels_, true, is_posted);
   }
   Error error = errors.refine_error(Error::current());
   // A call rejected by any rank, even this one, may first show as a mismatch or a lost peer.

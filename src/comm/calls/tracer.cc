@@ -10,6 +10,9 @@
 namespace xfer::impl {
 namespace {
 
+/// For each link, so that a set of channels gives at most 200 samples a second.
+constexpr Duration kLinkSampleInterval = std::chrono::milliseconds(5);
+
 /// "shm+tcp".
 std::string name_paths(unsigned paths) {
   std::vector<std::string_view> names;
@@ -38,24 +41,25 @@ void add_load(const Call& call, TracedCall& traced) {
 }  // namespace
 
 Tracer::Tracer(const Settings& settings, const TraceWriter::Member& member,
-               const std::shared_ptr<TraceWriter>& parent, const Transport& transport)
+               const std::shared_ptr<TraceWriter>& parent, const Topology& ranks,
+               const Transport& transport)
     : group_(member.group),
-      rank_(member.rank),
-      size_(member.size),
+      ranks_(ranks),
       transport_(transport),
-      trace_(TraceWriter::join(settings, member, parent)) {}
+      trace_(TraceWriter::join(settings, member, parent)),
+      link_opening_(trace_->link_opening(group_)) {}
 
 Tracer::~Tracer() { trace_->leave(group_); }
 
 Tracer::Paths Tracer::path_to(int peer) const {
-  if (peer == rank_ || peer == SendRecvArgs::kAnyPeer) return 0;
+  if (peer == ranks_.rank() || peer == SendRecvArgs::kAnyPeer) return 0;
   return 1U << static_cast<unsigned>(transport_.path_to(peer));
 }
 
 std::string Tracer::opening_of(const CollectiveKind& kind) const {
   const auto& [operation, reduction, count, root, compression, feeds_back] = kind.desc;
   Paths paths = 0;
-  for (int peer = 0; peer < size_; ++peer) paths |= path_to(peer);
+  for (int peer = 0; peer < ranks_.size(); ++peer) paths |= path_to(peer);
   std::string format = describe(compression.is_on() ? compression.format : reduction.input);
   if (operation == Operation::kBarrier || operation == Operation::kRoute) format = "none";
   std::string arguments =
@@ -82,10 +86,38 @@ const std::string* Tracer::find(Openings<Key>& openings, const Key& kind) const 
   return &openings.emplace_back(kind, opening_of(kind)).second;
 }
 
+Tracer::SentBytes Tracer::take_sent(const ChannelSet& channels) {
+  SentBytes total;
+  for (int peer = 0; peer < ranks_.size(); ++peer) {
+    const uint64_t bytes = channels.bytes_sent_to(peer);
+    total.all += bytes;
+    if (is_remote(peer)) total.remote += bytes;
+  }
+  const SentBytes before = std::exchange(sent_, total);
+  return {total.all - before.all, total.remote - before.remote};
+}
+
+void Tracer::sample_links(const ChannelSet& channels, uint64_t now, Time& due) {
+  const std::span links = channels.streamed();
+  if (links.empty() || Clock::now() < due) return;
+  due = Clock::now() + kLinkSampleInterval * std::ssize(links);
+  for (const Channel* const link : links) {
+    const auto [bytes, stalled, stalled_bytes] = link->stream_channel()->take_received();
+    if (bytes == 0) continue;
+    trace_->record({.opening = &link_opening_,
+                    .bytes = bytes,
+                    .times = {now, now, stalled},
+                    .peer = link->peer(),
+                    .is_link_sample = true,
+                    .sent = stalled_bytes});
+  }
+}
+
 void Tracer::record(const Call& call, uint64_t number, const AlgorithmChoice& choice,
-                    PhaseTimer& watch, bool has_failed, bool is_posted) {
+                    ChannelSet& channels, bool has_failed, bool is_posted) {
+  const PhaseTimer::Times& times = channels.phase_timer().stop();
+  const SentBytes sent = take_sent(channels);
   if (!call.is_traced) return;
-  const PhaseTimer::Times& times = watch.stop();
   CollectiveKind kind{call.desc, choice};
   kind.desc.count = 0;
   kind.desc.root = kNoRoot;
@@ -93,19 +125,26 @@ void Tracer::record(const Call& call, uint64_t number, const AlgorithmChoice& ch
   TracedCall traced{find(collectives_, kind), number,   bytes, times, has_failed, call.desc.root,
                     TracedCall::kNone,        is_posted};
   if (call.routed) add_load(call, traced);
+  traced.sent = sent.all;
+  traced.sent_remote = sent.remote;
   trace_->record(traced);
+  sample_links(channels, times.end, collective_links_due_);
 }
 
 void Tracer::record(std::string_view name, std::span<const SendRecvRequest> batch,
-                    PhaseTimer& watch, bool has_failed) {
+                    PhaseTimer& watch, const ChannelSet& channels, bool has_failed) {
   if (batch.empty() || batch.front().transfer.tag < 0) return;
   const SendRecvArgs& first = batch.front().transfer;
   TracedCall call{nullptr, ++batches_, 0, watch.stop(), has_failed};
   TransferKind kind{name, name_of(first.type), 0};
   for (const SendRecvRequest& request : batch) {
-    if (request.transfer.type != first.type) kind.format = "mixed";
-    kind.paths |= path_to(request.transfer.peer);
-    call.bytes += request.transfer.buffer.bytes;
+    const SendRecvArgs& transfer = request.transfer;
+    if (transfer.type != first.type) kind.format = "mixed";
+    kind.paths |= path_to(transfer.peer);
+    call.bytes += transfer.buffer.bytes;
+    if (transfer.direction != XFER_SEND || transfer.peer == ranks_.rank() || has_failed) continue;
+    call.sent += transfer.buffer.bytes;
+    if (is_remote(transfer.peer)) call.sent_remote += transfer.buffer.bytes;
   }
   if (batch.size() == 1) {
     call.peer = first.peer;
@@ -114,6 +153,7 @@ void Tracer::record(std::string_view name, std::span<const SendRecvRequest> batc
   call.is_posted = batch.front().batch != nullptr;
   call.opening = find(transfers_, kind);
   trace_->record(call);
+  sample_links(channels, call.times.end, transfer_links_due_);
 }
 
 }  // namespace xfer::impl

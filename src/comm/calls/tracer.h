@@ -5,8 +5,10 @@
 #include <span>
 #include <string>
 
+#include "collectives/engine/channel_set.h"
 #include "collectives/p2p/point_to_point.h"
 #include "collectives/tuning/algorithm_choice.h"
+#include "membership/topology.h"
 #include "trace/trace_writer.h"
 
 namespace xfer::impl {
@@ -16,7 +18,8 @@ namespace xfer::impl {
 class Tracer {
  public:
   Tracer(const Settings& settings, const TraceWriter::Member& member,
-         const std::shared_ptr<TraceWriter>& parent, const Transport& transport);
+         const std::shared_ptr<TraceWriter>& parent, const Topology& ranks,
+         const Transport& transport);
   Tracer(const Tracer&) = delete;
   Tracer& operator=(const Tracer&) = delete;
   ~Tracer();
@@ -24,11 +27,11 @@ class Tracer {
   const std::shared_ptr<TraceWriter>& trace() const { return trace_; }
   void start(PhaseTimer& watch) const { watch.start(cycles_); }
 
-  void record(const Call& call, uint64_t number, const AlgorithmChoice& choice, PhaseTimer& watch,
-              bool has_failed, bool is_posted);
+  void record(const Call& call, uint64_t number, const AlgorithmChoice& choice,
+              ChannelSet& channels, bool has_failed, bool is_posted);
   /// Leaves out the library's own messages.
   void record(std::string_view name, std::span<const SendRecvRequest> batch, PhaseTimer& watch,
-              bool has_failed);
+              const ChannelSet& channels, bool has_failed);
 
  private:
   /// A bit for each TransportKind.
@@ -53,6 +56,16 @@ class Tracer {
     bool operator==(const TransferKind&) const = default;
   };
 
+  struct SentBytes {
+    uint64_t all = 0;
+    uint64_t remote = 0;
+  };
+
+  bool is_remote(int peer) const { return ranks_.host_of(peer) != ranks_.host_of(ranks_.rank()); }
+  /// What the collectives have sent since the last call.
+  SentBytes take_sent(const ChannelSet& channels);
+  /// Records what each link has delivered, unless it is before `due`, which it then moves on.
+  void sample_links(const ChannelSet& channels, uint64_t now, Time& due);
   Paths path_to(int peer) const;
   std::string opening_of(const CollectiveKind& kind) const;
   std::string opening_of(const TransferKind& kind) const;
@@ -60,14 +73,17 @@ class Tracer {
   const std::string* find(Openings<Key>& openings, const Key& kind) const;
 
   std::string group_;
-  int rank_;
-  int size_;
+  const Topology& ranks_;
   const Transport& transport_;
   CycleCounter cycles_;
   std::shared_ptr<TraceWriter> trace_;
   Openings<CollectiveKind> collectives_;
   Openings<TransferKind> transfers_;
   uint64_t batches_ = 0;
+  SentBytes sent_;
+  std::string link_opening_;
+  Time collective_links_due_;
+  Time transfer_links_due_;
 };
 
 }  // namespace xfer::impl

@@ -142,10 +142,10 @@ void TransferQueue::run(std::string_view name, std::span<SendRecvRequest> batch,
       if (is_interrupted) caller::fail_interrupted();
     }
   } catch (...) {
-    if (context_.tracer) context_.tracer->record(name, batch, phase_timer, true);
+    if (context_.tracer) context_.tracer->record(name, batch, phase_timer, channels_, true);
     throw fail_all(name);
   }
-  if (context_.tracer) context_.tracer->record(name, batch, phase_timer, false);
+  if (context_.tracer) context_.tracer->record(name, batch, phase_timer, channels_, false);
 }
 
 bool TransferQueue::run_at_once(std::span<SendRecvRequest> batch) {
@@ -357,7 +357,8 @@ void TransferQueue::note_finished(Posted& posted) {
 
 void TransferQueue::complete(Posted& posted, std::optional<Error> failure) {
   if (context_.tracer && (!failure || failure->status() != XFER_CANCELLED)) {
-    context_.tracer->record(posted.name, posted.batch, posted.phase_timer, failure.has_value());
+    context_.tracer->record(posted.name, posted.batch, posted.phase_timer, channels_,
+                            failure.has_value());
   }
   if (posted.timed_from) {
     const auto clock = clocks_.find(posted.route);

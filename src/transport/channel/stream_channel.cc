@@ -216,8 +216,19 @@ bool StreamChannel::fetch(const BufferView& into) {
   ahead_first_ += buffered;
   for (fetched_ += buffered; fetched_ < bytes;) {
     const std::optional<size_t> more = read(destination_.slice(fetched_, bytes - fetched_));
-    if (!more) return false;
+    if (!more) {
+      if (stalled_since_ == 0) {
+        stalled_since_ = cycles_.now();
+        stalled_at_ = fetched_;
+      }
+      return false;
+    }
     fetched_ += *more;
+  }
+  received_.bytes += bytes;
+  if (stalled_since_ != 0) {
+    received_.stalled += cycles_.now() - std::exchange(stalled_since_, 0);
+    received_.stalled_bytes += bytes - stalled_at_;
   }
   head_.parts = {destination_.slice(0, elements.bytes),
                  destination_.slice(elements.bytes, scales.bytes)};

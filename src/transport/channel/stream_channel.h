@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "trace/cycle_counter.h"
 #include "transport/channel/bounce_buffer.h"
 #include "transport/channel/message.h"
 #include "transport/link/resumable_connection.h"
@@ -19,6 +20,14 @@ namespace xfer::impl {
 /// its buffer, and stays in the connection until the receiver supplies a destination.
 class StreamChannel {
  public:
+  struct Received {
+    uint64_t bytes = 0;
+    /// The cycles for which a payload had begun to arrive, and its rest had not. A sender has the
+    /// whole payload ready by then, so this measures the link, and not how late the peer is.
+    uint64_t stalled = 0;
+    uint64_t stalled_bytes = 0;  ///< Those that arrived in that time.
+  };
+
   /// Receiving a payload longer than `max_payload` is an error that blames the peer.
   StreamChannel(ResumableConnection& connection, int peer, size_t max_payload)
       : connection_(connection), peer_(peer), max_payload_(max_payload) {}
@@ -59,6 +68,9 @@ class StreamChannel {
   bool fetch(const BufferView& into);
   void pop();
   void release() { ++released_; }
+
+  /// The payloads that fetch() has completed since the last call.
+  Received take_received() { return std::exchange(received_, {}); }
 
   /// Set once peek() or fetch() has failed for good.
   const Error* end() const { return end_ ? &*end_ : nullptr; }
@@ -133,6 +145,10 @@ class StreamChannel {
   Message head_;
   BufferView destination_;
   size_t fetched_ = 0;
+  CycleCounter cycles_;
+  uint64_t stalled_since_ = 0;  ///< 0 unless the payload being fetched has stalled.
+  size_t stalled_at_ = 0;       ///< `fetched_` at that time.
+  Received received_;
   BounceBuffer bounce_buffer_;
   std::shared_ptr<const void> bounce_registration_;
   uint64_t popped_ = 0;

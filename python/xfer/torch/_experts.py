@@ -1,6 +1,7 @@
 """Dispatch and combine with gradients. Each is the other's backward pass."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any, cast
 
 import torch
@@ -13,6 +14,7 @@ from xfer._experts import Routing, checked_routing
 from xfer._formats import CompressionLike, for_collective, require_floats
 from xfer._operands import Operand
 from xfer._streams import QUEUEING, on_stream
+from xfer.torch._profiling import is_profiling, recorded
 
 _Compress = CompressionLike | None
 
@@ -21,6 +23,10 @@ _SLAB = 1 << 18  # Elements. The backward pass holds this many in fp32 at a time
 
 def _comm_of(routing: Routing) -> Communicator:
     return cast(Communicator, checked_routing(routing)._comm)
+
+
+def _profiled(name: str, rows: Tensor, call: Callable[[], Tensor]) -> Tensor:
+    return recorded(name, rows, call) if is_profiling() else call()
 
 
 def _as_in_forward(context: Any) -> contextlib.AbstractContextManager[None]:
@@ -53,7 +59,10 @@ class _Dispatch(torch.autograd.Function):
         # What is left in unused rows would reach the gradients of the experts' parameters.
         is_padded = routing._capacity is not None and x.dim() > 0
         out = x.new_zeros(routing.rows, *x.shape[1:]) if is_padded else None
-        return _comm_of(routing).dispatch(x, routing, compress=compress, out=out)
+        comm = _comm_of(routing)
+        return _profiled(
+            "dispatch", x, lambda: comm.dispatch(x, routing, compress=compress, out=out)
+        )
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
@@ -73,7 +82,10 @@ class _Combine(torch.autograd.Function):
     ) -> Tensor:
         context.routing, context.compress, context.is_queued = routing, backward, QUEUEING.is_on
         context.save_for_backward(outputs if context.needs_input_grad[1] else None, weights)
-        return _comm_of(routing).combine(outputs, routing, weights, compress=compress)
+        comm = _comm_of(routing)
+        return _profiled(
+            "combine", outputs, lambda: comm.combine(outputs, routing, weights, compress=compress)
+        )
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None, None, None]:

@@ -227,7 +227,8 @@ target_link_libraries(wrong_result PRIVATE xfer ${CMAKE_DL_LIBS})
 add_library(watched_calls MODULE commands/watched_calls.cc)
 target_link_libraries(watched_calls PRIVATE xfer ${CMAKE_DL_LIBS})
 
-foreach(name project command model compare trace_files analyze)
+foreach(name project command model compare compare_ranks trace_files vendors analyze verdict
+             job_traces links_and_steps merge)
   add_command_test(${name})
 endforeach()
 if(TARGET xfer_cuda)

@@ -17,17 +17,71 @@ namespace {
 constexpr int kUsageError = 2;
 constexpr int kRegression = 3;
 
-void add_report_flags(CLI::App& command, xfer::tools::Destination& destination, bool& force) {
+/// "7" or "3-9".
+std::pair<int64_t, int64_t> parse_range(const char* flag, std::string_view text, int64_t highest) {
+  try {
+    const size_t dash = text.find('-');
+    const int64_t first = xfer::impl::parse_integer(text.substr(0, dash), 0, highest);
+    if (dash == std::string_view::npos) return {first, first};
+    return {first, xfer::impl::parse_integer(text.substr(dash + 1), first, highest)};
+  } catch (const std::exception&) {
+    throw CLI::ValidationError(
+        flag, fmt::format("'{}' is neither a number nor a range such as 3-9", text));
+  }
+}
+
+void add_force_flag(CLI::App& command, bool& force) {
+  command.add_flag("--force", force, "Skip the checks on an input's owner, permissions and size");
+}
+
+void add_job_flags(CLI::App& command, xfer::tools::JobRequest& request) {
+  command.add_option("folder", request.folder, "With a trace of each rank")->required();
+  command
+      .add_option_function<std::string>(
+          "--steps",
+          [&request](std::string_view text) {
+            const auto [first, last] = parse_range("--steps", text, INT64_MAX);
+            request.steps = {first, last};
+          },
+          "Keep only these steps")
+      ->type_name("N[-M]");
+  add_force_flag(command, request.force);
+}
+
+CLI::App* add_merge(CLI::App& app, xfer::tools::JobRequest& request, std::vector<int>& ranks,
+                    std::string& path) {
+  CLI::App& command =
+      *app.add_subcommand("merge", "Merge a job's traces into one file for Perfetto");
+  add_job_flags(command, request);
+  command
+      .add_option_function<std::string>(
+          "--ranks",
+          [&ranks](std::string_view list) {
+            for (const std::string_view text : xfer::impl::split(list, ',')) {
+              const auto [first, last] = parse_range("--ranks", text, 1'000'000);
+              for (int64_t rank = first; rank <= last; ++rank)
+                ranks.push_back(static_cast<int>(rank));
+            }
+          },
+          "Keep only these ranks, such as 0,8-15")
+      ->type_name("LIST");
+  command.add_option("-o,--output", path, "The file to write; gzipped if it ends in .gz")
+      ->type_name("FILE")
+      ->capture_default_str();
+  return &command;
+}
+
+void add_report_flags(CLI::App& command, xfer::tools::Destination& destination) {
   command
       .add_option("-o,--output_path", destination.folder, "Where the page, workbook and JSON go")
       ->type_name("DIR")
       ->capture_default_str();
   command.add_option("--json", destination.json, "Write the JSON here")->type_name("FILE");
-  command.add_flag("--force", force, "Skip the checks on an input's owner, permissions and size");
 }
 
 CLI::App* add_compare(CLI::App& app, xfer::tools::CompareRequest& request) {
-  CLI::App& command = *app.add_subcommand("compare", "Compare two profiles");
+  CLI::App& command =
+      *app.add_subcommand("compare", "Compare two profiles, or two runs rank by rank");
   auto& options = request.options;
   command.add_option("base", request.base, "A PyTorch, Ascend or xfer trace, or its folder")
       ->required();
@@ -76,7 +130,8 @@ CLI::App* add_compare(CLI::App& app, xfer::tools::CompareRequest& request) {
           },
           "Exit with 3 if the total time has risen by more")
       ->type_name("PERCENT");
-  add_report_flags(command, request.destination, request.force);
+  add_report_flags(command, request.destination);
+  add_force_flag(command, request.force);
   return &command;
 }
 
@@ -125,11 +180,15 @@ int run(int argc, char** argv) {
   CLI::App* const compare = add_compare(app, request);
 
   xfer::tools::Destination destination;
-  bool force = false;
-  CLI::App* const analyze = app.add_subcommand(
-      "analyze", "Show a job's bandwidths, and the rank that holds the others up, from its traces");
-  analyze->add_option("folder", path, "With a trace of each rank")->required();
-  add_report_flags(*analyze, destination, force);
+  xfer::tools::JobRequest job;
+  CLI::App* const analyze =
+      app.add_subcommand("analyze", "Tell from a job's traces why its steps are slow");
+  add_job_flags(*analyze, job);
+  add_report_flags(*analyze, destination);
+
+  std::vector<int> ranks;
+  std::string merged = "merged.json.gz";
+  CLI::App* const merge = add_merge(app, job, ranks, merged);
   app.require_subcommand(0, 1);
 
   try {
@@ -141,7 +200,9 @@ int run(int argc, char** argv) {
   }
   if (compare->parsed()) return xfer::tools::compare_profiles(request) ? 0 : kRegression;
   if (analyze->parsed()) {
-    xfer::tools::analyze_job(path, destination, force);
+    xfer::tools::analyze_job(job, destination);
+  } else if (merge->parsed()) {
+    xfer::tools::merge_job(job, ranks, merged);
   } else if (check->parsed()) {
     xfer::tools::check_file(path);
   } else if (status->parsed()) {

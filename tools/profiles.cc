@@ -2,17 +2,22 @@
 
 #include <fcntl.h>
 #include <fmt/chrono.h>
+#include <malloc.h>
 #include <unistd.h>
 
 #include <future>
 
 #include "core/error.h"
 #include "core/os/file_descriptor.h"
+#include "core/sizes.h"
+#include "profile/analysis/analysis.h"
+#include "profile/analysis/job_comparison.h"
 #include "profile/input/load.h"
 #include "profile/input/locate.h"
+#include "profile/job/synchronization.h"
+#include "profile/output/merged_trace.h"
 #include "profile/output/outputs.h"
-#include "profile/reports/analysis.h"
-#include "profile/reports/job.h"
+#include "profile/reports/inputs.h"
 
 namespace xfer::tools {
 namespace {
@@ -26,7 +31,7 @@ void prepare(const Destination& destination, const std::vector<fs::path>& traces
   std::error_code error;
   for (const fs::path& trace : traces) {
     if (fs::equivalent(destination.json, trace, error)) {
-      fail(XFER_INVALID_ARGUMENT, "--json {} would overwrite a trace", destination.json);
+      fail(XFER_INVALID_ARGUMENT, "writing {} would overwrite a trace", destination.json);
     }
   }
   for (const fs::path& folder :
@@ -54,11 +59,20 @@ std::string claim_name(const std::string& folder, std::string_view prefix) {
   }
 }
 
-void publish(const Report& report, const std::string& summary, const Destination& destination,
-             std::string_view prefix) {
-  for (const std::string& warning : report.warnings) {
+void print_warnings(const std::vector<std::string>& warnings) {
+  constexpr size_t kMostPrinted = 20;
+  for (const std::string& warning :
+       std::span(warnings).first(std::min(warnings.size(), kMostPrinted))) {
     fmt::print(stderr, "xfer: warning: {}\n", printable(warning));
   }
+  if (warnings.size() > kMostPrinted) {
+    fmt::print(stderr, "xfer: warning: and {} more\n", warnings.size() - kMostPrinted);
+  }
+}
+
+void publish(const Report& report, const std::string& summary, const Destination& destination,
+             std::string_view prefix) {
+  print_warnings(report.warnings);
   fmt::print("{}", summary);
   std::fflush(stdout);
 
@@ -76,14 +90,49 @@ void publish(const Report& report, const std::string& summary, const Destination
              printable(json));
 }
 
-std::pair<Profile, Profile> load_both(const CompareRequest& request) {
-  const std::vector traces{find_trace(request.base), find_trace(request.comparison)};
+Job read_job(const std::vector<fs::path>& traces, std::optional<StepRange> steps, bool force,
+             SymbolTable& symbols, const std::string& flow_category = "") {
+  // A timeline that a reading thread made is later replaced by this thread. With a fixed threshold,
+  // glibc gives the old one back, and does not keep it in that thread's arena.
+  ::mallopt(M_MMAP_THRESHOLD, 256 * impl::kKiB);
+  Progress progress(size_of(traces));
+  return load_job(traces, {{force, &progress}, {flow_category}}, steps, symbols);
+}
+
+/// Nothing unless both sides have the traces of several ranks.
+std::optional<JobComparison> compare_ranks(const CompareRequest& request) {
+  const std::vector<fs::path> base_traces = find_traces(request.base);
+  const std::vector<fs::path> other_traces = find_traces(request.comparison);
+  if (base_traces.size() < 2 || other_traces.size() < 2) return std::nullopt;
+  prepare(request.destination, base_traces);
+  prepare(request.destination, other_traces);
+  SymbolTable symbols;
+  const auto read = [&](const std::vector<fs::path>& traces, std::optional<int64_t> step) {
+    const auto steps = step ? std::optional(StepRange{*step, *step}) : std::nullopt;
+    return ComparedJob{read_job(traces, steps, request.force, symbols, request.flow_category),
+                       steps};
+  };
+  ComparedJob base = read(base_traces, request.base_step);
+  return compare_jobs(std::move(base), read(other_traces, request.comparison_step), symbols);
+}
+
+/// The report on all ranks, and then that on one of them.
+Report joined(Report all, const Report& one) {
+  all.title = one.title;
+  all.inputs = one.inputs;
+  all.tables.insert(all.tables.end(), one.tables.begin(), one.tables.end());
+  for (const std::string& warning : one.warnings) add_warning(all, warning);
+  return all;
+}
+
+std::pair<Profile, Profile> load_both(const std::vector<fs::path>& traces,
+                                      const CompareRequest& request) {
   prepare(request.destination, traces);
   Progress progress(size_of(traces));
   const auto load = [&](size_t side, std::optional<int64_t> step) {
     try {
       return std::optional(
-          load_profile(traces[side], {{request.force, &progress}, request.flow_category, step}));
+          load_profile(traces[side], {{request.force, &progress}, {request.flow_category}, step}));
     } catch (const Progress::Stopped&) {
       return std::optional<Profile>();
     } catch (...) {
@@ -103,42 +152,62 @@ std::pair<Profile, Profile> load_both(const CompareRequest& request) {
 bool compare_profiles(const CompareRequest& request) {
   CompareOptions options = request.options;
   if (request.aliases) options.aliases = parse_aliases(*request.aliases);
-  const auto [base, other] = load_both(request);
+  const std::optional<JobComparison> ranks = compare_ranks(request);
+  const auto [base, other] =
+      load_both(ranks ? std::vector<fs::path>{ranks->base_trace, ranks->comparison_trace}
+                      : std::vector{find_trace(request.base), find_trace(request.comparison)},
+                request);
   const Comparison comparison(base, other, options);
-  const Report& report = comparison.report();
+  const Report report = ranks ? joined(ranks->report, comparison.report()) : comparison.report();
   publish(report, summarize_comparison(report), request.destination,
           "performance_comparison_result");
 
   if (!request.most_slowdown) return true;
-  const auto slowdown = comparison.slowdown();
+  const auto slowdown = ranks ? ranks->slowdown : comparison.slowdown();
   if (!slowdown) fail(XFER_INVALID_ARGUMENT, "--fail_above: the base has no time to compare with");
-  if (base.is_cut_short || other.is_cut_short) {
-    fail(XFER_INVALID_ARGUMENT, "--fail_above: a trace is not whole, so its total time is unknown");
+  if (base.is_cut_short || other.is_cut_short || (ranks && !ranks->is_whole)) {
+    fail(XFER_INVALID_ARGUMENT,
+         "--fail_above: a trace is missing or not whole, so its total time is unknown");
   }
   if (*slowdown <= *request.most_slowdown) return true;
   std::fflush(stdout);
-  fmt::print(stderr, "xfer: the total time rose by {:.2f}%, and --fail_above allows {}%\n",
-             *slowdown, *request.most_slowdown);
+  fmt::print(stderr, "xfer: the {} rose by {:.2f}%, and --fail_above allows {}%\n",
+             ranks ? "mean step" : "total time", *slowdown, *request.most_slowdown);
   return false;
 }
 
-void analyze_job(const std::string& folder, const Destination& destination, bool force) {
-  const std::vector<fs::path> traces = find_traces(folder);
+void analyze_job(const JobRequest& request, const Destination& destination) {
+  const std::vector<fs::path> traces = find_traces(request.folder);
   prepare(destination, traces);
-  std::vector<Profile> profiles;
-  std::vector<std::string> skipped;
-  for (Progress progress(size_of(traces)); const fs::path& trace : traces) {
-    try {
-      keep_only_collectives(profiles.emplace_back(load_profile(trace, {{force, &progress}})));
-    } catch (const NoTrace& error) {
-      // Such as a report of an earlier run, or a config file.
-      skipped.emplace_back(error.what());
+  SymbolTable symbols;
+  const Report report =
+      analyze(read_job(traces, request.steps, request.force, symbols), symbols, request.steps);
+  publish(report, summarize_analysis(report), destination, "analysis");
+}
+
+void merge_job(const JobRequest& request, const std::vector<int>& ranks, const std::string& path) {
+  const std::vector<fs::path> traces = find_traces(request.folder);
+  prepare({.json = path}, traces);
+  SymbolTable symbols;
+  Job job = read_job(traces, request.steps, request.force, symbols);
+  synchronize(job, symbols);
+  if (request.steps) keep_steps(job, *request.steps);
+  for (const int rank : ranks) {
+    if (std::ranges::count(job.ranks, rank, &RankTrace::rank) == 0) {
+      fail(XFER_INVALID_ARGUMENT, "--ranks: there is no trace of rank {}", rank);
     }
   }
-  if (profiles.empty()) fail(XFER_INVALID_ARGUMENT, "{}", skipped.front());
-  Report report = analyze(std::move(profiles));
-  for (const std::string& each : skipped) report.warnings.push_back("left out " + printable(each));
-  publish(report, summarize_analysis(report), destination, "analysis");
+  std::erase_if(job.ranks, [&](const RankTrace& trace) {
+    return !ranks.empty() && std::ranges::count(ranks, trace.rank) == 0;
+  });
+
+  Report notes{.warnings = job.warnings};
+  for (const RankTrace& trace : job.ranks) {
+    for (const TraceSource& source : trace.sources) add_warnings_of(source, notes);
+  }
+  print_warnings(notes.warnings);
+  const uint64_t events = write_merged_trace(job, request.steps.has_value(), {request.force}, path);
+  fmt::print("{} has {} events. Open it in Perfetto.\n", printable(path), events);
 }
 
 }  // namespace xfer::tools

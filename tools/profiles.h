@@ -2,7 +2,9 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "profile/job/steps.h"
 #include "profile/reports/comparison.h"
 
 namespace xfer::tools {
@@ -29,6 +31,16 @@ struct CompareRequest {
 /// False if the slowdown is more than the request allows.
 bool compare_profiles(const CompareRequest& request);
 
-void analyze_job(const std::string& folder, const Destination& destination, bool force);
+/// The part of a job's traces to read.
+struct JobRequest {
+  std::string folder;
+  std::optional<impl::profile::StepRange> steps;
+  bool force = false;
+};
+
+void analyze_job(const JobRequest& request, const Destination& destination);
+
+/// `ranks` is empty for all.
+void merge_job(const JobRequest& request, const std::vector<int>& ranks, const std::string& path);
 
 }  // namespace xfer::tools

@@ -19,7 +19,17 @@ from types import FunctionType, ModuleType
 
 from public import MODULES, PROTOCOLS, ROOT, Declaration, read_headers
 
-COMMANDS = ["", "info", "check", "status", "store serve", "store stats", "compare", "analyze"]
+COMMANDS = [
+    "",
+    "info",
+    "check",
+    "status",
+    "store serve",
+    "store stats",
+    "compare",
+    "analyze",
+    "merge",
+]
 # Their constructors are private: programs get them from xfer's functions.
 MADE_BY_XFER = {"Batch", "Communicator", "CompressionState", "DeviceArray", "Future", "Request"}
 MADE_BY_XFER |= {"Array", "Origin", "Peer", "Routing", "StoreResult", "StoreStats"}

@@ -48,6 +48,16 @@ class TraceFiles(TraceCase):
             with self.subTest(name):
                 self.assertEqual(self.figures(self.write("saved é.json", content)), clean)
 
+    def test_a_name_with_unescaped_quotes_loses_no_event(self):
+        events = [span("cpu_op", "aten::mm", 10, 5), span("user_annotation", "NAME", 20, 5)]
+        for name in ('load "x"', 'd["a"]', 'cfg {"a": 1}', '<lambda> "k": v'):
+            for indent in (None, 2):
+                text = json.dumps({"traceEvents": events}, indent=indent).replace("NAME", name)
+                if indent is None:  # As Kineto orders them.
+                    text = text.replace('", "ts": 20', '", "pid": 1, "ts": 20')
+                rows = self.figures(self.write("quoted.json", text))["operators"]
+                self.assertEqual(set(named(rows)), {"aten::mm", name})
+
     def test_begin_and_end_events_count_as_whole_ones(self):
         events = []
         for event in gpu_step():
@@ -173,6 +183,7 @@ class TraceFiles(TraceCase):
             ('[{"a": 1}]', "no trace"),
             ("[]", "no trace"),
             (CLEAN.replace('"ph":', '"ph"', 1), "line 4, .* not valid JSON"),
+            ('[{"name":' + '"a' * 2_000_000, "not valid JSON"),
             (CLEAN + CLEAN, "more text follows"),
             (bytes(damaged), "gzip data is damaged"),
             ('{"xfer": {"version": 2}}', "later xfer"),

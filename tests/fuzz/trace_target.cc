@@ -1,10 +1,12 @@
 // Any bytes as a trace, through every report. Anything but a clear error is a finding.
 
 #include "fuzz/target.h"
+#include "profile/analysis/analysis.h"
+#include "profile/analysis/job_comparison.h"
 #include "profile/input/load.h"
+#include "profile/job/latest_run.h"
 #include "profile/model/unicode.h"
 #include "profile/output/outputs.h"
-#include "profile/reports/analysis.h"
 #include "profile/reports/comparison.h"
 #include "support/memory_file.h"
 
@@ -33,6 +35,9 @@ std::vector<std::string> xfer::test::fuzz_seeds() {
       R"({"xfer":{"version":1},"distributedInfo":{"rank":0,"world_size":2},"traceEvents":[
 {"ph":"M","name":"xfer_group","pid":0,"args":{"group":"ab","size":2}},
 {"ph":"X","cat":"xfer","name":"all_reduce","pid":0,"args":{"group":"ab","format":"fp32","seq":1,"bytes":64,"wait_us":1.5,"kernel_us":0.5},"tid":3,"ts":7.125,"dur":4},
+{"ph":"M","name":"xfer_clock","pid":0,"args":{"shift_ns":-5}},
+{"ph":"i","cat":"xfer_link","name":"received","pid":0,"args":{"group":"ab","peer":0,"bytes":64,"stall_us":1},"tid":3,"ts":11},
+{"ph":"X","cat":"xfer","name":"combine","pid":0,"args":{"group":"ab","seq":2,"bytes":9,"sent":7,"sent_remote":7,"rows":3},"tid":3,"ts":12,"dur":4},
 {"ph":"X","cat":"xfer","name":"send","pid":0,"args":{"group":"ab","seq":1,"failed":true},"tid":3,"ts":17,"dur":4}
 ],"droppedCalls":2})"};
 }
@@ -59,19 +64,26 @@ void write_out(const Report& report) {
 int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const xfer::test::MemoryFile file({reinterpret_cast<const char*>(data), size});
   const auto load = [&](std::optional<int64_t> step) {
-    return load_profile(file.path(), {{.force = true}, "", step});
+    return load_profile(file.path(), {{.force = true}, {.keeps_python_calls = true}, step});
   };
   try {
     const Profile whole = load(std::nullopt);
     const Comparison same(whole, whole, {.by_shapes = true, .most_kernels = 1});
     write_out(same.report());
     summarize_comparison(same.report());
+    SymbolTable symbols;
+    const auto job = [&] {
+      std::mutex mutex;
+      std::vector<RankTrace> traces(3, condense(load(std::nullopt), symbols, mutex));
+      traces[1].rank = 7;
+      traces[2].rank = 8;
+      traces[2].shift(40'000);
+      if (!traces[2].calls.empty()) traces[2].calls[0].span.begin = traces[2].calls[0].span.end;
+      return latest_run(std::move(traces), std::nullopt, symbols);
+    };
+    write_out(compare_jobs({job()}, {job()}, symbols).report);
     if (!whole.collectives.empty()) {
-      std::vector<Profile> job;
-      job.push_back(load(std::nullopt));
-      job.push_back(load(std::nullopt));
-      job.back().rank = 7;
-      const Report report = analyze(std::move(job));
+      const Report report = analyze(job(), symbols);
       write_out(report);
       summarize_analysis(report);
     }

@@ -46,6 +46,31 @@ TEST(Reading, MendsTheStringsThatProfilersGetWrong) {
   }
 }
 
+TEST(Reading, TakesUnescapedQuotesInANameAsKinetoWritesThem) {
+  for (const char* name : {R"(load "x")", R"(5" disk)", R"("")", R"x(f("a", "b"))x",
+                           R"({"a": "x", "b": {"c": "y"}})", R"(C:\dir "x")"}) {
+    const std::string event = fmt::format(
+        "  {{\n    \"ph\": \"X\", \"cat\": \"cpu_op\", \"name\": \"{}\", \"pid\": 1, \"tid\": 1,\n"
+        "    \"ts\": 1, \"dur\": 2,\n"
+        R"(    "args": {{"Concrete Inputs": ["say "hi""], "External id": 7}})"
+        "\n  }},\n",
+        name);
+    std::string text = "[";
+    // Enough for the end of a piece of the file to fall in many parts of an event.
+    for (int copy = 0; copy < 20'000; ++copy) text += event;
+    const Profile profile = profile_of(text + event_named("last") + "]");
+    ASSERT_EQ(profile.operators.size(), 20'001) << name;
+    EXPECT_EQ(profile.names.size(), 4) << name;  // With the empty name, "last" and the pid.
+    EXPECT_EQ(profile.names[profile.operators[0].name], name);
+    EXPECT_EQ(profile.operators[0].id, 7);
+  }
+}
+
+TEST(Reading, DoesNotTakeAMissingCommaForAQuoteInAName) {
+  EXPECT_THROW(profile_of(R"([{"ph":"X","name":"a" "cat":"kernel","pid":1,"ts":1,"dur":2}])"),
+               Error);
+}
+
 TEST(Reading, GivesTheWholeEventsBeforeACutAtAnyByte) {
   const std::string event = event_named(R"(a\u00e9\"\\)");
   const std::string heading = R"({"a":{"b":[1]},"n":12,"traceEvents":[)";

@@ -7,10 +7,11 @@ find_library(CSV_LIBRARY csv REQUIRED)
 find_path(UTFCPP_INCLUDE_DIR utf8cpp/utf8.h REQUIRED)
 
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
-  output/page.html output/page.css output/page.js)
+  output/page.html output/page.css output/page.js output/timeline.js)
 file(READ output/page.html page)
 file(READ output/page.css style)
 file(READ output/page.js script)
+file(READ output/timeline.js timeline_script)
 file(CONFIGURE OUTPUT output/page.inc CONTENT "R\"page(${page})page\"" @ONLY)
 
 add_library(xfer_profile STATIC
@@ -20,6 +21,7 @@ add_library(xfer_profile STATIC
   input/ascend.cc
   input/ascend_tables.cc
   input/chrome_trace.cc
+  input/classification.cc
   input/correlation.cc
   input/csv_reader.cc
   input/event.cc
@@ -31,19 +33,39 @@ add_library(xfer_profile STATIC
   input/progress.cc
   input/steps.cc
   input/text_stream.cc
+  job/activities.cc
+  job/breakdown.cc
+  job/collective_instances.cc
+  job/job.cc
+  job/latest_run.cc
+  job/period.cc
+  job/rank_trace.cc
+  job/steps.cc
+  job/synchronization.cc
+  job/timeline.cc
+  analysis/analysis.cc
+  analysis/arrivals.cc
+  analysis/attribution.cc
+  analysis/bandwidth.cc
+  analysis/cause.cc
+  analysis/group_speeds.cc
+  analysis/job_comparison.cc
+  analysis/links.cc
+  analysis/stragglers.cc
+  analysis/time_tables.cc
+  analysis/timeline_view.cc
+  analysis/verdict.cc
   reports/alignment.cc
-  reports/analysis.cc
   reports/by_call.cc
   reports/by_name.cc
   reports/op_times.cc
-  reports/collective_instances.cc
   reports/comparison.cc
-  reports/job.cc
   reports/keys.cc
   reports/overall.cc
   reports/report.cc
   reports/op_stats.cc
   output/json.cc
+  output/merged_trace.cc
   output/page.cc
   output/summary.cc
   output/workbook.cc)

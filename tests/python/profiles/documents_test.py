@@ -1,14 +1,12 @@
 """The page in a browser, and the workbook in a reader of its own."""
 
 import json
-import shutil
 
 import openpyxl
 import pytest
+from pages import open_tab, texts
 from reporting import report_of
-from selenium import webdriver
 from selenium.webdriver.common.by import By
-from selenium.webdriver.support.wait import WebDriverWait
 from traces import STREAM, gpu_step, span
 
 NAMES = ["=1+1", "<script>document.title='run'</script>", "<img src=x onerror=alert(1)>", "<!--"]
@@ -26,35 +24,11 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def browser():
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    for flag in ("headless", "no-sandbox", "no-proxy-server", "disable-background-networking"):
-        options.add_argument(f"--{flag}")
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver
-
-
 @pytest.fixture
 def page(browser, folder):
     browser.get(next(folder.glob("*.html")).as_uri())
     yield browser
     assert browser.get_log("browser") == []
-
-
-def texts(page, selector):
-    script = "return [...document.querySelectorAll(arguments[0])].map((e) => e.textContent)"
-    return page.execute_script(script, selector)
-
-
-def open_tab(page, key):
-    page.find_element(By.NAME, key).click()
-    WebDriverWait(page, 60).until(
-        lambda _: page.find_element(By.NAME, key).get_attribute("aria-current") == "true"
-    )
 
 
 def test_the_first_tab_charts_where_the_time_went(page):

@@ -16,6 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.profiler import profile
 from traces import named
 
+import xfer.torch
 from xfer.torch import compress_gradients
 
 
@@ -162,3 +163,85 @@ def test_a_rank_that_is_late_in_its_pair_is_not_mistaken_for_its_partner(tmp_pat
     report = report_of(tmp_path, "analyze", tmp_path / "job")
     assert report["straggler"] == 3
     assert {row["name"] for row in report["bandwidth"]} == {"all_reduce"}
+
+
+def profile_ddp(folder, rank, planted):
+    """Ten steps, with XFER_TRACE in the same folder. `planted(place)` runs on rank 1."""
+
+    class Samples(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            while True:
+                scale = (rank == 1 and planted("loader")) or 1
+                yield torch.ones(16 * scale, 256)
+
+    layers = [each for _ in range(3) for each in (torch.nn.Linear(256, 256), torch.nn.GELU())]
+    model = DistributedDataParallel(torch.nn.Sequential(*layers))
+    batches = iter(torch.utils.data.DataLoader(Samples(), batch_size=None))
+    plan = torch.profiler.schedule(wait=2, warmup=1, active=10, repeat=1)
+    with profile(schedule=plan, record_shapes=True) as recorder:
+        for _ in range(13):
+            model(next(batches)).sum().backward()
+            if rank == 1:
+                planted("end")
+            recorder.step()
+    recorder.export_chrome_trace(str(folder / f"torch{rank}.json"))
+
+
+@torch.library.custom_op("planted::pause", mutates_args=())
+def pause(values: torch.Tensor) -> torch.Tensor:
+    time.sleep(0.2)
+    return values.clone()
+
+
+@pytest.mark.parametrize(
+    ("backend", "place", "action", "cause", "name"),
+    [
+        ("xfer", "loader", lambda: time.sleep(0.2), "data_loader", ""),
+        ("gloo", "loader", lambda: time.sleep(0.2), "data_loader", ""),
+        ("xfer", "loader", lambda: 1000, "uneven_work", ""),
+        (
+            "xfer",
+            "end",
+            lambda: torch.ops.planted.pause(torch.ones(1)),
+            "operator",
+            "planted::pause",
+        ),
+        ("xfer", "end", lambda: time.sleep(0.2), "outside_operators", ""),
+    ],
+    ids=["loader", "loader on Gloo", "batch", "operator", "outside"],
+)
+def test_a_cause_planted_in_a_real_job_is_named_first(
+    tmp_path, monkeypatch, backend, place, action, cause, name
+):
+    monkeypatch.setenv("XFER_TRACE", str(tmp_path))
+    run_group(4, lambda r: profile_ddp(tmp_path, r, lambda at: at == place and action()), backend)
+    report = report_of(tmp_path / "out", "analyze", tmp_path)
+    first = report["causes"][0]
+    assert (first["cause"], first["ranks"], first["name"]) == (cause, "1", name)
+    assert [row["step"] for row in report["steps"]] == list(range(3, 13))
+    assert report["warnings"] == []
+    if backend == "xfer":
+        gradients = 3 * 4 * (256 * 256 + 256)
+        assert {row["sent_bytes"] for row in report["steps"]} == {2 * 3 * gradients}
+
+
+@pytest.mark.parametrize("is_traced", [True, False])
+def test_a_rank_that_waits_in_combine_is_not_taken_to_compute(tmp_path, monkeypatch, is_traced):
+    if is_traced:
+        monkeypatch.setenv("XFER_TRACE", str(tmp_path))
+
+    def body(rank):
+        comm = xfer.torch.communicator()
+        ids = torch.arange(8, dtype=torch.int32).reshape(8, 1) % 2
+        plan = torch.profiler.schedule(wait=0, warmup=1, active=5, repeat=1)
+        with profile(schedule=plan) as recorder:
+            for _ in range(6):
+                routing = comm.route(ids, 2)
+                rows = xfer.torch.dispatch(torch.ones(8, 16), routing)
+                xfer.torch.combine(torch.ops.planted.pause(rows) if rank else rows, routing)
+                recorder.step()
+        recorder.export_chrome_trace(str(tmp_path / f"torch{rank}.json"))
+
+    run_group(2, body)
+    first = report_of(tmp_path / "out", "analyze", tmp_path)["causes"][0]
+    assert (first["ranks"], first["name"]) == ("1", "planted::pause")

@@ -1,9 +1,9 @@
 #include "profile/input/chrome_trace.h"
 
 #include "core/error.h"
+#include "core/text.h"
 #include "profile/input/json_splitter.h"
 #include "profile/input/numbers.h"
-#include "profile/input/profile_builder.h"
 #include "trace/trace_file.h"
 
 namespace xfer::impl::profile {
@@ -11,16 +11,12 @@ namespace {
 
 constexpr char kEnd = JsonSplitter::kEnd;
 
-int small_number_in(std::string_view text) {
-  return static_cast<int>(std::clamp<int64_t>(integer_in(text).value_or(0), 0, INT32_MAX));
-}
-
 class ChromeTraceReader {
  public:
-  ChromeTraceReader(TextStream& stream, std::string_view flow_category)
-      : stream_(stream), json_(stream), builder_(parsed_, flow_category) {}
+  ChromeTraceReader(TextStream& stream, ParsedTrace& parsed, const EventSink& sink)
+      : stream_(stream), json_(stream), parsed_(parsed), sink_(sink) {}
 
-  ParsedTrace read() && {
+  void read() {
     if (json_.peek() == kEnd) throw NoTrace("it is empty");
     Ending ending{};
     if (json_.take('[')) {
@@ -44,8 +40,6 @@ class ChromeTraceReader {
       profile().warnings.push_back(fmt::format(
           "it is cut short at {}; the {} events before that were read", json_.place(), events_));
     }
-    builder_.finish();
-    return std::move(parsed_);
   }
 
  private:
@@ -67,7 +61,7 @@ class ChromeTraceReader {
         fail(XFER_INVALID_ARGUMENT, "the event at {} is not valid JSON", json_.place());
       }
       if (++events_ == INT32_MAX) fail(XFER_INVALID_ARGUMENT, "it has over 2 billion events");
-      builder_.add(*event);
+      sink_(*event, parser_);
     }
     return Ending::kClosed;
   }
@@ -102,7 +96,13 @@ class ChromeTraceReader {
   }
 
   void read_heading(std::string_view key, std::string_view value) {
-    if (key == "baseTimeNanoseconds") {
+    if (key == kMergedKey) throw NoTrace("it is merged from the traces of several ranks");
+    if (key == "host_name") {
+      const std::string object =
+          fmt::format(R"({{"host":{}}}{:{}})", value, "", JsonSplitter::kPadding);
+      if (const Event* const fields = parser_.parse(trim(object)))
+        profile().host = (*fields)[Field::kHost];
+    } else if (key == "baseTimeNanoseconds") {
       profile().base_time = std::clamp<Nanos>(integer_in(value).value_or(0), 0, kLatest);
     } else if (key == "finished" && value == "false" && profile().profiler == Profiler::kXfer) {
       profile().is_cut_short = true;
@@ -122,6 +122,8 @@ class ChromeTraceReader {
         fail(XFER_INVALID_ARGUMENT, "it has format {}, from a later xfer; this one reads up to {}",
              version, TraceFile::kVersion);
       }
+      profile().host = (*fields)[Field::kHost];
+      profile().process = small_number_in((*fields)[Field::kProcess]);
     } else if (integer_in((*fields)[Field::kRank]).value_or(-1) >= 0) {
       profile().rank = small_number_in((*fields)[Field::kRank]);
       profile().has_subgroups = small_number_in((*fields)[Field::kGroups]) > 1;
@@ -132,16 +134,16 @@ class ChromeTraceReader {
   TextStream& stream_;
   JsonSplitter json_;
   EventParser parser_;
-  ParsedTrace parsed_;
-  ProfileBuilder builder_;
+  ParsedTrace& parsed_;
+  const EventSink& sink_;
   uint64_t events_ = 0;
   bool has_comma_ = false;
 };
 
 }  // namespace
 
-ParsedTrace read_chrome_trace(TextStream& stream, std::string_view flow_category) {
-  return ChromeTraceReader(stream, flow_category).read();
+void read_chrome_trace(TextStream& stream, ParsedTrace& parsed, const EventSink& sink) {
+  ChromeTraceReader(stream, parsed, sink).read();
 }
 
 }  // namespace xfer::impl::profile

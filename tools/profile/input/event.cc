@@ -33,10 +33,12 @@ constexpr auto kOuterKeys = std::to_array<JsonKey>({
     {"rank", Field::kRank},
     {"world_size", Field::kRanks},
     {"pg_count", Field::kGroups},
+    {"host", Field::kHost},
 });
 
 constexpr auto kArgumentKeys = std::to_array<JsonKey>({
     {"name", Field::kGivenName},
+    {"labels", Field::kLabels},
     // PyTorch's.
     {"External id", Field::kExternalId},
     {"external id", Field::kExternalId},
@@ -62,6 +64,9 @@ constexpr auto kArgumentKeys = std::to_array<JsonKey>({
     {"count", Field::kElements},
     {"data_type", Field::kFormat},
     {"alg_type", Field::kAlgorithm},
+    {"size(Byte)", Field::kBytes},
+    {"src rank", Field::kSourceRank},
+    {"dst rank", Field::kPeer},
     // xfer's.
     {"group", Field::kGroup},
     {"size", Field::kGroupSize},
@@ -73,6 +78,16 @@ constexpr auto kArgumentKeys = std::to_array<JsonKey>({
     {"wait_us", Field::kWait},
     {"kernel_us", Field::kKernelTime},
     {"failed", Field::kFailed},
+    {"sent", Field::kSent},
+    {"sent_remote", Field::kSentRemote},
+    {"tokens", Field::kTokens},
+    {"rows", Field::kRows},
+    {"missing", Field::kMissing},
+    {"rank", Field::kRank},
+    {"peer", Field::kPeer},
+    {"stall_us", Field::kStall},
+    {"stall_bytes", Field::kStallBytes},
+    {"shift_ns", Field::kClockShift},
 });
 
 /// simdjson lets the second half of a surrogate pair stand alone.
@@ -83,15 +98,22 @@ std::string_view checked(std::string_view text) {
   return text;
 }
 
-std::string_view text_of(json::value value) {
+std::string_view json_of(json::value value) {
   switch (value.type()) {
-    case json::json_type::string: return checked(value.get_string());
     case json::json_type::array: return value.get_array().value().raw_json().value();
-    case json::json_type::object:
-    case json::json_type::null: return {};
+    case json::json_type::object: return value.get_object().value().raw_json().value();
     default:
       const std::string_view token = value.raw_json_token();
       return token.substr(0, token.find_last_not_of(" \t\r\n") + 1);
+  }
+}
+
+std::string_view text_of(json::value value) {
+  switch (value.type()) {
+    case json::json_type::string: return checked(value.get_string());
+    case json::json_type::object:
+    case json::json_type::null: return {};
+    default: return json_of(value);
   }
 }
 
@@ -114,13 +136,18 @@ void read_fields(json::object object, std::span<const JsonKey> keys, Event& even
 struct EventParser::State {
   json::parser parser;
   std::string repaired;
+  std::string_view parsed;
   Event event;
+
+  json::document open(std::string_view text) {
+    return parser.iterate(text.data(), text.size(), text.size() + JsonSplitter::kPadding).value();
+  }
 
   bool read(std::string_view text) {
     event = {};
+    parsed = text;
     try {
-      json::document document =
-          parser.iterate(text.data(), text.size(), text.size() + JsonSplitter::kPadding);
+      json::document document = open(text);
       read_fields(document.get_object(), kOuterKeys, event);
       return true;
     } catch (const simdjson::simdjson_error&) {
@@ -139,6 +166,19 @@ const Event* EventParser::parse(std::string_view json) {
   const size_t size = state_->repaired.size();
   state_->repaired.append(JsonSplitter::kPadding, ' ');
   return state_->read({state_->repaired.data(), size}) ? &state_->event : nullptr;
+}
+
+void EventParser::for_each_member(
+    const std::function<void(std::string_view, std::string_view)>& visit) {
+  // parse() skips what it does not need, and so leaves some bad strings unnoticed.
+  std::string text = repair_strings(state_->parsed);
+  const size_t size = text.size();
+  text.append(JsonSplitter::kPadding, ' ');
+  json::document document = state_->open({text.data(), size});
+  for (json::field field : document.get_object()) {
+    const std::string_view key = field.unescaped_key();
+    visit(key, json_of(field.value()));
+  }
 }
 
 }  // namespace xfer::impl::profile

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string_view>
 
@@ -19,6 +20,7 @@ enum class Field : uint8_t {
   kId,
   // In an event's "args".
   kGivenName,
+  kLabels,
   kShapes,
   kTypes,
   kExternalId,
@@ -37,6 +39,16 @@ enum class Field : uint8_t {
   kWait,
   kKernelTime,
   kFailed,
+  kSent,
+  kSentRemote,
+  kTokens,
+  kRows,
+  kMissing,
+  kPeer,
+  kStall,
+  kStallBytes,
+  kClockShift,
+  kSourceRank,
   kAddress,
   kDeviceType,
   kDevice,
@@ -47,6 +59,7 @@ enum class Field : uint8_t {
   kRank,
   kRanks,
   kGroups,
+  kHost,
   kCount,
 };
 
@@ -67,6 +80,9 @@ class EventParser {
   /// Parses a value from a JsonSplitter, and returns null unless it is a valid object. The event's
   /// fields are valid until the next call of the parser or the splitter.
   const Event* parse(std::string_view json);
+  /// Visits the members of the object that parse() has just read, each value as valid JSON.
+  void for_each_member(
+      const std::function<void(std::string_view key, std::string_view value)>& visit);
 
  private:
   struct State;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <boost/algorithm/string/replace.hpp>
 #include <charconv>
 #include <cstring>
 
@@ -14,8 +15,11 @@ namespace xfer::impl::profile {
 namespace {
 
 constexpr size_t kNone = std::string_view::npos;
+constexpr size_t kDamaged = kNone - 1;
 constexpr size_t kLargestValue = 64 * kMiB;
 constexpr int kDeepest = 64;
+/// How far the end of a string with unescaped quotes is looked for.
+constexpr size_t kLookahead = 4 * kKiB;
 
 /// With the end-of-file mark of DOS, and the zeros that a crash leaves at the end of a file.
 bool is_blank(char letter) {
@@ -56,23 +60,74 @@ size_t find_any(std::string_view text, size_t at) {
   return text.size();
 }
 
+std::string_view skip_blanks(std::string_view text) {
+  while (!text.empty() && is_blank(text[0])) text.remove_prefix(1);
+  return text;
+}
+
+/// Whether `rest` goes on as an event does after a value: with a bracket, or a comma and a key.
+bool follows_value(std::string_view rest) {
+  rest = skip_blanks(rest);
+  if (rest.starts_with('}') || rest.starts_with(']')) return true;
+  if (!rest.starts_with(',')) return false;
+  rest = skip_blanks(rest.substr(1));
+  const size_t end = rest.starts_with('"') ? rest.find('"', 1) : kNone;
+  return end != kNone && skip_blanks(rest.substr(end + 1)).starts_with(':');
+}
+
+/// Kineto follows a name with the pid or ends the line, which finds the end of a name that itself
+/// looks like JSON.
+size_t end_of_name(std::string_view line) {
+  size_t end = std::min(line.find(R"(", "pid":)"), line.find(R"(","pid":)"));
+  if (end == kNone && trim(line).ends_with(R"(",)")) end = line.rfind('"');
+  const std::string_view name = line.substr(0, end);
+  for (const char* key : {R"("ph":)", R"("cat":)", R"("tid":)", R"("ts":)", R"("args":)"}) {
+    if (name.find(key) != kNone) return kNone;
+  }
+  return end;
+}
+
+/// The quote that ends a string, which is its `first` unless the writer did not escape that.
+/// kDamaged if no quote can be.
+size_t closing_quote(std::string_view text, size_t opening, size_t first) {
+  if (first == kNone) return kNone;
+  const std::string_view next = skip_blanks(text.substr(first + 1));
+  if (next.empty() || next[0] == ':' || next[0] == ',' || next[0] == '}' || next[0] == ']') {
+    return first;
+  }
+  const std::string_view rest = text.substr(first, kLookahead);
+  const std::string_view line = rest.substr(0, rest.find('\n'));
+  const std::string_view key = text.substr(0, opening);
+  if (key.ends_with(R"("name": )") || key.ends_with(R"("name":)")) {
+    if (const size_t end = end_of_name(line); end != kNone) return first + end;
+  }
+  for (size_t at = 0; (at = line.find('"', at + 1)) != kNone;) {
+    if (follows_value(rest.substr(at + 1))) return first + at;
+    if (rest.substr(at + 1).starts_with(':')) return kDamaged;  // A key that lacks its comma.
+  }
+  return first + line.size() == text.size() ? kNone : kDamaged;
+}
+
 struct StringEnd {
-  size_t quote;     ///< Or kNone.
+  size_t quote;     ///< Or kNone, or kDamaged.
   bool is_literal;  ///< Its writer did not escape its backslashes.
 };
 
 StringEnd end_of_string(std::string_view text, size_t opening) {
+  const auto as_literal = [&] {
+    return StringEnd{closing_quote(text, opening, text.find('"', opening + 1)), true};
+  };
   bool has_escapes = false;
   for (size_t at = opening + 1; (at = find_any<'"', '\\', '\n'>(text, at)) < text.size(); ++at) {
-    if (text[at] == '"') return {at, false};
+    if (text[at] == '"') return {closing_quote(text, opening, at), false};
     if (text[at] == '\\') {
       const size_t length = length_of_escape(text.substr(at));
-      if (length == 0) return {text.find('"', opening + 1), true};
+      if (length == 0) return as_literal();
       has_escapes = true;
       at += length - 1;
     } else if (has_escapes) {
       // What seemed an escaped quote was the end of "C:\temp\".
-      return {text.find('"', opening + 1), true};
+      return as_literal();
     }
   }
   return {kNone, false};
@@ -87,13 +142,26 @@ void append_repaired(std::string& json, std::string_view text, bool is_literal) 
       const bool is_pair = half == 0xd800 && (unit_at(text.substr(6)) & ~0x3ff) == 0xdc00;
       if (is_pair) length = 12;
       json += !is_pair && (half == 0xd800 || half == 0xdc00) ? "\\ufffd" : text.substr(0, length);
-    } else if (text[0] == '\\' || static_cast<uint8_t>(text[0]) < ' ') {
+    } else if (text[0] == '\\' || text[0] == '"' || static_cast<uint8_t>(text[0]) < ' ') {
       json += fmt::format("\\u{:04x}", static_cast<uint8_t>(text[0]));
     } else {
       json += text[0];
     }
     text.remove_prefix(length);
   }
+}
+
+/// `text` has no strings. JSON has no infinity and no NaN, so they become null.
+void append_finite(std::string& json, std::string_view text) {
+  if (text.find_first_of("nN") == kNone) {
+    json += text;
+    return;
+  }
+  std::string finite(text);
+  for (const char* word : {"-infinity", "infinity", "-inf", "inf", "-nan", "nan"}) {
+    boost::ireplace_all(finite, word, "null", std::locale::classic());
+  }
+  json += finite;
 }
 
 }  // namespace
@@ -114,6 +182,7 @@ bool JsonSplitter::take(char expected) {
 
 std::optional<std::string_view> JsonSplitter::take_value() {
   if (peek() == kEnd) return std::nullopt;
+  if (rest().size() < 2 * kLookahead) read_more(2 * kLookahead);
   size_t length = 0;
   while ((length = length_of_value()) == kNone) {
     if (rest().size() >= kLargestValue) {
@@ -161,6 +230,7 @@ size_t JsonSplitter::length_of_value() const {
     if (letter == '"') {
       at = end_of_string(text, at).quote;
       if (at == kNone) return kNone;
+      if (at == kDamaged) fail(XFER_INVALID_ARGUMENT, "the value at {} is not valid JSON", place());
     } else if (letter == '{' || letter == '[') {
       if (++depth > kDeepest) {
         fail(XFER_INVALID_ARGUMENT, "the value at {} is nested deeper than the limit of {} levels",
@@ -176,15 +246,17 @@ size_t JsonSplitter::length_of_value() const {
 
 std::string repair_strings(std::string_view json) {
   std::string repaired;
-  for (size_t opening = 0; (opening = json.find('"')) != kNone;) {
+  size_t done = 0;
+  for (size_t opening = 0; (opening = json.find('"', done)) != kNone;) {
     const auto [quote, is_literal] = end_of_string(json, opening);
-    if (quote == kNone) break;
-    repaired += json.substr(0, opening + 1);
+    if (quote >= kDamaged) break;
+    append_finite(repaired, json.substr(done, opening + 1 - done));
     append_repaired(repaired, json.substr(opening + 1, quote - opening - 1), is_literal);
     repaired += '"';
-    json.remove_prefix(quote + 1);
+    done = quote + 1;
   }
-  return valid_utf8(repaired.append(json));
+  append_finite(repaired, json.substr(done));
+  return valid_utf8(repaired);
 }
 
 }  // namespace xfer::impl::profile

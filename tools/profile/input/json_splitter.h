@@ -2,8 +2,8 @@
 
 // This part is written by hand because no JSON library reads real traces in bounded memory.
 // simdjson needs the whole text and an index of it (114 MB for a trace of 50 MB), and takes at most
-// 4 GiB. RapidJSON can stream, but it stops at the unescaped backslashes that Kineto writes.
-// So the splitter only finds where each event ends, and simdjson parses the event.
+// 4 GiB. RapidJSON can stream, but it stops at the backslashes and quotes that Kineto leaves
+// unescaped. So the splitter only finds where each event ends, and simdjson parses the event.
 
 #include <optional>
 #include <string>
@@ -47,8 +47,8 @@ class JsonSplitter {
   uint64_t bytes_before_ = 0;
 };
 
-/// Repairs what profilers get wrong in the strings of a splitter's value: unescaped backslashes and
-/// control characters, and bytes that are not UTF-8.
+/// Repairs what profilers get wrong in the strings of a splitter's value: unescaped backslashes,
+/// quotes and control characters, and bytes that are not UTF-8. Also replaces infinities and NaNs.
 std::string repair_strings(std::string_view json);
 
 }  // namespace xfer::impl::profile

@@ -3,23 +3,13 @@
 #include "core/error.h"
 #include "profile/input/ascend.h"
 #include "profile/input/ascend_tables.h"
+#include "profile/input/classification.h"
 #include "profile/input/correlation.h"
 #include "profile/input/locate.h"
-#include "profile/model/vendor_names.h"
+#include "profile/input/profile_builder.h"
 
 namespace xfer::impl::profile {
 namespace {
-
-/// The events of a trace without known categories, such as PyTorch's oldest, count as operators.
-void classify_other_events(ParsedTrace& parsed) {
-  Profile& profile = parsed.profile;
-  if (profile.operators.empty() && profile.kernels.empty()) {
-    for (const UnclassifiedEvent& event : parsed.unclassified) {
-      profile.operators.push_back({event.span, event.thread, event.name});
-    }
-  }
-  parsed.unclassified.clear();
-}
 
 void require_events(const Profile& profile) {
   if (profile.profiler == Profiler::kPyTorch && profile.operators.empty() &&
@@ -29,30 +19,17 @@ void require_events(const Profile& profile) {
   }
 }
 
-/// A kernel's own name tells least: all-to-all runs as SendRecv, and RCCL's all as Generic.
-void name_collectives(Profile& profile) {
-  NameTable& names = profile.names;
-  for (Collective& collective : profile.collectives) {
-    if (collective.name == 0 && collective.kernel != kNoIndex) {
-      const Kernel& kernel = profile.kernels[collective.kernel];
-      const std::string_view op =
-          kernel.op == kNoIndex ? "" : names[profile.operators[kernel.op].name];
-      const bool is_telling = op.starts_with("nccl:") && op != "nccl:coalesced";
-      collective.name = names.intern(collective_name(is_telling ? op : names[kernel.name]));
-    }
-    const std::string_view name = names[collective.name];
-    collective.is_pairwise = name.starts_with("send") || name.starts_with("recv");
-  }
-}
-
 Profile load(const std::filesystem::path& trace, const LoadOptions& options) {
   TextStream stream(trace, options.rules);
-  ParsedTrace parsed = read_chrome_trace(stream, options.flow_category);
+  ParsedTrace parsed;
+  ProfileBuilder builder(parsed, options.events);
+  read_chrome_trace(stream, parsed, [&](const Event& event, EventParser&) { builder.add(event); });
+  builder.finish();
   Profile& profile = parsed.profile;
   profile.path = trace;
   if (!profile.rank) profile.rank = rank_by_name(trace);
   classify_ascend_events(parsed);
-  classify_other_events(parsed);
+  classify_unknown_events(parsed);
   require_events(profile);
   // Ascend writes its own account of the time, and then the flows, last.
   if (parsed.is_left_open && profile.profiler == Profiler::kAscend &&
@@ -65,12 +42,14 @@ Profile load(const std::filesystem::path& trace, const LoadOptions& options) {
 
   find_launches(parsed);
   std::optional<Step> step;
-  if (options.step) step = keep_step(parsed, *options.step);
-  for (Calls* calls : {&profile.operators, &profile.modules, &profile.runtime_calls}) nest(*calls);
+  if (options.step) step = keep_step(profile, *options.step);
+  for (Calls* calls :
+       {&profile.operators, &profile.modules, &profile.runtime_calls, &profile.python_calls})
+    nest(*calls);
   link_kernels(profile);
   link_backward_pass(parsed);
   link_allocations(parsed, step ? step->on_host : Span{kEarliest, 2 * kLatest});
-  name_collectives(profile);
+  find_collectives(profile);
 
   if (profile.profiler == Profiler::kAscend ||
       trace.filename().string().starts_with("trace_view.json")) {

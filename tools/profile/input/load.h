@@ -8,7 +8,7 @@ namespace xfer::impl::profile {
 
 struct LoadOptions {
   ReadOptions rules;
-  std::string flow_category;
+  TraceOptions events;
   std::optional<int64_t> step;
 };
 

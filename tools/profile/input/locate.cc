@@ -64,7 +64,8 @@ std::vector<fs::path> find_traces(const fs::path& path) {
     if (const auto trace = ascend_trace_in(entry)) {
       traces.push_back(*trace);
     } else if (is_named_as_trace(entry) && fs::is_regular_file(entry) &&
-               !entry.filename().string().starts_with("profiler_")) {
+               !entry.filename().string().starts_with("profiler_") &&
+               !entry.filename().string().starts_with(kMergedPrefix)) {
       traces.push_back(entry);
     }
   }

@@ -9,6 +9,9 @@
 
 namespace xfer::impl::profile {
 
+/// How `xfer merge` names its result by default. A folder's file that is named so is passed over.
+inline constexpr std::string_view kMergedPrefix = "merged.json";
+
 /// The path itself if it is a file, the trace of an Ascend folder, or else the traces and Ascend
 /// folders directly in it, in the order of their names. Throws if there are none.
 std::vector<std::filesystem::path> find_traces(const std::filesystem::path& path);

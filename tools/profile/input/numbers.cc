@@ -45,6 +45,10 @@ std::optional<int64_t> integer_in(std::string_view text) {
   return number_in<int64_t>(text);
 }
 
+int small_number_in(std::string_view text) {
+  return static_cast<int>(std::clamp<int64_t>(integer_in(text).value_or(0), 0, INT32_MAX));
+}
+
 std::optional<double> real_in(std::string_view text) {
   const auto real = number_in<double>(text);
   return real && std::abs(*real) <= 1e19 ? real : std::nullopt;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Each function returns nothing unless the whole text is a number in range.
+// A function that returns an optional returns nothing unless the whole text is a number in range.
 
 #include <optional>
 #include <string_view>
@@ -13,6 +13,9 @@ namespace xfer::impl::profile {
 std::optional<Nanos> nanos_in(std::string_view microseconds);
 
 std::optional<int64_t> integer_in(std::string_view text);
+
+/// From 0 to INT32_MAX. Other text gives the nearest of those, or 0.
+int small_number_in(std::string_view text);
 
 /// The range is -1e19 to 1e19, so that sums stay finite.
 std::optional<double> real_in(std::string_view text);

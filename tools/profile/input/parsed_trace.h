@@ -2,8 +2,6 @@
 
 // A profile under construction, with the events that are needed only while it is loaded.
 
-#include <map>
-
 #include "profile/model/profile.h"
 
 namespace xfer::impl::profile {
@@ -34,11 +32,20 @@ struct UnclassifiedEvent {
   Name task_type = 0;
   Name format = 0;
   Name algorithm = 0;
+  Name category = 0;
   double elements = 0;
+  double peer_bytes = 0;  ///< What a task of HCCL moved between this rank and another.
+  uint64_t correlation = 0;
+};
+
+struct TraceOptions {
+  std::string flow_category;  ///< Replaces the default categories, unless it is empty.
+  bool keeps_python_calls = false;
 };
 
 struct ThreadInfo {
   Name process = 0;  ///< The id of the thread's process.
+  int id = 0;        ///< Its own id, if that is a number.
   Name name = 0;
 };
 
@@ -50,7 +57,6 @@ struct ParsedTrace {
   std::deque<UnclassifiedEvent> unclassified;
   std::vector<ThreadInfo> threads{1};
   std::unordered_map<Name, Name> process_names;
-  std::map<int64_t, Span> steps;
   bool is_left_open = false;  ///< A bare array without its closing bracket.
 };
 

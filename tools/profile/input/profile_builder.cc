@@ -24,17 +24,6 @@ Nanos part_of(Span span, std::string_view microseconds) {
   return std::clamp<Nanos>(nanos_in(microseconds).value_or(0), 0, span.end - span.begin);
 }
 
-/// Of the first input in "[[8,3],[]]".
-double elements_in(std::string_view shapes) {
-  if (!shapes.starts_with("[[")) return 0;
-  const std::string_view first = shapes.substr(2, shapes.find(']') - 2);
-  double elements = 1;
-  for (const std::string_view extent : split(first, ',')) {
-    if (!extent.empty()) elements = std::min(elements * amount_in(extent), 1e18);
-  }
-  return elements;
-}
-
 /// The first in `["float", "int"]`.
 std::string_view first_type_in(std::string_view types) {
   const std::vector<std::string_view> pieces = split(types, '"');
@@ -43,8 +32,11 @@ std::string_view first_type_in(std::string_view types) {
 
 }  // namespace
 
-ProfileBuilder::ProfileBuilder(ParsedTrace& parsed, std::string_view flow_category)
-    : parsed_(parsed), profile_(parsed.profile), flow_category_(lower_case(flow_category)) {}
+ProfileBuilder::ProfileBuilder(ParsedTrace& parsed, const TraceOptions& options)
+    : parsed_(parsed),
+      profile_(parsed.profile),
+      flow_category_(lower_case(options.flow_category)),
+      keeps_python_calls_(options.keeps_python_calls) {}
 
 ProfileBuilder::Kind ProfileBuilder::kind_by_default(std::string_view category) {
   static constexpr auto kKinds = std::to_array<std::pair<std::string_view, Kind>>({
@@ -53,11 +45,10 @@ ProfileBuilder::Kind ProfileBuilder::kind_by_default(std::string_view category) 
       {"cpu_operator", Kind::kOperator},
       {"user_annotation", Kind::kAnnotation},
       {"python_function", Kind::kPython},
-      {"cuda_runtime", Kind::kRuntime},
-      {"cuda_driver", Kind::kRuntime},
-      {"xpu_runtime", Kind::kRuntime},
+      {"gc", Kind::kGarbageCollection},
       {"runtime", Kind::kRuntime},
       {"kernel", Kind::kKernel},
+      {"mtia_ccp_events", Kind::kKernel},
       {"gpu_memcpy", Kind::kCopy},
       {"gpu_memset", Kind::kCopy},
       {"memcpy", Kind::kCopy},
@@ -73,6 +64,10 @@ ProfileBuilder::Kind ProfileBuilder::kind_by_default(std::string_view category) 
       {"trace", Kind::kIgnored},
       {"overhead", Kind::kIgnored},
       {"cuda_sync", Kind::kIgnored},
+      {"cuda_event", Kind::kIgnored},
+      {"cuda_profiler_range", Kind::kIgnored},
+      {"xpu_sync", Kind::kIgnored},
+      {"mtia_insight", Kind::kIgnored},
       {"gpu_user_annotation", Kind::kIgnored},
       {"enqueue", Kind::kIgnored},
       {"dequeue", Kind::kIgnored},
@@ -81,7 +76,8 @@ ProfileBuilder::Kind ProfileBuilder::kind_by_default(std::string_view category) 
   for (const auto& [known, kind] : kKinds) {
     if (known == category) return kind;
   }
-  return Kind::kUnknown;
+  return category.ends_with("_runtime") || category.ends_with("_driver") ? Kind::kRuntime
+                                                                         : Kind::kUnknown;
 }
 
 ProfileBuilder::Kind ProfileBuilder::kind_of(const Event& event) {
@@ -94,7 +90,8 @@ Thread ProfileBuilder::thread_of(const Event& event, std::string_view lane) {
   key_.assign(event[Field::kProcess]).append(1, '\n').append(event[Field::kThread]).append(lane);
   const Thread thread = threads_.intern(key_);
   if (thread == parsed_.threads.size()) {
-    parsed_.threads.push_back({intern(event[Field::kProcess])});
+    parsed_.threads.push_back(
+        {intern(event[Field::kProcess]), small_number_in(event[Field::kThread])});
   }
   return thread;
 }
@@ -118,6 +115,8 @@ void ProfileBuilder::add(const Event& event) {
     add_flow(event, *time, phase == 'f');
   } else if (event[Field::kName] == "[memory]") {
     add_memory(event, *time);
+  } else if (event[Field::kCategory] == "xfer_link") {
+    add_link_sample(event, *time);
   }
 }
 
@@ -148,6 +147,9 @@ void ProfileBuilder::add_name(const Event& event) {
     parsed_.threads[thread].name = intern(event[Field::kGivenName]);
   } else if (what == "xfer_group") {
     add_xfer_group(event);
+  } else if (what == "xfer_clock") {
+    profile_.clock_shift =
+        std::clamp(integer_in(event[Field::kClockShift]).value_or(0), -kLatest / 2, kLatest / 2);
   }
 }
 
@@ -208,26 +210,31 @@ void ProfileBuilder::end(const Event& event, Nanos time) {
 }
 
 void ProfileBuilder::add_span(const Event& event, Nanos time, Nanos length) {
-  constexpr std::string_view kModule = "nn.Module: ";
   constexpr std::string_view kStep = "ProfilerStep#";
   const Kind kind = kind_of(event);
-  std::string_view name = event[Field::kName];
-  if (kind == Kind::kIgnored || (kind == Kind::kPython && !name.starts_with(kModule))) return;
+  const std::string_view name = event[Field::kName];
+  if (kind == Kind::kIgnored) return;
   if (length < 0 || length > kLongest) {
-    ++untimed_;
+    if (kind != Kind::kPython) ++untimed_;
     return;
   }
   const Span span{time, time + length};
   if (const auto step =
           name.starts_with(kStep) ? integer_in(name.substr(kStep.size())) : std::nullopt) {
-    parsed_.steps.try_emplace(*step, span).first->second.cover(span);
+    profile_.steps.try_emplace(*step, span).first->second.cover(span);
+    profile_.main_thread = thread_of(event);
     return;
   }
-  if (kind == Kind::kPython) name.remove_prefix(kModule.size());
+  if (kind == Kind::kGarbageCollection || is_garbage_collection(name)) {
+    profile_.garbage_collections.push_back(span);
+  }
+  if (kind == Kind::kPython) {
+    add_python_call(event, span);
+    return;
+  }
 
   HostOp call{span, thread_of(event), intern(name)};
   switch (kind) {
-    case Kind::kPython: profile_.modules.push_back(call); break;
     case Kind::kRuntime:
       call.id = count_in(event[Field::kCorrelation]);
       profile_.runtime_calls.push_back(call);
@@ -237,18 +244,44 @@ void ProfileBuilder::add_span(const Event& event, Nanos time, Nanos length) {
       call.is_annotation = kind == Kind::kAnnotation;
       add_operator(event, call);
       break;
-    case Kind::kKernel:
-      add_kernel(event, call,
-                 is_communication_kernel(name) ? KernelKind::kCommunication : KernelKind::kCompute);
-      break;
+    case Kind::kKernel: add_kernel(event, call, work_of(event, call.name)); break;
     case Kind::kCopy: add_kernel(event, call, KernelKind::kCopy); break;
     case Kind::kXfer: add_xfer_call(event, call); break;
-    default:
-      parsed_.unclassified.push_back({span, call.thread, call.name, intern(event[Field::kTaskType]),
-                                      intern(event[Field::kFormat]),
-                                      intern(event[Field::kAlgorithm]),
-                                      amount_in(event[Field::kElements])});
+    case Kind::kGarbageCollection: break;
+    default: add_unclassified(event, call);
   }
+}
+
+void ProfileBuilder::add_python_call(const Event& event, Span span) {
+  constexpr std::string_view kModule = "nn.Module: ";
+  const std::string_view name = event[Field::kName];
+  if (name.starts_with(kModule)) {
+    profile_.modules.push_back({span, thread_of(event), intern(name.substr(kModule.size()))});
+  } else if (keeps_python_calls_ && !name.starts_with('<')) {
+    // A built-in function's name has an address in it, and tells less than its caller's.
+    profile_.python_calls.push_back({span, thread_of(event), intern(name)});
+  }
+}
+
+void ProfileBuilder::add_unclassified(const Event& event, const HostOp& call) {
+  const bool has_peer = event[Field::kSourceRank] != event[Field::kPeer];
+  parsed_.unclassified.push_back({.span = call.span,
+                                  .thread = call.thread,
+                                  .name = call.name,
+                                  .task_type = intern(event[Field::kTaskType]),
+                                  .format = intern(event[Field::kFormat]),
+                                  .algorithm = intern(event[Field::kAlgorithm]),
+                                  .category = intern(event[Field::kCategory]),
+                                  .elements = amount_in(event[Field::kElements]),
+                                  .peer_bytes = has_peer ? amount_in(event[Field::kBytes]) : 0,
+                                  .correlation = count_in(event[Field::kCorrelation])});
+}
+
+KernelKind ProfileBuilder::work_of(const Event& event, Name kernel) {
+  const auto [known, is_new] = is_communication_.try_emplace(kernel);
+  if (is_new) known->second = is_communication_kernel(profile_.names[kernel]);
+  return known->second || !event[Field::kCollective].empty() ? KernelKind::kCommunication
+                                                             : KernelKind::kCompute;
 }
 
 void ProfileBuilder::add_operator(const Event& event, HostOp call) {
@@ -256,7 +289,8 @@ void ProfileBuilder::add_operator(const Event& event, HostOp call) {
   call.id = count_in(event[Field::kExternalId]);
   const auto name = host_collective_in(event[Field::kName]);
   // It is shown on the thread that started it, among calls that are no part of it.
-  if (name && name->ends_with("_async")) call.thread = thread_of(event, "in the background");
+  if (is_background_collective(event[Field::kName]))
+    call.thread = thread_of(event, "in the background");
   profile_.operators.push_back(call);
 
   if (name) {
@@ -264,7 +298,7 @@ void ProfileBuilder::add_operator(const Event& event, HostOp call) {
     Collective collective{call.span, intern(collective_name(*name))};
     collective.format = intern(type);
     collective.method = intern(event[Field::kName].substr(0, event[Field::kName].find(':')));
-    collective.bytes = elements_in(profile_.names[call.shapes]) * element_bytes(type);
+    collective.bytes = first_input_elements(profile_.names[call.shapes]) * element_bytes(type);
     profile_.collectives.push_back(collective);
   }
 }
@@ -298,6 +332,13 @@ void ProfileBuilder::add_xfer_call(const Event& event, HostOp call) {
   collective.bytes = amount_in(event[Field::kBytes]);
   collective.wait = part_of(call.span, event[Field::kWait]);
   collective.kernel_time = part_of(call.span, event[Field::kKernelTime]);
+  if (!event[Field::kSent].empty()) {
+    collective.traffic = {amount_in(event[Field::kSent]), amount_in(event[Field::kSentRemote])};
+  }
+  collective.load = {amount_in(event[Field::kTokens]), amount_in(event[Field::kRows]),
+                     amount_in(event[Field::kMissing])};
+  collective.peer = small_number_in(event[Field::kPeer]);
+  collective.thread = small_number_in(event[Field::kThread]);
   collective.has_failed = event[Field::kFailed] == "true";
   profile_.collectives.push_back(collective);
 
@@ -309,8 +350,15 @@ void ProfileBuilder::add_xfer_call(const Event& event, HostOp call) {
 void ProfileBuilder::add_xfer_group(const Event& event) {
   profile_.profiler = Profiler::kXfer;
   const Name group = intern(event[Field::kGroup]);
-  profile_.groups.push_back(group);
+  profile_.groups[group] = small_number_in(event[Field::kRank]);
   group_sizes_[group] = count_in(event[Field::kGroupSize]);
+}
+
+void ProfileBuilder::add_link_sample(const Event& event, Nanos time) {
+  profile_.link_samples.push_back(
+      {time, intern(event[Field::kGroup]), small_number_in(event[Field::kPeer]),
+       amount_in(event[Field::kBytes]), 1000 * amount_in(event[Field::kStall]),
+       amount_in(event[Field::kStallBytes])});
 }
 
 }  // namespace xfer::impl::profile

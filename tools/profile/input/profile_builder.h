@@ -8,7 +8,7 @@ namespace xfer::impl::profile {
 /// Adds each event of a trace to a ParsedTrace, according to its phase and category.
 class ProfileBuilder {
  public:
-  ProfileBuilder(ParsedTrace& parsed, std::string_view flow_category);
+  ProfileBuilder(ParsedTrace& parsed, const TraceOptions& options);
 
   void add(const Event& event);
   void finish();
@@ -20,6 +20,7 @@ class ProfileBuilder {
     kOperator,
     kAnnotation,
     kPython,
+    kGarbageCollection,
     kRuntime,
     kKernel,
     kCopy,
@@ -45,20 +46,26 @@ class ProfileBuilder {
   void begin(const Event& event, Nanos time);
   void end(const Event& event, Nanos time);
   void add_span(const Event& event, Nanos time, Nanos length);
+  void add_python_call(const Event& event, Span span);
+  void add_unclassified(const Event& event, const HostOp& call);
   void add_operator(const Event& event, HostOp call);
   void add_kernel(const Event& event, const HostOp& call, KernelKind work);
   void add_xfer_call(const Event& event, HostOp call);
   void add_xfer_group(const Event& event);
+  void add_link_sample(const Event& event, Nanos time);
+  KernelKind work_of(const Event& event, Name kernel);
 
   ParsedTrace& parsed_;
   Profile& profile_;
   std::string flow_category_;
+  bool keeps_python_calls_;
   bool has_met_flow_category_ = false;
   NameTable threads_;
   NameTable categories_;
   std::vector<Kind> kinds_{Kind::kUnknown};
   std::unordered_map<Thread, std::vector<OpenEvent>> begun_;
   std::unordered_map<Name, uint32_t> group_sizes_;
+  std::unordered_map<Name, bool> is_communication_;  ///< By a kernel's name.
   std::string key_;
   uint64_t untimed_ = 0;
 };

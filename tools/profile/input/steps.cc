@@ -56,15 +56,15 @@ void keep_kernels(Profile& profile, const Step& step) {
 
 }  // namespace
 
-Step keep_step(ParsedTrace& parsed, int64_t number) {
-  Profile& profile = parsed.profile;
-  const Span on_host = find_step(parsed.steps, number);
+Step keep_step(Profile& profile, int64_t number) {
+  const Span on_host = find_step(profile.steps, number);
   const Step step{number, on_host, span_on_device(profile, on_host)};
 
   for (Calls* calls : {&profile.operators, &profile.modules, &profile.runtime_calls}) {
     std::erase_if(*calls, [&](const HostOp& call) { return !on_host.holds(call.span.begin); });
   }
   keep_kernels(profile, step);
+  profile.steps = {{number, on_host}};
   for (auto& [span, kind] : profile.overlap) {
     span = {std::max(span.begin, step.on_device.begin), std::min(span.end, step.on_device.end)};
   }

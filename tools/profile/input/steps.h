@@ -1,6 +1,6 @@
 #pragma once
 
-#include "profile/input/parsed_trace.h"
+#include "profile/model/profile.h"
 
 namespace xfer::impl::profile {
 
@@ -12,6 +12,6 @@ struct Step {
 
 /// Drops what began outside ProfilerStep#number, and the kernels that were launched outside it.
 /// Throws if there is no such step.
-Step keep_step(ParsedTrace& parsed, int64_t number);
+Step keep_step(Profile& profile, int64_t number);
 
 }  // namespace xfer::impl::profile

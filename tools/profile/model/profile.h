@@ -2,6 +2,7 @@
 
 // One rank's profile, whichever profiler wrote it.
 
+#include <map>
 #include <optional>
 
 #include "profile/model/host_ops.h"
@@ -26,6 +27,22 @@ struct Kernel {
   ThreadTimestamp start() const { return {stream, span.begin}; }
 };
 
+/// The load of a rank in a route, a dispatch or a combine.
+struct ExpertLoad {
+  double tokens = 0;
+  double rows = 0;
+  double missing = 0;
+};
+
+/// What a rank really sent during a call.
+struct Traffic {
+  double sent = 0;
+  double remote = 0;  ///< The part that went to other hosts, or NaN if that is not known.
+
+  Traffic operator+(const Traffic& more) const { return {sent + more.sent, remote + more.remote}; }
+  void operator+=(const Traffic& more) { *this = *this + more; }
+};
+
 /// One rank's part in a call of a communication library.
 struct Collective {
   Span span;
@@ -39,8 +56,22 @@ struct Collective {
   double bytes = 0;
   Nanos wait = 0;  ///< Only xfer's traces give `wait` and `kernel_time`.
   Nanos kernel_time = 0;
+  std::optional<Traffic> traffic;
+  ExpertLoad load;
+  int peer = 0;    ///< Of a send or a receive in xfer's trace.
+  int thread = 0;  ///< The id of the thread that made it, in xfer's trace.
   bool is_pairwise = false;
   bool has_failed = false;
+};
+
+/// What came from a peer on another host since the last sample, from xfer's trace.
+struct LinkSample {
+  Nanos time;
+  Name group;
+  int peer;  ///< Its rank in the group.
+  double bytes;
+  double stall;        ///< How long the receiver waited for the rest of messages that had begun.
+  double stall_bytes;  ///< What arrived in that time.
 };
 
 struct Allocation {
@@ -82,9 +113,12 @@ struct Profile {
   Profiler profiler = Profiler::kPyTorch;
   std::optional<int> rank;
   int ranks = 0;
+  std::string host;
+  int process = -1;  ///< The id of the process that wrote xfer's trace, and so of its main thread.
   bool has_subgroups = false;
   bool is_one_step = false;
-  Nanos base_time = 0;  ///< The time of day from which its times count.
+  Nanos base_time = 0;    ///< The time of day from which its times count.
+  Nanos clock_shift = 0;  ///< What xfer added to its host's clock, to match rank 0's.
   std::vector<std::string> warnings;
   bool is_cut_short = false;
 
@@ -92,9 +126,15 @@ struct Profile {
   Calls operators;
   Calls modules;
   Calls runtime_calls;
+  Calls python_calls;  ///< Empty unless they were asked for.
+  std::vector<Span> garbage_collections;
+  std::map<int64_t, Span> steps;  ///< ProfilerStep#N on the host, by N.
+  Thread main_thread = 0;         ///< The thread of the steps, if there are any.
   std::deque<Kernel> kernels;
   std::deque<Collective> collectives;
-  std::vector<Name> groups;  ///< All groups in xfer's trace, even those that made no call.
+  /// Its rank in each group of xfer's trace, even those that made no call.
+  std::map<Name, int> groups;
+  std::deque<LinkSample> link_samples;
   std::vector<BackwardOperator> backward;
   std::deque<OverlapSpan> overlap;
 

@@ -15,6 +15,9 @@ inline constexpr Nanos kEarliest = -100'000'000'000'000'000;
 inline constexpr Nanos kLatest = 4'000'000'000'000'000'000;
 inline constexpr Nanos kLongest = 10'000'000'000'000'000;
 
+/// `time` moved by `by`, but not out of the bounds.
+constexpr Nanos shifted(Nanos time, Nanos by) { return std::clamp(time + by, kEarliest, kLatest); }
+
 struct Span {
   Nanos begin = 0;
   Nanos end = 0;

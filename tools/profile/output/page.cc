@@ -18,7 +18,7 @@ constexpr std::string_view kPage =
 constexpr std::string_view kGap = "%REPORT%";
 
 void write_table(const Table& table, JsonWriter& json) {
-  constexpr std::array kUnits = {"text", "count", "us", "bytes", "ratio", "GB/s"};
+  constexpr std::array kUnits = {"text", "count", "us", "bytes", "ratio", "share", "GB/s"};
   constexpr std::array kSides = {"", "base", "comparison"};
   json.StartObject();
   json.text("key").text(table.key).text("title").text(table.title);
@@ -38,6 +38,29 @@ void write_table(const Table& table, JsonWriter& json) {
   json.EndObject();
 }
 
+void write_timeline(const TimelineView& view, JsonWriter& json) {
+  const auto write_text = [&](std::string_view text) { json.text(text); };
+  const auto write_number = [&](int64_t number) { json.Int64(number); };
+  json.StartObject();
+  json.text("tick").cell(view.tick).text("resolution").cell(view.resolution);
+  json.text("phases").list(view.phases, write_text);
+  json.text("columns").list(view.columns, write_text);
+  json.text("labels").list(view.labels, [&](const TimelineView::Label& label) {
+    json.StartObject();
+    json.text("text").text(label.text).text("phase").Uint64(label.phase);
+    json.EndObject();
+  });
+  json.text("ranks").list(view.ranks, [&](const TimelineView::RankRow& row) {
+    json.StartObject();
+    json.text("name").text(row.name).text("start").Int64(row.start);
+    json.text("runs").list(row.runs, write_number);
+    json.text("columnEnds").list(row.column_ends, write_number);
+    json.text("cells").list(row.cells, write_number);
+    json.EndObject();
+  });
+  json.EndObject();
+}
+
 }  // namespace
 
 void write_page(const Report& report, const std::string& path) {
@@ -52,6 +75,7 @@ void write_page(const Report& report, const std::string& path) {
     json.list(std::array<std::string_view, 3>{input.role, input.path, input.profiler}, write_text);
   });
   json.text("tables").list(report.tables, [&](const Table& table) { write_table(table, json); });
+  if (report.timeline) write_timeline(*report.timeline, json.text("timeline"));
   json.EndObject();
 
   // The JSON stands in a script element, which a "</script>" in a name would end.

@@ -1,5 +1,4 @@
 // Texts from traces reach the page only as text nodes and as titles, never as markup.
-"use strict";
 
 const byId = (id) => document.getElementById(id);
 const report = JSON.parse(byId("report").textContent);
@@ -36,8 +35,9 @@ function format(value, unit, isChange) {
   const sign = isChange && value > 0 ? "+" : "";
   if (unit === "us") return sign + scaled(value, 1000, ["µs", "ms", "s"]);
   if (unit === "bytes") return sign + scaled(value, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
+  if (unit === "share") return `${(100 * value).toFixed(0)}%`;
   if (unit === "count") return sign + value.toLocaleString("en");
-  return value.toFixed(2) + (unit === "GB/s" ? " GB/s" : "");
+  return unit === "GB/s" ? `${value.toFixed(value < 1 ? 4 : 2)} GB/s` : value.toFixed(2);
 }
 
 const find = (table, key) => table.columns.findIndex((column) => column.key === key);
@@ -69,7 +69,9 @@ function stackedChart(table) {
 }
 
 function labelOf(table, row) {
-  if (table.key === "ranks") return `rank ${row[0]}`;
+  if (table.key === "changes") return `rank ${row[0]}: ${row[find(table, "text")]}`;
+  if (table.key === "links") return `rank ${row[0]} to rank ${row[1]}`;
+  if (table.columns[0].key === "rank") return `rank ${row[0]}`;
   if (table.key === "bandwidth") return `${row[0]}, ${format(row[1], "bytes")} of ${row[2]}`;
   return table.columns[1].key === "shapes" ? `${row[0]} ${row[1]}` : row[0];
 }
@@ -100,16 +102,26 @@ function barChart(table, rows) {
       make("div", { className: "value" }, format(value, column.unit, isChange(column))),
     ];
   });
-  const titles = { ranks: "The delay that each caused", bandwidth: "Algorithm bandwidth" };
+  const titles = {
+    delay_us: "The delay that each caused",
+    excess_us: "How much longer than the median rank each is busy in a step",
+    algbw: "Algorithm bandwidth",
+    stall_us: "How long messages stalled on each link",
+  };
   return [
-    make("h2", {}, titles[table.key] ?? "Largest changes"),
+    make("h2", {}, titles[table.charted] ?? "Largest changes"),
     make("div", { className: "bars" }, ...lines),
   ];
 }
 
 /** The columns to show. A measure's key and unit only tell how to show the others. */
 function columnsOf(table) {
-  const isHidden = ({ key }) => table.key === "overall" && (key === "key" || key === "unit");
+  const isOfJob = report.timeline || table.key === "ranks";
+  const isBlank = (value, unit) => value === null || (!value && unit !== "count" && isOfJob);
+  const isHidden = ({ key, at, unit }) =>
+    (table.key === "overall" && (key === "key" || key === "unit")) ||
+    (table.key === "causes" && key === "rank") ||
+    (table.rows.length > 0 && table.rows.every((row) => isBlank(row[at], unit)));
   return table.columns
     .map((column, at) => ({ ...column, at }))
     .filter((column) => !isHidden(column))
@@ -174,9 +186,12 @@ function drawRows() {
 }
 
 function show() {
-  const table = report.tables.find(({ key }) => `#${key}` === location.hash) ?? report.tables[0];
-  view = { table, columns: columnsOf(table), shown: PAGE };
+  const table = tabs.find(({ key }) => `#${key}` === location.hash) ?? tabs[0];
   for (const tab of byId("tabs").children) tab.ariaCurrent = String(tab.name === table.key);
+  byId("timeline").hidden = table.key !== "timeline";
+  byId("tables").hidden = table.key === "timeline";
+  if (table.key === "timeline") return drawTimeline();
+  view = { table, columns: columnsOf(table), shown: PAGE };
   byId("filter").value = "";
   byId("rows").dataset.key = table.key;
   drawHead();
@@ -186,10 +201,15 @@ function show() {
 document.title = byId("title").textContent = report.title;
 byId("findings").append(...report.findings.map((text) => make("p", {}, text)));
 byId("warnings").append(...report.warnings.map((text) => make("li", {}, text)));
+byId("traces").open = report.inputs.length <= 2;
 for (const [role, path, profiler] of report.inputs) {
   byId("inputs").append(make("dt", {}, role), make("dd", {}, `${path} (${profiler})`));
 }
-for (const { key, title } of report.tables) {
+const drawTimeline = report.timeline && setUpTimeline(report.timeline);
+const tabs = report.timeline
+  ? [{ key: "timeline", title: "Timeline" }, ...report.tables.filter((table) => table.size > 0)]
+  : report.tables;
+for (const { key, title } of tabs) {
   const onclick = () => (location.hash = key);
   byId("tabs").append(make("button", { type: "button", name: key, onclick }, title));
 }

@@ -13,6 +13,8 @@ namespace {
 constexpr size_t kSlowerShown = 5;
 constexpr size_t kFasterShown = 2;
 constexpr size_t kRanksShown = 8;
+constexpr size_t kStepsShown = 8;
+constexpr size_t kLinksShown = 4;
 constexpr size_t kSizesShown = 20;
 constexpr size_t kLongestName = 56;
 /// In microseconds. Less may come of rounding.
@@ -26,6 +28,8 @@ std::string format_cell(const Cell& cell, Unit unit) {
   if (number == nullptr) return "-";
   if (unit == Unit::kMicroseconds) return format_time(*number);
   if (unit == Unit::kCount) return fmt::format("{:.0f}", *number);
+  if (unit == Unit::kShare) return fmt::format("{:.0f}%", 100 * *number);
+  if (unit == Unit::kGigabytesPerSecond && *number < 1) return fmt::format("{:.4f}", *number);
   if (unit != Unit::kBytes) return fmt::format("{:.2f}", *number);
   const auto bytes = static_cast<uint64_t>(std::min(std::abs(*number), 1e18));
   return (*number < 0 ? "-" : "") + format_size(bytes);
@@ -131,22 +135,35 @@ void add_measures(const Table& table, TextTable& grid) {
   }
 }
 
+/// Leaves out the columns in which no row that is shown has a value.
 std::string format_table(const Table& table, size_t most) {
+  std::vector<Row> rows;
+  for (const size_t index : table.heaviest(most)) rows.push_back(table.row(index));
   std::string alignment;
-  std::vector<std::string> line;
-  for (const Column& column : table.columns) {
+  std::vector<std::vector<std::string>> lines(1 + rows.size());
+  for (size_t at = 0; at < table.columns.size(); ++at) {
+    const Column& column = table.columns[at];
+    const auto is_blank = [&](const Row& row) {
+      return row[at] == Cell() || row[at] == Cell("") ||
+             (row[at] == Cell(0.0) && column.unit != Unit::kCount);
+    };
+    if (std::ranges::all_of(rows, is_blank)) continue;
     alignment += column.unit == Unit::kText ? '<' : '>';
-    line.push_back(column.title + (column.unit == Unit::kGigabytesPerSecond ? " GB/s" : ""));
+    lines[0].push_back(column.title + (column.unit == Unit::kGigabytesPerSecond ? " GB/s" : ""));
+    for (size_t line = 1; const Row& row : rows)
+      lines[line++].push_back(format_cell(row[at], column.unit));
   }
   TextTable grid(alignment);
-  grid.add(line);
-  for (const size_t index : table.heaviest(most)) {
-    const Row row = table.row(index);
-    for (size_t at = 0; at < row.size(); ++at)
-      line[at] = format_cell(row[at], table.columns[at].unit);
-    grid.add(line);
-  }
+  for (std::vector<std::string>& line : lines) grid.add(std::move(line));
   return grid.text() + (table.rows > most ? fmt::format("and {} more\n", table.rows - most) : "");
+}
+
+/// Empty if the report has no such table, or that has no rows.
+std::string section_on(const Report& report, std::string_view key, std::string_view heading,
+                       size_t most) {
+  const auto table = std::ranges::find(report.tables, key, &Table::key);
+  if (table == report.tables.end() || table->rows == 0) return "";
+  return fmt::format("\n{}\n{}", heading, format_table(*table, most));
 }
 
 std::string findings_of(const Report& report) {
@@ -172,6 +189,9 @@ std::string summarize_comparison(const Report& report) {
   for (const Input& input : report.inputs) {
     inputs.add({input.role, fmt::format("{} ({})", printable(input.path), input.profiler)});
   }
+  const auto reports = std::ranges::count_if(report.tables, [](const Table& each) {
+    return each.key != "changes" && each.key != "ranks";
+  });
   TextTable grid("<>>>>");
   for (const std::string_view key :
        {"operators", "kernels", "communication", "modules", "api", "memory", "overall"}) {
@@ -179,15 +199,21 @@ std::string summarize_comparison(const Report& report) {
     if (table == report.tables.end()) continue;
     // With everything chosen, the first three tell the story.
     const bool is_minor = key == "modules" || key == "api" || key == "memory";
-    if (is_minor && report.tables.size() > 5) continue;
+    if (is_minor && reports > 5) continue;
     key == "overall" ? add_measures(*table, grid) : add_changes(*table, grid);
   }
-  return inputs.text() + '\n' + findings_of(report) + grid.text();
+  return inputs.text() + '\n' + findings_of(report) +
+         section_on(report, "changes", "The largest changes by rank", kRanksShown) + grid.text();
 }
 
 std::string summarize_analysis(const Report& report) {
-  return fmt::format("{}\n{}\n{}", findings_of(report), format_table(report.tables[0], kRanksShown),
-                     format_table(report.tables[1], kSizesShown));
+  return findings_of(report) +
+         section_on(report, "breakdown", "Each rank's mean step, the busiest first", kRanksShown) +
+         section_on(report, "steps", "The longest steps in their order, as means of the ranks",
+                    kStepsShown) +
+         section_on(report, "ranks", "Arrivals at collectives", kRanksShown) +
+         section_on(report, "bandwidth", "Bandwidth", kSizesShown) +
+         section_on(report, "links", "Links between hosts", kLinksShown);
 }
 
 }  // namespace xfer::impl::profile

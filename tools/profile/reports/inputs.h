@@ -6,16 +6,24 @@
 
 namespace xfer::impl::profile {
 
-/// Names the profile in the report, and passes its warnings on.
-inline void add_input(Report& report, std::string role, const Profile& profile) {
-  std::string_view profiler = profile.has_device ? "PyTorch" : "PyTorch, without a device";
-  if (profile.profiler == Profiler::kAscend) profiler = "Ascend";
-  if (profile.profiler == Profiler::kXfer) profiler = "xfer";
-  report.inputs.push_back({std::move(role), valid_utf8(profile.path), profiler});
-  for (const std::string& warning : profile.warnings) {
-    const std::string text = valid_utf8(profile.path + ": " + warning);
-    if (std::ranges::count(report.warnings, text) == 0) report.warnings.push_back(text);
-  }
+inline void add_warning(Report& report, std::string_view warning) {
+  std::string text = valid_utf8(warning);
+  if (std::ranges::count(report.warnings, text) == 0) report.warnings.push_back(std::move(text));
+}
+
+/// `trace` is a Profile or a TraceSource.
+void add_warnings_of(const auto& trace, Report& report) {
+  for (const std::string& warning : trace.warnings)
+    add_warning(report, trace.path + ": " + warning);
+}
+
+/// Names the trace in the report, and passes its warnings on.
+void add_input(Report& report, std::string role, const auto& trace) {
+  std::string_view profiler = trace.has_device ? "PyTorch" : "PyTorch, without a device";
+  if (trace.profiler == Profiler::kAscend) profiler = "Ascend";
+  if (trace.profiler == Profiler::kXfer) profiler = "xfer";
+  report.inputs.push_back({std::move(role), valid_utf8(trace.path), profiler});
+  add_warnings_of(trace, report);
 }
 
 }  // namespace xfer::impl::profile

@@ -37,7 +37,7 @@ class SpanUnion {
   std::deque<Span> spans_;
 };
 
-struct Timeline {
+struct BusySpans {
   Span whole = Span::none();
   std::array<SpanUnion, 4> compute;
   SpanUnion communication;
@@ -74,32 +74,32 @@ std::vector<Category> operator_categories(const Profile& profile, CategoryCache&
   return all;
 }
 
-Timeline device_timeline(const Profile& profile) {
-  Timeline timeline;
+BusySpans device_spans(const Profile& profile) {
+  BusySpans spans;
   CategoryCache categories(profile.names);
   const std::vector<Category> of_operators = operator_categories(profile, categories);
   for (const Kernel& kernel : profile.kernels) {
-    timeline.whole.cover(kernel.span);
-    if (kernel.work == KernelKind::kCommunication) timeline.communication.add(kernel.span);
+    spans.whole.cover(kernel.span);
+    if (kernel.work == KernelKind::kCommunication) spans.communication.add(kernel.span);
     if (kernel.work != KernelKind::kCompute) continue;
     // A convolution may run as a kernel that is named for a matrix product, or for nothing at all.
     const Category served = kernel.op == kNoIndex ? Category::kOther : of_operators[kernel.op];
-    timeline.of(std::min({categories.of(kernel.name), categories.of(kernel.type), served}))
+    spans.of(std::min({categories.of(kernel.name), categories.of(kernel.type), served}))
         .add(kernel.span);
   }
   // xfer has no kernel that lasts as long as a call, as NCCL does.
   for (const Collective& each : profile.collectives) {
     if (profile.names[each.method] != "xfer") continue;
-    timeline.whole.cover(each.span);
-    timeline.communication.add(each.span);
+    spans.whole.cover(each.span);
+    spans.communication.add(each.span);
   }
-  return timeline;
+  return spans;
 }
 
-Timeline host_timeline(const Profile& profile) {
-  Timeline timeline;
+BusySpans host_spans(const Profile& profile) {
+  BusySpans spans;
   const Calls& operators = profile.operators;
-  for (const Collective& each : profile.collectives) timeline.communication.add(each.span);
+  for (const Collective& each : profile.collectives) spans.communication.add(each.span);
 
   // An operator that communicates, or calls one that does, is not computing all that time.
   std::vector<bool> communicates(operators.size(), profile.profiler == Profiler::kXfer);
@@ -110,12 +110,12 @@ Timeline host_timeline(const Profile& profile) {
   }
   CategoryCache categories(profile.names);
   for (Index index = 0; const HostOp& call : operators) {
-    timeline.whole.cover(call.span);
+    spans.whole.cover(call.span);
     if (!communicates[index++] && !call.is_annotation) {
-      timeline.of(categories.of(call.name)).add(call.span);
+      spans.of(categories.of(call.name)).add(call.span);
     }
   }
-  return timeline;
+  return spans;
 }
 
 void take_ascend_account(const Profile& profile, OverallTimes& overall) {
@@ -177,17 +177,17 @@ auto measures_of(const OverallTimes& overall) {
 }  // namespace
 
 OverallTimes overall_of(const Profile& profile) {
-  Timeline timeline = profile.has_device ? device_timeline(profile) : host_timeline(profile);
+  BusySpans spans = profile.has_device ? device_spans(profile) : host_spans(profile);
   OverallTimes overall;
-  overall.total = timeline.whole.length();
-  overall.communication = timeline.communication.length();
+  overall.total = spans.whole.length();
+  overall.communication = spans.communication.length();
   SpanUnion busy;
-  for (size_t category = 0; category < timeline.compute.size(); ++category) {
-    busy.add(std::move(timeline.compute[category]));
+  for (size_t category = 0; category < spans.compute.size(); ++category) {
+    busy.add(std::move(spans.compute[category]));
     overall.by_category[category] = busy.length() - overall.compute;
     overall.compute += overall.by_category[category];
   }
-  busy.add(std::move(timeline.communication));
+  busy.add(std::move(spans.communication));
   overall.exposed = busy.length() - overall.compute;
   if (!profile.overlap.empty()) take_ascend_account(profile, overall);
   if (profile.profiler == Profiler::kXfer) take_xfer_account(profile, overall);

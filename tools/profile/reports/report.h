@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -11,7 +12,15 @@
 
 namespace xfer::impl::profile {
 
-enum class Unit : uint8_t { kText, kCount, kMicroseconds, kBytes, kRatio, kGigabytesPerSecond };
+enum class Unit : uint8_t {
+  kText,
+  kCount,
+  kMicroseconds,
+  kBytes,
+  kRatio,
+  kShare,
+  kGigabytesPerSecond
+};
 
 enum class Side : uint8_t { kNeither, kBase, kComparison };
 
@@ -59,6 +68,28 @@ struct Input {
   std::string_view profiler;
 };
 
+/// What a page needs to draw a row for each rank, and a map of ranks by steps.
+struct TimelineView {
+  struct Label {
+    std::string text;
+    size_t phase;
+  };
+  struct RankRow {
+    std::string name;
+    int64_t start = 0;
+    std::vector<int64_t> runs;         ///< A length and the index of its label, for each activity.
+    std::vector<int64_t> column_ends;  ///< Where each column of the map ends.
+    std::vector<int64_t> cells;        ///< For each column and phase, the mean time in a step.
+  };
+
+  double tick = 1;        ///< The unit of all its times, in nanoseconds.
+  double resolution = 0;  ///< Shorter activities may have been merged.
+  std::vector<std::string_view> phases;
+  std::vector<Label> labels;
+  std::vector<std::string> columns;  ///< Such as "step 7" or "steps 1-20".
+  std::vector<RankRow> ranks;
+};
+
 struct Report {
   std::string_view title;
   std::vector<Table> tables;
@@ -66,6 +97,7 @@ struct Report {
   std::vector<std::string> findings;                     ///< For people.
   std::vector<Input> inputs;
   std::vector<std::string> warnings;
+  std::optional<TimelineView> timeline;
 };
 
 /// Converts to microseconds, rounded to the nanosecond.

@@ -10,6 +10,7 @@ import os
 import pickle
 import re
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -181,6 +182,41 @@ def test_the_backend_starts_from_the_environment(text):
         dist.destroy_process_group()
 
     run_processes(2, body)
+
+
+def without_figures(text):
+    return re.sub(r"[\d.]+( [mu]?s\b)?", "N", text)
+
+
+@covers("profiling.md", "tensorboard_trace_handler")
+@pytest.mark.parametrize(
+    ("verdict", "comparison"),
+    [(claim("profiling.md", "lost to waiting"), claim("profiling.md", "changed most"))],
+    ids=[""],
+)
+def test_the_recipe_finds_a_slow_loader(text, verdict, comparison, tmp_path, monkeypatch):
+    def train(rank, delay):
+        class Samples(torch.utils.data.Dataset):
+            def __len__(self):
+                return 26
+
+            def __getitem__(self, _):
+                time.sleep(delay * (rank == 1))
+                return torch.ones(128)
+
+        model = DistributedDataParallel(torch.nn.Linear(128, 2))
+        loader = torch.utils.data.DataLoader(Samples())
+        execute(text, loader=loader, train_step=lambda batch: model(batch).sum().backward())
+
+    monkeypatch.setenv("XFER_TRACE", "traces")
+    for name, delay in ("fast", 0), ("slow", 0.1):
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        run_group(2, lambda rank, delay=delay: train(rank, delay))
+    fast, slow = tmp_path / "fast/traces", tmp_path / "slow/traces"
+    assert without_figures(output_of(XFER, "analyze", slow)).startswith(without_figures(verdict))
+    compared = output_of(XFER, "compare", fast, slow, "-o", tmp_path)
+    assert without_figures(comparison) in without_figures(compared)
 
 
 @covers("pytorch.md", "_dump_fr_trace")

@@ -31,6 +31,7 @@ RUN_ELSEWHERE = {
     r"^scripts/bundle|^tar xf xfer-device-check": "commands/opencl_test.py",
     r"^torchrun .*/(train_ddp|collectives).py$|/ddp_step.py$": "python/examples/examples_test.py",
     r"/(fine_tune|model_step|healing|recovery).py": "python/examples/examples_test.py",
+    r"/verdicts.py": "python/examples/examples_test.py",
     r"^XFER_VLLM=1 vllm serve": "python/peers/vllm_test.py",
     r"^torchrun .*/(groups|call_overhead).py": "python/examples/examples_test.py",
 }
@@ -40,7 +41,8 @@ SMALL = "-b 64K -e 64K -n 1 -w 0 --rounds 1"
 
 # What is run in a line's place. {} is the line, after PLACEHOLDERS.
 RUN_AS = {
-    r"^cmake --install|^export |^xfer (analyze|compare) traces|--run python train.py": "{}",
+    r"^cmake --install|^export |--run python train.py": "{}",
+    r"^xfer (analyze|merge) traces$|^xfer compare traces": "{}",
     r"^mpirun .*\./program": "{}",
     r"^mpirun .*xfer-bench-tracing": "{} 1",
     r"^RANK=3 ": "for rank in {{0..2}} {{4..15}}; do other {others}; done; {}",
@@ -50,7 +52,9 @@ RUN_AS = {
     # Its first line of output says that it listens.
     r"^xfer store serve": "exec 3< <(exec {}); trap 'kill $!' EXIT; read -r <&3",
     r"^xfer store stats": "{}",
-    r"^xfer (analyze DIR|compare BASE)": "trace DIR; trace BASE; trace OTHER; {}",
+    r"^xfer (analyze DIR|merge DIR|compare BASE)": "trace DIR; trace BASE; trace OTHER; {}",
+    r"^xfer analyze traces -o": "trace traces; {}",
+    r"/large_job.py": "{} --ranks 4 --megabytes 0.5",
     r"^scripts/benchmarks/plot_compression.py": "cp 1.json 10.json; {}",
     r"^scripts/benchmarks/scaling.py curves": "{} --ranks 16",
     r"/xfer-bench-start ranks|/xfer-bench-scaling$": "{}",
@@ -64,6 +68,8 @@ RUN_AS = {
 }
 PLACEHOLDERS = {
     r" \[flags\]|[][]": "",
+    r"--steps N-M": "--steps 1-9",
+    r"--ranks 0,2-3": "--ranks 0",
     r"(node0|127.0.0.1)(:\d+)?": "127.0.0.1:$port",
     r"/tmp/": "./",
     r"^((?:.* )?torchrun)": r"\1 --master-addr 127.0.0.1 --master-port $port",
@@ -73,7 +79,7 @@ PRELUDE = f"""
 set -eu
 others=()
 other() {{ env "$@" >/dev/null & others+=($!); }}
-trace() {{ XFER_TRACE=$1 xfer-bench all_reduce {SMALL}; }}
+trace() {{ XFER_TRACE=$1 xfer-bench all_reduce {SMALL} -n 9; }}
 """
 EPILOGUE = 'for pid in "${others[@]}"; do wait "$pid"; done'
 

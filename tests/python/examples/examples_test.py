@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from launching import ISOLATED, WITH_NINJA, python_path, torchrun
-from running import SOURCE, output_of
+from running import SOURCE, output_of, run
 from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
 EXAMPLES, BENCH = SOURCE / "examples/python", SOURCE / "bench/python"
@@ -144,3 +144,11 @@ def test_the_store_keeps_its_pinned_objects_under_churn_and_kills():
     assert "with 0 evictions" in printed
     assert " 0 pinned ones lost" in printed
     assert figures(printed, r"(\S+)% in use")[0] > 90
+
+
+@pytest.mark.skipif(run("unshare", "--net", "true").returncode != 0, reason="it needs root")
+def test_a_slow_link_between_emulated_hosts_is_named():
+    script = SOURCE / "scripts/benchmarks/verdicts.py"
+    flags = ["--rounds=1", "--causes=link", "--rate=100mbit", "--steps=6"]
+    result = run(sys.executable, script, *flags)
+    assert re.search(r"(?m)^link .* link +1 .*from host1", result.stdout), result.stderr

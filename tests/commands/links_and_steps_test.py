@@ -21,7 +21,7 @@ class Calls(JobCase):
             content["traceEvents"] = [xfer_group(rank), *calls_of(rank)]
             self.write(f"job/rank{rank}{name}.json", content)
 
-    def write_links(self, stall_of):
+    def write_links(self, stall_of, stall_bytes=lambda stall: 200):
         """Steps of 2 ms. Their call takes 100 us, and as much more as any link stalls."""
         links = [(a, b) for a in range(4) for b in range(4) if a != b]
 
@@ -40,7 +40,8 @@ class Calls(JobCase):
                 )
                 for peer in set(range(4)) - {rank}:
                     sample = {"group": "g", "peer": peer, "bytes": 200}
-                    sample |= {"stall_us": stall_of(peer, rank, step), "stall_bytes": 200}
+                    sample["stall_us"] = stall_of(peer, rank, step)
+                    sample["stall_bytes"] = stall_bytes(sample["stall_us"])
                     yield {"ph": "i", "cat": "xfer_link", "ts": end, "args": sample}
 
         self.write_traced(calls_of)
@@ -69,6 +70,12 @@ class Calls(JobCase):
         self.assertEqual(self.causes(), [])
         self.assertIn("on transfers", self.result.stdout)
         self.write_links(lambda a, b, step: 1500 * ((a, b, step) == (0, 1, 4)))
+        self.assertEqual(self.causes(), [])
+
+    def test_the_link_that_comes_last_among_saturated_ones_is_no_culprit(self):
+        self.write_links(lambda a, b, _: 1000 if a == 0 else 250, lambda stall: stall // 5)
+        self.assertEqual(self.causes(), [])
+        self.write_links(lambda a, b, _: 80 * ((4 * a + 7 * b) % 13))
         self.assertEqual(self.causes(), [])
 
     def test_the_bytes_that_travelled_are_summed(self):

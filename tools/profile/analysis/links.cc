@@ -26,6 +26,13 @@ struct SlowLinks {
   double usual_pace = 0;  ///< The stall for each byte on the others.
 };
 
+/// Where all links are saturated, the one whose messages come last hides the stalls of the others.
+/// Those that they do show have the same rate. With few stalls, a rate is only noise.
+bool is_as_fast(const Link& link, const Link& others) {
+  return others.stall_bytes >= 0.05 * others.bytes &&
+         1.25 * link.stall_bytes * others.stall > others.stall_bytes * link.stall;
+}
+
 /// `links` has the worst first. Nothing unless that is far slower than all that are not suspects.
 std::optional<SlowLinks> test_suspects(const std::vector<Link>& links,
                                        const std::function<bool(const Link&)>& is_suspect) {
@@ -36,12 +43,16 @@ std::optional<SlowLinks> test_suspects(const std::vector<Link>& links,
   };
   std::vector<double> paces;
   double most_bytes = 0;
+  Link others{};
   for (const Link& link : links) {
     if (is_suspect(link)) continue;
     paces.push_back(pace_of(link));
     most_bytes = std::max(most_bytes, link.bytes);
+    others.bytes += link.bytes;
+    others.stall += link.stall;
+    others.stall_bytes += link.stall_bytes;
   }
-  if (paces.empty()) return std::nullopt;
+  if (paces.empty() || is_as_fast(worst, others)) return std::nullopt;
   const bool is_busiest = worst.bytes > 1.25 * most_bytes;
   const double least =
       (is_busiest ? kLeastBusiestLinkSlowdown : kLeastLinkSlowdown) * std::ranges::max(paces);
@@ -199,10 +210,8 @@ std::optional<Cause> find_slow_link(const std::vector<Link>& links, const Job& j
   if (links.empty() || links.front().stall == 0) return std::nullopt;
   std::optional<SlowLinks> slow = find_slow_host(links);
   const bool is_scattered = !slow;
-  if (is_scattered) {
-    const Link& usual = links[links.size() / 2];
-    slow = test_suspects(links, [&](const Link& link) { return link.stall > usual.stall; });
-  }
+  const auto stalls = [&](const Link& link) { return link.stall > links.front().stall / 10; };
+  if (is_scattered && !stalls(links[links.size() / 2])) slow = test_suspects(links, stalls);
   if (!slow || slow->links.empty()) return std::nullopt;
 
   const std::vector<PhaseTimes> ranks = phases_by_rank(job, symbols, &Steps::whole);

@@ -46,24 +46,24 @@ class NcclFlags(unittest.TestCase):
 
     def test_average_chooses_among_the_ranks_times(self):
         for flag, lowest, highest in [
-            ("-a 2", 20, 120),
-            ("-a 0", 120, 200),
-            ("--average 1", 200, 460),
-            ("-a 3", 460, 600),
-            ("", 460, 600),
+            ("-a 2", 80, 480),
+            ("-a 0", 480, 800),
+            ("--average 1", 800, 1840),
+            ("-a 3", 1840, 2400),
+            ("", 1840, 2400),
         ]:
-            time = self.milliseconds(flag, 120, 20, 460)
+            time = self.milliseconds(flag, 480, 80, 1840)
             self.assertTrue(lowest <= time < highest, (flag, time))
 
     def test_blocking_adds_a_barrier_that_is_timed_or_not(self):
         # Rank 0 does not sleep, and so spends time only where it waits for rank 1.
         for flags, lowest, highest in [
-            ("-z 0 -n 2", 99, 190),
-            ("-z 2 -n 2", 99, 190),
-            ("--blocking 1 -n 2", 190, 300),
-            ("-z 3 -n 2", 0, 90),
+            ("-z 0 -n 2", 396, 760),
+            ("-z 2 -n 2", 396, 760),
+            ("--blocking 1 -n 2", 760, 1200),
+            ("-z 3 -n 2", 0, 360),
         ]:
-            time = self.milliseconds(f"-a 0 {flags}", 0, 200)
+            time = self.milliseconds(f"-a 0 {flags}", 0, 800)
             self.assertTrue(lowest <= time < highest, (flags, time))
 
     def test_aggregated_calls_are_posted_together_unless_they_must_block(self):

@@ -1,9 +1,9 @@
 #include <gmock/gmock.h>
 
 #include "profile/input/load.h"
-#include "profile/input/numbers.h"
 #include "profile/model/unicode.h"
 #include "profile/model/vendor_names.h"
+#include "profile/text/numbers.h"
 #include "support/memory_file.h"
 
 namespace xfer::impl::profile {

@@ -18,21 +18,21 @@ add_library(xfer_profile STATIC
   model/host_ops.cc
   model/unicode.cc
   model/vendor_names.cc
+  text/csv_reader.cc
+  text/json_splitter.cc
+  text/numbers.cc
+  text/progress.cc
+  text/text_stream.cc
   input/ascend.cc
   input/ascend_tables.cc
   input/chrome_trace.cc
   input/classification.cc
   input/correlation.cc
-  input/csv_reader.cc
   input/event.cc
-  input/json_splitter.cc
   input/load.cc
   input/locate.cc
-  input/numbers.cc
   input/profile_builder.cc
-  input/progress.cc
   input/steps.cc
-  input/text_stream.cc
   job/activities.cc
   job/breakdown.cc
   job/collective_instances.cc

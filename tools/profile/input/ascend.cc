@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "core/text.h"
-#include "profile/input/numbers.h"
 #include "profile/model/vendor_names.h"
+#include "profile/text/numbers.h"
 
 namespace xfer::impl::profile {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "core/error.h"
 #include "core/sizes.h"
-#include "profile/input/csv_reader.h"
+#include "profile/text/csv_reader.h"
 
 namespace xfer::impl::profile {
 namespace {

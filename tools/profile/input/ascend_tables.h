@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "profile/input/steps.h"
-#include "profile/input/text_stream.h"
+#include "profile/text/text_stream.h"
 
 namespace xfer::impl::profile {
 

@@ -2,8 +2,8 @@
 
 #include "core/error.h"
 #include "core/text.h"
-#include "profile/input/json_splitter.h"
-#include "profile/input/numbers.h"
+#include "profile/text/json_splitter.h"
+#include "profile/text/numbers.h"
 #include "trace/trace_file.h"
 
 namespace xfer::impl::profile {

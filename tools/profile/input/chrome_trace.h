@@ -3,7 +3,7 @@
 #include "core/error.h"
 #include "profile/input/event.h"
 #include "profile/input/parsed_trace.h"
-#include "profile/input/text_stream.h"
+#include "profile/text/text_stream.h"
 
 namespace xfer::impl::profile {
 

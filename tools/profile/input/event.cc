@@ -5,8 +5,8 @@
 #include <span>
 #include <string>
 
-#include "profile/input/json_splitter.h"
 #include "profile/model/unicode.h"
+#include "profile/text/json_splitter.h"
 
 namespace xfer::impl::profile {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "core/error.h"
 #include "core/text.h"
-#include "profile/input/numbers.h"
 #include "profile/model/vendor_names.h"
+#include "profile/text/numbers.h"
 
 namespace xfer::impl::profile {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "core/json.h"
 #include "core/sizes.h"
-#include "profile/input/numbers.h"
 #include "profile/model/vendor_names.h"
+#include "profile/text/numbers.h"
 
 namespace xfer::impl::profile {
 namespace {

@@ -1,4 +1,4 @@
-#include "profile/input/csv_reader.h"
+#include "profile/text/csv_reader.h"
 
 #include <algorithm>
 #include <utility>
@@ -6,9 +6,9 @@
 #include "core/error.h"
 #include "core/sizes.h"
 #include "core/text.h"
-#include "profile/input/numbers.h"
 #include "profile/model/unicode.h"
 #include "profile/model/vendor_names.h"
+#include "profile/text/numbers.h"
 
 namespace xfer::impl::profile {
 namespace {

@@ -1,4 +1,4 @@
-#include "profile/input/json_splitter.h"
+#include "profile/text/json_splitter.h"
 
 #include <algorithm>
 #include <bit>

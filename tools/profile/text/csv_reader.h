@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "profile/input/text_stream.h"
+#include "profile/text/text_stream.h"
 
 namespace xfer::impl::profile {
 

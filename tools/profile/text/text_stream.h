@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "config/saved_text.h"
-#include "profile/input/progress.h"
+#include "profile/text/progress.h"
 
 namespace xfer::impl::profile {
 

@@ -1,4 +1,4 @@
-#include "profile/input/numbers.h"
+#include "profile/text/numbers.h"
 
 #include <charconv>
 #include <cmath>

@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "profile/input/text_stream.h"
+#include "profile/text/text_stream.h"
 
 namespace xfer::impl::profile {
 

@@ -1,4 +1,4 @@
-#include "profile/input/progress.h"
+#include "profile/text/progress.h"
 
 #include <fmt/core.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "profile/input/text_stream.h"
+#include "profile/text/text_stream.h"
 
 #include <sys/stat.h>
 #include <unistd.h>

@@ -117,3 +117,16 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.002)
+
+
+def suspend(pid):
+    """Returns once every thread has stopped, which on a busy machine is well after the signal."""
+
+    def has_stopped(thread):
+        try:
+            return (thread / "stat").read_text().rpartition(") ")[2][0] in "TZX"
+        except (FileNotFoundError, ProcessLookupError):
+            return True
+
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: all(map(has_stopped, Path(f"/proc/{pid}/task").iterdir())))

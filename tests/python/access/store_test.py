@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from directories import serving
-from ranks import run_processes, signal_once_waiting, wait_until
+from ranks import run_processes, signal_once_waiting, suspend, wait_until
 from running import BUILD, output_of, run
 
 import xfer
@@ -112,7 +112,7 @@ def test_an_interrupted_put_keeps_no_room():
 
         with serving() as (directory, address), xfer.Store(address, 1 << 20) as store:
             signal.signal(signal.SIGINT, interrupt)
-            os.kill(directory.pid, signal.SIGSTOP)
+            suspend(directory.pid)
             signal_once_waiting()
             with pytest.raises(KeyboardInterrupt):
                 store.put("key", bytes(900_000))

@@ -12,7 +12,7 @@ import urllib.request
 import numpy as np
 import pytest
 from directories import serving
-from ranks import free_port, run_processes, run_ranks
+from ranks import free_port, run_processes, run_ranks, suspend
 from running import BUILD, output_of, run
 
 import xfer
@@ -73,7 +73,7 @@ def test_an_asynchronous_batch_keeps_its_arrays_and_fills_strided_ones(store):
 def test_a_batch_that_has_not_begun_can_be_cancelled_and_one_failure_ends_a_close():
     def body(_):
         store = xfer.Store(address, "1MB", timeout=1)
-        os.kill(directory.pid, signal.SIGSTOP)
+        suspend(directory.pid)
         futures = [store.batch_put_from_async([str(key)], [b"value"]) for key in range(1000)]
         assert futures[1].cancel()
         store.close()

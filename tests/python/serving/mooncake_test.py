@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from directories import serving
-from ranks import run_processes
+from ranks import run_processes, suspend
 from running import SOURCE, output_of
 
 import xfer
@@ -51,7 +51,7 @@ def test_calls_give_codes_without_a_directory():
         os.environ["XFER_TIMEOUT"] = "0.5"
         store = member(address)
         assert store.get_into("key", 0, 10) == -600
-        os.kill(directory.pid, signal.SIGSTOP)
+        suspend(directory.pid)
         assert (store.put("key", b"a"), store.is_exist("key"), store.health_check()) == (
             -900,
             -900,

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from ranks import FORK, run_processes, wait_until
+from ranks import FORK, run_processes, suspend, wait_until
 
 import xfer
 
@@ -145,7 +145,7 @@ def test_a_timeout_leaves_a_transfer_pending_and_a_death_fails_only_that_peer():
         transport.connect(url)
         transport.connect(other_url)
         transport.read(memory.to_mutable_view(), remote)
-        os.kill(pid, signal.SIGSTOP)
+        suspend(pid)
         wait_until(lambda: all(stat.rpartition(") ")[2][0] == "T" for stat in states_of(pid)))
         with pytest.raises(TimeoutError):
             transport.read(memory.to_mutable_view(), remote, timeout=0.05)

@@ -187,4 +187,10 @@ def test_transfers_and_store_calls_are_traced_beside_the_ranks(tmp_path):
     output_of(XFER, "compare", path, path, *report, "--json", tmp_path / "report/both.json")
     assert "store_get" in (tmp_path / "report/both.json").read_text()
     run_ranks(2, lambda comm: comm.barrier(), trace=str(tmp_path))
-    assert "1 of 1 calls" in output_of(XFER, "analyze", tmp_path, *report)
+    output_of(XFER, "analyze", tmp_path, *report, "--json", tmp_path / "report/job.json")
+    ranks = json.loads((tmp_path / "report/job.json").read_text())["ranks"]
+    assert sorted((row["file"], row["calls"]) for row in ranks) == [
+        ("rank0.json", 1),
+        ("rank1.json", 1),
+    ]
+    assert sum(row["times_last"] for row in ranks) == 1
